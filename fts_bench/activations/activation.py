@@ -1,0 +1,114 @@
+"""One row of a table: an activation as the user named it."""
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from fts_bench import usercode
+from fts_bench.activations import formula
+from fts_bench.activations.catalogue import ALIASES, CATALOGUE, Entry
+from fts_bench.errors import InputError, suggestion
+
+ActivationLike = str | Callable[..., Any]
+_PASTED_SIGNS = str.maketrans(dict.fromkeys("−–—‐‑‒﹣－", "-") | dict.fromkeys("×·⋅∗", "*"))
+
+
+@dataclass(frozen=True)
+class Activation:
+    family: str  # a catalogue name, a formula, `file.py:name` or the user's short name
+    definition: ActivationLike  # a formula, or the user's function or module
+    parameter: float | None = None
+    entry: Entry | None = None
+
+    @property
+    def _shows_parameter(self) -> bool:
+        usual = self.entry and self.entry.usual and self.parameter == self.entry.default
+        return self.parameter is not None and not usual
+
+    @property
+    def name(self) -> str:
+        """As in JSON and on the command line: `fts:-0.2`."""
+        return f"{self.family}:{self.parameter:.12g}" if self._shows_parameter else self.family
+
+    @property
+    def symbol(self) -> str:
+        return self.entry.symbol if self.entry else "t"
+
+    @property
+    def setting(self) -> str:
+        """The parameter with the paper's two decimals, or more where it has more."""
+        assert self.parameter is not None
+        exact = round(self.parameter, 2) == self.parameter
+        return format(self.parameter, ".2f" if exact else ".12g")
+
+    @property
+    def label(self) -> str:
+        """As in the paper's tables: `FTS (T = -0.20)`."""
+        label = self.entry.label if self.entry else self.family
+        return f"{label} ({self.symbol} = {self.setting})" if self._shows_parameter else label
+
+    @property
+    def argument(self) -> str:
+        """The text that gives this row again after `-a`."""
+        if self.entry or not isinstance(self.definition, str) or self.definition == self.family:
+            return self.name
+        return f"{self.family}={self.definition}{self.name.removeprefix(self.family)}"
+
+    @property
+    def takes_parameter(self) -> bool:
+        return isinstance(self.definition, str) and formula.has_parameter(self.definition)
+
+    def at(self, parameter: float) -> "Activation":
+        if not self.takes_parameter:
+            raise InputError(
+                f"{self.family} has no parameter to set or sweep. Activations with one are "
+                f"{', '.join(name for name, entry in CATALOGUE.items() if entry.symbol)}, "
+                "and formulas that use t."
+            )
+        return replace(self, parameter=parameter + 0.0)  # adding 0.0 turns -0.0 into 0.0
+
+
+def parse_activation(given: ActivationLike, short_name: str | None = None) -> Activation:
+    """Read `name`, `name:value`, a formula or `file.py:name`, each with an optional `short=`."""
+    if callable(given):
+        return Activation(short_name or usercode.name_of(given), given)
+    if not isinstance(given, str):
+        raise InputError(f"An activation is a name, a formula or a callable, not {given!r}.")
+    text = given.strip()
+    if named := re.fullmatch(r"([^\W\d][\w .%&#+-]*?)\s*=(?!=)\s*(.*)", text, re.DOTALL):
+        short_name, text = short_name or named[1], named[2]
+    if usercode.is_reference(text):
+        return Activation(short_name or text, usercode.load(text))
+    body, colon, value = (part.strip() for part in text.translate(_PASTED_SIGNS).partition(":"))
+    activation = _builtin_or_formula(body)
+    if short_name:
+        entry = activation.entry and replace(activation.entry, label=short_name)
+        activation = replace(activation, family=short_name, entry=entry)
+    return activation.at(_number(value, given)) if colon else activation
+
+
+def _builtin_or_formula(text: str) -> Activation:
+    word = re.sub("[- ]", "_", text.lower())
+    word = ALIASES.get(word, word)
+    if entry := CATALOGUE.get(word):
+        return Activation(word, entry.formula, entry.default, entry)
+    if re.fullmatch(r"\w*", word) and not {"x", "2x"} & set(word.split("_")):
+        raise InputError(
+            f"Unknown activation '{text}'.{suggestion(word, [*CATALOGUE, *ALIASES])} "
+            "`fts-bench activations` lists the names; a formula in x or file.py:name works too."
+        )
+    formula.parse(text)
+    text = " ".join(text.split())
+    return Activation(text, text)
+
+
+def _number(text: str, given: str) -> float:
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if not abs(number) < 3e38:
+        raise InputError(f"'{given}' needs a finite number after the colon, as in fts:-0.2.")
+    return number

@@ -1,0 +1,45 @@
+"""Flatten-T Swish (Chieng et al. 2018, arXiv 1812.06247) for anyone's model."""
+
+import importlib.util
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+_HAS_TRITON = importlib.util.find_spec("triton") is not None
+
+
+def plain_fts(x: Tensor, threshold: float | Tensor) -> Tensor:
+    """The definition. `where` keeps the slope of 0.5 at 0, and passes a NaN on."""
+    return functional.silu(torch.where(x < 0, 0, x)) + threshold
+
+
+def fts(x: Tensor, threshold: float | Tensor = -0.2) -> Tensor:
+    """x·σ(x) + T for x ≥ 0, and T below. The threshold T is a number or a one-element tensor."""
+    if isinstance(threshold, Tensor):
+        threshold = threshold.reshape(())
+    # A compiler fuses the definition with its neighbours, which beats calling our kernel.
+    if _HAS_TRITON and x.is_cuda and not torch.compiler.is_compiling():
+        from fts_bench.activations.flatten_t_fused import fused_fts
+
+        return fused_fts(x, threshold)
+    return plain_fts(x, threshold)
+
+
+class FTS(nn.Module):
+    """Flatten-T Swish as a layer. With `learnable`, its one threshold is a parameter."""
+
+    def __init__(self, threshold: float = -0.2, learnable: bool = False) -> None:
+        super().__init__()
+        self.learnable = learnable
+        self.threshold: float | Tensor = (
+            nn.Parameter(torch.tensor(float(threshold))) if learnable else float(threshold)
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return fts(x, self.threshold)
+
+    def extra_repr(self) -> str:
+        if isinstance(self.threshold, Tensor):
+            return "learnable=True"
+        return f"threshold={self.threshold}"

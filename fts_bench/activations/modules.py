@@ -1,0 +1,113 @@
+"""An `Activation` as a PyTorch module."""
+
+import ast
+import copy
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fts_bench.activations import formula
+from fts_bench.activations.activation import Activation
+from fts_bench.activations.flatten_t import plain_fts
+
+_OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.Pow: operator.pow,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+}
+_FUNCTIONS: dict[str, Any] = {
+    name: getattr(torch, name, None) or getattr(functional, name, None)
+    for name in formula.FUNCTIONS
+} | {"fts": plain_fts, "max": torch.maximum, "min": torch.minimum}
+
+
+def _evaluate(node: ast.expr, x: Tensor, t: Tensor) -> Tensor:
+    def number(node: ast.expr) -> Tensor:
+        value = _evaluate(node, x, t)
+        return value.to(x.dtype) if value.dtype == torch.bool else value
+
+    match node:
+        case ast.Constant(value=int() | float() as constant):
+            return x.new_full((), float(constant))
+        case ast.Name(id="x"):
+            return x
+        case ast.Name(id="t"):
+            return t
+        case ast.Name(id=name):
+            return x.new_full((), formula.CONSTANTS[name])
+        case ast.UnaryOp():
+            return _OPERATORS[type(node.op)](number(node.operand))
+        case ast.BinOp(op=ast.Pow(), right=ast.Constant(value=int() | float() as exponent)):
+            return number(node.left) ** float(exponent)  # far quicker than a tensor exponent
+        case ast.BinOp():
+            return _OPERATORS[type(node.op)](number(node.left), number(node.right))
+        case ast.Compare(ops=[op], comparators=[right]):
+            return _OPERATORS[type(op)](number(node.left), number(right))
+        case ast.Call(func=ast.Name(id="where"), args=[test, yes, no]):
+            return torch.where(_evaluate(test, x, t).bool(), number(yes), number(no))
+        case ast.Call(func=ast.Name(id=name)):
+            return _FUNCTIONS[name](*map(number, node.args))
+    raise AssertionError("formula.parse lets nothing else through")
+
+
+class Formula(nn.Module):
+    t: Tensor
+
+    def __init__(self, text: str, parameter: float, learnable: bool) -> None:
+        super().__init__()
+        self.tree = formula.parse(text)
+        if learnable:
+            self.t = nn.Parameter(torch.tensor(parameter))
+        else:
+            self.register_buffer("t", torch.tensor(parameter))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return _evaluate(self.tree, x, self.t).to(x.dtype)
+
+
+class Function(nn.Module):
+    def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.function(x)
+
+
+def make_module(activation: Activation) -> nn.Module:
+    """A fresh module, so that each layer of each run learns its own parameters."""
+    definition = activation.definition
+    if isinstance(definition, str):
+        learnable = bool(activation.entry and activation.entry.learnable)
+        return Formula(definition, activation.parameter or 0.0, learnable)
+    if isinstance(definition, nn.Module):
+        return copy.deepcopy(definition)
+    if isinstance(definition, type):
+        if issubclass(definition, torch.autograd.Function):
+            return Function(definition.apply)
+        return definition()
+    return Function(definition)
+
+
+def value_and_slope(module: nn.Module, x: Tensor) -> tuple[Tensor, Tensor]:
+    with torch.enable_grad():
+        x = x.detach().requires_grad_()
+        value = module(x.clone())  # the module may work in place
+        if not value.requires_grad:
+            return value, torch.zeros_like(x)
+        (slope,) = torch.autograd.grad(value, x, torch.ones_like(value), materialize_grads=True)
+    return value.detach(), slope

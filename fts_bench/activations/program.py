@@ -1,0 +1,57 @@
+"""An activation and its derivatives as straight-line source, which both fast engines compile."""
+
+import json
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from functools import cache
+from importlib.metadata import version
+
+from fts_bench.activations.activation import Activation
+from fts_bench.files import cache_dir, digest, source_digest, write_text
+
+# What a program may call, besides operators. Each fast engine supplies these.
+PRIMITIVES = ("abs", "cos", "erf", "exp", "floor", "log", "sin", "sqrt", "where")
+
+
+class NotElementwise(Exception):
+    """Why an activation cannot become a program."""
+
+
+@dataclass(frozen=True)
+class Program:
+    """Lines that set `value`, `slope` and `t_slope` from `x`, `t` and `zero`, all of one shape."""
+
+    body: str
+    learnable: bool
+    initial: float = 0.0  # where a user's module starts its one parameter
+
+    def start(self, activation: Activation) -> float:
+        return self.initial if activation.parameter is None else activation.parameter
+
+
+@cache
+def library_version(name: str) -> str:
+    return version(name)
+
+
+def program_of(activation: Activation) -> Program:
+    """Trace the activation. A formula's trace is kept on disk, which spares importing torch."""
+    if not isinstance(activation.definition, str):
+        return _trace(activation)
+    learnable = bool(activation.entry and activation.entry.learnable)
+    key = digest(
+        activation.definition, str(learnable), library_version("torch"), source_digest("activations")
+    )
+    path = cache_dir("kernels") / f"{key}.json"
+    with suppress(OSError, ValueError):
+        return Program(**json.loads(path.read_text(encoding="utf-8")))
+    program = _trace(activation)
+    with suppress(OSError):
+        write_text(path, json.dumps(asdict(program)))
+    return program
+
+
+def _trace(activation: Activation) -> Program:
+    from fts_bench.activations.tracing import trace
+
+    return trace(activation)

@@ -1,0 +1,1 @@
+"""Named sets and users' files, as arrays with a fingerprint."""

@@ -1,0 +1,1 @@
+"""Engines advance runs by batches. All of them start from the same weights and masks."""

@@ -1,0 +1,1 @@
+"""The zero-skipping SIMD engine."""

@@ -1,0 +1,80 @@
+"""One run on one core."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from fts_bench.data.dataset import Dataset, Split
+from fts_bench.engines import chance
+from fts_bench.engines.contract import Scores
+from fts_bench.engines.cpu.compiled import compiled_activation, compiled_step
+from fts_bench.engines.cpu.layout import Workspace
+from fts_bench.engines.cpu.simd import LANES
+from fts_bench.spec import Run
+
+_EVALUATION_ROWS = 128
+
+
+class CpuEngine:
+    def __init__(self, run: Run, data: Dataset) -> None:
+        assert run.program
+        self.run, self.data, self.learnable = run, data, run.program.learnable
+        protocol, widths = run.protocol, run.model.widths(data)
+        self.batch_size = min(protocol.batch_size, len(data.train))
+        self.space = Workspace(widths, max(self.batch_size, _EVALUATION_ROWS), self.learnable)
+        self.layers = range(1, len(widths))
+        for layer in self.layers:
+            weights = self.space.weights(layer)
+            weights[:] = chance.initial_weights(run.seed, layer - 1, weights.shape, protocol.init)
+        self.space.layers["t"] = run.program.start(run.activation)
+        self.activation = compiled_activation(run.program)
+        settings = self.space.settings
+        settings["activation"] = self.activation.address
+        settings["learnable"] = self.learnable
+        settings["key"] = chance.dropout_key(run.seed)
+        settings["cutoff"] = chance.dropout_cutoff(protocol.dropout)
+        settings["keep_scale"] = 1 / (1 - protocol.dropout)
+        settings["batch_size"] = self.batch_size
+        settings["lr"] = protocol.lr
+        settings["floor"] = 0 if self.learnable else self._flat_value()
+        self.advance = compiled_step()
+        self._pass(data.train, np.empty(0, np.int32), self.batch_size, True)  # compiles, untimed
+
+    def _flat_value(self) -> float:
+        """The value on negative inputs if it is constant there, as for FTS. Otherwise 0."""
+        values, slopes = -np.geomspace(0.01, 10, LANES, dtype=np.float32), np.empty(LANES, np.float32)
+        t = self.space.layers["t"][1]
+        self.activation.ctypes(values.ctypes.data, slopes.ctypes.data, 0, 1, t)
+        return float(values[0]) if np.ptp(values) == 0 and abs(values[0]) <= 2 else 0.0
+
+    def _pass(
+        self, split: Split, order: np.ndarray, size: int, training: bool, first_step: int = 0
+    ) -> np.ndarray:
+        scores = np.empty((-(-len(order) // size), 2))
+        raw, pixels = split.inputs.view(np.uint8), split.inputs.dtype == np.uint8
+        tables = self.space.layers, self.space.settings
+        self.advance(*tables, raw, pixels, split.labels, order, training, first_step, scores)
+        return scores
+
+    def train(self, orders: Mapping[int, np.ndarray], first_step: int) -> Scores:
+        scores = self._pass(self.data.train, orders[self.run.seed], self.batch_size, True, first_step)
+        return Scores(scores[None, :, 0], scores[None, :, 1])
+
+    def evaluate(self, split: Split) -> Scores:
+        # Without dropout FTS has no zeros to skip, but FTS - T has. The next bias makes up for T.
+        floor = self.space.settings["floor"][0]
+        biases = {layer: self.space.bias(layer).copy() for layer in self.layers[1:] if floor}
+        for layer, bias in biases.items():
+            self.space.bias(layer)[:] = bias + floor * self.space.weights(layer).sum(axis=1)
+        order = np.arange(len(split), dtype=np.int32)
+        scores = self._pass(split, order, int(self.space.settings["mask_rows"][0]), False)
+        for layer, bias in biases.items():
+            self.space.bias(layer)[:] = bias
+        return Scores(scores[None, :, 0], scores[None, :, 1])
+
+    def weights(self, index: int) -> list[np.ndarray]:
+        parts = (self.space.weights, self.space.bias)
+        return [part(layer).copy() for layer in self.layers for part in parts]
+
+    def learned(self, index: int) -> list[list[float]]:
+        return [[float(t)] for t in self.space.layers["t"][1:-1] if self.learnable]

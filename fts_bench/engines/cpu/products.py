@@ -1,0 +1,253 @@
+"""Sparse times dense, the one product that the whole step is made of.
+
+Each row of the result is a sum of rows of the dense factor, over the nonzero entries of a row of
+the sparse one. Those entries are found from bit masks: one 64-bit word for each 64 columns. The
+sum for one tile of columns stays in registers, and the 64 dense rows that it draws on stay in L1.
+"""
+
+from typing import NamedTuple
+
+from numba.core.registry import cpu_target
+
+from fts_bench.engines.cpu.simd import (
+    LANES,
+    LINE,
+    Vec,
+    fma_tile,
+    inlined,
+    kernel,
+    load_float,
+    load_tile,
+    load_word,
+    lowest_bit,
+    prefetch,
+    store,
+    transpose,
+    store_tile,
+    zero_tile,
+)
+
+BLOCK = 64
+# The most cache lines in a tile: what fits the registers, and L1 when 64 rows are stacked.
+TILE_LINES = 9 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 6
+SCRATCH_BYTES = BLOCK * TILE_LINES * LINE
+
+
+class Dense(NamedTuple):
+    address: int
+    pitch: int  # bytes from a row to the next
+
+
+class Sparse(NamedTuple):
+    """Floats with their masks. Swapping the two steps, with other masks, transposes it."""
+
+    address: int
+    row_step: int
+    column_step: int
+    masks: int  # words, as [block of columns, row]
+    mask_rows: int
+
+
+class Region(NamedTuple):
+    """Weights to fetch from L3 while the product before them runs."""
+
+    address: int
+    pitch: int
+    rows: int
+    lines: int
+
+
+@inlined
+def lines_in(floats: int) -> int:
+    return (floats + LANES - 1) // LANES
+
+
+@inlined
+def blocks_in(count: int) -> int:
+    return (count + BLOCK - 1) // BLOCK
+
+
+@inlined
+def _at(matrix: Dense, row: int, line: int) -> Dense:
+    return Dense(matrix.address + row * matrix.pitch + line * LINE, matrix.pitch)
+
+
+@kernel
+def _add_tile(
+    zero: Vec,
+    result: Dense,
+    addend: Dense,
+    scale: float,
+    sparse: Sparse,
+    rows: int,
+    dense: Dense,
+    ahead: Region,
+) -> None:
+    """result = addend + scale · sparse · dense, for one block and a tile as wide as `zero`."""
+    fetches_per_row = (ahead.rows + rows - 1) // rows
+    fetched = 0
+    in_place = result.address == addend.address
+    for row in range(rows):
+        stop = min(fetched + fetches_per_row, ahead.rows)
+        while fetched < stop:
+            for line in range(ahead.lines):
+                prefetch(ahead.address + fetched * ahead.pitch + line * LINE)
+            fetched += 1
+        bits = load_word(sparse.masks + 8 * row)
+        if bits == 0 and in_place:
+            continue
+        entries = sparse.address + row * sparse.row_step
+        total = zero
+        while bits != 0:
+            column = lowest_bit(bits)
+            bits &= bits - 1
+            entry = load_float(entries + column * sparse.column_step)
+            total = fma_tile(entry, load_tile(dense.address + column * dense.pitch, zero), total)
+        before = load_tile(addend.address + row * addend.pitch, zero)
+        store_tile(result.address + row * result.pitch, fma_tile(scale, total, before))
+
+
+@kernel
+def _add_block(
+    lines: int,
+    result: Dense,
+    addend: Dense,
+    scale: float,
+    sparse: Sparse,
+    block: int,
+    rows: int,
+    dense: Dense,
+    ahead: Region,
+) -> None:
+    part = Sparse(
+        sparse.address + block * BLOCK * sparse.column_step,
+        sparse.row_step,
+        sparse.column_step,
+        sparse.masks + 8 * block * sparse.mask_rows,
+        sparse.mask_rows,
+    )
+    job = (result, addend if block == 0 else result, scale, part, rows, dense, ahead)
+    # A tile's width is part of its type, so each width is its own machine code.
+    if lines == 1:
+        _add_tile(zero_tile(1), *job)
+    elif lines == 2:
+        _add_tile(zero_tile(2), *job)
+    elif lines == 3:
+        _add_tile(zero_tile(3), *job)
+    elif lines == 4:
+        _add_tile(zero_tile(4), *job)
+    elif lines == 5:
+        _add_tile(zero_tile(5), *job)
+    elif lines == 6:
+        _add_tile(zero_tile(6), *job)
+    elif lines == 7:
+        _add_tile(zero_tile(7), *job)
+    elif lines == 8:
+        _add_tile(zero_tile(8), *job)
+    else:
+        _add_tile(zero_tile(9), *job)
+
+
+@inlined
+def tiles_in(columns: int) -> int:
+    return (lines_in(columns) + TILE_LINES - 1) // TILE_LINES
+
+
+@inlined
+def tile_lines(columns: int, tile: int) -> tuple[int, int]:
+    """A tile's first line and its width. Tiles are equal: a narrow one takes as long as any."""
+    lines, tiles = lines_in(columns), tiles_in(columns)
+    first = lines * tile // tiles
+    return first, lines * (tile + 1) // tiles - first
+
+
+@kernel
+def multiply_tile(
+    result: Dense,
+    addend: Dense,
+    scale: float,
+    sparse: Sparse,
+    dense: Dense,
+    shape: tuple[int, int, int],
+    tile: int,
+    dense_is_far: bool,
+) -> None:
+    """One tile of result[m, n] = addend + scale · sparse[m, k] · dense[k, n]."""
+    rows, depth, columns = shape
+    first, lines = tile_lines(columns, tile)
+    blocks = blocks_in(depth)
+    for block in range(blocks):
+        next_row, next_line = (BLOCK * (block + 1), first) if block + 1 < blocks else (0, first + lines)
+        next_rows = min(BLOCK, depth - next_row) if dense_is_far else 0
+        ahead = Region(_at(dense, next_row, next_line).address, dense.pitch, next_rows, lines)
+        _add_block(
+            lines,
+            _at(result, 0, first),
+            _at(addend, 0, first),
+            scale,
+            sparse,
+            block,
+            rows,
+            _at(dense, block * BLOCK, first),
+            ahead,
+        )
+
+
+@kernel
+def multiply_transposed(
+    result: Dense,
+    addend: Dense,
+    scale: float,
+    sparse: Sparse,
+    dense: Dense,
+    shape: tuple[int, int, int],
+    scratch: int,
+) -> None:
+    """result[m, n] = addend + scale · sparse[m, k] · dense[n, k]ᵀ, turning a block at a time."""
+    rows, depth, columns = shape
+    blocks, block_lines = blocks_in(depth), BLOCK // LANES
+    for tile in range(tiles_in(columns)):
+        first, lines = tile_lines(columns, tile)
+        turned = Dense(scratch, lines * LINE)
+        for block in range(blocks):
+            source = _at(dense, first * LANES, block * block_lines)
+            for down in range(lines):
+                for across in range(min(block_lines, lines_in(depth) - block * block_lines)):
+                    square = _at(source, down * LANES, across)
+                    target = _at(turned, across * LANES, down)
+                    transpose(square.address, square.pitch, target.address, target.pitch)
+            last = block + 1 == blocks
+            after = _at(dense, (first + lines) * LANES, 0) if last else _at(source, 0, block_lines)
+            ahead = Region(after.address, after.pitch, lines * LANES, block_lines)
+            _add_block(
+                lines,
+                _at(result, 0, first),
+                _at(addend, 0, first),
+                scale,
+                sparse,
+                block,
+                rows,
+                turned,
+                ahead,
+            )
+
+
+@kernel
+def transpose_masks(source: Sparse, target: Sparse, rows: int, columns: int) -> None:
+    """Fill in the masks of `target`, the transpose of `source`, in squares of 64 × 64 bits."""
+    for down in range(blocks_in(rows)):
+        for across in range(blocks_in(columns)):
+            given = source.masks + 8 * (across * source.mask_rows + down * BLOCK)
+            square = target.masks + 8 * (down * target.mask_rows + across * BLOCK)
+            for row in range(BLOCK):
+                store(square + 8 * row, load_word(given + 8 * row) if down * BLOCK + row < rows else 0)
+            distance, low_bits = 32, 0xFFFFFFFF
+            while distance:
+                for pair in range(BLOCK // 2):
+                    upper = square + 8 * (pair + (pair & -distance))
+                    lower = upper + 8 * distance
+                    swapped = ((load_word(upper) >> distance) ^ load_word(lower)) & low_bits
+                    store(upper, load_word(upper) ^ (swapped << distance))
+                    store(lower, load_word(lower) ^ swapped)
+                distance >>= 1
+                low_bits ^= low_bits << distance

@@ -1,0 +1,271 @@
+"""Explicit vectors for Numba. LLVM splits them into the host's registers: AVX-512, AVX2 or NEON.
+
+Memory is addressed by plain integers, so that no kernel counts references or checks shapes.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+LANES = 16  # floats in a cache line
+LINE = 64  # bytes in one
+Vec = Any  # a Vector, inside a kernel
+
+# nogil lets threads share the data. Without Python wrappers, inner kernels compile much sooner.
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
+_INNER = _OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+kernel: Any = njit(**_INNER)
+inlined: Any = njit(**_INNER, forceinline=True)
+entry_point: Any = njit(**_OPTIONS, cache=True)
+
+_F32, _I1, _I8, _I32, _I64 = ir.FloatType(), *map(ir.IntType, (1, 8, 32, 64))
+
+
+class Vector(types.Type):
+    def __init__(self, element: Any) -> None:
+        self.element = element
+        super().__init__(f"Vector({element})")
+
+    @property
+    def llvm(self) -> Any:
+        element = {types.float32: _F32, types.int32: _I32, types.boolean: _I1}[self.element]
+        return ir.VectorType(element, LANES)
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, vector.llvm)
+
+
+FLOATS, INTS, MASK = Vector(types.float32), Vector(types.int32), Vector(types.boolean)
+
+
+def _shuffle(builder: Any, a: Any, b: Any, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_I32, len(lanes)), lanes))
+
+
+def _spread(context: Any, builder: Any, value: Any, given: Any, wanted: Vector) -> Any:
+    if isinstance(given, Vector):
+        return value
+    scalar = context.cast(builder, value, given, wanted.element)
+    first = builder.insert_element(ir.Constant(wanted.llvm, None), scalar, _I32(0))
+    return _shuffle(builder, first, first, [0] * LANES)
+
+
+def _llvm_call(builder: Any, name: str, *values: Any) -> Any:
+    kind = values[0].type
+    signature = ir.FunctionType(kind, [kind] * len(values))
+    function = cgutils.get_or_insert_function(
+        builder.module, signature, f"llvm.{name}.v{kind.count}f32"
+    )
+    return builder.call(function, values)
+
+
+def _pointer(builder: Any, address: Any, kind: Any) -> Any:
+    return builder.inttoptr(address, kind.as_pointer())
+
+
+def _define_operator(op: Any, on_floats: str, on_ints: str, compares: bool = False) -> None:
+    """Give vectors a Python operator. A scalar operand is spread over the lanes."""
+
+    @type_callable(op)
+    def _type(context: Any) -> Callable[..., Any]:
+        def typer(a: Any, b: Any) -> Any:
+            vector = next((kind for kind in (a, b) if isinstance(kind, Vector)), None)
+            return MASK if vector and compares else vector
+
+        return typer
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = next(kind for kind in signature.args if isinstance(kind, Vector))
+        a, b = (
+            _spread(context, builder, value, kind, vector)
+            for value, kind in zip(values, signature.args, strict=True)
+        )
+        floats = vector.element == types.float32
+        if not compares:
+            return getattr(builder, on_floats if floats else on_ints)(a, b)
+        if not floats:
+            return builder.icmp_signed(on_ints, a, b)
+        compare = builder.fcmp_unordered if on_floats == "!=" else builder.fcmp_ordered
+        return compare(on_floats, a, b)
+
+    for kinds in ((Vector, Vector), (Vector, types.Number), (types.Number, Vector)):
+        lower_builtin(op, *kinds)(lower)
+
+
+for _op, _on_floats, _on_ints in (
+    (operator.add, "fadd", "add"),
+    (operator.sub, "fsub", "sub"),
+    (operator.mul, "fmul", "mul"),
+    (operator.truediv, "fdiv", ""),
+    (operator.and_, "", "and_"),
+    (operator.xor, "", "xor"),
+    (operator.lshift, "", "shl"),
+    (operator.rshift, "", "ashr"),
+):
+    _define_operator(_op, _on_floats, _on_ints)
+for _name, _sign in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
+    _define_operator(getattr(operator, _name), _sign, _sign, compares=True)
+
+
+def _unary(result: Any, build: Callable[[Any, Any], Any]) -> Any:
+    @intrinsic
+    def unary(_: Any, x: Any) -> Any:
+        return result(x), lambda context, builder, signature, values: build(builder, values[0])
+
+    return unary
+
+
+abs = _unary(FLOATS, lambda b, x: _llvm_call(b, "fabs", x))
+sqrt = _unary(FLOATS, lambda b, x: _llvm_call(b, "sqrt", x))
+floor = _unary(FLOATS, lambda b, x: _llvm_call(b, "floor", x))
+to_floats = _unary(FLOATS, lambda b, x: b.sitofp(x, FLOATS.llvm))
+as_floats = _unary(FLOATS, lambda b, x: b.bitcast(x, FLOATS.llvm))
+as_ints = _unary(INTS, lambda b, x: b.bitcast(x, INTS.llvm))
+lowest_bit = _unary(types.int64, lambda b, x: b.cttz(x, _I1(1)))
+load_float = _unary(types.float32, lambda b, x: b.load(_pointer(b, x, _F32)))
+load_word = _unary(types.int64, lambda b, x: b.load(_pointer(b, x, _I64)))
+load = _unary(FLOATS, lambda b, x: b.load(_pointer(b, x, FLOATS.llvm), align=4))
+load_bytes = _unary(
+    FLOATS,
+    lambda b, x: b.uitofp(b.load(_pointer(b, x, ir.VectorType(_I8, LANES)), align=1), FLOATS.llvm),
+)
+mask_bits = _unary(types.uint16, lambda b, x: b.bitcast(x, ir.IntType(LANES)))
+
+
+@intrinsic
+def zeros(_: Any) -> Any:
+    return FLOATS(), lambda *_: ir.Constant(FLOATS.llvm, None)
+
+
+@intrinsic
+def lane_numbers(_: Any) -> Any:
+    return INTS(), lambda *_: ir.Constant(INTS.llvm, list(range(LANES)))
+
+
+@intrinsic
+def store(_: Any, address: Any, value: Any) -> Any:
+    """Write a vector or a scalar."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.store(values[1], _pointer(builder, values[0], values[1].type), align=2)
+
+    return types.none(types.int64, value), build
+
+
+def _on_floats(context: Any, builder: Any, values: Any, kinds: Any) -> list[Any]:
+    return [_spread(context, builder, *pair, FLOATS) for pair in zip(values, kinds, strict=True)]
+
+
+@intrinsic
+def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _llvm_call(builder, "fmuladd", *_on_floats(context, builder, values, signature.args))
+
+    return FLOATS(a, b, c), build
+
+
+@intrinsic
+def where(_: Any, test: Any, yes: Any, no: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        choices = _on_floats(context, builder, values[1:], signature.args[1:])
+        return builder.select(values[0], *choices)
+
+    return FLOATS(test, yes, no), build
+
+
+# A tile is a tuple of vectors. LLVM would pad one long vector to a power of two, and spill it.
+@intrinsic(prefer_literal=True)
+def zero_tile(_: Any, lines: Any) -> Any:
+    tile = types.UniTuple(FLOATS, lines.literal_value)
+    return tile(lines), lambda context, *_: ir.Constant(context.get_value_type(tile), None)
+
+
+def _lines(builder: Any, address: Any, tile: Any) -> list[Any]:
+    first = _pointer(builder, address, FLOATS.llvm)
+    return [builder.gep(first, [_I32(line)]) for line in range(len(tile))]
+
+
+@intrinsic
+def load_tile(_: Any, address: Any, like: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        lines = [builder.load(line, align=4) for line in _lines(builder, values[0], like)]
+        return context.make_tuple(builder, like, lines)
+
+    return like(types.int64, like), build
+
+
+@intrinsic
+def store_tile(_: Any, address: Any, tile: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        for index, line in enumerate(_lines(builder, values[0], tile)):
+            builder.store(builder.extract_value(values[1], index), line, align=4)
+
+    return types.none(types.int64, tile), build
+
+
+@intrinsic
+def fma_tile(_: Any, factor: Any, tile: Any, addend: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        spread = _spread(context, builder, values[0], factor, FLOATS)
+        pairs = zip(*(cgutils.unpack_tuple(builder, value) for value in values[1:]), strict=True)
+        sums = [_llvm_call(builder, "fmuladd", spread, *pair) for pair in pairs]
+        return context.make_tuple(builder, tile, sums)
+
+    return tile(factor, tile, addend), build
+
+
+@intrinsic
+def prefetch(_: Any, address: Any) -> Any:
+    """Ask for a line to be brought into L2. Any address is safe."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        pointer = _pointer(builder, values[0], _I8)
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, _I32, _I32, _I32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [pointer, _I32(0), _I32(2), _I32(1)])
+
+    return types.none(types.int64), build
+
+
+@intrinsic
+def transpose(_: Any, source: Any, source_pitch: Any, target: Any, target_pitch: Any) -> Any:
+    """Copy a 16 × 16 square of floats, transposed."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        def row(start: Any, pitch: Any, index: int) -> Any:
+            address = builder.add(start, builder.mul(pitch, _I64(index)))
+            return _pointer(builder, address, FLOATS.llvm)
+
+        rows = [builder.load(row(*values[:2], i), align=4) for i in range(LANES)]
+        for bit in (8, 4, 2, 1):  # each round swaps one bit of the row and column numbers
+            low = [LANES + j - bit if j & bit else j for j in range(LANES)]
+            for i in (i for i in range(LANES) if not i & bit):
+                a, b = rows[i], rows[i + bit]
+                rows[i] = _shuffle(builder, a, b, low)
+                rows[i + bit] = _shuffle(builder, a, b, [j + bit for j in low])
+        for i, value in enumerate(rows):
+            builder.store(value, row(*values[2:], i), align=4)
+
+    return types.none(*[types.int64] * 4), build
+
+
+ACTIVATE = types.none(types.int64, types.int64, types.int64, types.int64, types.float32)
+
+
+@intrinsic
+def call_activation(_: Any, function: Any, row: Any, slopes: Any, t_slopes: Any, n: Any, t: Any) -> Any:
+    """Call an activation by its address, so that the step compiles once for all of them."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [value.type for value in values[1:]])
+        builder.call(_pointer(builder, values[0], kind), values[1:])
+
+    return types.none(types.int64, *ACTIVATE.args), build

@@ -1,0 +1,226 @@
+"""The training step and the forward pass, over the tables that `layout` describes."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba.extending import register_jitable
+
+from fts_bench.engines.chance import stir
+from fts_bench.engines.cpu.products import (
+    BLOCK,
+    Dense,
+    Sparse,
+    blocks_in,
+    lines_in,
+    multiply_tile,
+    multiply_transposed,
+    tiles_in,
+    transpose_masks,
+)
+from fts_bench.engines.cpu.simd import (
+    LANES,
+    LINE,
+    Vec,
+    call_activation,
+    fma,
+    inlined,
+    kernel,
+    lane_numbers,
+    load,
+    load_bytes,
+    load_float,
+    mask_bits,
+    prefetch,
+    store,
+    where,
+    zeros,
+)
+from fts_bench.engines.cpu.vector_math import exp
+
+register_jitable(forceinline=True)(stir)
+
+Record = Any  # one row of layout.LAYER or layout.SETTINGS
+_ONE = np.float32(1)
+
+
+@inlined
+def _put(address: int, masks: int, mask_rows: int, row: int, line: int, vector: Vec) -> None:
+    """Store one line of a row, and mark its nonzero entries. A NaN counts as nonzero."""
+    store(address + line * LINE, vector)
+    store(masks + 8 * ((line >> 2) * mask_rows + row) + 2 * (line & 3), mask_bits(vector != 0.0))
+
+
+@kernel
+def _gather(layer: Record, settings: Record, inputs: np.ndarray, pixels: bool, examples: np.ndarray) -> None:
+    """Copy a batch into layer 0. `inputs` holds each example's raw bytes."""
+    width, masks, mask_rows = layer.width, layer.value_masks, settings.mask_rows
+    start, size = np.int64(inputs.ctypes.data), inputs.shape[1]
+    whole, item = width // LANES, 1 if pixels else 4
+    for row in range(len(examples)):
+        source = start + examples[row] * size
+        upcoming = start + examples[min(row + 4, len(examples) - 1)] * size
+        target = layer.values + row * layer.pitch
+        for line in range(lines_in(width)):
+            address = source + line * LANES * item
+            prefetch(upcoming + line * LANES * item)
+            if line == whole:  # a full load could run past the end of the data
+                store(settings.scratch, zeros())
+                for byte in range(0, size - line * LANES * item):
+                    store(settings.scratch + byte, inputs[examples[row], line * LANES * item + byte])
+                address = settings.scratch
+            vector = load_bytes(address) / 255.0 if pixels else load(address)
+            _put(target, masks, mask_rows, row, line, vector)
+
+
+@kernel
+def _activate(layer: Record, settings: Record, rows: int, training: bool, key: int) -> None:
+    """Apply the activation and dropout in place. The slopes take the dropout factor too."""
+    width, lines = layer.width, lines_in(layer.width)
+    masks, mask_rows = layer.value_masks, settings.mask_rows
+    cutoff, keep_scale, floor = settings.cutoff, settings.keep_scale, settings.floor
+    for row in range(rows):
+        offset = row * layer.pitch
+        values, slopes = layer.values + offset, layer.slopes + (offset if training else 0)
+        t_slopes = layer.t_slopes + offset if training and settings.learnable else 0
+        call_activation(settings.activation, values, slopes, t_slopes, lines, layer.t)
+        row_key = stir(key, row)
+        for line in range(lines):
+            units, at = lane_numbers() + line * LANES, line * LINE
+            real = units < width
+            if training:
+                factor = where(stir(row_key, units) >= cutoff, keep_scale, 0.0)
+                value = load(values + at) * factor
+                store(slopes + at, where(real, load(slopes + at) * factor, 0.0))
+                if t_slopes:
+                    store(t_slopes + at, where(real, load(t_slopes + at) * factor, 0.0))
+            else:
+                value = load(values + at) - floor
+            _put(values, masks, mask_rows, row, line, where(real, value, 0.0))
+
+
+@kernel
+def _forward(layers: np.ndarray, settings: Record, rows: int, training: bool, key: int) -> None:
+    for index in range(1, len(layers)):
+        below, layer = layers[index - 1], layers[index]
+        inputs = Sparse(below.values, below.pitch, 4, below.value_masks, settings.mask_rows)
+        outputs, bias = Dense(layer.values, layer.pitch), Dense(layer.bias, 0)
+        shape = (rows, below.width, layer.width)
+        if index == 1:
+            weights = Dense(layer.weights, layer.pitch)
+            for tile in range(tiles_in(layer.width)):
+                multiply_tile(outputs, bias, _ONE, inputs, weights, shape, tile, index == 1)
+        else:
+            weights = Dense(layer.weights, below.pitch)
+            multiply_transposed(outputs, bias, _ONE, inputs, weights, shape, settings.scratch)
+        if index + 1 < len(layers):
+            _activate(layer, settings, rows, training, stir(key, index - 1))
+
+
+@inlined
+def _sum(address: int, count: int) -> float:
+    total = 0.0
+    for index in range(count):
+        total += load_float(address + 4 * index)
+    return total
+
+
+@kernel
+def _score(layer: Record, settings: Record, labels: np.ndarray, examples: np.ndarray) -> tuple[float, int]:
+    """The batch's summed cross-entropy and correct answers. Leaves the mean loss's gradient."""
+    loss, correct = 0.0, 0
+    for row in range(len(examples)):
+        logits, gradient = layer.values + row * layer.pitch, layer.gradient + row * layer.pitch
+        label, best, highest = labels[examples[row]], 0, load_float(logits)
+        for unit in range(1, layer.width):
+            logit = load_float(logits + 4 * unit)
+            best = unit if logit > highest else best
+            highest = max(highest, logit)
+        for line in range(lines_in(layer.width)):
+            real = lane_numbers() + line * LANES < layer.width
+            store(gradient + line * LINE, where(real, exp(load(logits + line * LINE) - highest), 0.0))
+        total = _sum(gradient, layer.width)
+        loss += math.log(total) + (highest - load_float(logits + 4 * label))
+        correct += best == label
+        for line in range(lines_in(layer.width)):
+            wanted = where(lane_numbers() + line * LANES == label, 1.0, 0.0)
+            error = (load(gradient + line * LINE) / total - wanted) / len(examples)
+            _put(gradient, layer.gradient_masks, settings.mask_rows, row, line, error)
+    return loss, correct
+
+
+@kernel
+def _through_activation(layer: Record, settings: Record, rows: int) -> None:
+    """Turn the gradient of a layer's outputs into that of its sums, and train its t."""
+    lines, masks, mask_rows = lines_in(layer.width), layer.gradient_masks, settings.mask_rows
+    learnable, t_gradient = settings.learnable, zeros()
+    for row in range(rows):
+        offset = row * layer.pitch
+        gradient, slopes, t_slopes = layer.gradient + offset, layer.slopes + offset, layer.t_slopes + offset
+        for line in range(lines):
+            incoming = load(gradient + line * LINE)
+            if learnable:
+                t_gradient = fma(incoming, load(t_slopes + line * LINE), t_gradient)
+            _put(gradient, masks, mask_rows, row, line, incoming * load(slopes + line * LINE))
+    if learnable:
+        store(settings.scratch, t_gradient)
+        layer.t -= settings.lr * _sum(settings.scratch, LANES)
+
+
+@kernel
+def _train_bias(layer: Record, rows: int, rate: float) -> None:
+    for line in range(lines_in(layer.width)):
+        total, bias = zeros(), layer.bias + line * LINE
+        for row in range(rows):
+            total = total + load(layer.gradient + row * layer.pitch + line * LINE)
+        store(bias, fma(rate, total, load(bias)))
+
+
+@kernel
+def _backward(layers: np.ndarray, settings: Record, rows: int) -> None:
+    rate = -settings.lr
+    for index in range(len(layers) - 1, 0, -1):
+        below, layer = layers[index - 1], layers[index]
+        _train_bias(layer, rows, rate)
+        # The update is sparseᵀ · dense, and the weights' layout says which factor is which.
+        if index == 1:
+            sparse = Sparse(below.values, below.pitch, 4, below.value_masks, settings.mask_rows)
+            dense, down, across = Dense(layer.gradient, layer.pitch), below.width, layer.width
+        else:
+            sparse = Sparse(layer.gradient, layer.pitch, 4, layer.gradient_masks, settings.mask_rows)
+            dense, down, across = Dense(below.values, below.pitch), layer.width, below.width
+        weights = Dense(layer.weights, dense.pitch)
+        turned = Sparse(sparse.address, 4, sparse.row_step, settings.turned_masks, blocks_in(down) * BLOCK)
+        transpose_masks(sparse, turned, rows, down)
+        # Tile by tile, so that the update finds the weights where the gradient left them, in L2.
+        for tile in range(tiles_in(across)):
+            if index > 1:
+                passed, nothing = Dense(below.gradient, below.pitch), Dense(settings.zeros, 0)
+                multiply_tile(passed, nothing, _ONE, sparse, weights, (rows, down, across), tile, index > 1)
+            multiply_tile(weights, weights, rate, turned, dense, (down, rows, across), tile, index < 0)
+        if index > 1:
+            _through_activation(below, settings, rows)
+
+
+@kernel
+def advance(
+    layers: np.ndarray,
+    all_settings: np.ndarray,
+    inputs: np.ndarray,
+    pixels: bool,
+    labels: np.ndarray,
+    order: np.ndarray,
+    training: bool,
+    first_step: int,
+    scores: np.ndarray,
+) -> None:
+    """Take `order` in batches, training or only scoring. Each fills a row of `scores`."""
+    settings = all_settings[0]
+    size = settings.batch_size if training else settings.mask_rows
+    for batch in range(len(scores)):
+        examples = order[batch * size : (batch + 1) * size]
+        _gather(layers[0], settings, inputs, pixels, examples)
+        _forward(layers, settings, len(examples), training, stir(settings.key, first_step + batch))
+        scores[batch, 0], scores[batch, 1] = _score(layers[-1], settings, labels, examples)
+        if training:
+            _backward(layers, settings, len(examples))
