@@ -62,7 +62,8 @@ class Protocol:
         if self.optimizer == "adam":
             require(not self.momentum, "momentum", self.momentum, "0 with Adam, which has its own")
         require(0 <= self.weight_decay < 1e38, "weight-decay", self.weight_decay, "0 or more")
-        require(self.init in ("xavier", "he"), "init", self.init, "xavier or he")
+        # "own" leaves a user's network as its code made it.
+        require(self.init in ("xavier", "he", "own"), "init", self.init, "xavier or he")
 
     @property
     def plain_sgd(self) -> bool:

@@ -57,6 +57,11 @@ class Activation:
         return f"{self.family}={self.definition}{self.name.removeprefix(self.family)}"
 
     @property
+    def learnable(self) -> bool:
+        """Whether training changes the formula's t."""
+        return bool(self.entry and self.entry.learnable)
+
+    @property
     def takes_parameter(self) -> bool:
         return isinstance(self.definition, str) and formula.has_parameter(self.definition)
 

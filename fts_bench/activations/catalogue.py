@@ -45,7 +45,14 @@ CATALOGUE = {
     "frelu": Entry("FReLU", "relu(x) + t", "Qiu et al. 2017", "b", -0.398),
     "fts": Entry("FTS", "fts(x, t)", "Chieng et al. 2018", "T", -0.2, explained=_FTS),
     "pfts": Entry(
-        "PFTS", "fts(x, t)", "Chieng et al. 2018, future work", "T", -0.2, True, True, explained=_FTS
+        "PFTS",
+        "fts(x, t)",
+        "Chieng et al. 2018, future work",
+        "T",
+        -0.2,
+        True,
+        True,
+        explained=_FTS,
     ),
     "prelu": Entry("PReLU", _LEAKY, "He et al. 2015", "α", 0.25, True, True, (0.0, 0.4, 0.05)),
     "gelu": Entry(

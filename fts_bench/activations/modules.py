@@ -92,8 +92,7 @@ def make_module(activation: Activation) -> nn.Module:
     """A fresh module, so that each layer of each run learns its own parameters."""
     definition = activation.definition
     if isinstance(definition, str):
-        learnable = bool(activation.entry and activation.entry.learnable)
-        return Formula(definition, activation.parameter or 0.0, learnable)
+        return Formula(definition, activation.parameter or 0.0, activation.learnable)
     if isinstance(definition, nn.Module):
         return copy.deepcopy(definition)
     if isinstance(definition, type):

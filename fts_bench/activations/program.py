@@ -38,9 +38,11 @@ def program_of(activation: Activation) -> Program:
     """Trace the activation. A formula's trace is kept on disk, which spares importing torch."""
     if not isinstance(activation.definition, str):
         return _trace(activation)
-    learnable = bool(activation.entry and activation.entry.learnable)
     key = digest(
-        activation.definition, str(learnable), library_version("torch"), source_digest("activations")
+        activation.definition,
+        str(activation.learnable),
+        library_version("torch"),
+        source_digest("activations"),
     )
     path = cache_dir("kernels") / f"{key}.json"
     with suppress(OSError, ValueError):

@@ -167,4 +167,6 @@ def power(base: Operand, exponent: Operand) -> Operand:
             return product if exponent >= 0 else 1.0 / product
     size = where(exponent == 0, 1.0, exp(exponent * log(absolute(base))))
     odd = floor(exponent * 0.5) * 2.0 != exponent
-    return where(base < 0, where(floor(exponent) == exponent, where(odd, -size, size), math.nan), size)
+    return where(
+        base < 0, where(floor(exponent) == exponent, where(odd, -size, size), math.nan), size
+    )

@@ -180,8 +180,10 @@ class _Transcriber:
             raise NotElementwise(f"it uses {name}, which the fast engines do not have")
         if tensor.numel() != 1 and tensor.shape != self.shape:
             raise NotElementwise("it changes the input's shape")
-        if tensor.dtype not in (torch.float32, torch.bool) and tensor.numel() != 1:
+        if tensor.is_floating_point() and tensor.dtype != torch.float32 and tensor.numel() != 1:
             raise NotElementwise(f"it computes in {tensor.dtype}")
+        if name == "_to_copy" and tensor.dtype not in (torch.float32, torch.float64, torch.bool):
+            raise NotElementwise(f"it rounds to {tensor.dtype}")
         operands = [self.read(argument) for argument in node.args]
         if name in _COPIES:
             return s.truth(operands[0]) if tensor.dtype == torch.bool else s.as_number(operands[0])

@@ -7,6 +7,8 @@ import numpy as np
 
 from fts_bench.files import digest
 
+SAMPLE = "mnist-5k"  # bundled, for smoke runs
+
 
 @dataclass(frozen=True, eq=False)
 class Split:
@@ -36,7 +38,7 @@ class Dataset:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Follows the examples and their order, whatever file they came from."""
+        """Follows the examples, whatever file they came from."""
         splits = [split for split in (self.train, self.test, self.validation) if split is not None]
         arrays = [array for split in splits for array in (split.inputs, split.labels)]
         layout = str([self.classes, *((array.dtype.name, array.shape) for array in arrays)])

@@ -42,7 +42,10 @@ class CpuEngine:
 
     def _flat_value(self) -> float:
         """The value on negative inputs if it is constant there, as for FTS. Otherwise 0."""
-        values, slopes = -np.geomspace(0.01, 10, LANES, dtype=np.float32), np.empty(LANES, np.float32)
+        values, slopes = (
+            -np.geomspace(0.01, 10, LANES, dtype=np.float32),
+            np.empty(LANES, np.float32),
+        )
         t = self.space.layers["t"][1]
         self.activation.ctypes(values.ctypes.data, slopes.ctypes.data, 0, 1, t)
         return float(values[0]) if np.ptp(values) == 0 and abs(values[0]) <= 2 else 0.0
@@ -57,7 +60,9 @@ class CpuEngine:
         return scores
 
     def train(self, orders: Mapping[int, np.ndarray], first_step: int) -> Scores:
-        scores = self._pass(self.data.train, orders[self.run.seed], self.batch_size, True, first_step)
+        scores = self._pass(
+            self.data.train, orders[self.run.seed], self.batch_size, True, first_step
+        )
         return Scores(scores[None, :, 0], scores[None, :, 1])
 
     def evaluate(self, split: Split) -> Scores:

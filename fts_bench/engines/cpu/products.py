@@ -177,7 +177,9 @@ def multiply_tile(
     first, lines = tile_lines(columns, tile)
     blocks = blocks_in(depth)
     for block in range(blocks):
-        next_row, next_line = (BLOCK * (block + 1), first) if block + 1 < blocks else (0, first + lines)
+        next_row, next_line = (
+            (BLOCK * (block + 1), first) if block + 1 < blocks else (0, first + lines)
+        )
         next_rows = min(BLOCK, depth - next_row) if dense_is_far else 0
         ahead = Region(_at(dense, next_row, next_line).address, dense.pitch, next_rows, lines)
         _add_block(
@@ -240,7 +242,9 @@ def transpose_masks(source: Sparse, target: Sparse, rows: int, columns: int) -> 
             given = source.masks + 8 * (across * source.mask_rows + down * BLOCK)
             square = target.masks + 8 * (down * target.mask_rows + across * BLOCK)
             for row in range(BLOCK):
-                store(square + 8 * row, load_word(given + 8 * row) if down * BLOCK + row < rows else 0)
+                store(
+                    square + 8 * row, load_word(given + 8 * row) if down * BLOCK + row < rows else 0
+                )
             distance, low_bits = 32, 0xFFFFFFFF
             while distance:
                 for pair in range(BLOCK // 2):

@@ -261,7 +261,9 @@ ACTIVATE = types.none(types.int64, types.int64, types.int64, types.int64, types.
 
 
 @intrinsic
-def call_activation(_: Any, function: Any, row: Any, slopes: Any, t_slopes: Any, n: Any, t: Any) -> Any:
+def call_activation(
+    _: Any, function: Any, row: Any, slopes: Any, t_slopes: Any, n: Any, t: Any
+) -> Any:
     """Call an activation by its address, so that the step compiles once for all of them."""
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> None:

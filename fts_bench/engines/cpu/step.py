@@ -52,7 +52,9 @@ def _put(address: int, masks: int, mask_rows: int, row: int, line: int, vector: 
 
 
 @kernel
-def _gather(layer: Record, settings: Record, inputs: np.ndarray, pixels: bool, examples: np.ndarray) -> None:
+def _gather(
+    layer: Record, settings: Record, inputs: np.ndarray, pixels: bool, examples: np.ndarray
+) -> None:
     """Copy a batch into layer 0. `inputs` holds each example's raw bytes."""
     width, masks, mask_rows = layer.width, layer.value_masks, settings.mask_rows
     start, size = np.int64(inputs.ctypes.data), inputs.shape[1]
@@ -67,7 +69,9 @@ def _gather(layer: Record, settings: Record, inputs: np.ndarray, pixels: bool, e
             if line == whole:  # a full load could run past the end of the data
                 store(settings.scratch, zeros())
                 for byte in range(0, size - line * LANES * item):
-                    store(settings.scratch + byte, inputs[examples[row], line * LANES * item + byte])
+                    store(
+                        settings.scratch + byte, inputs[examples[row], line * LANES * item + byte]
+                    )
                 address = settings.scratch
             vector = load_bytes(address) / 255.0 if pixels else load(address)
             _put(target, masks, mask_rows, row, line, vector)
@@ -126,7 +130,9 @@ def _sum(address: int, count: int) -> float:
 
 
 @kernel
-def _score(layer: Record, settings: Record, labels: np.ndarray, examples: np.ndarray) -> tuple[float, int]:
+def _score(
+    layer: Record, settings: Record, labels: np.ndarray, examples: np.ndarray
+) -> tuple[float, int]:
     """The batch's summed cross-entropy and correct answers. Leaves the mean loss's gradient."""
     loss, correct = 0.0, 0
     for row in range(len(examples)):
@@ -138,7 +144,9 @@ def _score(layer: Record, settings: Record, labels: np.ndarray, examples: np.nda
             highest = max(highest, logit)
         for line in range(lines_in(layer.width)):
             real = lane_numbers() + line * LANES < layer.width
-            store(gradient + line * LINE, where(real, exp(load(logits + line * LINE) - highest), 0.0))
+            store(
+                gradient + line * LINE, where(real, exp(load(logits + line * LINE) - highest), 0.0)
+            )
         total = _sum(gradient, layer.width)
         loss += math.log(total) + (highest - load_float(logits + 4 * label))
         correct += best == label
@@ -156,7 +164,11 @@ def _through_activation(layer: Record, settings: Record, rows: int) -> None:
     learnable, t_gradient = settings.learnable, zeros()
     for row in range(rows):
         offset = row * layer.pitch
-        gradient, slopes, t_slopes = layer.gradient + offset, layer.slopes + offset, layer.t_slopes + offset
+        gradient, slopes, t_slopes = (
+            layer.gradient + offset,
+            layer.slopes + offset,
+            layer.t_slopes + offset,
+        )
         for line in range(lines):
             incoming = load(gradient + line * LINE)
             if learnable:
@@ -187,17 +199,25 @@ def _backward(layers: np.ndarray, settings: Record, rows: int) -> None:
             sparse = Sparse(below.values, below.pitch, 4, below.value_masks, settings.mask_rows)
             dense, down, across = Dense(layer.gradient, layer.pitch), below.width, layer.width
         else:
-            sparse = Sparse(layer.gradient, layer.pitch, 4, layer.gradient_masks, settings.mask_rows)
+            sparse = Sparse(
+                layer.gradient, layer.pitch, 4, layer.gradient_masks, settings.mask_rows
+            )
             dense, down, across = Dense(below.values, below.pitch), layer.width, below.width
         weights = Dense(layer.weights, dense.pitch)
-        turned = Sparse(sparse.address, 4, sparse.row_step, settings.turned_masks, blocks_in(down) * BLOCK)
+        turned = Sparse(
+            sparse.address, 4, sparse.row_step, settings.turned_masks, blocks_in(down) * BLOCK
+        )
         transpose_masks(sparse, turned, rows, down)
         # Tile by tile, so that the update finds the weights where the gradient left them, in L2.
         for tile in range(tiles_in(across)):
             if index > 1:
                 passed, nothing = Dense(below.gradient, below.pitch), Dense(settings.zeros, 0)
-                multiply_tile(passed, nothing, _ONE, sparse, weights, (rows, down, across), tile, index > 1)
-            multiply_tile(weights, weights, rate, turned, dense, (down, rows, across), tile, index < 0)
+                multiply_tile(
+                    passed, nothing, _ONE, sparse, weights, (rows, down, across), tile, index > 1
+                )
+            multiply_tile(
+                weights, weights, rate, turned, dense, (down, rows, across), tile, index < 0
+            )
         if index > 1:
             _through_activation(below, settings, rows)
 

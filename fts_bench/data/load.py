@@ -1,0 +1,103 @@
+"""From what the user gave as `--dataset` to a `Dataset`."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from fts_bench.data.arrays import from_python, read_npz
+from fts_bench.data.dataset import SAMPLE, Dataset
+from fts_bench.data.decoded import decode_once
+from fts_bench.data.download import Unavailable
+from fts_bench.data.idx import has_idx_header, idx_files, read_idx_set
+from fts_bench.data.images import image_files, read_images
+from fts_bench.data.named import NAMED_SETS, load_named, plain_name
+from fts_bench.data.prepare import prepare
+from fts_bench.data.reading import head, role, visible
+from fts_bench.data.tables import read_csv
+from fts_bench.errors import InputError, suggestion
+from fts_bench.files import default_data_dir
+from fts_bench.listener import Listener
+
+SAMPLE_FILE = Path(__file__).with_name(f"{SAMPLE}.npz")
+_SAMPLE_FINGERPRINT = "9584b18a9ffb23195cb2e449aacfada2"
+_TABLE_SUFFIXES = {".csv", ".tsv"}
+
+
+def load_dataset(
+    dataset: Any = None,
+    data_dir: Path | None = None,
+    offline: bool = False,
+    mirror: str | None = None,
+    label_column: str | None = None,
+    listener: Listener | None = None,
+) -> Dataset:
+    listener = listener or Listener()
+    if dataset is None or isinstance(dataset, str):
+        name = plain_name("mnist" if dataset is None else dataset)
+        if name == plain_name(SAMPLE):
+            return prepare(read_npz(SAMPLE_FILE), SAMPLE)
+        for known in (known for known in NAMED_SETS.values() if plain_name(known.name) == name):
+            try:
+                return load_named(known, data_dir or default_data_dir(), offline, mirror, listener)
+            except Unavailable as problem:
+                if dataset or data_dir:  # what the user named is never replaced
+                    raise
+                listener.warn(f"{problem} Doing a smoke run on the bundled {SAMPLE} instead.")
+                return load_dataset(SAMPLE)
+    if isinstance(dataset, str | os.PathLike):
+        data = _from_path(Path(dataset).expanduser(), label_column)
+    else:
+        data = prepare(from_python(dataset), "arrays")
+    by_contents = {known.fingerprint: known.name for known in NAMED_SETS.values()}
+    by_contents[_SAMPLE_FINGERPRINT] = SAMPLE
+    return replace(data, name=by_contents.get(data.fingerprint, data.name))
+
+
+def _from_path(path: Path, label_column: str | None) -> Dataset:
+    if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises where access is denied)
+        names = [*NAMED_SETS, SAMPLE]
+        raise InputError(
+            f"There is no data set, file or folder '{path}'.{suggestion(str(path), names)} "
+            f"The named sets are {', '.join(names)}."
+        )
+    # A folder that is merely called mnist must not pass for the real thing in a table.
+    borrowed = plain_name(str(path)) in map(plain_name, [*NAMED_SETS, SAMPLE])
+    name = f"./{path}" if borrowed else str(path)
+    files, read = _reader(path, label_column)
+    return decode_once(files, f"{name} {label_column}", lambda: prepare(read(), name))
+
+
+def _reader(path: Path, label_column: str | None) -> tuple[list[Path], Any]:
+    """The files that make up the set, and a function that reads them."""
+    if path.is_file():
+        start = head(path)
+        if has_idx_header(start):
+            raise InputError(
+                f"{path} is one IDX file of a set. Give the folder that holds them all."
+            )
+        if start.startswith(b"PK"):
+            return [path], lambda: read_npz(path)
+        return [path], lambda: read_csv(path, None, label_column)
+    if files := idx_files(path):
+        return files, lambda: read_idx_set(files)
+    train, test = image_files(path)
+    if train:
+        return train + test, lambda: read_images(train, test)
+    entries = visible(path)
+    tables = [
+        file
+        for file in entries
+        if _TABLE_SUFFIXES & set(map(str.lower, file.suffixes)) and file.suffix != ".zip"
+    ]
+    trains, tests = ([file for file in tables if role(file) == part] for part in ("train", "test"))
+    if len(trains) == 1 and len(tests) <= 1:
+        return trains + tests, lambda: read_csv(trains[0], next(iter(tests), None), label_column)
+    inner = tables + [file for file in entries if file.suffix.lower() == ".npz"]
+    inner = inner or [folder for folder in entries if folder.is_dir()]
+    if len(inner) == 1:
+        return _reader(inner[0], label_column)
+    raise InputError(
+        f"{path} holds no single labelled data set. Give a .npz or CSV file, or a folder with "
+        "IDX files, with train.csv and test.csv, or with one folder of images for each class."
+    )

@@ -1,0 +1,191 @@
+"""The named sets: where they are looked for, how they are recognised, and how they are fetched."""
+
+import hashlib
+import os
+import re
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fts_bench.data.dataset import Dataset
+from fts_bench.data.decoded import decode_once, file_checksum
+from fts_bench.data.download import Unavailable, download
+from fts_bench.data.idx import idx_files, read_idx, read_idx_set
+from fts_bench.data.prepare import Part, Raw, prepare
+from fts_bench.data.reading import opened
+from fts_bench.errors import InputError
+from fts_bench.listener import Listener
+
+_IDX_NAMES = tuple(
+    f"{part}-{kind}-ubyte.gz"
+    for part in ("train", "t10k")
+    for kind in ("images-idx3", "labels-idx1")
+)
+
+
+@dataclass(frozen=True)
+class NamedSet:
+    name: str
+    title: str
+    torchvision_class: str
+    files: tuple[str, ...] = _IDX_NAMES
+    unpacked_md5: tuple[str, ...] = ()  # known contents survive repacking, unlike an archive's sum
+    fingerprint: str = ""
+
+    @property
+    def torchvision(self) -> Any:
+        import torchvision
+
+        return getattr(torchvision.datasets, self.torchvision_class)
+
+    def published(self) -> tuple[list[str], dict[str, str]]:
+        """torchvision's mirrors, and the MD5 that it expects of each file."""
+        source = self.torchvision
+        if self.files == _IDX_NAMES:
+            return list(source.mirrors), dict(source.resources)
+        entries = (
+            [(source.url, source.filename, source.tgz_md5)]
+            if self.name == "cifar-10"
+            else list(source.split_list.values())
+        )
+        return [entries[0][0].rpartition("/")[0]], {file: md5 for _, file, md5 in entries}
+
+    def which_file(self, path: Path) -> str | None:
+        """Which of the set's files this is, going by its contents alone."""
+        if self.unpacked_md5:
+            with opened(path) as file:
+                md5 = hashlib.file_digest(file, "md5").hexdigest()  # type: ignore[arg-type]
+            return dict(zip(self.unpacked_md5, self.files, strict=True)).get(md5)
+        names = {md5: file for file, md5 in self.published()[1].items() if file in self.files}
+        return names.get(file_checksum(path, "md5"))
+
+
+NAMED_SETS = {
+    known.name: known
+    for known in (
+        NamedSet(
+            "mnist",
+            "MNIST",
+            "MNIST",
+            unpacked_md5=(
+                "6bbc9ace898e44ae57da46a324031adb",
+                "a25bea736e30d166cdddb491f175f624",
+                "2646ac647ad5339dbf082846283269ea",
+                "27ae3e4e09519cfbb04c329615203637",
+            ),
+            fingerprint="e27213e69e56aeeac8b3d5545d147692",
+        ),
+        NamedSet(
+            "fashion-mnist",
+            "Fashion-MNIST",
+            "FashionMNIST",
+            unpacked_md5=(
+                "f4a8712d7a061bf5bd6d2ca38dc4d50a",
+                "9018921c3c673c538a1fc5bad174d6f9",
+                "8181f5470baa50b63fa0f6fddb340f0a",
+                "15d484375f8d13e6eb1aabb0c3f46965",
+            ),
+            fingerprint="78c1341b54418e28f0d0a937d47966bc",
+        ),
+        NamedSet("kmnist", "KMNIST", "KMNIST"),
+        NamedSet("cifar-10", "CIFAR-10", "CIFAR10", ("cifar-10-python.tar.gz",)),
+        NamedSet("svhn", "SVHN", "SVHN", ("train_32x32.mat", "test_32x32.mat")),
+    )
+}
+
+
+def plain_name(text: str) -> str:
+    return re.sub(r"[-_ ]", "", text.lower())
+
+
+class _NotHere(InputError):
+    """A folder lacks some of the set's files, or holds others under their names."""
+
+
+def load_named(
+    known: NamedSet, data_dir: Path, offline: bool, mirror: str | None, listener: Listener
+) -> Dataset:
+    home = data_dir / known.name
+    seen = ""
+    for folder in (data_dir, home, data_dir / known.torchvision_class / "raw"):
+        try:
+            if candidates := _candidates(known, folder):
+                return _load(known, candidates)
+        except _NotHere as problem:
+            seen += f"{problem} "
+    remedy = f"Put {', '.join(known.files)} in {home}."
+    for path in (home / file for file in known.files):
+        if path.exists() and known.which_file(path) != path.name:
+            raise InputError(f"{seen}Move {path} away. {remedy}")
+    try:
+        if offline:
+            raise Unavailable("--offline forbids downloading it")
+        mirrors = [mirror] if mirror else known.published()[0]
+        for file in known.files:
+            download(mirrors, home / file, lambda path, file=file: _is(known, path, file), listener)  # type: ignore[misc]
+    except Unavailable as problem:
+        raise Unavailable(
+            f"{known.title} is not in {data_dir}, and {problem}. {seen}{remedy}"
+        ) from None
+    return _load(known, _candidates(known, home))
+
+
+def _is(known: NamedSet, path: Path, file: str) -> bool:
+    try:
+        return known.which_file(path) == file
+    except InputError:
+        return False
+
+
+def _candidates(known: NamedSet, folder: Path) -> list[Path]:
+    if not os.path.isdir(folder):  # noqa: PTH112 (Path.is_dir raises where access is denied)
+        return []
+    if known.files == _IDX_NAMES:
+        return idx_files(folder)
+    return [folder / file for file in known.files if (folder / file).is_file()]
+
+
+def _load(known: NamedSet, candidates: list[Path]) -> Dataset:
+    def decode() -> Dataset:
+        found = {}
+        for path in candidates:
+            if file := next((file for file in known.files if _is(known, path, file)), None):
+                found[file] = path
+        if missing := [file for file in known.files if file not in found]:
+            strangers = [path for path in candidates if path not in found.values()]
+            if not strangers:
+                raise _NotHere(f"{candidates[0].parent} lacks {', '.join(missing)}.")
+            raise _NotHere(_describe(known, strangers[0]))
+        return prepare(_read(known, [found[file] for file in known.files]), known.name)
+
+    return decode_once(candidates, known.name, decode)
+
+
+def _describe(known: NamedSet, path: Path) -> str:
+    if known.files == _IDX_NAMES:
+        try:
+            read_idx(path)
+        except InputError as damage:
+            return str(damage)
+        for other in NAMED_SETS.values():
+            if other.unpacked_md5 and other is not known and other.which_file(path):
+                return f"{path.parent} holds {other.title}: for that, use --dataset {other.name}."
+    return f"{path} does not have {known.title}'s contents: for other data, use --dataset PATH."
+
+
+def _read(known: NamedSet, paths: list[Path]) -> Raw:
+    if known.files == _IDX_NAMES:
+        return read_idx_set(paths)
+    if known.name == "svhn":
+        parts = [known.torchvision(paths[0].parent, split) for split in ("train", "test")]
+        train, test = (Part(known.title, part.data, part.labels) for part in parts)
+        return Raw(train, test)
+    from torchvision.datasets.utils import extract_archive
+
+    # CIFAR-10 is published as pickles. Only an archive with the published checksum gets here.
+    with tempfile.TemporaryDirectory() as folder:
+        extract_archive(paths[0], folder)
+        parts = [known.torchvision(folder, train) for train in (True, False)]
+    train, test = (Part(known.title, part.data, part.targets) for part in parts)
+    return Raw(train, test)

@@ -1,0 +1,106 @@
+"""Which engine runs what, on which device and at which precision."""
+
+import ctypes
+import os
+import platform
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from fts_bench.activations.program import Program
+from fts_bench.data.dataset import Dataset
+from fts_bench.engines.contract import Engine
+from fts_bench.errors import InputError
+from fts_bench.spec import Run, require
+
+
+@dataclass(frozen=True)
+class Backend:
+    engine: str  # "reference", "cpu" or "cuda"
+    device: str  # as torch names it
+    description: str  # "cpu", or the card's name
+    precision: str = "fp32"
+    reason: str = ""  # why a fast engine is not used
+
+    @property
+    def libraries(self) -> tuple[str, ...]:
+        return ("torch", "numpy", *{"cpu": ["numba"], "cuda": ["triton"]}.get(self.engine, []))
+
+    def on_reference(self, reason: str) -> "Backend":
+        return (
+            self if self.engine == "reference" else replace(self, engine="reference", reason=reason)
+        )
+
+    def for_run(self, run: Run, why_no_program: str) -> "Backend":
+        if run.model.build:
+            return self.on_reference(f"{run.model.name} is a PyTorch network of your own")
+        if not run.protocol.plain_sgd:
+            return self.on_reference("the fast engines have only plain SGD")
+        if not run.program:
+            return self.on_reference(f"{run.activation.family}: {why_no_program}")
+        return self
+
+
+def choose_backend(
+    device: str, engine: str, precision: str, programs: Sequence[Program]
+) -> Backend:
+    """The best that this machine offers for these options."""
+    known = re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", device)
+    require(known, "device", device, "auto, cpu, cuda, cuda:N or mps")
+    require(engine in ("auto", "reference"), "engine", engine, "auto or reference")
+    require(precision in ("auto", "fp32"), "precision", precision, "auto or fp32")
+    if device == "auto":
+        device = "cuda" if _has_cuda() else "cpu"
+    if device == "cpu":
+        return Backend("cpu" if engine == "auto" else engine, "cpu", "cpu")
+
+    import torch
+
+    if device == "mps":
+        if not torch.backends.mps.is_available():
+            raise InputError(
+                "--device mps needs an Apple GPU, and none was found. Use --device cpu."
+            )
+        reason = "there is no fast engine for mps" if engine == "auto" else ""
+        return Backend("reference", "mps", f"mps ({platform.machine()})", reason=reason)
+    count, index = torch.cuda.device_count(), int(device.partition(":")[2] or 0)
+    if index >= count or not torch.cuda.is_available():
+        raise InputError(
+            f"--device {device} is not available: PyTorch sees {count or 'no'} CUDA GPU(s). "
+            "Use --device cpu, or check the driver and that torch is a CUDA build."
+        )
+    card = torch.cuda.get_device_properties(index)
+    precision = "tf32" if precision == "auto" and card.major >= 8 else "fp32"
+    backend = Backend("cuda" if engine == "auto" else engine, f"cuda:{index}", card.name, precision)
+    if backend.engine == "cuda" and programs:
+        from fts_bench.engines.cuda.self_check import problem_with
+
+        if problem := problem_with(backend, programs):
+            return backend.on_reference(problem)
+    return backend
+
+
+def _has_cuda() -> bool:
+    # Importing torch takes longer than many a study. Without the driver, it would only say no.
+    try:
+        ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+    except OSError:
+        return False
+    import torch
+
+    return torch.cuda.is_available()
+
+
+def start_engine(backend: Backend, runs: Sequence[Run], data: Dataset) -> Engine:
+    if backend.engine == "cuda":
+        from fts_bench.engines.cuda.engine import CudaEngine
+
+        return CudaEngine(runs, data, backend)
+    (run,) = runs
+    if backend.engine == "cpu":
+        from fts_bench.engines.cpu.engine import CpuEngine
+
+        return CpuEngine(run, data)
+    from fts_bench.engines.reference import ReferenceEngine
+
+    return ReferenceEngine(run, data, backend)

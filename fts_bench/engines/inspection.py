@@ -1,0 +1,58 @@
+"""Look inside a trained network: what flows forward, and where gradients stop."""
+
+import torch
+from torch import Tensor, nn
+
+from fts_bench.activations.modules import value_and_slope
+from fts_bench.data.dataset import Dataset
+from fts_bench.engines.backend import Backend
+from fts_bench.engines.contract import Engine
+from fts_bench.engines.networks import Network, as_tensor
+from fts_bench.engines.reference import EVALUATION_BATCH, ReferenceEngine, torch_settings
+from fts_bench.records import LayerStatistics
+from fts_bench.spec import Run
+
+
+def layer_statistics(engine: Engine, index: int, run: Run, data: Dataset) -> list[LayerStatistics]:
+    """One entry for each use of the activation, measured on the test set without dropout."""
+    with torch_settings(Backend("reference", "cpu", "cpu")), torch.no_grad():
+        network = _trained_network(engine, index, run, data).eval()
+        sums: dict[int, Tensor] = {}  # per use: [activations, zero slopes], each per unit
+        for batch in as_tensor(data.test.inputs).split(EVALUATION_BATCH):
+            for use, (module, x) in enumerate(_activation_inputs(network, batch)):
+                value, slope = value_and_slope(module, x)
+                totals = torch.stack([value.sum(0), (slope == 0).sum(0)]).double()
+                sums[use] = sums.get(use, 0) + totals
+    return [
+        LayerStatistics(
+            values.mean().item() / len(data.test),
+            100 * (zeros == len(data.test)).double().mean().item(),
+            100 * zeros.mean().item() / len(data.test),
+        )
+        for values, zeros in sums.values()
+    ]
+
+
+def _trained_network(engine: Engine, index: int, run: Run, data: Dataset) -> Network:
+    if isinstance(engine, ReferenceEngine):
+        return engine.network.cpu()
+    network = Network(run, data)
+    for tensor, array in zip(network.weights(), engine.weights(index), strict=True):
+        tensor.copy_(torch.from_numpy(array))
+    for (tensor,), (value,) in zip(
+        filter(None, network.learned()), engine.learned(index), strict=True
+    ):
+        tensor.fill_(value)
+    return network
+
+
+def _activation_inputs(network: Network, batch: Tensor) -> list[tuple[nn.Module, Tensor]]:
+    seen: list[tuple[nn.Module, Tensor]] = []
+    hooks = [
+        module.register_forward_pre_hook(lambda module, x: seen.append((module, x[0].clone())))
+        for module in network.activations
+    ]
+    network(batch)
+    for hook in hooks:
+        hook.remove()
+    return seen

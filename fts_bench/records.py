@@ -1,0 +1,124 @@
+"""What a finished run leaves behind."""
+
+from dataclasses import asdict, dataclass, field, replace
+from itertools import pairwise
+from typing import Any
+
+from fts_bench.spec import Protocol
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What to measure along a run. It never changes the run's result."""
+
+    evaluations_per_epoch: int = 0  # 0: only after the last epoch
+    layers: bool = False
+
+    def steps(self, epochs: int, steps_per_epoch: int) -> list[int]:
+        """The steps after which to evaluate."""
+        if not self.evaluations_per_epoch:
+            return [epochs * steps_per_epoch]
+        parts = min(self.evaluations_per_epoch, steps_per_epoch)
+        return [part * steps_per_epoch // parts for part in range(1, epochs * parts + 1)]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """Totals since the start, so that a curve can be thinned without any rounding."""
+
+    step: int = 0
+    examples: int = 0
+    loss: float = 0.0
+    correct: int = 0
+    seconds: float = 0.0
+    test_accuracy: float = 0.0
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    epoch: float
+    test_accuracy: float
+    train_loss: float  # averaged over the batches since the last evaluation
+    train_accuracy: float
+    seconds: float  # of training since the start, without evaluation
+
+
+@dataclass(frozen=True)
+class LayerStatistics:
+    mean_activation: float
+    dead_units: float  # percent of units whose slope is 0 on every test example
+    zero_gradients: float  # percent of (example, unit) pairs whose slope is 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunRecord:
+    dataset: str
+    data_fingerprint: str
+    model: str
+    widths: list[int]
+    activation: str
+    seed: int
+    protocol: Protocol
+    engine: str
+    precision: str
+    device: str
+    versions: dict[str, str]
+    steps_per_epoch: int
+    checkpoints: list[Checkpoint]
+    diverged_at: float | None = None  # the epoch
+    validation_accuracy: float | None = None
+    learned: list[list[float]] = field(default_factory=list)
+    layers: list[LayerStatistics] | None = None
+    engine_reason: str = ""  # why the fast engine was not used
+    cached: bool = False
+
+    @property
+    def status(self) -> str:
+        return "ok" if self.diverged_at is None else "diverged"
+
+    @property
+    def test_accuracy(self) -> float | None:
+        return self.checkpoints[-1].test_accuracy if self.diverged_at is None else None
+
+    @property
+    def history(self) -> list[Evaluation]:
+        return [
+            Evaluation(
+                now.step / self.steps_per_epoch,
+                now.test_accuracy,
+                (now.loss - before.loss) / (now.examples - before.examples),
+                100 * (now.correct - before.correct) / (now.examples - before.examples),
+                now.seconds,
+            )
+            for before, now in pairwise([Checkpoint(), *self.checkpoints])
+        ]
+
+    def under(self, plan: Plan) -> "RunRecord | None":
+        """The record as `plan` would have left it, or None if it measured too little."""
+        steps = set(plan.steps(self.protocol.epochs, self.steps_per_epoch))
+        if self.diverged_at is not None:
+            steps = {step for step in steps if step / self.steps_per_epoch < self.diverged_at}
+        kept = [checkpoint for checkpoint in self.checkpoints if checkpoint.step in steps]
+        if len(kept) < len(steps) or (plan.layers and self.status == "ok" and not self.layers):
+            return None
+        return replace(self, checkpoints=kept, layers=self.layers if plan.layers else None)
+
+    def to_json(self) -> dict[str, Any]:
+        fields = asdict(replace(self, checkpoints=[]))
+        del fields["checkpoints"]
+        history = [vars(evaluation) for evaluation in self.history]
+        return fields | {
+            "status": self.status,
+            "test_accuracy": self.test_accuracy,
+            "history": history,
+        }
+
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any]) -> "RunRecord":
+        """The inverse of `dataclasses.asdict`."""
+        nested = {
+            "protocol": Protocol(**fields["protocol"]),
+            "checkpoints": [Checkpoint(**point) for point in fields["checkpoints"]],
+            "layers": fields["layers"] and [LayerStatistics(**row) for row in fields["layers"]],
+        }
+        return cls(**fields | nested)

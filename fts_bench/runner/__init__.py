@@ -1,0 +1,1 @@
+"""Turn runs into records: reuse what is stored, and spread the rest over workers."""
