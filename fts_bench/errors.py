@@ -2,10 +2,27 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Any
 
 
 class InputError(ValueError):
     """Bad usage or input. The message names the cause and the remedy."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C stopped a study. `result` covers the seeds that are complete, if any are."""
+
+    def __init__(self, message: str, result: Any = None) -> None:
+        super().__init__(message)
+        self.result = result
+
+
+class RunsFailed(RuntimeError):
+    """Some runs raised an error. `result` holds the others, if there are any."""
+
+    def __init__(self, message: str, result: Any = None) -> None:
+        super().__init__(message)
+        self.result = result
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

@@ -108,6 +108,7 @@ class RunRecord:
         del fields["checkpoints"]
         history = [vars(evaluation) for evaluation in self.history]
         return fields | {
+            "lr": self.protocol.lr,
             "status": self.status,
             "test_accuracy": self.test_accuracy,
             "history": history,

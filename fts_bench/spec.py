@@ -27,6 +27,7 @@ MAX_LAYERS = 200
 MAX_WEIGHTS = 1_000_000_000
 MAX_RUNS = 100_000
 MAX_EPOCHS = 10_000
+MAX_BATCH = 100_000_000
 
 ModelLike = str | Callable[..., Any]
 
@@ -50,11 +51,9 @@ class Protocol:
     optimizer: str = "sgd"
     momentum: float = 0.0
     weight_decay: float = 0.0
-    init: str = "xavier"
+    init: str = "xavier"  # or "he", or "own" to leave a user's network as its code made it
 
     def __post_init__(self) -> None:
-        require_count("epochs", self.epochs, 1, MAX_EPOCHS)
-        require_count("batch-size", self.batch_size, 1, 100_000_000)
         require(0 < self.lr < 1e38, "lr", self.lr, "a finite number above 0")
         require(0 <= self.dropout < 1, "dropout", self.dropout, "at least 0 and below 1")
         require(self.optimizer in ("sgd", "adam"), "optimizer", self.optimizer, "sgd or adam")
@@ -62,8 +61,6 @@ class Protocol:
         if self.optimizer == "adam":
             require(not self.momentum, "momentum", self.momentum, "0 with Adam, which has its own")
         require(0 <= self.weight_decay < 1e38, "weight-decay", self.weight_decay, "0 or more")
-        # "own" leaves a user's network as its code made it.
-        require(self.init in ("xavier", "he", "own"), "init", self.init, "xavier or he")
 
     @property
     def plain_sgd(self) -> bool:

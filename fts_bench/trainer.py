@@ -33,7 +33,17 @@ def train_job(
     job: Job, data: Dataset, advanced: Callable[[float], None] = lambda share: None
 ) -> list[RunRecord]:
     """Train the job's runs. `advanced` hears what share is done, and may raise to stop them."""
-    return _Trainer(job, data, advanced).run()
+    try:
+        return _Trainer(job, data, advanced).run()
+    except MemoryError:
+        if len(job.runs) == 1:
+            raise
+    # Outside the handler, whose traceback would keep the failed stack's memory.
+    half = len(job.runs) // 2
+    first, second = replace(job, runs=job.runs[:half]), replace(job, runs=job.runs[half:])
+    return train_job(first, data, lambda share: advanced(share / 2)) + train_job(
+        second, data, lambda share: advanced((1 + share) / 2)
+    )
 
 
 class _Trainer:

@@ -31,25 +31,46 @@ def load(reference: str) -> Callable[..., Any]:
 
 
 def _run(path: Path) -> dict[str, Any]:
-    import cloudpickle
-
     folder = path.resolve().parent
-    known = set(sys.modules)
+    known, no_bytecode = set(sys.modules), sys.dont_write_bytecode
     sys.path.insert(0, str(folder))
+    sys.dont_write_bytecode = True  # a .pyc hides an edit made within the same second
     try:
         with redirect_stdout(sys.stderr):  # stdout is for results
             return runpy.run_path(str(path), run_name=path.stem)
     except (Exception, SystemExit) as error:
         raise InputError(f"{path} failed to load ({summary(error)}). Fix it and retry.") from error
     finally:
+        sys.dont_write_bytecode = no_bytecode
         sys.path.remove(str(folder))
-        for name in set(sys.modules) - known:
-            module = sys.modules[name]
-            home = folder / name.partition(".")[0]
-            origin = Path(vars(module).get("__file__") or "")
-            if origin == home.with_suffix(".py") or origin.is_relative_to(home):
-                # Workers have no copy of the helpers beside the user's file.
-                cloudpickle.register_pickle_by_value(module)
+        # Its helpers are forgotten, so that the next load sees edits and workers are sent copies.
+        for name in _modules_from(folder) - known:
+            del sys.modules[name]
+
+
+def _modules_from(folder: Path) -> set[str]:
+    def lies_there(name: str, module: Any) -> bool:
+        home = folder / name.partition(".")[0]
+        origin = Path(getattr(module, "__dict__", {}).get("__file__") or "")
+        ours = home.name == __package__
+        return not ours and (origin == home.with_suffix(".py") or origin.is_relative_to(home))
+
+    return {name for name, module in list(sys.modules.items()) if lies_there(name, module)}
+
+
+def pickled(thing: object) -> bytes:
+    """For a worker, which may lack the modules beside the user's script, or see newer ones."""
+    import cloudpickle
+
+    local = _modules_from(Path.cwd()) | _modules_from(Path(sys.path[0]).resolve())
+    modules = {sys.modules[name] for name in local - cloudpickle.list_registry_pickle_by_value()}
+    for module in modules:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        return cloudpickle.dumps(thing)
+    finally:
+        for module in modules:
+            cloudpickle.unregister_pickle_by_value(module)
 
 
 def name_of(code: Callable[..., Any]) -> str:

@@ -3,7 +3,6 @@
 import ctypes
 import os
 import platform
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -11,7 +10,7 @@ from fts_bench.activations.program import Program
 from fts_bench.data.dataset import Dataset
 from fts_bench.engines.contract import Engine
 from fts_bench.errors import InputError
-from fts_bench.spec import Run, require
+from fts_bench.spec import Run
 
 
 @dataclass(frozen=True)
@@ -24,7 +23,8 @@ class Backend:
 
     @property
     def libraries(self) -> tuple[str, ...]:
-        return ("torch", "numpy", *{"cpu": ["numba"], "cuda": ["triton"]}.get(self.engine, []))
+        """The last is the one that does the arithmetic."""
+        return ("numpy", "torch", *{"cpu": ["numba"], "cuda": ["triton"]}.get(self.engine, []))
 
     def on_reference(self, reason: str) -> "Backend":
         return (
@@ -37,7 +37,7 @@ class Backend:
         if not run.protocol.plain_sgd:
             return self.on_reference("the fast engines have only plain SGD")
         if not run.program:
-            return self.on_reference(f"{run.activation.family}: {why_no_program}")
+            return self.on_reference(f"for {run.activation.family}, {why_no_program}")
         return self
 
 
@@ -45,10 +45,6 @@ def choose_backend(
     device: str, engine: str, precision: str, programs: Sequence[Program]
 ) -> Backend:
     """The best that this machine offers for these options."""
-    known = re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", device)
-    require(known, "device", device, "auto, cpu, cuda, cuda:N or mps")
-    require(engine in ("auto", "reference"), "engine", engine, "auto or reference")
-    require(precision in ("auto", "fp32"), "precision", precision, "auto or fp32")
     if device == "auto":
         device = "cuda" if _has_cuda() else "cpu"
     if device == "cpu":

@@ -14,20 +14,19 @@ from fts_bench.spec import Run
 NUMERICS_VERSION = 1
 
 
-def run_key(run: Run, data: Dataset, backend: Backend) -> str | None:
-    """None if the user's code cannot be identified safely."""
-    fast = backend.engine != "reference"
-    code: object
-    if fast and run.program:
-        code = [run.program.body, run.program.learnable, run.program.start(run.activation)]
-    elif isinstance(run.activation.definition, str) and not run.model.build:
-        activation = run.activation
-        code = [activation.definition, activation.learnable, activation.parameter]
-    else:
-        from fts_bench.engines.user_code import computation_digest
+def code_identity(run: Run, data: Dataset, backend: Backend) -> object:
+    """What the activation and network compute, for any seed. None if that cannot be told safely."""
+    activation = run.activation
+    if backend.engine != "reference" and run.program:
+        return [run.program.body, run.program.learnable, run.program.start(activation)]
+    if isinstance(activation.definition, str) and not run.model.build:
+        return [activation.definition, activation.learnable, activation.parameter]
+    from fts_bench.engines.user_code import computation_digest
 
-        if not (code := computation_digest(run, data)):
-            return None
+    return computation_digest(run, data)
+
+
+def run_key(run: Run, data: Dataset, backend: Backend, code: object) -> str:
     decisive = {
         "numerics": NUMERICS_VERSION,
         "data": data.fingerprint,
@@ -39,6 +38,6 @@ def run_key(run: Run, data: Dataset, backend: Backend) -> str | None:
         # The CPU engine's arithmetic is all ours. The others' follows their libraries.
         "libraries": []
         if backend.engine == "cpu"
-        else [platform.machine(), library_version("triton" if fast else "torch")],
+        else [platform.machine(), library_version(backend.libraries[-1])],
     }
     return digest(json.dumps(decisive, sort_keys=True))

@@ -1,0 +1,3 @@
+from fts_bench.cli import main
+
+main()

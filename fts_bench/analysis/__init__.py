@@ -1,0 +1,1 @@
+"""Statistics, convergence and the paper's claims: pure functions on records."""

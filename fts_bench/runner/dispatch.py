@@ -1,0 +1,108 @@
+"""Reuse the stored runs, hand out the rest, and save each as it finishes."""
+
+import queue
+from collections import defaultdict
+from collections.abc import Sequence
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from fts_bench.data.dataset import Dataset
+from fts_bench.errors import summary
+from fts_bench.listener import Listener
+from fts_bench.records import RunRecord
+from fts_bench.runner.tasks import Task
+from fts_bench.runner.workers import Workers
+from fts_bench.store import Store
+from fts_bench.trainer import Job
+
+_LARGEST_STACK = 1024
+# A step takes as long as this many more weights would, whatever the model. For the time left.
+_FIXED_COST = 50_000
+
+
+class Dispatcher:
+    """`records` and `failures` are by task number, and stay usable after an interrupt."""
+
+    def __init__(
+        self, tasks: Sequence[Task], data: Dataset, store: Store | None, listener: Listener
+    ) -> None:
+        self.tasks, self.data, self.store, self.listener = tasks, data, store, listener
+        self.records: dict[int, RunRecord] = {}
+        self.failures: dict[int, str] = {}
+
+    def reuse(self) -> None:
+        for number, task in enumerate(self.tasks):
+            if self.store and task.key and (record := self.store.find(task.key, task.plan)):
+                # Names are no part of the key, so the run may have been stored under others.
+                self.records[number] = replace(
+                    record,
+                    dataset=self.data.name,
+                    model=task.run.model.name,
+                    activation=task.run.activation.name,
+                    engine_reason=task.backend.reason,
+                    cached=True,
+                )
+
+    def train(self, workers: Workers) -> None:
+        total, reused = len(self.tasks), len(self.records)
+        counts = f"{total:,} run{'s' * (total > 1)}: {reused:,} reused, {total - reused:,} to train"
+        if not (stacks := self._stacks(workers.devices)):
+            return self.listener.note(f"{counts}.")
+        jobs = [self._job(stack) for stack in stacks]
+        costs = [len(j.runs) * (j.runs[0].model.weight_count(self.data) + _FIXED_COST) for j in jobs]
+        where, futures = workers.start(jobs, self.data)
+        self.listener.note(f"{counts} on {where}.")
+        for reason in dict.fromkeys(job.backend.reason for job in jobs if job.backend.reason):
+            self.listener.note(f"Using the slower reference engine, because {reason}.")
+        finished: queue.SimpleQueue[int] = queue.SimpleQueue()
+        for number, future in enumerate(futures):
+            future.add_done_callback(partial(lambda number, _: finished.put(number), number))
+        waiting, done_cost, whole_cost = set(range(len(jobs))), 0, sum(costs)
+        try:
+            with self.listener.task("Training") as show:
+                while waiting:
+                    with suppress(queue.Empty):
+                        number = finished.get(timeout=0.2)
+                        self._collect(stacks[number], futures[number])
+                        waiting.remove(number)
+                        done_cost += costs[number]
+                    running = sum(costs[n] * share for n, share in workers.shares.copy().items())
+                    status = f"{len(self.records) - reused:,} of {total - reused:,} runs"
+                    show((done_cost + running) / whole_cost, status)
+        except KeyboardInterrupt:
+            for number in waiting:
+                if futures[number].done():
+                    self._collect(stacks[number], futures[number])
+            raise
+
+    def _stacks(self, devices: int) -> list[list[int]]:
+        """The tasks still to do, in groups that train together."""
+        groups = defaultdict(list)
+        for number, task in enumerate(self.tasks):
+            if number not in self.records:
+                stacked = task.backend.engine == "cuda"
+                groups[(task.run.model.name, task.plan) if stacked else number].append(number)
+        stacks = []
+        for group in groups.values():
+            size = min(-(-len(group) // devices), _LARGEST_STACK)
+            stacks += [group[start : start + size] for start in range(0, len(group), size)]
+        return stacks
+
+    def _job(self, stack: list[int]) -> Job:
+        first = self.tasks[stack[0]]
+        return Job(tuple(self.tasks[number].run for number in stack), first.backend, first.plan)
+
+    def _collect(self, stack: list[int], future: Any) -> None:
+        try:
+            records = future.result()
+        except (Exception, CancelledError, SystemExit) as error:
+            self.failures |= dict.fromkeys(stack, summary(error))
+            return
+        for number, record in zip(stack, records, strict=True):
+            task = self.tasks[number]
+            if self.store and task.key:
+                self.store.save(task.key, task.plan, record)
+            self.records[number] = record

@@ -1,0 +1,151 @@
+"""This machine's cores. The fast engines release the GIL; the reference engine needs processes."""
+
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from multiprocessing.sharedctypes import RawValue
+from typing import Any
+
+import loky
+
+from fts_bench import usercode
+from fts_bench.activations.program import Program
+from fts_bench.data.dataset import Dataset
+from fts_bench.engines.backend import Backend, choose_backend
+from fts_bench.memory import available_memory, require_memory
+from fts_bench.options import Options
+from fts_bench.records import RunRecord
+from fts_bench.runner.workers import Stopped
+from fts_bench.trainer import Job, train_job
+
+_TORCH_PROCESS_BYTES = 700_000_000
+
+
+class LocalWorkers:
+    devices = 1
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.shares: dict[int, float] = {}
+        self._stopping = threading.Event()
+        self._threads: ThreadPoolExecutor | None = None
+        self._processes: dict[int, _Process] = {}  # by the thread that drives each
+
+    def backend(self, programs: Sequence[Program]) -> Backend:
+        options = self.options
+        return choose_backend(options.device, options.engine, options.precision, programs)
+
+    def start(self, jobs: Sequence[Job], data: Dataset) -> tuple[str, list[Future[Any]]]:
+        backend = jobs[0].backend
+        needed = max(_bytes_needed(job, data) for job in jobs)
+        require_memory(needed, "One run", "Use a smaller model or batch size.")
+        count = min(self.options.jobs or loky.cpu_count(), len(jobs), available_memory() // needed)
+        count = max(count, 1) if backend.device == "cpu" else 1
+        apart = count > 1 and sum(job.backend.engine == "reference" for job in jobs) > 1
+        self._threads = ThreadPoolExecutor(count, "fts-bench")
+        futures = [
+            self._threads.submit(self._train, number, job, data, apart)
+            for number, job in enumerate(jobs)
+        ]
+        cores = f"{count} core{'s' * (count > 1)}"
+        return cores if backend.device == "cpu" else backend.description, futures
+
+    def _train(self, number: int, job: Job, data: Dataset, apart: bool) -> list[RunRecord]:
+        def advanced(share: float) -> None:
+            if self._stopping.is_set():
+                raise Stopped
+            self.shares[number] = share
+
+        try:
+            if apart and job.backend.engine == "reference" and (message := _pickled(job)):
+                return self._train_apart(message, data, advanced)
+            return train_job(job, data, advanced)
+        finally:
+            self.shares.pop(number, None)
+
+    def _train_apart(
+        self, message: bytes, data: Dataset, advanced: Callable[[float], None]
+    ) -> list[RunRecord]:
+        thread = threading.get_ident()
+        if thread not in self._processes:
+            self._processes[thread] = _Process(data)
+        try:
+            return self._processes[thread].train(message, advanced)
+        except loky.BrokenProcessPool:
+            self._processes.pop(thread).close()
+            raise RuntimeError("its process died, perhaps for lack of memory") from None
+
+    def close(self) -> None:
+        self._stopping.set()
+        if self._threads:
+            self._threads.shutdown(wait=False, cancel_futures=True)
+        for process in list(self._processes.values()):
+            process.close()
+        # A run stops at its next slice. One that is still compiling is not waited for.
+        deadline = time.monotonic() + 0.6
+        while self.shares and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+
+def _bytes_needed(job: Job, data: Dataset) -> int:
+    run = job.runs[0]
+    rows = max(min(run.protocol.batch_size, len(data.train)), 128)
+    floats = 3 * run.model.weight_count(data) + 5 * rows * sum(run.model.widths(data))
+    if job.backend.engine != "reference":
+        return 4 * floats
+    return 8 * floats + _TORCH_PROCESS_BYTES + 2 * data.train.inputs.nbytes
+
+
+def _pickled(job: Job) -> bytes | None:
+    """None for user code that cannot leave this process."""
+    with suppress(Exception):
+        return usercode.pickled(job)
+    return None
+
+
+class _Process:
+    """A pool of one, so that a crash costs one run. loky needs no `__main__` guard."""
+
+    def __init__(self, data: Dataset) -> None:
+        self.share = RawValue("d")
+        self.pool = loky.ProcessPoolExecutor(
+            1, initializer=_settle, initargs=(self.share, os.getpid())
+        )
+        self.unsent: Dataset | None = data
+
+    def train(self, message: bytes, advanced: Callable[[float], None]) -> list[RunRecord]:
+        self.share.value = 0
+        future = self.pool.submit(_train_here, message, self.unsent)
+        self.unsent = None
+        while not wait([future], 0.1).done:
+            advanced(self.share.value)
+        return future.result()
+
+    def close(self) -> None:
+        self.pool.shutdown(kill_workers=True)
+
+
+_held: dict[str, Any] = {}  # in a worker process
+
+
+def _settle(share: Any, parent: int) -> None:
+    def leave_with_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    _held["share"] = share
+    sys.stdout = sys.stderr  # stdout is for results
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides when to stop
+    threading.Thread(target=leave_with_parent, daemon=True).start()
+
+
+def _train_here(message: bytes, data: Dataset | None) -> list[RunRecord]:
+    data = _held.setdefault("data", data)
+    return train_job(pickle.loads(message), data, lambda done: setattr(_held["share"], "value", done))

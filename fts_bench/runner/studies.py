@@ -1,0 +1,112 @@
+"""Carry out a study, from the options to the records."""
+
+from contextlib import ExitStack, closing
+
+from fts_bench.activations.activation import Activation
+from fts_bench.data.dataset import Dataset
+from fts_bench.data.load import load_dataset
+from fts_bench.data.prepare import with_validation
+from fts_bench.errors import InputError, Interrupted
+from fts_bench.listener import Listener
+from fts_bench.options import Options
+from fts_bench.runner.dispatch import Dispatcher
+from fts_bench.runner.local import LocalWorkers
+from fts_bench.runner.tasks import Planner, list_tasks
+from fts_bench.runner.workers import Workers
+from fts_bench.spec import MAX_RUNS, Model
+from fts_bench.store import Store
+from fts_bench.study import Failure, Study
+
+_USUAL_HELD_OUT_SHARE = 0.1
+
+
+def run_study(
+    models: list[Model],
+    activations: list[Activation],
+    planner: Planner,
+    options: Options,
+    listener: Listener,
+) -> Study:
+    """After Ctrl-C, raises `Interrupted` with the study of the seeds that are complete."""
+    count = len(models) * len(activations) * len(options.rates) * options.seeds
+    if count > MAX_RUNS:
+        raise InputError(
+            f"This study has {count:,} runs, and the limit is {MAX_RUNS:,}. "
+            "Use fewer seeds, rows, models or rates."
+        )
+    with ExitStack() as stack:
+        workers = stack.enter_context(closing(_workers(options, listener)))
+        workers.backend([])  # a missing device is refused before any download
+        store = None
+        if file := options.store_file:
+            store = stack.enter_context(closing(Store(file, listener.warn)))
+        data = _load(options, listener)
+        tasks = list_tasks(models, activations, planner, data, options, workers, listener)
+        dispatcher = Dispatcher(tasks, data, store, listener)
+        dispatcher.reuse()
+        try:
+            dispatcher.train(workers)
+        except KeyboardInterrupt:
+            study = _gather(models, activations, options, dispatcher)
+            kept = store and store.saved_all and all(task.key for task in tasks)
+            advice = (
+                "They are stored: run the same command again to go on."
+                if kept
+                else "Not all could be stored, so the same command will train those again."
+            )
+            raise Interrupted(
+                f"Stopped with {len(dispatcher.records):,} of {count:,} runs done. {advice}",
+                study if study.seeds else None,
+            ) from None
+    return _gather(models, activations, options, dispatcher)
+
+
+def _workers(options: Options, listener: Listener) -> Workers:
+    if options.scheduler is None:
+        return LocalWorkers(options)
+    try:
+        from fts_bench.runner.cluster import ClusterWorkers
+    except ModuleNotFoundError:
+        raise InputError(
+            "--scheduler needs Dask. Install fts-bench with its [cluster] extra."
+        ) from None
+    return ClusterWorkers(options, listener)
+
+
+def _load(options: Options, listener: Listener) -> Dataset:
+    data = load_dataset(
+        options.dataset,
+        options.data_folder,
+        options.stays_offline,
+        options.mirror,
+        options.label_column,
+        listener,
+    )
+    if options.validation is not None:
+        return with_validation(data, options.validation)
+    if len(options.rates) > 1:
+        return with_validation(data, max(1, round(_USUAL_HELD_OUT_SHARE * len(data.train))))
+    return data
+
+
+def _gather(
+    models: list[Model], activations: list[Activation], options: Options, dispatcher: Dispatcher
+) -> Study:
+    runs = [task.run for task in dispatcher.tasks]
+    ended = dispatcher.records.keys() | dispatcher.failures.keys()
+    unfinished = {run.seed for number, run in enumerate(runs) if number not in ended}
+    model_order = {model.name: place for place, model in enumerate(models)}
+    row_order = {activation.name: place for place, activation in enumerate(activations)}
+    records = [record for record in dispatcher.records.values() if record.seed not in unfinished]
+    records.sort(
+        key=lambda r: (model_order[r.model], row_order[r.activation], r.protocol.lr, r.seed)
+    )
+    failures = [
+        Failure(runs[number].model.name, runs[number].activation.name, runs[number].seed, error)
+        for number, error in sorted(dispatcher.failures.items())
+        if runs[number].seed not in unfinished
+    ]
+    seeds = sorted({run.seed for run in runs} - unfinished)
+    return Study(
+        options, dispatcher.data, models, activations, seeds, records, failures, bool(unfinished)
+    )

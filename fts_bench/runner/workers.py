@@ -1,0 +1,27 @@
+"""What the runner asks of whatever trains its jobs."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from fts_bench.activations.program import Program
+from fts_bench.data.dataset import Dataset
+from fts_bench.engines.backend import Backend
+from fts_bench.trainer import Job
+
+
+class Stopped(Exception):
+    """Raised inside a run that nobody waits for any more."""
+
+
+class Workers(Protocol):
+    devices: int  # how many stacks can train at once
+    shares: dict[int, float]  # how far each running job has come, where that is known
+
+    def backend(self, programs: Sequence[Program]) -> Backend:
+        """What they will train these activations on."""
+
+    def start(self, jobs: Sequence[Job], data: Dataset) -> tuple[str, list[Any]]:
+        """Queue the jobs in order. Returns the workers in words, and a future for each job."""
+
+    def close(self) -> None:
+        """Drop what is queued and stop what is running."""
