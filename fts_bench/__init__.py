@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from fts_bench.errors import InputError, Interrupted, RunsFailed
+from fts_bench.errors import Incomplete, InputError, Interrupted
 
 if TYPE_CHECKING:
     from fts_bench.activations.flatten_t import FTS, fts
@@ -12,9 +12,9 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "FTS",
+    "Incomplete",
     "InputError",
     "Interrupted",
-    "RunsFailed",
     "catalogue",
     "compare",
     "converge",

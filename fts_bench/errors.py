@@ -17,8 +17,8 @@ class Interrupted(KeyboardInterrupt):
         self.result = result
 
 
-class RunsFailed(RuntimeError):
-    """Some runs raised an error. `result` holds the others, if there are any."""
+class Incomplete(RuntimeError):
+    """A run failed, or a file could not be written. `result` holds what there is, if anything."""
 
     def __init__(self, message: str, result: Any = None) -> None:
         super().__init__(message)

@@ -13,6 +13,8 @@ from fts_bench.files import default_store
 from fts_bench.spec import MAX_BATCH, MAX_EPOCHS, MAX_RUNS, Model, Protocol, require, require_count
 
 PathLike = str | os.PathLike[str]
+USUAL_MARGIN = 0.1  # points
+USUAL_EVALUATIONS = 8  # for each epoch of `converge`
 
 # Without these, a command would give other numbers or find no data.
 _REPEATED = """dataset data_dir label_column validation epochs batch_size lr dropout optimizer

@@ -80,6 +80,11 @@ class Model:
     def label(self) -> str:
         return self.name.replace("dfnn", "DFNN") if self.name in PAPER_MODELS else self.name
 
+    @property
+    def argument(self) -> str:
+        """The text that gives this model again after `-m`. Empty if there is none."""
+        return self.name if not self.build or usercode.is_reference(self.name) else ""
+
     def widths(self, data: "Dataset") -> tuple[int, ...]:
         return (data.features, *self.hidden, data.classes)
 

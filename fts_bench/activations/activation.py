@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fts_bench import usercode
@@ -12,7 +12,7 @@ from fts_bench.activations.catalogue import ALIASES, CATALOGUE, Entry
 from fts_bench.errors import InputError, suggestion
 
 ActivationLike = str | Callable[..., Any]
-_PASTED_SIGNS = str.maketrans(dict.fromkeys("−–—‐‑‒﹣－", "-") | dict.fromkeys("×·⋅∗", "*"))
+PASTED_SIGNS = str.maketrans(dict.fromkeys("−–—‐‑‒﹣－", "-") | dict.fromkeys("×·⋅∗", "*"))
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,8 @@ class Activation:
     definition: ActivationLike  # a formula, or the user's function or module
     parameter: float | None = None
     entry: Entry | None = None
+    source: str = ""  # the text that named the definition; empty for a Python object
+    pinned: bool = field(default=False, compare=False)  # its parameter was given, not a default
 
     @property
     def _shows_parameter(self) -> bool:
@@ -51,10 +53,10 @@ class Activation:
 
     @property
     def argument(self) -> str:
-        """The text that gives this row again after `-a`."""
-        if self.entry or not isinstance(self.definition, str) or self.definition == self.family:
-            return self.name
-        return f"{self.family}={self.definition}{self.name.removeprefix(self.family)}"
+        """The text that gives this row again after `-a`. Empty if there is none."""
+        if self.source in ("", self.family):
+            return self.source and self.name
+        return f"{self.family}={self.source}{self.name.removeprefix(self.family)}"
 
     @property
     def learnable(self) -> bool:
@@ -72,25 +74,30 @@ class Activation:
                 f"{', '.join(name for name, entry in CATALOGUE.items() if entry.symbol)}, "
                 "and formulas that use t."
             )
-        return replace(self, parameter=parameter + 0.0)  # adding 0.0 turns -0.0 into 0.0
+        # Adding 0.0 turns -0.0 into 0.0.
+        return replace(self, parameter=parameter + 0.0, pinned=True)
+
+    def renamed(self, name: str) -> "Activation":
+        if name.lower() in CATALOGUE and name.lower() != self.source:
+            name = f"my {name}"  # it must not pass for the built-in one
+        return replace(self, family=name, entry=self.entry and replace(self.entry, label=name))
 
 
 def parse_activation(given: ActivationLike, short_name: str | None = None) -> Activation:
     """Read `name`, `name:value`, a formula or `file.py:name`, each with an optional `short=`."""
     if callable(given):
-        return Activation(short_name or usercode.name_of(given), given)
+        return Activation("", given).renamed(short_name or usercode.name_of(given))
     if not isinstance(given, str):
         raise InputError(f"An activation is a name, a formula or a callable, not {given!r}.")
     text = given.strip()
     if named := re.fullmatch(r"([^\W\d][\w .%&#+-]*?)\s*=(?!=)\s*(.*)", text, re.DOTALL):
         short_name, text = short_name or named[1], named[2]
     if usercode.is_reference(text):
-        return Activation(short_name or text, usercode.load(text))
-    body, colon, value = (part.strip() for part in text.translate(_PASTED_SIGNS).partition(":"))
+        return Activation(text, usercode.load(text), source=text).renamed(short_name or text)
+    body, colon, value = (part.strip() for part in text.translate(PASTED_SIGNS).partition(":"))
     activation = _builtin_or_formula(body)
     if short_name:
-        entry = activation.entry and replace(activation.entry, label=short_name)
-        activation = replace(activation, family=short_name, entry=entry)
+        activation = activation.renamed(short_name)
     return activation.at(_number(value, given)) if colon else activation
 
 
@@ -98,7 +105,7 @@ def _builtin_or_formula(text: str) -> Activation:
     word = re.sub("[- ]", "_", text.lower())
     word = ALIASES.get(word, word)
     if entry := CATALOGUE.get(word):
-        return Activation(word, entry.formula, entry.default, entry)
+        return Activation(word, entry.formula, entry.default, entry, word)
     if re.fullmatch(r"\w*", word) and not {"x", "2x"} & set(word.split("_")):
         raise InputError(
             f"Unknown activation '{text}'.{suggestion(word, [*CATALOGUE, *ALIASES])} "
@@ -106,7 +113,7 @@ def _builtin_or_formula(text: str) -> Activation:
         )
     formula.parse(text)
     text = " ".join(text.split())
-    return Activation(text, text)
+    return Activation(text, text, source=text)
 
 
 def _number(text: str, given: str) -> float:

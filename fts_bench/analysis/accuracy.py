@@ -58,7 +58,9 @@ def summarise(study: Study, model: Model, rivals: Sequence[Activation]) -> list[
             cell = replace(cell, mean=round(fmean(values), 10), std=spread)
         cells.append(cell)
     names = {rival.name for rival in rivals}
-    best = max((c.mean for c in cells if c.activation in names and c.mean is not None), default=None)
+    best = max(
+        (c.mean for c in cells if c.activation in names and c.mean is not None), default=None
+    )
     return [
         cell
         if best is None or cell.mean is None

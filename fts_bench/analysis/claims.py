@@ -1,6 +1,5 @@
 """The paper's claims, and the fixed rules that judge them. docs/paper.md gives both in words."""
 
-
 from dataclasses import dataclass
 from typing import Any
 
@@ -96,7 +95,9 @@ class _Scorecard:
     def size(self, number: int, model: str, row: str, other: str, stated: float) -> None:
         gap = self.gap(model, row, other)
         text = f"{self.rows[row].label} minus {self.rows[other].label}, {self.models[model].label}"
-        self.claims.append(Claim(number, text, f"{stated:+.2f}", _spell(gap), judge_size(gap, stated)))
+        self.claims.append(
+            Claim(number, text, f"{stated:+.2f}", _spell(gap), judge_size(gap, stated))
+        )
 
     def beats_all(
         self, number: int, text: str, paper: str, gaps: dict[str, Estimate], lead: str = ""
@@ -130,7 +131,9 @@ class _Scorecard:
             return over_models(self.study, self.study.models, self.rows[name])
 
         gaps = {
-            f"against T = {self.rows[name].setting}": Estimate.of(overall(PAPER_FTS) - overall(name))
+            f"against T = {self.rows[name].setting}": Estimate.of(
+                overall(PAPER_FTS) - overall(name)
+            )
             for name in self.swept
             if name != PAPER_FTS
         }

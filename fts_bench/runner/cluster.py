@@ -79,7 +79,9 @@ class ClusterWorkers:
         self.client.register_plugin(_Study(message, data, self.wishes), self.name)
         for number in range(len(jobs)):
             key = f"{self.name}-{number}"
-            self.futures.append(self.client.submit(_train, self.name, number, key=key, priority=-number))
+            self.futures.append(
+                self.client.submit(_train, self.name, number, key=key, priority=-number)
+            )
         return f"{self.devices} Dask worker{'s' * (self.devices > 1)}", self.futures
 
     def close(self) -> None:

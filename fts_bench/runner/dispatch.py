@@ -52,7 +52,9 @@ class Dispatcher:
         if not (stacks := self._stacks(workers.devices)):
             return self.listener.note(f"{counts}.")
         jobs = [self._job(stack) for stack in stacks]
-        costs = [len(j.runs) * (j.runs[0].model.weight_count(self.data) + _FIXED_COST) for j in jobs]
+        costs = [
+            len(j.runs) * (j.runs[0].model.weight_count(self.data) + _FIXED_COST) for j in jobs
+        ]
         where, futures = workers.start(jobs, self.data)
         self.listener.note(f"{counts} on {where}.")
         for reason in dict.fromkeys(job.backend.reason for job in jobs if job.backend.reason):

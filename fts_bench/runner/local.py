@@ -148,4 +148,6 @@ def _settle(share: Any, parent: int) -> None:
 
 def _train_here(message: bytes, data: Dataset | None) -> list[RunRecord]:
     data = _held.setdefault("data", data)
-    return train_job(pickle.loads(message), data, lambda done: setattr(_held["share"], "value", done))
+    return train_job(
+        pickle.loads(message), data, lambda done: setattr(_held["share"], "value", done)
+    )

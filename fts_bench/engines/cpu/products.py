@@ -22,9 +22,10 @@ from fts_bench.engines.cpu.simd import (
     lowest_bit,
     prefetch,
     store,
-    transpose,
     store_tile,
+    transpose,
     zero_tile,
+    zeros_like,
 )
 
 BLOCK = 64
@@ -74,7 +75,7 @@ def _at(matrix: Dense, row: int, line: int) -> Dense:
 
 @kernel
 def _add_tile(
-    zero: Vec,
+    like: Vec,
     result: Dense,
     addend: Dense,
     scale: float,
@@ -83,7 +84,7 @@ def _add_tile(
     dense: Dense,
     ahead: Region,
 ) -> None:
-    """result = addend + scale · sparse · dense, for one block and a tile as wide as `zero`."""
+    """result = addend + scale · sparse · dense, for one block and a tile as wide as `like`."""
     fetches_per_row = (ahead.rows + rows - 1) // rows
     fetched = 0
     in_place = result.address == addend.address
@@ -97,13 +98,13 @@ def _add_tile(
         if bits == 0 and in_place:
             continue
         entries = sparse.address + row * sparse.row_step
-        total = zero
+        total = zeros_like(like)
         while bits != 0:
             column = lowest_bit(bits)
             bits &= bits - 1
             entry = load_float(entries + column * sparse.column_step)
-            total = fma_tile(entry, load_tile(dense.address + column * dense.pitch, zero), total)
-        before = load_tile(addend.address + row * addend.pitch, zero)
+            total = fma_tile(entry, load_tile(dense.address + column * dense.pitch, like), total)
+        before = load_tile(addend.address + row * addend.pitch, like)
         store_tile(result.address + row * result.pitch, fma_tile(scale, total, before))
 
 

@@ -188,6 +188,11 @@ def zero_tile(_: Any, lines: Any) -> Any:
     return tile(lines), lambda context, *_: ir.Constant(context.get_value_type(tile), None)
 
 
+@intrinsic
+def zeros_like(_: Any, tile: Any) -> Any:
+    return tile(tile), lambda context, *_: ir.Constant(context.get_value_type(tile), None)
+
+
 def _lines(builder: Any, address: Any, tile: Any) -> list[Any]:
     first = _pointer(builder, address, FLOATS.llvm)
     return [builder.gep(first, [_I32(line)]) for line in range(len(tile))]

@@ -1,0 +1,44 @@
+"""Call the Python API, print what comes of it, and leave with the right status."""
+
+import os
+import sys
+from contextlib import redirect_stdout
+from typing import Any
+
+import typer
+
+import fts_bench
+from fts_bench.errors import Incomplete, InputError
+
+
+def carry_out(function: str, given: dict[str, Any]) -> None:
+    """`given` is the command's arguments. Those left as None take the API's defaults."""
+    given = given | given.get("options", {})
+    arguments = {k: v for k, v in given.items() if v is not None and k not in ("options", "format")}
+    try:
+        with redirect_stdout(sys.stderr):  # whatever the user's code prints is no result
+            result = getattr(fts_bench, function)(**arguments)
+    except InputError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        raise typer.Exit(2) from None
+    except Incomplete as error:
+        _print(error.result, given["format"])
+        print(f"Error: {error}", file=sys.stderr)
+        raise typer.Exit(1) from None
+    except KeyboardInterrupt as stop:
+        _print(getattr(stop, "result", None), given["format"])
+        print(str(stop) or "Stopped.", file=sys.stderr, flush=True)
+        os._exit(130)  # Python would wait for a thread that is still compiling
+    _print(result, given["format"])
+
+
+def _print(result: Any, format: str) -> None:
+    if result and format == "table":
+        from rich.console import Console
+
+        from fts_bench.report.terminal import show
+
+        show(result.blocks(), Console())
+    elif result:
+        sys.stdout.write(result.to_text(format))
+    sys.stdout.flush()

@@ -1,0 +1,43 @@
+"""What a printed result is made of. All text is plain: each renderer escapes it for itself."""
+
+from dataclasses import dataclass
+
+
+class Bold(str):
+    """A cell in the paper's bold."""
+
+
+class Command(str):
+    """A line to copy, which must not be wrapped."""
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    caption: str = ""
+    prose: tuple[int, ...] = (0,)  # the columns that hold words, which may wrap; numbers never do
+
+    @property
+    def alignments(self) -> list[str]:
+        return ["left" if column in self.prose else "right" for column in range(len(self.header))]
+
+
+@dataclass(frozen=True)
+class Curves:
+    """A rough plot for the terminal. Documents have `--plot`."""
+
+    title: str
+    lines: dict[str, tuple[list[float], list[float]]]
+
+
+Block = Table | Curves | Command | str
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def listing(items: list[str]) -> str:
+    return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else "".join(items)

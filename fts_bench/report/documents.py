@@ -1,0 +1,98 @@
+"""Blocks as Markdown, LaTeX and HTML, and rows as CSV. Users' text stays text in each."""
+
+import csv
+import html
+import io
+import re
+from collections.abc import Callable
+from typing import Any
+
+from tabulate import LATEX_ESCAPE_RULES, tabulate
+
+from fts_bench.report.blocks import Block, Bold, Command, Curves, Table
+
+_LATEX = str.maketrans(
+    LATEX_ESCAPE_RULES
+    | {"|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}", "·": r"$\cdot$", "–": "--"}
+    | {"α": r"$\alpha$", "β": r"$\beta$", "±": r"$\pm$", "×": r"$\times$", "≤": r"$\le$"}
+)
+
+
+def _grid(table: Table, style: str, escape: Callable[[str], str], bold: str) -> str:
+    def cell(text: str) -> str:
+        return bold % escape(text) if isinstance(text, Bold) else escape(text)
+
+    rows = [list(map(cell, row)) for row in table.rows]
+    header = list(map(escape, table.header))
+    return tabulate(rows, header, style, colalign=table.alignments, disable_numparse=True)
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+def _markdown_text(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&#~$])", r"\\\1", _one_line(text))
+
+
+def markdown(blocks: list[Block]) -> str:
+    parts = []
+    for block in blocks:
+        if isinstance(block, Table):
+            parts += [f"### {_markdown_text(block.title)}", _markdown_text(block.caption)]
+            parts.append(_grid(block, "pipe", _markdown_text, "**%s**"))
+        elif isinstance(block, Command):
+            parts.append(f"    {_one_line(block)}")
+        elif not isinstance(block, Curves):
+            parts.append(_markdown_text(block))
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _latex_text(text: str) -> str:
+    escaped = re.sub("-(?=-)", "-{}", _one_line(text)).translate(_LATEX)
+    return re.sub(r"(?<![\w}-])-(?=\d)", "$-$", escaped)
+
+
+def latex(blocks: list[Block]) -> str:
+    """To `\\input` as it is: it needs no package."""
+    parts = []
+    for block in blocks:
+        if isinstance(block, Table):
+            caption = _latex_text(f"{block.title}. {block.caption}")
+            grid = _grid(block, "latex_raw", _latex_text, r"\textbf{%s}")
+            lines = r"\begin{table}[htbp]", r"\centering\small", rf"\caption{{{caption}}}", grid
+            parts.append("\n".join([*lines, r"\end{table}"]))
+        elif isinstance(block, Command):
+            parts.append(rf"{{\raggedright\ttfamily {block.translate(_LATEX)}\par}}")
+        elif not isinstance(block, Curves):
+            parts.append(_latex_text(block))
+    return "\n\n".join(parts) + "\n"
+
+
+def html_fragment(blocks: list[Block]) -> str:
+    parts = []
+    for block in blocks:
+        if isinstance(block, Table):
+            parts.append(f"<h3>{html.escape(block.title)}</h3>")
+            if block.caption:
+                parts.append(f"<p><small>{html.escape(block.caption)}</small></p>")
+            parts.append(_grid(block, "unsafehtml", html.escape, "<strong>%s</strong>"))
+        elif not isinstance(block, Curves):
+            tag = "pre" if isinstance(block, Command) else "p"
+            parts.append(f"<{tag}>{html.escape(block)}</{tag}>")
+    # The classes keep a notebook's MathJax away from dollar signs.
+    return '<div class="tex2jax_ignore mathjax_ignore">\n' + "\n".join(parts) + "\n</div>"
+
+
+def csv_text(rows: list[dict[str, Any]]) -> str:
+    def inert(value: Any) -> Any:
+        formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+        return f"'{value}" if formula else value  # or a spreadsheet would evaluate it
+
+    text = io.StringIO()
+    writer = csv.DictWriter(
+        text, list({key: 0 for row in rows for key in row}), lineterminator="\n"
+    )
+    writer.writeheader()
+    writer.writerows({key: inert(value) for key, value in row.items()} for row in rows)
+    return text.getvalue()

@@ -1,0 +1,20 @@
+"""Which files can be written. Checked before any training."""
+
+from pathlib import Path
+
+from fts_bench.errors import InputError
+from fts_bench.files import check_writable
+from fts_bench.options import PathLike
+
+FORMATS = {".txt": "table", ".md": "markdown", ".tex": "latex", ".csv": "csv", ".json": "json"}
+PICTURES = (".png", ".svg", ".pdf")
+
+
+def checked_path(given: PathLike, option: str) -> Path:
+    path, known = Path(given).expanduser(), PICTURES if option == "plot" else FORMATS
+    if path.suffix.lower() not in known:
+        raise InputError(
+            f"--{option} {path}: the extension picks the format, so use one of {', '.join(known)}."
+        )
+    check_writable(path)
+    return path

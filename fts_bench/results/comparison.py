@@ -1,0 +1,194 @@
+"""The result of `compare`: the paper's table, and what it proves."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from fts_bench.activations.activation import Activation
+from fts_bench.analysis.accuracy import Comparison, Summary, against_baseline, summarise
+from fts_bench.options import USUAL_MARGIN
+from fts_bench.report.blocks import Block, Bold, Command, Table, count, listing
+from fts_bench.results.trained import StudyResult
+from fts_bench.spec import MAX_RUNS, Model
+from fts_bench.study import Study
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_FINDINGS = {
+    "better": "better than {}",
+    "worse": "worse than {}",
+    "equivalent": "equivalent to {}",
+    "inconclusive": "inconclusive",
+    "diverged": "diverged",
+    "baseline diverged": "untested, since {} diverged",
+    None: "untested, since runs failed",
+}
+
+
+class CompareResult(StudyResult):
+    """`table` has a `Summary` for each cell, and `comparisons` each row against the baseline."""
+
+    def __init__(
+        self, study: Study, baseline: Activation, margin: float, rivals: Sequence[Activation]
+    ) -> None:
+        super().__init__(study)
+        self.baseline, self.margin, self.rivals = baseline, margin, rivals
+        self.table = [cell for model in study.models for cell in summarise(study, model, rivals)]
+        self.comparisons = [
+            row
+            for model in study.models
+            for row in against_baseline(study, model, baseline, margin)
+        ]
+
+    def blocks(self) -> list[Block]:
+        return [
+            *self.accuracy_table(),
+            *self.verdicts(),
+            *self.details(),
+            *self.ending(self.conclusion),
+        ]
+
+    def accuracy_table(
+        self, title: str = "Test accuracy (%)", spread: bool = True, score: bool = False
+    ) -> list[Block]:
+        study, rows = self.study, []
+        for activation in study.activations:
+            cells = [cell for cell in self.table if cell.activation == activation.name]
+            rows.append([activation.label, *(self._spell(cell, spread) for cell in cells)])
+            if score:
+                won = sum(cell.beats_best_rival for cell in cells)
+                rows[-1].append("" if activation in self.rivals else str(won))
+        if len(study.seeds) > 1:
+            title += ", mean ± standard deviation" if spread else ", mean"
+        header = ["Activation", *(model.label for model in study.models), *["Score"] * score]
+        legend = "An asterisk marks the best rival, and bold († in plain text) what beats it."
+        legend += " Score counts a row's bold values." * score
+        return [Table(self.titled(title), header, rows, self.setting()), legend]
+
+    def _spell(self, cell: Summary, spread: bool) -> str:
+        if cell.mean is None:
+            return (
+                f"diverged {cell.diverged}/{len(self.study.seeds)}" if cell.diverged else "failed"
+            )
+        text = f"{cell.mean:.2f}" + (
+            f" ± {cell.std:.2f}" if spread and cell.std is not None else ""
+        )
+        return Bold(text) if cell.beats_best_rival else text + "*" * cell.best_rival
+
+    def verdicts(self) -> list[Block]:
+        study, blocks = self.study, list[Block]()
+        if study.smoke or len(study.seeds) < 2 or not self.comparisons:
+            return []
+        header = ["Activation", "Diff.", "95% interval", "Won", "p", "Holm p", "Verdict"]
+        for model in study.models:
+            column = [row for row in self.comparisons if row.model == model.name]
+            title = f"Against {self.baseline.label} on {model.label}, paired by seed, in points"
+            rows = [self._verdict_row(row) for row in column]
+            blocks.append(Table(self.titled(title), header, rows, self.setting([model]), (0, 6)))
+            blocks += self._fresh_seeds(model, [row for row in column if row.seeds_needed])
+        return blocks
+
+    def _verdict_row(self, row: Comparison) -> list[str]:
+        def chance(p: float | None) -> str:
+            # Enough digits that a p just under 0.05 never reads as 0.050.
+            digits = 5 if p and f"{p:.3f}" == "0.050" else 3
+            return "" if p is None else "<0.001" if p < 0.001 else f"{p:.{digits}f}"
+
+        return [
+            self.labels[row.activation],
+            "" if row.difference is None else f"{row.difference:+.2f}",
+            f"{row.ci[0]:+.2f} to {row.ci[1]:+.2f}" if row.ci else "",
+            "" if row.seeds_won is None else f"{row.seeds_won}/{len(self.study.seeds)}",
+            chance(row.p_value),
+            chance(row.p_adjusted),
+            row.verdict or "failed",
+        ]
+
+    def _fresh_seeds(self, model: Model, undecided: list[Comparison]) -> list[Block]:
+        if not undecided or self.study.partial:
+            return []
+        options, needs = self.study.options, sorted(row.seeds_needed or 0 for row in undecided)
+        amount = f"{needs[-1]:,}" if needs[0] == needs[-1] else f"{needs[0]:,} to {needs[-1]:,}"
+        advice = (
+            f"To resolve a margin of {self.margin:g} points, the inconclusive "
+            f"{'rows need' if len(needs) > 1 else 'row needs'} about {amount} seeds."
+        )
+        if needs[-1] * (len(needs) + 1) * len(options.rates) > MAX_RUNS:
+            return [f"{advice} That is out of reach: choose a wider --margin."]
+        advice += " Use fresh ones, since adding seeds until a verdict appears invites a false one:"
+        first = options.seed + options.seeds
+        names = {row.activation for row in undecided}
+        rows = [row for row in self.study.activations if row.name in names]
+        arguments = options.arguments()
+        if arguments is None or not all(item.argument for item in [model, self.baseline, *rows]):
+            return [f"{advice} call again with seed={first}, seeds={needs[-1]}."]
+        words = ["fts-bench", "compare", "-m", model.argument]
+        words += [word for row in rows for word in ("-a", row.argument)]
+        words += ["--baseline", self.baseline.argument] * (self.baseline.name != "relu")
+        words += ["--margin", f"{self.margin:g}"] * (self.margin != USUAL_MARGIN)
+        words += [*arguments, "--seed", str(first), "--seeds", str(needs[-1])]
+        return [advice, Command(shlex.join(words))]
+
+    @property
+    def conclusion(self) -> str:
+        """One sentence on what the table shows."""
+        study = self.study
+        if study.smoke or not self.comparisons:
+            return ""
+        scope = f"On {self.data_title} after {count(study.options.epochs, 'epoch')}"
+        if len(study.seeds) < 2:
+            return f"{scope}, one seed gives no verdict: use --seeds 5 or more."
+        clauses = []
+        for verdict, finding in _FINDINGS.items():
+            if rows := [row for row in self.comparisons if row.verdict == verdict]:
+                verb = "" if verdict == "diverged" else "is " if len(rows) == 1 else "are "
+                clauses.append(f"{self._subject(rows)} {verb}{finding.format(self.baseline.label)}")
+        model = f", with {study.models[0].label}" if len(study.models) == 1 else ""
+        return f"{scope}{model}, {'; '.join(clauses)}."
+
+    def _subject(self, rows: list[Comparison]) -> str:
+        several = len(self.study.models) > 1
+        if len(rows) > 3:
+            return f"{len(rows)} of {len(self.comparisons)} {'cases' if several else 'rows'}"
+        return listing(
+            [
+                self.labels[row.activation] + f" on {self.labels[row.model]}" * several
+                for row in rows
+            ]
+        )
+
+    def rows(self) -> list[dict[str, Any]]:
+        tested = {(row.model, row.activation): row for row in self.comparisons}
+        rows = []
+        for (model, activation, _), cell in zip(self.cells(), self.table, strict=True):
+            blank = Comparison(model.name, activation.name, self.baseline.name)
+            comparison = asdict(tested.get((model.name, activation.name), blank))
+            low, high = comparison.pop("ci") or (None, None)
+            row = self.row_start(model, activation) | asdict(cell) | comparison
+            rows.append(row | {"ci_low": low, "ci_high": high})
+        return rows
+
+    def to_json(self) -> dict[str, Any]:
+        return super().to_json() | {
+            "comparisons": [asdict(row) for row in self.comparisons],
+            "table": [asdict(cell) for cell in self.table],
+            "margin": self.margin,
+            "conclusion": self.conclusion or None,
+        }
+
+    def _figure(self) -> "Figure":
+        from fts_bench.report.plots import Gap, gap_chart
+
+        panels = {
+            model.label: [
+                Gap(self.labels[row.activation], row.difference, row.ci, row.verdict)
+                for row in self.comparisons
+                if row.model == model.name
+            ]
+            for model in self.study.models
+        }
+        title = f"Paired differences with 95% intervals; the grey band is ±{self.margin:g} points"
+        caption = f"{self.titled(title)}\n{self.setting()}"
+        return gap_chart(panels, self.baseline.label, self.margin, caption)

@@ -1,0 +1,103 @@
+"""The result of `sweep`: the paper's Table 5, and the best setting."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fts_bench.activations.activation import Activation
+from fts_bench.analysis.selection import Best, best_setting
+from fts_bench.report.blocks import Block, Table
+from fts_bench.results.comparison import CompareResult
+from fts_bench.study import Study
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_ROOM_FOR_SPREAD = 3  # models; with more, the table would not fit 80 columns
+
+
+class SweepResult(CompareResult):
+    """`best` has each swept activation's best setting per model, then over all the models."""
+
+    def __init__(
+        self, study: Study, baseline: Activation, margin: float, swept: list[list[Activation]]
+    ) -> None:
+        varied = {row.name for rows in swept for row in rows} - {baseline.name}
+        super().__init__(
+            study, baseline, margin, [row for row in study.activations if row.name not in varied]
+        )
+        self.swept = swept
+        scopes = [[model] for model in study.models] + [study.models] * (len(study.models) > 1)
+        found = [best_setting(study, scope, rows) for rows in swept for scope in scopes]
+        self.best: list[Best] = [best for best in found if best and not study.smoke]
+
+    def blocks(self) -> list[Block]:
+        spread = len(self.study.models) <= _ROOM_FOR_SPREAD
+        return [
+            *self.accuracy_table(spread=spread, score=True),
+            *self.verdicts(),
+            *self.best_table(),
+            *self.details(),
+            *self.ending(self.conclusion),
+        ]
+
+    def best_table(self) -> list[Block]:
+        if not self.best:
+            return []
+        settings = {row.name: row.setting for rows in self.swept for row in rows}
+        rows = [
+            [
+                self.labels.get(best.model, "Mean of all"),
+                self.labels[best.activation],
+                f"{best.test_accuracy:.2f}",
+                ", ".join(settings[name] for name in best.indistinguishable) or "none",
+            ]
+            for best in self.best
+        ]
+        header = ["Model", "Best", "Test (%)", "Cannot be told apart"]
+        if self.study.data.validation:
+            title, notes = "Best setting, picked on held-out training examples", []
+        else:
+            title = "Best setting, picked on the test set as in the paper"
+            notes = ["That flatters the winner. --validation N picks on held-out examples instead."]
+        return [Table(self.titled(title), header, rows, self.setting(), (0, 1, 3)), *notes]
+
+    def rows(self) -> list[dict[str, Any]]:
+        parameters = {row.name: row.parameter for row in self.study.activations}
+        return [
+            row
+            | {"parameter": parameters[row["activation"]], "score": self._score(row["activation"])}
+            for row in super().rows()
+        ]
+
+    def _score(self, name: str) -> int | None:
+        if name in {rival.name for rival in self.rivals}:
+            return None
+        return sum(cell.beats_best_rival for cell in self.table if cell.activation == name)
+
+    def to_json(self) -> dict[str, Any]:
+        scores = {row.name: self._score(row.name) for rows in self.swept for row in rows}
+        return super().to_json() | {"best": [asdict(best) for best in self.best], "scores": scores}
+
+    def _figure(self) -> "Figure":
+        from fts_bench.report.plots import Line, Panel, line_chart
+
+        panels = []
+        for model in self.study.models:
+            cells = {cell.activation: cell for cell in self.table if cell.model == model.name}
+            lines = []
+            for rows in self.swept:
+                mean = np.array([cells[row.name].mean for row in rows], float)
+                spread = np.array([cells[row.name].std or 0 for row in rows])
+                label = rows[0].entry.label if rows[0].entry else rows[0].family
+                x = [row.parameter for row in rows]
+                lines.append(Line(label, x, mean, (mean - spread, mean + spread), dotted=True))
+            for rival in self.rivals:
+                cell = cells[rival.name]
+                if cell.mean is not None and (cell.best_rival or rival.name == self.baseline.name):
+                    lines.append(Line(rival.label, None, cell.mean, level=True))
+            symbols = " or ".join(dict.fromkeys(rows[0].symbol for rows in self.swept))
+            panels.append(Panel(model.label, symbols, "Test accuracy (%)", lines))
+        title = "Mean ± standard deviation; level lines are the baseline and the best rival"
+        return line_chart(panels, f"{self.titled(title)}\n{self.setting()}", 3)

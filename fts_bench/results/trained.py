@@ -1,0 +1,190 @@
+"""What the results of all studies share: their setting in words, their runs and their caveats."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from statistics import fmean, stdev
+from typing import Any
+
+from fts_bench import __version__
+from fts_bench.activations.activation import Activation
+from fts_bench.data.named import NAMED_SETS
+from fts_bench.records import RunRecord
+from fts_bench.report.blocks import Block, Table, count, listing
+from fts_bench.results.base import Result
+from fts_bench.spec import Model
+from fts_bench.study import Study
+
+_GET_MNIST = (
+    "This smoke run only shows that the tool works: rankings on the sample do not carry over. "
+    "To get MNIST, run with --dataset mnist while online, or give --data-dir a folder that holds "
+    "its four IDX files."
+)
+
+
+def mean_and_spread(values: Sequence[float], digits: int = 2) -> str:
+    spread = f" ± {stdev(values):.{digits}f}" if len(values) > 1 else ""
+    return f"{fmean(values):.{digits}f}{spread}"
+
+
+def _distinct(values: Iterable[object], joint: str = ", ") -> str:
+    return joint.join(dict.fromkeys(map(str, values)))
+
+
+class StudyResult(Result):
+    def __init__(self, study: Study) -> None:
+        self.study = study
+        self.labels = {row.name: row.label for row in [*study.activations, *study.models]}
+
+    @property
+    def runs(self) -> list[RunRecord]:
+        return self.study.records
+
+    def cells(self) -> list[tuple[Model, Activation, list[RunRecord]]]:
+        study = self.study
+        return [(m, a, study.runs(m, a)) for m in study.models for a in study.activations]
+
+    @property
+    def data_title(self) -> str:
+        name = self.study.data.name
+        return NAMED_SETS[name].title if name in NAMED_SETS else name
+
+    def titled(self, title: str) -> str:
+        marks = ["Smoke run"] * self.study.smoke + ["Partial result"] * self.study.partial
+        return ": ".join([*marks, title])
+
+    def _widths(self, model: Model) -> str:
+        return "own network" if model.build else "-".join(map(str, model.widths(self.study.data)))
+
+    @property
+    def _seeds(self) -> str:
+        seeds = self.study.seeds
+        if len(seeds) > 1 and seeds[-1] - seeds[0] == len(seeds) - 1:
+            return f"{len(seeds)} seeds ({seeds[0]} to {seeds[-1]})"
+        return f"{count(len(seeds), 'seed')} ({_distinct(seeds)})"
+
+    def setting(self, models: Sequence[Model] | None = None) -> str:
+        """What every table names: data, widths, epochs, seeds and device."""
+        widths = ", ".join(f"{m.label} ({self._widths(m)})" for m in models or self.study.models)
+        epochs = count(self.study.options.epochs, "epoch")
+        devices = _distinct(f"{run.device} ({run.precision})" for run in self.runs)
+        return f"{self.data_title} · {widths} · {epochs} · {self._seeds} · {devices}"
+
+    def _method(self) -> str:
+        options, data = self.study.options, self.study.data
+        protocols = [run.protocol for run in self.runs]
+        parts = [
+            {"sgd": "SGD", "adam": "Adam"}[options.optimizer]
+            + f" at {' or '.join(f'{rate:g}' for rate in options.rates)}",
+            *[f"momentum {options.momentum:g}"] * bool(options.momentum),
+            *[f"weight decay {options.weight_decay:g}"] * bool(options.weight_decay),
+            f"batch {options.batch_size}",
+            f"dropout {_distinct((f'{p.dropout:g}' for p in protocols), ' or ')}",
+            f"{_distinct((p.init for p in protocols), ' or ')} initial weights",
+            f"{_distinct((run.engine for run in self.runs), ' and ')} engine",
+        ]
+        sizes = {"training": data.train, "held-out": data.validation, "test": data.test}
+        examples = listing([f"{len(split):,} {role}" for role, split in sizes.items() if split])
+        return f"Method: {', '.join(parts)}; {examples} examples."
+
+    def details(self) -> list[Block]:
+        """Tables and notes that any study may need."""
+        blocks: list[Block] = [*self._chosen_rates(), *self._learned()]
+        for model, activation, runs in self.cells():
+            if broken := [run for run in runs if run.diverged_at is not None]:
+                when = listing([f"{run.seed} (epoch {run.diverged_at:.3g})" for run in broken[:5]])
+                blocks.append(
+                    f"{activation.label} diverged on {model.label} in {len(broken)} of "
+                    f"{count(len(runs), 'run')}, {'first ' * (len(broken) > 5)}with seed {when}. "
+                    "A lower --lr may help."
+                )
+        failures = {(f.activation, f.model, f.error): 0 for f in self.study.failures}
+        blocks += [f"{row} failed on {model}: {error}." for row, model, error in failures]
+        reasons = {run.engine_reason: 0 for run in self.runs if run.engine_reason}
+        blocks += [f"The reference engine was used, because {reason}." for reason in reasons]
+        return [*blocks, *self.study.data.notes, self._method()]
+
+    def ending(self, conclusion: str = "") -> list[Block]:
+        """The last lines. A smoke run draws no conclusion."""
+        study, lines = self.study, list[Block]()
+        if study.partial:
+            lines.append(
+                f"Partial result: {len(study.seeds)} of {study.options.seeds} seeds are complete."
+            )
+        return [*lines, *filter(None, [_GET_MNIST if study.smoke else conclusion])]
+
+    def _chosen_rates(self) -> list[Table]:
+        study = self.study
+        if len(study.options.rates) < 2:
+            return []
+
+        def rate(model: Model, activation: Activation) -> str:
+            runs = study.runs(model, activation)
+            return f"{runs[0].protocol.lr:g}" if runs else "failed"
+
+        rows = [[a.label, *(rate(m, a) for m in study.models)] for a in study.activations]
+        header = ["Activation", *(model.label for model in study.models)]
+        title = "Learning rate, chosen on held-out training examples"
+        return [Table(self.titled(title), header, rows, self.setting())]
+
+    def _learned(self) -> list[Table]:
+        rows = []
+        for model, activation, runs in self.cells():
+            if all(run.learned for run in runs):
+                for layer, values in enumerate(zip(*(r.learned for r in runs), strict=True), 1):
+                    note = f" (mean of {len(values[0])})" if len(values[0]) > 1 else ""
+                    cell = mean_and_spread([fmean(v or [0]) for v in values], 3) + note
+                    rows.append([activation.label, model.label, str(layer), cell])
+        header = ["Activation", "Model", "Layer", "Learned value"]
+        title = self.titled("Learned parameters of the activation")
+        return [Table(title, header, rows, self.setting(), (0, 1))] if rows else []
+
+    def row_start(self, model: Model, activation: Activation) -> dict[str, Any]:
+        """The columns that say what a row of CSV is about."""
+        study, runs = self.study, self.study.runs(model, activation)
+        protocol = asdict(runs[0].protocol) if runs else {}
+        return {
+            "dataset": study.data.name,
+            "model": model.name,
+            "widths": self._widths(model),
+            "activation": activation.name,
+            **protocol,
+            "seeds": len(study.seeds),
+            "first_seed": study.seeds[0],
+            "device": _distinct(run.device for run in runs),
+            "engine": _distinct(run.engine for run in runs),
+            "precision": _distinct(run.precision for run in runs),
+            "smoke_run": study.smoke,
+            "partial": study.partial,
+        }
+
+    def run_rows(self) -> list[dict[str, Any]]:
+        """One flat record for each run, at every learning rate."""
+        names = """dataset model activation seed status test_accuracy validation_accuracy
+        diverged_at engine precision device cached"""
+        return [
+            {name: getattr(run, name) for name in names.split()} | asdict(run.protocol)
+            for run in self.runs
+        ]
+
+    def to_json(self) -> dict[str, Any]:
+        study, data = self.study, self.study.data
+        shown = {id(run) for _, _, runs in self.cells() for run in runs}
+        return {
+            "fts_bench": __version__,
+            "dataset": data.name,
+            "examples": {
+                "train": len(data.train),
+                "validation": len(data.validation or ()),
+                "test": len(data.test),
+            },
+            "models": {model.name: self._widths(model) for model in study.models},
+            "activations": {row.name: row.argument or None for row in study.activations},
+            "seeds": study.seeds,
+            "smoke_run": study.smoke,
+            "partial": study.partial,
+            "reused": sum(run.cached for run in self.runs),
+            "notes": list(data.notes),
+            "failures": [asdict(failure) for failure in study.failures],
+            "runs": [run.to_json() | {"selected": id(run) in shown} for run in self.runs],
+            "comparisons": [],
+        }

@@ -1,0 +1,65 @@
+"""The result of `train`."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from fts_bench.activations.activation import Activation
+from fts_bench.records import RunRecord
+from fts_bench.report.blocks import Block, Table
+from fts_bench.results.curves import MEASURES, curve_figure, curves
+from fts_bench.results.trained import StudyResult, mean_and_spread
+from fts_bench.spec import Model
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class TrainResult(StudyResult):
+    def blocks(self) -> list[Block]:
+        tables: list[Block] = []
+        for model, activation, runs in self.cells():
+            if runs:
+                tables.append(self._epochs(model, activation, runs))
+            if runs and all(run.layers for run in runs):
+                tables.append(self._layers(model, activation, runs))
+        return [*tables, *self.details(), *self.ending()]
+
+    def _epochs(self, model: Model, activation: Activation, runs: list[RunRecord]) -> Table:
+        loss, train, test = (curves(runs, measure)[1].tolist() for measure in MEASURES)
+        rows = [
+            [str(epoch), _loss(losses), *map(mean_and_spread, accuracies)]
+            for epoch, (losses, *accuracies) in enumerate(zip(loss, train, test, strict=True), 1)
+        ]
+        if any(run.status == "diverged" for run in runs):
+            rows.append([str(len(rows) + 1), "diverged", "", ""])
+        title = self.titled(f"{activation.label} on {model.label}")
+        return Table(title, ["Epoch", *MEASURES.values()], rows, self.setting([model]), ())
+
+    def _layers(self, model: Model, activation: Activation, runs: list[RunRecord]) -> Table:
+        rows = [
+            [
+                str(number),
+                mean_and_spread([layer.mean_activation for layer in seeds], 3),
+                mean_and_spread([layer.dead_units for layer in seeds], 1),
+                mean_and_spread([layer.zero_gradients for layer in seeds], 1),
+            ]
+            for number, seeds in enumerate(zip(*(r.layers or () for r in runs), strict=False), 1)
+        ]
+        title = f"Layers of {activation.label} after training, on the test set without dropout"
+        header = ["Layer", "Mean activation", "Dead units (%)", "Zero gradients (%)"]
+        return Table(self.titled(title), header, rows, self.setting([model]), ())
+
+    def rows(self) -> list[dict[str, Any]]:
+        return [
+            self.row_start(model, activation) | {"seed": run.seed, "status": run.status} | point
+            for model, activation, runs in self.cells()
+            for run in runs
+            for point in list(map(asdict, run.history)) or [{}]
+        ]
+
+    def _figure(self) -> "Figure":
+        return curve_figure(self, "Learning curves", list(MEASURES), zoom=False)
+
+
+def _loss(values: list[float]) -> str:
+    return mean_and_spread(values, 4) if max(values) < 1e6 else f"{sum(values) / len(values):.2e}"
