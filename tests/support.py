@@ -1,6 +1,10 @@
 """Small data and runs that many tests share."""
 
+from dataclasses import replace
+
 import numpy as np
+import pytest
+import torch
 
 from fts_bench.activations.activation import parse_activation
 from fts_bench.activations.program import program_of
@@ -10,6 +14,7 @@ from fts_bench.spec import Protocol, Run, parse_models
 
 CPU = Backend("cpu", "cpu", "cpu")
 REFERENCE = Backend("reference", "cpu", "cpu")
+CUDA_DEVICE = "cuda:0" if torch.cuda.is_available() else "cpu"
 
 
 def random_data(examples=150, features=37, classes=7, pixels=True, seed=0):
@@ -27,3 +32,15 @@ def random_data(examples=150, features=37, classes=7, pixels=True, seed=0):
 def make_run(activation="fts", model="33-17", seed=0, **protocol):
     parsed = parse_activation(activation)
     return Run(parse_models(model)[0], parsed, seed, Protocol(**protocol), program_of(parsed))
+
+
+def numbers(record):
+    """What must not depend on how a run was carried out."""
+    points = [replace(point, seconds=0) for point in record.checkpoints]
+    return points, record.learned, record.diverged_at
+
+
+def cuda_backend(precision="fp32"):
+    """The GPU if there is one, and else Triton's interpreter."""
+    pytest.importorskip("triton")
+    return Backend("cuda", CUDA_DEVICE, "test", precision)

@@ -126,7 +126,7 @@ def converge(
     plot: p.Plot = None,
     **options: Any,
 ) -> None:
-    """Measure the epochs needed to reach common accuracies (Fig. 7)."""
+    """Measure the epochs needed to reach an accuracy (Figure 7)."""
     carry_out("converge", locals())
 
 

@@ -6,7 +6,6 @@ import platform
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from fts_bench.activations.program import Program
 from fts_bench.data.dataset import Dataset
 from fts_bench.engines.contract import Engine
 from fts_bench.errors import InputError
@@ -41,9 +40,7 @@ class Backend:
         return self
 
 
-def choose_backend(
-    device: str, engine: str, precision: str, programs: Sequence[Program]
-) -> Backend:
+def choose_backend(device: str, engine: str, precision: str) -> Backend:
     """The best that this machine offers for these options."""
     if device == "auto":
         device = "cuda" if _has_cuda() else "cpu"
@@ -68,10 +65,10 @@ def choose_backend(
     card = torch.cuda.get_device_properties(index)
     precision = "tf32" if precision == "auto" and card.major >= 8 else "fp32"
     backend = Backend("cuda" if engine == "auto" else engine, f"cuda:{index}", card.name, precision)
-    if backend.engine == "cuda" and programs:
+    if backend.engine == "cuda":
         from fts_bench.engines.cuda.self_check import problem_with
 
-        if problem := problem_with(backend, programs):
+        if problem := problem_with(backend):
             return backend.on_reference(problem)
     return backend
 

@@ -11,7 +11,6 @@ from typing import Any
 from distributed import Client, WorkerPlugin, get_worker
 
 from fts_bench import __version__, usercode
-from fts_bench.activations.program import Program
 from fts_bench.data.dataset import Dataset
 from fts_bench.engines.backend import Backend, choose_backend
 from fts_bench.errors import InputError, summary
@@ -54,9 +53,9 @@ class ClusterWorkers:
                 has = "no fts-bench" if isinstance(found, Exception) else f"fts-bench {found}"
                 raise InputError(_other_release(f"The worker {worker} has {has}", _RELEASE))
 
-    def backend(self, programs: Sequence[Program]) -> Backend:
+    def backend(self) -> Backend:
         options = self.options
-        self.wishes = options.device, options.engine, options.precision, programs
+        self.wishes = options.device, options.engine, options.precision
         offers: dict[str, Backend] = self.client.run(choose_backend, *self.wishes)
         kinds = sorted({_kind(backend) for backend in offers.values()})
         if len(kinds) > 1:

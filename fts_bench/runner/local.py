@@ -15,7 +15,6 @@ from typing import Any
 import loky
 
 from fts_bench import usercode
-from fts_bench.activations.program import Program
 from fts_bench.data.dataset import Dataset
 from fts_bench.engines.backend import Backend, choose_backend
 from fts_bench.memory import available_memory, require_memory
@@ -37,9 +36,9 @@ class LocalWorkers:
         self._threads: ThreadPoolExecutor | None = None
         self._processes: dict[int, _Process] = {}  # by the thread that drives each
 
-    def backend(self, programs: Sequence[Program]) -> Backend:
+    def backend(self) -> Backend:
         options = self.options
-        return choose_backend(options.device, options.engine, options.precision, programs)
+        return choose_backend(options.device, options.engine, options.precision)
 
     def start(self, jobs: Sequence[Job], data: Dataset) -> tuple[str, list[Future[Any]]]:
         backend = jobs[0].backend

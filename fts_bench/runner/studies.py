@@ -36,12 +36,12 @@ def run_study(
         )
     with ExitStack() as stack:
         workers = stack.enter_context(closing(_workers(options, listener)))
-        workers.backend([])  # a missing device is refused before any download
+        backend = workers.backend()  # a missing device is refused before any download
         store = None
         if file := options.store_file:
             store = stack.enter_context(closing(Store(file, listener.warn)))
         data = _load(options, listener)
-        tasks = list_tasks(models, activations, planner, data, options, workers, listener)
+        tasks = list_tasks(models, activations, planner, data, options, backend, listener)
         dispatcher = Dispatcher(tasks, data, store, listener)
         dispatcher.reuse()
         try:

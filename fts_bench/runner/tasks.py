@@ -12,7 +12,6 @@ from fts_bench.listener import Listener
 from fts_bench.options import Options
 from fts_bench.records import Plan
 from fts_bench.runner.identity import code_identity, run_key
-from fts_bench.runner.workers import Workers
 from fts_bench.spec import MAX_WEIGHTS, Model, Run
 
 Planner = Callable[[Model, Activation], Plan]
@@ -32,15 +31,14 @@ def list_tasks(
     planner: Planner,
     data: Dataset,
     options: Options,
-    workers: Workers,
+    best: Backend,
     listener: Listener,
 ) -> list[Task]:
     """Seed by seed, so that a whole table exists early. Large models first, to fill the cores."""
     for model in models:
         _require_size(model, model.weight_count(data))
-    fast = options.engine == "auto" and not all(model.build for model in models)
+    fast = best.engine != "reference" and not all(model.build for model in models)
     traced = [_trace(activation) if fast else (None, "") for activation in activations]
-    best = workers.backend([program for program, _ in traced if program])
     cells, unidentified = [], {}
     for model in sorted(models, key=lambda model: -model.weight_count(data)):
         for activation, (program, why_not) in zip(activations, traced, strict=True):

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from fts_bench.activations.program import Program
 from fts_bench.data.dataset import Dataset
 from fts_bench.engines.backend import Backend
 from fts_bench.trainer import Job
@@ -17,8 +16,8 @@ class Workers(Protocol):
     devices: int  # how many stacks can train at once
     shares: dict[int, float]  # how far each running job has come, where that is known
 
-    def backend(self, programs: Sequence[Program]) -> Backend:
-        """What they will train these activations on."""
+    def backend(self) -> Backend:
+        """The best that they all offer."""
 
     def start(self, jobs: Sequence[Job], data: Dataset) -> tuple[str, list[Any]]:
         """Queue the jobs in order. Returns the workers in words, and a future for each job."""

@@ -1,0 +1,1 @@
+"""A whole stack of runs in fused Triton kernels, replayed as CUDA graphs."""

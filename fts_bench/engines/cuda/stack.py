@@ -1,0 +1,140 @@
+"""A stack's tensors, and the launches that make one step."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor
+from triton import cdiv, next_power_of_2
+
+from fts_bench.data.dataset import Dataset
+from fts_bench.engines import chance
+from fts_bench.engines.backend import Backend
+from fts_bench.engines.cuda import kernels
+from fts_bench.engines.cuda.dispatch import dispatcher
+from fts_bench.spec import Run
+
+# Fixed, not tuned at run time: tile sizes decide the order of sums, and so the numbers.
+ROWS, UNITS, CHUNK = 64, 64, 32
+EVALUATION_ROWS = 256
+
+
+@dataclass
+class Layer:
+    """Layer 0 is the input, and has only values. The logits have no slopes."""
+
+    width: int
+    pitch: int
+    values: Tensor
+    weights: Any = None
+    biases: Any = None
+    gradient: Any = None
+    slopes: Any = None
+    t_slopes: Any = None
+    t_gradients: Any = None
+
+
+class Stack:
+    def __init__(self, runs: Sequence[Run], data: Dataset, backend: Backend) -> None:
+        self.device, self.count = torch.device(backend.device), len(runs)
+        protocol, programs = runs[0].protocol, [run.program for run in runs if run.program]
+        self.seeds = sorted({run.seed for run in runs})
+        self.batch_size = min(protocol.batch_size, len(data.train))
+        self.height = ROWS * cdiv(max(self.batch_size, EVALUATION_ROWS), ROWS)
+        self.dropout = chance.dropout_cutoff(protocol.dropout), 1 / (1 - protocol.dropout)
+        precision = "tf32" if backend.precision == "tf32" else "ieee"
+        self.tiling = {"PRECISION": precision, "ROWS": ROWS, "UNITS": UNITS, "CHUNK": CHUNK}
+        self.activate, kinds = dispatcher(programs)
+        self.learnable = [program.learnable for program in programs]
+
+        self.kinds = self._ints(kinds)
+        self.keys = self._ints([chance.dropout_key(run.seed) for run in runs])
+        self.own, self.shared = self._ints(range(self.count)), self._ints([0] * self.count)
+        self.by_seed = self._ints([self.seeds.index(run.seed) for run in runs])
+        self.rates = self._floats([run.protocol.lr for run in runs])
+        self.t_rates = self.rates * self._floats(self.learnable)
+        starts = [p.start(run.activation) for p, run in zip(programs, runs, strict=True)]
+        self.ts = self._floats([[start] * len(runs[0].model.hidden) for start in starts])
+
+        longest = max(len(split or ()) for split in (data.train, data.test, data.validation))
+        self.clock = self._zeros(3, dtype=torch.int32)
+        self.orders = self._zeros(len(self.seeds), longest, dtype=torch.int32)
+        self.batch_labels = self._zeros(len(self.seeds), self.height, dtype=torch.int32)
+        batches = max(cdiv(len(data.train), self.batch_size), cdiv(longest, EVALUATION_ROWS))
+        self.scores = self._zeros(batches, self.count, 2)
+        self.layers = self._layers(runs[0].model.widths(data), protocol.init)
+
+    def _ints(self, values: Any) -> Tensor:
+        return torch.tensor(values, dtype=torch.int32, device=self.device)
+
+    def _floats(self, values: Any) -> Tensor:
+        return torch.tensor(values, dtype=torch.float32, device=self.device)
+
+    def _zeros(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+        return torch.zeros(shape, dtype=dtype, device=self.device)
+
+    def _layers(self, widths: tuple[int, ...], init: str) -> list[Layer]:
+        layers = []
+        for index, width in enumerate(widths):
+            pitch = 16 * cdiv(width, 16)
+            copies = self.count if index else len(self.seeds)
+            layers.append(Layer(width, pitch, self._zeros(copies, self.height, pitch)))
+        for index, (below, layer) in enumerate(pairwise(layers)):
+            layer.weights = self._zeros(self.count, below.pitch, layer.pitch)
+            for place, seed in enumerate(self.seeds):
+                start = chance.initial_weights(seed, index, (layer.width, below.width), init)
+                where = self.by_seed == place, slice(below.width), slice(layer.width)
+                layer.weights[where] = torch.from_numpy(start).to(self.device).T
+            layer.biases = self._zeros(self.count, layer.pitch)
+            layer.gradient = torch.zeros_like(layer.values)
+        for layer in layers[1:-1]:
+            layer.slopes = torch.zeros_like(layer.values)
+            if any(self.learnable):
+                layer.t_slopes = torch.zeros_like(layer.values)
+                layer.t_gradients = torch.zeros_like(layer.biases)
+        return layers
+
+    # fmt: off
+    def step(self, inputs: Tensor, labels: Tensor, training: bool) -> None:
+        """Score the batch that the clock points to, train on it if asked, and move the clock."""
+        size = self.batch_size if training else EVALUATION_ROWS
+        tiles, first, last = cdiv(size, ROWS), self.layers[0], self.layers[-1]
+        sources, orders = (self.by_seed, len(self.seeds)) if training else (self.shared, 1)
+        kernels.gather[cdiv(first.pitch, UNITS), tiles, orders](
+            inputs, labels, self.orders, first.values, self.batch_labels, self.clock, size,
+            self.orders.shape[1], self.height, first.width, first.pitch, ROWS, UNITS,
+        )
+        for index, (below, layer) in enumerate(pairwise(self.layers)):
+            slopes = (layer.slopes, layer.t_slopes) if training else (None, None)
+            kernels.forward[cdiv(layer.pitch, UNITS), tiles, self.count](
+                below.values, self.own if index else sources, layer.weights, layer.biases,
+                layer.values, *slopes, self.kinds, self.ts, self.keys, self.clock, size,
+                self.height, below.pitch, layer.width, layer.pitch, index, self.ts.shape[1],
+                *self.dropout, None if layer is last else self.activate, **self.tiling,
+            )
+        across = next_power_of_2(last.pitch)
+        kernels.score[(self.count,)](
+            last.values, sources, self.batch_labels, last.gradient if training else None,
+            last.biases, self.rates, self.scores, self.clock, size, tiles * ROWS, self.height,
+            last.width, last.pitch, min(ROWS, cdiv(2048, across)), across,
+        )
+        if training:
+            self._backward(tiles)
+        self.clock[:1] += 1
+
+    def _backward(self, tiles: int) -> None:
+        for index, (below, layer) in reversed(list(enumerate(pairwise(self.layers)))):
+            kernels.backward[cdiv(below.pitch, UNITS), self.count](
+                below.values, self.own if index else self.by_seed, layer.weights, layer.gradient,
+                below.slopes, below.t_slopes, below.gradient, below.biases, below.t_gradients,
+                self.rates, (tiles - 1) * ROWS, self.height, below.pitch, layer.pitch, tiles > 1,
+                **self.tiling,
+            )
+            if below.t_slopes is not None:
+                kernels.train_t[(self.count,)](
+                    self.ts, below.t_gradients, self.t_rates, below.pitch, index - 1,
+                    self.ts.shape[1], 256,
+                )
+    # fmt: on

@@ -1,0 +1,57 @@
+"""Build every launch of the real code for one GPU architecture, with no GPU.
+
+Run as a script, since the test session has Triton's interpreter switched on.
+Prints, as JSON, each kernel's name and the shared memory that it needs.
+"""
+
+import json
+import sys
+from types import SimpleNamespace
+
+import torch
+import triton
+from support import make_run, random_data
+from triton.backends.compiler import GPUTarget
+
+from fts_bench.activations import flatten_t_fused
+from fts_bench.activations.catalogue import CATALOGUE
+from fts_bench.engines.backend import Backend, start_engine
+
+
+def main(capability):
+    target, built = GPUTarget("cuda", capability, 32), {}
+    driver = SimpleNamespace(
+        get_current_target=lambda: target,
+        get_current_device=lambda: 0,
+        get_current_stream=lambda device: 0,
+    )
+    triton.runtime.driver.set_active(driver)
+    launch = triton.JITFunction.run
+
+    def build_only(self, *arguments, grid, warmup, **options):
+        kernel = launch(self, *arguments, grid=grid, warmup=True, **options)
+        assert kernel.asm["cubin"]
+        built[kernel.hash] = kernel.name, kernel.metadata.shared
+
+    triton.JITFunction.run = build_only
+    every = [*CATALOGUE, "sin(x) + sqrt(abs(x)) + floor(x)"]
+    usual = "tf32" if capability >= 80 else "fp32"
+    for precision, names, batch_size, pixels in (
+        (usual, every if capability == 90 else ["pfts", "relu"], 64, True),
+        (usual, ["fts"], 100, False),
+        ("fp32", ["fts"], 100, False),
+    ):
+        data = random_data(batch_size, 48, 10, pixels)
+        runs = [make_run(name, "32", batch_size=batch_size) for name in names]
+        engine = start_engine(Backend("cuda", "cpu", "", precision), runs, data)
+        engine.train({0: data.train.labels}, 0)
+        engine.evaluate(data.test)
+    for dtype in (torch.float16, torch.bfloat16, torch.float32, torch.float64):
+        x = torch.zeros(32, dtype=dtype, requires_grad=True)
+        for threshold in (-0.2, torch.tensor(-0.2)):
+            flatten_t_fused.fused_fts(x, threshold).sum().backward()
+    print(json.dumps(list(built.values())))
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

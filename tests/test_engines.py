@@ -1,0 +1,155 @@
+"""The fast engines against the reference. Without a GPU, Triton's interpreter runs the kernels."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import CPU, REFERENCE, cuda_backend, make_run, numbers, random_data
+
+from fts_bench.activations.catalogue import CATALOGUE
+from fts_bench.engines import chance
+from fts_bench.engines.backend import start_engine
+from fts_bench.engines.networks import PairedDropout
+from fts_bench.records import Plan
+from fts_bench.trainer import Job, train_job
+
+ACTIVATIONS = [*CATALOGUE, "x*tanh(exp(x))", "x + sin(t*x)**2:0.7", "sqrt(x*x + 1) - atan(x)"]
+EPSILON = np.finfo(np.float32).eps
+
+
+def reference_weights(run, data, order, dtype):
+    engine = start_engine(REFERENCE, [run], data)
+    engine.network.to(dtype)
+    scores = engine.train({run.seed: order}, 0)
+    return engine, scores
+
+
+def assert_agree(backend, runs, data, examples):
+    """The engine may be a few times further from float64 than PyTorch's float32 is."""
+    orders = {run.seed: chance.batch_order(run.seed, 0, len(data.train))[:examples] for run in runs}
+    fast = start_engine(backend, runs, data)
+    trained, tested = fast.train(orders, 0), fast.evaluate(data.test)
+    for index, run in enumerate(runs):
+        exact, exact_scores = reference_weights(run, data, orders[run.seed], torch.float64)
+        single, _ = reference_weights(run, data, orders[run.seed], torch.float32)
+        triples = zip(fast.weights(index), single.weights(0), exact.weights(0), strict=True)
+        for ours, theirs, right in triples:
+            allowed = 8 * max(np.abs(theirs - right).max(), EPSILON * np.abs(right).max())
+            assert np.abs(ours - right).max() <= allowed, run.activation.name
+        np.testing.assert_allclose(trained.loss[index], exact_scores.loss[0], rtol=5e-6)
+        np.testing.assert_array_equal(trained.correct[index], exact_scores.correct[0])
+        np.testing.assert_allclose(fast.learned(index), exact.learned(0), rtol=5e-6)
+        expected = exact.evaluate(data.test)
+        assert tested.loss[index].sum() == pytest.approx(expected.loss.sum(), rel=5e-6)
+        assert tested.correct[index].sum() == expected.correct.sum()
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_cpu_engine_follows_the_reference(activation):
+    data, run = random_data(), make_run(activation, "70-33-17", seed=3, batch_size=32)
+    assert_agree(CPU, [run], data, 32)
+    assert_agree(CPU, [run], data, 150)
+
+
+@settings(max_examples=20, derandomize=True, deadline=None, database=None)
+@given(
+    widths=st.lists(st.integers(1, 330), min_size=1, max_size=4),
+    features=st.integers(1, 200),
+    classes=st.integers(2, 40),
+    batch_size=st.integers(1, 200),
+    dropout=st.sampled_from([0, 0.2, 0.5, 0.9]),
+    pixels=st.booleans(),
+    activation=st.sampled_from(["pfts", "fts", "swish"]),
+)
+def test_cpu_engine_takes_any_shape(
+    widths, features, classes, batch_size, dropout, pixels, activation
+):
+    data = random_data(2 * batch_size + 1, features, classes, pixels)
+    model = "-".join(map(str, widths))
+    run = make_run(activation, model, batch_size=batch_size, dropout=dropout, lr=0.01, init="he")
+    assert_agree(CPU, [run], data, len(data.train))
+
+
+@pytest.mark.parametrize("examples", [32, 75], ids=["one step", "with a partial batch"])
+def test_cuda_engine_follows_the_reference_in_a_mixed_stack(examples):
+    runs = [
+        make_run(activation, "70-17", seed=place % 3, batch_size=32, lr=0.1 / (1 + place % 2))
+        for place, activation in enumerate(ACTIVATIONS)
+    ]
+    assert_agree(cuda_backend(), runs, random_data(), examples)
+
+
+@pytest.mark.parametrize(
+    ("model", "batch_size", "classes", "dropout"), [("130-1-65", 140, 3, 0.2), ("5", 7, 70, 0)]
+)
+def test_cuda_engine_takes_awkward_shapes(model, batch_size, classes, dropout):
+    data = random_data(2 * batch_size + 3, 67, classes, pixels=False)
+    runs = [make_run(a, model, batch_size=batch_size, dropout=dropout) for a in ("prelu", "swish")]
+    assert_agree(cuda_backend(), runs, data, len(data.train))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_diverging_run_leaves_its_neighbours_alone():
+    data, backend = random_data(100), cuda_backend()
+    sound, wild = make_run("pfts", epochs=2), make_run("relu2", epochs=2, lr=1e20)
+    (alone,) = train_job(Job((sound,), backend, Plan(1)), data)
+    broken, beside = train_job(Job((wild, sound), backend, Plan(1)), data)
+    assert broken.status == "diverged" and broken.test_accuracy is None
+    assert numbers(beside) == numbers(alone)
+
+
+def test_a_stack_that_does_not_fit_is_split(monkeypatch):
+    backend, data = cuda_backend(), random_data(40)
+    from fts_bench.engines.cuda import engine
+
+    job = Job(tuple(make_run("relu", "9", seed, epochs=1) for seed in range(3)), backend, Plan())
+    whole, stack, sizes = train_job(job, data), engine.Stack, []
+
+    def small_card(runs, *rest):
+        if len(runs) > 2:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        sizes.append(len(runs))
+        return stack(runs, *rest)
+
+    monkeypatch.setattr(engine, "Stack", small_card)
+    assert list(map(numbers, train_job(job, data))) == list(map(numbers, whole))
+    assert sizes == [1, 2]
+
+
+@pytest.mark.parametrize("backend", [CPU, REFERENCE], ids=["cpu", "reference"])
+def test_evaluating_often_changes_nothing(backend):
+    data, run = random_data(700), make_run("fts", epochs=3)
+    (rare,), (often,) = (train_job(Job((run,), backend, Plan(n)), data) for n in (0, 5))
+    assert len(often.history) == 15 and len(rare.history) == 1
+    assert numbers(often.under(Plan())) == numbers(rare)
+
+
+@pytest.mark.parametrize("backend", [CPU, REFERENCE], ids=["cpu", "reference"])
+def test_divergence_is_recorded(backend):
+    (record,) = train_job(Job((make_run("relu2", lr=1e6),), backend, Plan(1)), random_data())
+    assert record.status == "diverged" and record.test_accuracy is None
+    assert 0 < record.diverged_at <= 2
+
+
+@pytest.mark.parametrize("rate", [0.2, 0.5])
+def test_masks_have_the_right_rate_and_no_pattern(rate):
+    def mask(seed=0, layer=0, step=0):
+        dropout = PairedDropout(rate, seed, layer)
+        dropout.step = step
+        return (dropout(torch.ones(256, 512)) > 0).double().numpy()
+
+    first, noise = mask(), 4 / np.sqrt(256 * 512)
+    assert abs(first.mean() - (1 - rate)) < noise / 2
+    others = [mask(seed=1), mask(layer=1), mask(step=1), np.roll(first, 1, 0), np.roll(first, 1, 1)]
+    for other in others:
+        assert abs(np.corrcoef(first.ravel(), other.ravel())[0, 1]) < noise
+
+
+def test_layer_statistics_agree_between_engines():
+    data, run = random_data(), make_run("pfts", epochs=1)
+    (fast,), (slow,) = (train_job(Job((run,), b, Plan(1, True)), data) for b in (CPU, REFERENCE))
+    assert len(fast.layers) == 2
+    for ours, theirs in zip(fast.layers, slow.layers, strict=True):
+        assert vars(ours) == pytest.approx(vars(theirs), rel=1e-4)
+        assert ours.dead_units <= ours.zero_gradients and 10 < ours.zero_gradients < 100
