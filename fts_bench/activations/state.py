@@ -1,24 +1,31 @@
 """Notice user code that remembers earlier calls, which no single trace describes."""
 
 import inspect
+import pickle
+import random
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 from torch import Tensor, nn
 
 
 def keeps_python_state(module: nn.Module, call: Callable[[], object]) -> bool:
-    """Whether `call` changes a number that the module's code can reach, such as a step count."""
-    before = list(_numbers(module, set()))
+    """Whether `call` draws on Python's or NumPy's chance, or changes a number such as a count."""
+
+    def state() -> object:
+        return list(_numbers(module, {})), random.getstate(), pickle.dumps(np.random.get_state())
+
+    before = state()
     call()
-    return before != list(_numbers(module, set()))
+    return before != state()
 
 
-def _numbers(thing: Any, seen: set[int]) -> Iterator[str]:
+def _numbers(thing: Any, seen: dict[int, Any]) -> Iterator[str]:
     if isinstance(thing, bool | int | float):
         yield repr(thing)
     elif id(thing) not in seen and not isinstance(thing, Tensor):
-        seen.add(id(thing))
+        seen[id(thing)] = thing  # kept alive, or its id could be used again
         for part in _parts(thing):
             yield from _numbers(part, seen)
 

@@ -92,7 +92,7 @@ def _trace(activation: Activation) -> Program:
     else:
         body = _body(module.train(), learned, (3, 5))
         if keeps_python_state(module, lambda: module(torch.ones(3, 5))):
-            raise NotElementwise("it keeps state between calls")
+            raise NotElementwise("it keeps state between calls, or draws random numbers")
         if body != _body(module.eval(), learned, (4, 7)):
             raise NotElementwise("it depends on the input's shape, the training mode or chance")
         starts = [p.item() for p in learned.values()]

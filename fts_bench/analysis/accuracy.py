@@ -44,7 +44,7 @@ class Comparison:
 def accuracies(runs: Sequence[RunRecord], held_out: bool = False) -> np.ndarray | None:
     """By seed. None unless every run ended well."""
     values = [run.validation_accuracy if held_out else run.test_accuracy for run in runs]
-    return np.array(values) if values and None not in values else None
+    return np.array(values, float) if values and None not in values else None
 
 
 def summarise(study: Study, model: Model, rivals: Sequence[Activation]) -> list[Summary]:

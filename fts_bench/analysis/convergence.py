@@ -42,7 +42,7 @@ def targets(study: Study, model: Model, baseline: Activation) -> tuple[list[floa
     sound = [run for run in runs if run.status == "ok"]
     headline = min(map(_peak, sound)) if runs and len(sound) == len(runs) else None
     sound = sound or [r for r in study.records if r.model == model.name and r.status == "ok"]
-    top, chance = min(map(_peak, sound), default=0.0), 100 / study.data.classes
+    top, chance = min(map(_peak, sound), default=100.0), 100 / study.data.classes
     ladder = {float(round((top - back * (top - chance)) / unit) * unit) for back, unit in _LADDER}
     return sorted(target for target in ladder if chance < target < top), headline
 

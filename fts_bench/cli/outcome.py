@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from contextlib import redirect_stdout
 from typing import Any
 
@@ -28,7 +29,11 @@ def carry_out(function: str, given: dict[str, Any]) -> None:
     except KeyboardInterrupt as stop:
         _print(getattr(stop, "result", None), given["format"])
         print(str(stop) or "Stopped.", file=sys.stderr, flush=True)
-        os._exit(130)  # Python would wait for a thread that is still compiling
+        # Python would wait for a thread that is still compiling.
+        deadline = threading.Timer(0.5, os._exit, [130])
+        deadline.daemon = True
+        deadline.start()
+        raise typer.Exit(130) from None
     _print(result, given["format"])
 
 

@@ -86,9 +86,9 @@ def _checked(part: Part) -> Part:
             "They must be numbers, with one row or image for each example."
         )
     require_room(source, inputs.size, inputs.itemsize)
-    if labels.ndim == 2 and labels.shape[1] > 1 and labels.dtype.kind in "biuf":
-        if np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
-            labels = labels.argmax(axis=1)
+    wide = labels.ndim == 2 and labels.shape[1] > 1 and labels.dtype.kind in "biuf"
+    if wide and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
+        labels = labels.argmax(axis=1)
     if labels.size != len(inputs):
         raise InputError(
             f"{source} has {len(inputs):,} examples but {labels.size:,} labels. "

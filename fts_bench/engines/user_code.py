@@ -1,7 +1,5 @@
 """Try a user's network or activation before any training, and tell what it computes."""
 
-import pickle
-import random
 import warnings
 from dataclasses import replace
 
@@ -60,15 +58,10 @@ def computation_digest(run: Run, data: Dataset) -> str | None:
     run = replace(run, seed=0)
     try:
         with torch_settings(_CPU), warnings.catch_warnings(action="ignore"):
-            chance_before = _python_chance()
             first, second = (_describe(run, data, _batch(run, data, start)) for start in (0, 1))
-            return first if first == second and _python_chance() == chance_before else None
+            return first if first == second else None
     except Exception:
         return None
-
-
-def _python_chance() -> object:
-    return pickle.dumps([random.getstate(), np.random.get_state()])
 
 
 def _describe(run: Run, data: Dataset, batch: Tensor) -> str | None:
@@ -91,7 +84,7 @@ def _describe(run: Run, data: Dataset, batch: Tensor) -> str | None:
                 return None
             if node.op == "get_attr" and id(constant := getattr(graph, node.target)) not in state:
                 parts.append(_contents(constant))
-    return None if keeps_python_state(network, lambda: step(batch)) else digest(*parts)
+    return None if keeps_python_state(network.train(), lambda: step(batch)) else digest(*parts)
 
 
 def _contents(tensor: Tensor) -> str:

@@ -77,6 +77,6 @@ def shape_of(activation: Activation) -> tuple["Line", "Line"]:
         value, slope = (curve.reshape(x.shape).numpy() for curve in curves)
     except Exception as error:
         raise InputError(
-            f"Cannot draw {activation.family} ({summary(error)}). It must work on each number alone."
+            f"Cannot draw {activation.family} ({summary(error)}). It must be elementwise."
         ) from error
     return Line(activation.label, x.numpy(), value), Line(activation.label, x.numpy(), slope)

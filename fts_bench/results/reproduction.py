@@ -41,8 +41,8 @@ _PAGE = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <title>{title}</title>
 <style>
-body {{ font: 16px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }}
-table {{ border-collapse: collapse; font-variant-numeric: tabular-nums; display: block; overflow: auto }}
+body {{ font: 16px/1.5 system-ui, sans-serif; max-width: 62rem; margin: auto; padding: 1rem }}
+table {{ border-collapse: collapse; display: block; overflow: auto }}
 th, td {{ padding: .2rem .7rem; border-bottom: 1px solid #ddd }}
 td[style] {{ white-space: nowrap }}
 h3 {{ margin: 2rem 0 0 }} small {{ color: #555 }} pre {{ white-space: pre-wrap }}

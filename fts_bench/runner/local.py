@@ -1,15 +1,10 @@
 """This machine's cores. The fast engines release the GIL; the reference engine needs processes."""
 
-import os
-import pickle
-import signal
-import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from multiprocessing.sharedctypes import RawValue
 from typing import Any
 
 import loky
@@ -20,6 +15,7 @@ from fts_bench.engines.backend import Backend, choose_backend
 from fts_bench.memory import available_memory, require_memory
 from fts_bench.options import Options
 from fts_bench.records import RunRecord
+from fts_bench.runner.process import Process
 from fts_bench.runner.workers import Stopped
 from fts_bench.trainer import Job, train_job
 
@@ -34,7 +30,7 @@ class LocalWorkers:
         self.shares: dict[int, float] = {}
         self._stopping = threading.Event()
         self._threads: ThreadPoolExecutor | None = None
-        self._processes: dict[int, _Process] = {}  # by the thread that drives each
+        self._processes: dict[int, Process] = {}  # by the thread that drives each
 
     def backend(self) -> Backend:
         options = self.options
@@ -62,6 +58,7 @@ class LocalWorkers:
             self.shares[number] = share
 
         try:
+            advanced(0)
             if apart and job.backend.engine == "reference" and (message := _pickled(job)):
                 return self._train_apart(message, data, advanced)
             return train_job(job, data, advanced)
@@ -73,7 +70,7 @@ class LocalWorkers:
     ) -> list[RunRecord]:
         thread = threading.get_ident()
         if thread not in self._processes:
-            self._processes[thread] = _Process(data)
+            self._processes[thread] = Process(data)
         try:
             return self._processes[thread].train(message, advanced)
         except loky.BrokenProcessPool:
@@ -84,12 +81,12 @@ class LocalWorkers:
         self._stopping.set()
         if self._threads:
             self._threads.shutdown(wait=False, cancel_futures=True)
-        for process in list(self._processes.values()):
-            process.close()
         # A run stops at its next slice. One that is still compiling is not waited for.
         deadline = time.monotonic() + 0.6
         while self.shares and time.monotonic() < deadline:
             time.sleep(0.01)
+        for process in list(self._processes.values()):
+            process.close()
 
 
 def _bytes_needed(job: Job, data: Dataset) -> int:
@@ -106,47 +103,3 @@ def _pickled(job: Job) -> bytes | None:
     with suppress(Exception):
         return usercode.pickled(job)
     return None
-
-
-class _Process:
-    """A pool of one, so that a crash costs one run. loky needs no `__main__` guard."""
-
-    def __init__(self, data: Dataset) -> None:
-        self.share = RawValue("d")
-        self.pool = loky.ProcessPoolExecutor(
-            1, initializer=_settle, initargs=(self.share, os.getpid())
-        )
-        self.unsent: Dataset | None = data
-
-    def train(self, message: bytes, advanced: Callable[[float], None]) -> list[RunRecord]:
-        self.share.value = 0
-        future = self.pool.submit(_train_here, message, self.unsent)
-        self.unsent = None
-        while not wait([future], 0.1).done:
-            advanced(self.share.value)
-        return future.result()
-
-    def close(self) -> None:
-        self.pool.shutdown(kill_workers=True)
-
-
-_held: dict[str, Any] = {}  # in a worker process
-
-
-def _settle(share: Any, parent: int) -> None:
-    def leave_with_parent() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os._exit(1)
-
-    _held["share"] = share
-    sys.stdout = sys.stderr  # stdout is for results
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides when to stop
-    threading.Thread(target=leave_with_parent, daemon=True).start()
-
-
-def _train_here(message: bytes, data: Dataset | None) -> list[RunRecord]:
-    data = _held.setdefault("data", data)
-    return train_job(
-        pickle.loads(message), data, lambda done: setattr(_held["share"], "value", done)
-    )

@@ -56,7 +56,7 @@ def run_study(
             )
             raise Interrupted(
                 f"Stopped with {len(dispatcher.records):,} of {count:,} runs done. {advice}",
-                study if study.seeds else None,
+                study if study.records else None,
             ) from None
     return _gather(models, activations, options, dispatcher)
 

@@ -1,0 +1,173 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from fts_bench import InputError, rows
+from fts_bench.activations.activation import parse_activation
+from fts_bench.activations.catalogue import CATALOGUE
+from fts_bench.activations.formula import FUNCTIONS
+from fts_bench.activations.modules import make_module, value_and_slope
+from fts_bench.activations.program import NotElementwise, program_of
+from fts_bench.engines.cpu.compiled import compiled_activation
+
+GRID = torch.cat(
+    [torch.linspace(-12, 12, 1009), torch.tensor([0.0] * 9 + [-1e-4, 1e-4, -80, 80, -3, 3])]
+)
+DEFINITIONS = {
+    "relu": F.relu,
+    "lrelu": F.leaky_relu,
+    "elu": F.elu,
+    "softplus": F.softplus,
+    "swish": F.silu,
+    "frelu": lambda x: F.relu(x) - 0.398,
+    "fts": lambda x: torch.where(x >= 0, x * x.sigmoid(), 0) - 0.2,
+    "pfts": lambda x: torch.where(x >= 0, x * x.sigmoid(), 0) - 0.2,
+    "prelu": nn.PReLU(),
+    "gelu": F.gelu,
+    "mish": F.mish,
+    "selu": F.selu,
+    "hardswish": F.hardswish,
+    "tanh": torch.tanh,
+    "sigmoid": torch.sigmoid,
+    "relu2": lambda x: F.relu(x).square(),
+}
+
+
+def compiled(activation, x):
+    program = program_of(activation)
+    value, slope = x.clone(), torch.empty_like(x)
+    kernel = compiled_activation(program).ctypes
+    kernel(value.data_ptr(), slope.data_ptr(), 0, len(x) // 16, program.start(activation))
+    return value, slope
+
+
+def assert_compiles_right(given, x=GRID):
+    activation = parse_activation(given)
+    exact = value_and_slope(make_module(activation).double(), x.double())
+    for ours, right in zip(compiled(activation, x), exact, strict=True):
+        torch.testing.assert_close(ours, right.float(), rtol=4e-6, atol=2e-6, equal_nan=True)
+
+
+@pytest.mark.parametrize("name", CATALOGUE)
+def test_the_catalogue_follows_pytorch_or_the_paper(name):
+    ours = value_and_slope(make_module(parse_activation(name)), GRID)
+    torch.testing.assert_close(ours, value_and_slope(DEFINITIONS[name], GRID))
+    assert_compiles_right(name)
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_every_function_of_the_formula_language_compiles(name):
+    arguments = {"clamp": "x, -1, 2", "where": "x > 1, x, -x", "pow": "abs(x) + 1, x/40"}
+    usual = ", ".join(["x", "0.5"][: FUNCTIONS[name]])
+    x = GRID.abs() + 0.01 if name in ("log", "log1p", "sqrt") else GRID
+    assert_compiles_right(f"{name}({arguments.get(name, usual)})", x / 60 if name == "tan" else x)
+
+
+@pytest.mark.parametrize("formula", ["exp(x)", "log(x)", "sqrt(x)", "tanh(x)", "erf(x)", "relu(x)"])
+def test_compiled_functions_at_the_edges(formula):
+    edges = [math.nan, math.inf, -math.inf, 0, 1e-40, -1e-40, 3e38, -3e38, 88.7, 89, -100, 1]
+    x, activation = torch.tensor(edges + [1.0] * 4), parse_activation(formula)
+    expected = make_module(activation)(x)
+    torch.testing.assert_close(compiled(activation, x)[0], expected, equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        lambda x: x * torch.tanh(torch.exp(x.clamp(max=20))),
+        lambda x: x * (x > 0).float(),
+        nn.ReLU(inplace=True),
+        nn.GELU(approximate="tanh"),
+        nn.PReLU,
+        nn.CELU(0.5),
+    ],
+)
+def test_elementwise_pytorch_code_compiles(code):
+    assert_compiles_right(code)
+
+
+class Counting(nn.Module):
+    calls = 0
+
+    def forward(self, x):
+        self.calls += 1
+        return x.relu() * min(1, self.calls // 100 + 0.5)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        lambda x: x - x.mean(),
+        lambda x: x.softmax(-1),
+        lambda x: x / x.shape[1],
+        lambda x: x + torch.randn_like(x),
+        lambda x: x.relu() if x.sum() > 0 else x,
+        lambda x: x * torch.from_numpy(np.tanh(x.detach().numpy())),
+        nn.RReLU,
+        Counting,
+    ],
+)
+def test_other_code_is_left_to_the_reference_engine(code):
+    with pytest.raises(NotElementwise):
+        program_of(parse_activation(code))
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ("ReLU", "relu"),
+        ("SiLU", "swish"),
+        ("leaky_relu:0.25", "lrelu:0.25"),
+        ("FTS:−0.20", "fts:-0.2"),
+        ("fts:-0", "fts:0"),
+        ("telu = x*tanh(exp(x))", "telu"),
+        ("relu=x*x", "my relu"),
+        ("x*sigmoid(t*x):2", "x*sigmoid(t*x):2"),
+    ],
+)
+def test_names(text, name):
+    activation = parse_activation(text)
+    assert activation.name == name == parse_activation(activation.argument).name
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("swich", "Did you mean 'swish'"),
+        ("x*tanhh(x)", r"Did you mean 'tanh'.*\n.*\n    \^"),
+        ("2x", "write products with"),
+        ("relu:0.1", "no parameter"),
+        ("fts:nan", "finite number"),
+        ("x.real", "use only numbers"),
+        ("x + open(x)", "unknown function"),
+        ("max(x)", "takes 2"),
+        ("x" + "+x" * 300, "limit is 500"),
+        ("missing.py:f", "no file"),
+    ],
+)
+def test_mistakes_are_named(text, message):
+    with pytest.raises(InputError, match=message):
+        parse_activation(text)
+
+
+def test_rows_keep_different_code_apart():
+    given = rows.listed(["relu", "ReLU", torch.relu, lambda x: x, lambda x: -x], ())
+    table, baseline = rows.with_baseline(given, "relu")
+    assert [row.name for row in table] == ["relu", "my relu", "lambda", "lambda #2"]
+    assert baseline is table[0]
+
+
+@pytest.mark.parametrize(
+    ("bounds", "expected"),
+    [
+        ((-0.4, None, 0.05), "0.00 -0.05 -0.10 -0.15 -0.20 -0.25 -0.30 -0.35 -0.40"),
+        ((-0.4, 0, 0.15), "0.00 -0.10 -0.25 -0.40"),
+        ((-0.125, -0.125, 1), "-0.125"),
+    ],
+)
+def test_a_sweep_includes_both_ends(bounds, expected):
+    assert [r.setting for r in rows.settings(parse_activation("fts"), *bounds)] == expected.split()

@@ -1,0 +1,78 @@
+"""A real scheduler and two worker processes, on loopback."""
+
+import os
+import signal
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from distributed import Client, LocalCluster
+from support import QUICK, numbers
+
+import fts_bench
+
+LOCAL = QUICK | {"no_cache": True, "device": "cpu"}
+
+
+@pytest.fixture(scope="module")
+def client():
+    settings = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    with LocalCluster(n_workers=2, **settings) as cluster, Client(cluster) as client:
+        yield client
+
+
+def test_the_numbers_equal_the_local_ones(client):
+    Path("helper.py").write_text("def centre(x):\n    return x - x.mean()\n")
+    Path("acts.py").write_text(
+        "import helper\n"
+        "def fast(x):\n    return x * x.tanh()\n"
+        "def slow(x):\n    return helper.centre(x).relu()\n"
+    )
+    rows = ["pfts", "acts.py:fast", "acts.py:slow"]
+    local = fts_bench.compare(rows, jobs=1, **LOCAL)
+    remote = fts_bench.compare(rows, scheduler=client.scheduler.address, **LOCAL)
+    assert list(map(numbers, remote.runs)) == list(map(numbers, local.runs))
+    assert [run.engine for run in remote.runs] == ["cpu"] * 9 + ["reference"] * 3
+    kept = client.run(lambda dask_worker: [n for n in dask_worker.plugins if "fts-bench" in n])
+    assert not any(kept.values())
+
+
+def test_a_worker_killed_in_mid_run_costs_no_result(client):
+    options = LOCAL | {"dataset": "mnist-5k", "model": "256", "epochs": 8, "batch_size": 64}
+    local = fts_bench.compare("fts", **options)
+    pids = client.run(os.getpid)
+    with ThreadPoolExecutor(1) as pool:
+        study = pool.submit(fts_bench.compare, "fts", scheduler=client, **options)
+        busy = []
+        while not busy and not study.done():
+            counts = client.run(lambda dask_worker: dask_worker.state.executing_count)
+            busy = [worker for worker, count in counts.items() if count]
+            time.sleep(0.01)
+        os.kill(pids[busy[0]], signal.SIGKILL)
+        assert list(map(numbers, study.result().runs)) == list(map(numbers, local.runs))
+    client.wait_for_workers(2)
+
+
+def test_another_version_on_a_worker_is_refused(client):
+    def set_version(version):
+        import fts_bench
+
+        fts_bench.__version__ = version
+
+    worker = next(iter(client.nthreads()))
+    client.run(set_version, "0.0.1", workers=[worker])
+    try:
+        with pytest.raises(fts_bench.InputError, match=f"{worker} has fts-bench 0.0.1"):
+            fts_bench.train(scheduler=client, **LOCAL)
+    finally:
+        client.run(set_version, fts_bench.__version__)
+
+
+def test_a_wrong_address_is_refused(monkeypatch):
+    monkeypatch.setattr("fts_bench.runner.cluster._CONNECT_SECONDS", 0.3)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        with pytest.raises(fts_bench.InputError, match="No Dask scheduler answers"):
+            fts_bench.train(scheduler=f"127.0.0.1:{closed.getsockname()[1]}", **LOCAL)

@@ -1,0 +1,160 @@
+import gzip
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from support import idx_bytes
+
+from fts_bench import InputError
+from fts_bench.data.load import load_dataset
+from fts_bench.data.prepare import with_validation
+
+IMAGES = np.random.RandomState(0).randint(0, 256, (60, 4, 4)).astype(np.uint8)
+LABELS = np.arange(60) % 3
+PARTS = {"train": slice(45), "test": slice(45, None)}
+WORDS = np.array(["ant", "bee", "cat"])
+
+
+def expected():
+    return load_dataset([(IMAGES[part], LABELS[part]) for part in PARTS.values()]).fingerprint
+
+
+def write_idx(names="{}-{}-ubyte", pack=bytes):
+    for role, part in PARTS.items():
+        for kind, array in (("images-idx3", IMAGES), ("labels-idx1", LABELS)):
+            Path(names.format(role, kind)).write_bytes(pack(idx_bytes(array[part])))
+    return "."
+
+
+def write_npz(inputs=IMAGES, labels=LABELS):
+    arrays = {"x": inputs, "y": labels}
+    np.savez("set.npz", **{f"{k}_{r}": v[p] for k, v in arrays.items() for r, p in PARTS.items()})
+    return "set.npz"
+
+
+def write_csv(header=True, joint=",", end="\n", before="", cell=str, labels=LABELS, roles=PARTS):
+    for role, part in roles.items():
+        rows = [["Label", *(f"pixel{n}" for n in range(16))]] * header
+        rows += [
+            [y, *map(cell, x.ravel())] for x, y in zip(IMAGES[part], labels[part], strict=True)
+        ]
+        text = before + "".join(joint.join(map(str, row)) + end for row in rows)
+        Path(f"{role}.csv").write_bytes(text.encode())
+    return "."
+
+
+def write_images(mode="L"):
+    for role, part in PARTS.items():
+        for number in range(60)[part]:
+            folder = Path(role, WORDS[LABELS[number]])
+            folder.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(IMAGES[number]).convert(mode).save(folder / f"{number}.PNG")
+    Path("train/.DS_Store").touch()
+    return "."
+
+
+FORMS = {
+    "idx": write_idx,
+    "idx gzipped": lambda: write_idx("{}-{}-ubyte.gz", gzip.compress),
+    "idx unpacked under its old name": lambda: write_idx("{}-{}-ubyte.gz"),
+    "idx renamed": lambda: write_idx("{} {} (1).bin"),
+    "npz": write_npz,
+    "npz 0-1 in fp16": lambda: write_npz((IMAGES / 255).astype(np.float16)),
+    "npz int64 from 1": lambda: write_npz(IMAGES.astype(np.int64), LABELS + 1),
+    "npz one-hot": lambda: write_npz(labels=np.eye(3)[LABELS]),
+    "npz words": lambda: write_npz(labels=WORDS[LABELS]),
+    "csv": write_csv,
+    "csv no header": lambda: write_csv(header=False),
+    "csv words": lambda: write_csv(labels=WORDS[LABELS]),
+    "csv tabs": lambda: write_csv(joint="\t"),
+    "csv title, BOM, CRLF, gaps": lambda: write_csv(end="\r\n\r\n", before="\ufeffMy digits\r\n"),
+    "csv decimal commas": lambda: write_csv(
+        joint=";", cell=lambda value: f"{value / 255:.4f}".replace(".", ",")
+    ),
+    "images": write_images,
+    "grey images saved in colour": lambda: write_images("RGB"),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_same_examples(form):
+    path = FORMS[form]()
+    assert load_dataset(path).fingerprint == expected()
+    assert load_dataset(path).fingerprint == expected()  # now from the decoded copy
+
+
+def test_an_edited_file_is_read_again():
+    first = load_dataset(write_npz()).fingerprint
+    assert load_dataset(write_npz(labels=LABELS[::-1])).fingerprint != first
+
+
+def test_a_test_part_without_labels_gives_a_stratified_split():
+    write_csv(roles={"train": slice(None)})
+    Path("test.csv").write_text(",".join(f"pixel{n}" for n in range(16)) + "\n" + "7," * 15 + "7\n")
+    data = load_dataset(".")
+    assert np.bincount(data.test.labels).tolist() == [4, 4, 4] and "stratified" in data.notes[0]
+    assert data.fingerprint == load_dataset((IMAGES, LABELS)).fingerprint
+
+
+def test_scaling_is_fitted_on_the_training_part():
+    data = load_dataset((([[10.5, -1], [20.5, 1]], [0, 1]), ([[30.5, 0]], [1])))
+    assert data.train.inputs.tolist() == [[0, 0], [1, 1]] and data.test.inputs.tolist() == [
+        [2, 0.5]
+    ]
+
+
+def test_held_out_examples_leave_the_training_part():
+    data = with_validation(load_dataset((IMAGES, LABELS)), 9)
+    kept, held = ({row.tobytes() for row in part.inputs} for part in (data.train, data.validation))
+    assert (len(kept), len(held), kept & held) == (39, 9, set())
+
+
+def edit(name, change):
+    Path(name).write_bytes(change(Path(name).read_bytes()))
+
+
+IMAGE_FILE = "train-images-idx3-ubyte"
+
+
+@pytest.mark.parametrize(
+    ("write", "file", "change", "cause"),
+    [
+        (write_idx, IMAGE_FILE, lambda b: b[:-5], "cut short"),
+        (write_idx, IMAGE_FILE, lambda b: gzip.compress(b)[:-30], "cut short"),
+        (write_idx, IMAGE_FILE, lambda b: b"<!DOCTYPE html><p>404", "web page"),
+        (write_idx, IMAGE_FILE, lambda b: idx_bytes(IMAGES[:44]), "44 examples but 45 labels"),
+        (write_idx, IMAGE_FILE, lambda b: b[:4] + b"\xff" * 12 + b[16:], "at most"),
+        (write_npz, "set.npz", lambda b: b[:-40], "cut short"),
+        (lambda: write_npz(labels=LABELS.astype(object)), "set.npz", bytes, "pickled"),
+        (lambda: write_npz(IMAGES * np.nan), "set.npz", bytes, "missing"),
+        (write_csv, "train.csv", lambda b: b[:-20], "line 46.*missing"),
+        (write_csv, "train.csv", lambda b: b.replace(b"Label", b"pixel"), "no label column"),
+        (write_csv, "train.csv", lambda b: b.replace(b",172,", b",n/a,"), "'n/a' is not a number"),
+        (write_images, "train/ant/0.PNG", lambda b: b[:50], "not a whole image"),
+    ],
+)
+def test_a_damaged_file_is_named_with_its_cause(write, file, change, cause):
+    path = write()
+    edit(file, change)
+    with pytest.raises(InputError, match=f"{file}.*{cause}"):
+        load_dataset(path)
+
+
+def test_the_sample_is_balanced():
+    data = load_dataset("MNIST-5k")
+    assert np.bincount(data.train.labels).tolist() == [400] * 10
+    assert np.bincount(data.test.labels).tolist() == [100] * 10
+
+
+def test_other_contents_do_not_pass_for_mnist():
+    write_idx()
+    with pytest.raises(InputError, match="does not have MNIST's contents"):
+        load_dataset("mnist", Path(), offline=True)
+
+
+def test_only_an_unnamed_set_falls_back_to_the_sample(tmp_path):
+    assert load_dataset(offline=True).name == "mnist-5k"
+    for named in ({"dataset": "mnist"}, {"data_dir": tmp_path}):
+        with pytest.raises(InputError, match="Put train-images"):
+            load_dataset(offline=True, **named)

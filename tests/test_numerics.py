@@ -1,0 +1,31 @@
+"""Stored runs are reused for as long as NUMERICS_VERSION stands.
+
+If a change makes this fail, the same settings now give other numbers. Raise the version, and add
+the new losses under it.
+"""
+
+import pytest
+
+import fts_bench
+from fts_bench.activations.catalogue import CATALOGUE
+from fts_bench.runner.identity import NUMERICS_VERSION
+
+LOSSES = {1: {"cpu": 197036.67207447783, "reference": 10047.586}}
+
+
+def total_loss(**options):
+    usual = {"dataset": "mnist-5k", "epochs": 2, "validation": 500, "device": "cpu", "jobs": 1}
+    result = fts_bench.train(model="70-20", **usual | options)
+    return sum(run.checkpoints[-1].loss for run in result.runs)
+
+
+def test_the_cpu_engine_gives_the_released_numbers():
+    # Its arithmetic is fixed to the last bit. Only the logarithm that reports the loss is libm's.
+    assert total_loss(activation=list(CATALOGUE)) == pytest.approx(
+        LOSSES[NUMERICS_VERSION]["cpu"], rel=1e-12
+    )
+
+
+def test_the_reference_engine_gives_the_released_numbers():
+    loss = total_loss(activation="swish", momentum=0.5, weight_decay=1e-3, init="he")
+    assert loss == pytest.approx(LOSSES[NUMERICS_VERSION]["reference"], rel=1e-5)

@@ -1,0 +1,161 @@
+import json
+import os
+import random
+import shutil
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from support import QUICK, blobs, numbers
+
+import fts_bench
+from fts_bench.records import Plan
+from fts_bench.store import FORMAT_VERSION, Store
+
+STORE = Path("runs.sqlite")
+
+
+def reused(result):
+    return sum(run.cached for run in result.runs)
+
+
+def test_rerunning_is_resuming():
+    first = fts_bench.compare("fts", **QUICK)
+    more = fts_bench.compare("fts", **QUICK | {"seeds": 5})
+    assert (reused(first), reused(more)) == (0, 6)
+    assert [numbers(run) for run in more.runs if run.cached] == list(map(numbers, first.runs))
+    assert reused(fts_bench.sweep("fts", **QUICK)) == 6
+    renamed = fts_bench.compare("mine=fts(x, t):-0.2", **QUICK)
+    assert reused(renamed) == 6 and renamed.runs[-1].activation == "mine:-0.2"
+
+
+def test_a_finer_curve_serves_a_coarser_one_and_not_the_reverse():
+    fts_bench.compare("fts", **QUICK)
+    assert reused(fts_bench.converge(**QUICK)) == 0
+    thinned, fresh = (fts_bench.train(no_cache=flag, **QUICK) for flag in (False, True))
+    assert reused(thinned) == 3 and list(map(numbers, thinned.runs)) == list(
+        map(numbers, fresh.runs)
+    )
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"dataset": blobs(seed=1)},
+        {"model": "13"},
+        {"epochs": 3},
+        {"batch_size": 9},
+        {"lr": 0.05},
+        {"validation": 5},
+        {"engine": "reference", "jobs": 1},
+        {"activation": "fts:-0.21"},
+        {"activation": "pfts"},
+        {"seed": 3},
+    ],
+    ids=lambda change: next(iter(change)),
+)
+def test_whatever_decides_the_numbers_is_in_the_key(change):
+    fts_bench.train(**QUICK)
+    assert reused(fts_bench.train(**QUICK | change)) == 0
+
+
+@pytest.mark.parametrize("body", ["x.relu()", "(x - x.mean()).relu()"], ids=["fast", "reference"])
+def test_edits_to_users_code_are_noticed(body):
+    Path("acts.py").write_text(f"import helper\ndef act(x):\n    return helper.gain() * {body}\n")
+    counts = []
+    for gain in (1.5, 1.5, 1.6):
+        Path("helper.py").write_text(f"def gain():\n    return {gain}\n")
+        counts.append(reused(fts_bench.train("acts.py:act", jobs=1, **QUICK)))
+    assert counts == [0, 3, 0]
+
+
+def test_a_closed_over_tensor_is_part_of_the_key():
+    scales = torch.ones(12)
+    counts = []
+    for last in (1, 1, 2):
+        scales[-1] = last
+        counts.append(reused(fts_bench.train(lambda x: x.relu() * scales, jobs=1, **QUICK)))
+    assert counts == [0, 3, 0]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        lambda x: x.relu() if x.sum() > 0 else x,
+        lambda x: x.relu() * (random.random() > 1e-9),
+        lambda x: x * torch.from_numpy(np.tanh(x.detach().numpy())),
+    ],
+)
+def test_what_cannot_be_identified_is_not_reused(code, capsys):
+    assert [reused(fts_bench.train(code, jobs=1, **QUICK)) for _ in range(2)] == [0, 0]
+    assert "not stored" in capsys.readouterr().err
+
+
+def test_no_cache_neither_reads_nor_writes():
+    fts_bench.train(no_cache=True, **QUICK)
+    assert not STORE.exists()
+
+
+def run_sql(statement):
+    with closing(sqlite3.connect(STORE)) as database, database:
+        return database.execute(statement).fetchall()
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda: run_sql("PRAGMA user_version = 99"), "newer fts-bench"),
+        (lambda: run_sql("PRAGMA application_id = 5"), "another program"),
+        (lambda: run_sql("UPDATE runs SET record = replace(record, '1', '2')"), "damaged"),
+        (lambda: STORE.write_text("my notes " * 50), "damaged"),
+        (lambda: os.truncate(STORE, 5000), "damaged"),
+    ],
+)
+def test_a_newer_or_damaged_store_is_left_untouched(spoil, message):
+    fts_bench.train(**QUICK)
+    spoil()
+    before = STORE.read_bytes()
+    with pytest.raises(fts_bench.InputError, match=message):
+        fts_bench.compare(**QUICK)
+    assert STORE.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    "pragma", ["query_only = 1", "max_page_count = 3"], ids=["read-only", "full"]
+)
+def test_a_store_that_cannot_be_written_does_not_cost_the_table(pragma, monkeypatch, capsys):
+    fts_bench.compare("relu", **QUICK)
+    connect = sqlite3.connect
+
+    def limited(*arguments, **options):
+        database = connect(*arguments, **options)
+        database.execute(f"PRAGMA {pragma}")
+        return database
+
+    monkeypatch.setattr(sqlite3, "connect", limited)
+    result = fts_bench.compare(**QUICK)
+    assert (len(result.runs), reused(result)) == (27, 3)
+    assert capsys.readouterr().err.count("Cannot save runs") == 1
+
+
+def test_two_studies_share_a_store():
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(lambda _: fts_bench.compare(**QUICK), range(2))
+    assert first.table == second.table and run_sql("SELECT count(*) FROM runs") == [(27,)]
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_store_of_each_released_format_opens_whole(version):
+    fixtures = Path(__file__).with_name("stores")
+    shutil.copy(fixtures / f"format-{version}.sqlite", STORE)
+    saved = json.loads((fixtures / f"format-{version}.json").read_text())
+    with closing(Store(STORE, pytest.fail)) as store:
+        for entry in saved:
+            found = asdict(store.find(entry["key"], Plan(**entry["plan"])))
+            assert entry["record"].items() <= found.items()
+    assert run_sql("SELECT count(*) FROM runs") == [(len(saved),)]
