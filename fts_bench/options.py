@@ -68,7 +68,8 @@ class Options:
             hint = suggestion(name, [*names, "activation", "model"])
             raise InputError(f"There is no option '{name}' here.{hint}")
         words = ("optimizer", "init", "device", "engine", "precision")
-        return cls(**given | {key: str(given[key]).lower() for key in words if given.get(key)})
+        lowered: dict[str, Any] = {key: str(given[key]).lower() for key in words if given.get(key)}
+        return cls(**given | lowered)
 
     def __post_init__(self) -> None:
         require_count("seeds", self.seeds, 1, MAX_RUNS)

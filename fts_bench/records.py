@@ -117,7 +117,7 @@ class RunRecord:
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> "RunRecord":
         """The inverse of `dataclasses.asdict`."""
-        nested = {
+        nested: dict[str, Any] = {
             "protocol": Protocol(**fields["protocol"]),
             "checkpoints": [Checkpoint(**point) for point in fields["checkpoints"]],
             "layers": fields["layers"] and [LayerStatistics(**row) for row in fields["layers"]],

@@ -4,7 +4,7 @@ import ast
 import copy
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -98,7 +98,7 @@ def make_module(activation: Activation) -> nn.Module:
     if isinstance(definition, type):
         if issubclass(definition, torch.autograd.Function):
             return Function(definition.apply)
-        return definition()
+        return cast(nn.Module, definition())
     return Function(definition)
 
 

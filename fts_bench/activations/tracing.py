@@ -84,6 +84,7 @@ def trace(activation: Activation) -> Program:
 
 def _trace(activation: Activation) -> Program:
     module = make_module(activation)
+    learned: dict[str, Tensor]
     learned = {name: p for name, p in module.named_parameters() if p.requires_grad}
     if sum(p.numel() for p in learned.values()) > 1:
         raise NotElementwise("it has more than one trainable value")

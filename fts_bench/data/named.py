@@ -55,7 +55,7 @@ class NamedSet:
         """Which of the set's files this is, going by its contents alone."""
         if self.unpacked_md5:
             with opened(path) as file:
-                md5 = hashlib.file_digest(file, "md5").hexdigest()  # type: ignore[arg-type]
+                md5 = hashlib.file_digest(file, "md5").hexdigest()
             return dict(zip(self.unpacked_md5, self.files, strict=True)).get(md5)
         names = {md5: file for file, md5 in self.published()[1].items() if file in self.files}
         return names.get(file_checksum(path, "md5"))

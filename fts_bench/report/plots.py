@@ -104,7 +104,7 @@ def gap_chart(panels: dict[str, list[Gap]], baseline: str, margin: float, captio
     """Differences from the baseline, with their intervals. The grey band is the margin."""
     rows = max(map(len, panels.values()))
     figure, axes = _canvas(len(panels), 3, 1.0 + 0.27 * rows, caption)
-    handles = {}
+    handles: dict[str, Any] = {}
     for place, (ax, (title, gaps)) in enumerate(zip(axes, panels.items(), strict=True)):
         ax.axvspan(-margin, margin, color="0.9", zorder=0)
         ax.axvline(0, color="0.3", linewidth=0.8)

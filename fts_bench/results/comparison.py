@@ -122,7 +122,9 @@ class CompareResult(StudyResult):
         names = {row.activation for row in undecided}
         rows = [row for row in self.study.activations if row.name in names]
         arguments = options.arguments()
-        if arguments is None or not all(item.argument for item in [model, self.baseline, *rows]):
+        if arguments is None or not all(
+            [model.argument, *(r.argument for r in [self.baseline, *rows])]
+        ):
             return [f"{advice} call again with seed={first}, seeds={needs[-1]}."]
         words = ["fts-bench", "compare", "-m", model.argument]
         words += [word for row in rows for word in ("-a", row.argument)]
@@ -154,7 +156,7 @@ class CompareResult(StudyResult):
             return f"{len(rows)} of {len(self.comparisons)} {'cases' if several else 'rows'}"
         return listing(
             [
-                self.labels[row.activation] + f" on {self.labels[row.model]}" * several
+                self.labels[row.activation] + f" on {self.model_labels[row.model]}" * several
                 for row in rows
             ]
         )

@@ -96,9 +96,7 @@ class ConvergeResult(StudyResult):
         return f"{scope}, {'; '.join(map(self._finding, rows))}."
 
     def _finding(self, row: Arrival) -> str:
-        start = (
-            f"{self.labels[row.activation]} on {self.labels[row.model]} reaches {row.target:.2f}%"
-        )
+        start = f"{self.labels[row.activation]} on {self.model_labels[row.model]} reaches {row.target:.2f}%"
         if not row.speedup:
             return f"{start} in {row.reached} of {count(row.runs, 'run')}, with no speed-up to give"
         certainty = "one seed, so no interval"

@@ -48,7 +48,7 @@ class SweepResult(CompareResult):
         settings = {row.name: row.setting for rows in self.swept for row in rows}
         rows = [
             [
-                self.labels.get(best.model, "Mean of all"),
+                self.model_labels.get(best.model, "Mean of all"),
                 self.labels[best.activation],
                 f"{best.test_accuracy:.2f}",
                 ", ".join(settings[name] for name in best.indistinguishable) or "none",

@@ -33,7 +33,8 @@ def _distinct(values: Iterable[object], joint: str = ", ") -> str:
 class StudyResult(Result):
     def __init__(self, study: Study) -> None:
         self.study = study
-        self.labels = {row.name: row.label for row in [*study.activations, *study.models]}
+        self.labels = {row.name: row.label for row in study.activations}
+        self.model_labels = {model.name: model.label for model in study.models}
 
     @property
     def runs(self) -> list[RunRecord]:

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import njit, types
+from numba import extending, njit, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 LANES = 16  # floats in a cache line
 LINE = 64  # bytes in one
@@ -22,6 +22,7 @@ _INNER = _OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 kernel: Any = njit(**_INNER)
 inlined: Any = njit(**_INNER, forceinline=True)
 entry_point: Any = njit(**_OPTIONS, cache=True)
+intrinsic: Any = extending.intrinsic
 
 _F32, _I1, _I8, _I32, _I64 = ir.FloatType(), *map(ir.IntType, (1, 8, 32, 64))
 
