@@ -65,12 +65,12 @@ class Workspace:
         # A layer's gradient is dead once the next has been made from it, so two take turns.
         for index in (0, 1):
             shapes["gradient", index] = (rows, _row_floats(widest))
-        self._arrays = _allocate(shapes)
+        self.arrays = _allocate(shapes)
 
         self.layers = np.zeros(len(widths), LAYER)
         self.settings = np.zeros(1, SETTINGS)
         self.settings["mask_rows"] = rows
-        for (name, index), array in self._arrays.items():
+        for (name, index), array in self.arrays.items():
             table = self.layers if name in _ADDRESSES.split() else self.settings
             table[name][slice(index, None, 2) if name == "gradient" else index] = array.ctypes.data
         self.layers["width"] = widths
@@ -78,11 +78,11 @@ class Workspace:
 
     def weights(self, layer: int) -> np.ndarray:
         """A view as [outputs, inputs]. The first layer with weights is 1."""
-        stored = self._arrays["weights", layer]
+        stored = self.arrays["weights", layer]
         return (stored.T if layer == 1 else stored)[: self.widths[layer], : self.widths[layer - 1]]
 
     def bias(self, layer: int) -> np.ndarray:
-        return self._arrays["bias", layer][0, : self.widths[layer]]
+        return self.arrays["bias", layer][0, : self.widths[layer]]
 
 
 def _allocate(shapes: dict[tuple[str, int], tuple[int, int]]) -> dict[tuple[str, int], np.ndarray]:

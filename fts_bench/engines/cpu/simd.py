@@ -18,7 +18,7 @@ Vec = Any  # a Vector, inside a kernel
 
 # nogil lets threads share the data. Without Python wrappers, inner kernels compile much sooner.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
-_INNER = _OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_INNER: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 kernel: Any = njit(**_INNER)
 inlined: Any = njit(**_INNER, forceinline=True)
 entry_point: Any = njit(**_OPTIONS, cache=True)
@@ -101,7 +101,7 @@ def _define_operator(op: Any, on_floats: str, on_ints: str, compares: bool = Fal
         lower_builtin(op, *kinds)(lower)
 
 
-for _op, _on_floats, _on_ints in (
+for _instructions in (
     (operator.add, "fadd", "add"),
     (operator.sub, "fsub", "sub"),
     (operator.mul, "fmul", "mul"),
@@ -111,7 +111,7 @@ for _op, _on_floats, _on_ints in (
     (operator.lshift, "", "shl"),
     (operator.rshift, "", "ashr"),
 ):
-    _define_operator(_op, _on_floats, _on_ints)
+    _define_operator(*_instructions)
 for _name, _sign in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
     _define_operator(getattr(operator, _name), _sign, _sign, compares=True)
 
@@ -250,7 +250,7 @@ def transpose(_: Any, source: Any, source_pitch: Any, target: Any, target_pitch:
             address = builder.add(start, builder.mul(pitch, _I64(index)))
             return _pointer(builder, address, FLOATS.llvm)
 
-        rows = [builder.load(row(*values[:2], i), align=4) for i in range(LANES)]
+        rows = [builder.load(row(values[0], values[1], i), align=4) for i in range(LANES)]
         for bit in (8, 4, 2, 1):  # each round swaps one bit of the row and column numbers
             low = [LANES + j - bit if j & bit else j for j in range(LANES)]
             for i in (i for i in range(LANES) if not i & bit):
@@ -258,7 +258,7 @@ def transpose(_: Any, source: Any, source_pitch: Any, target: Any, target_pitch:
                 rows[i] = _shuffle(builder, a, b, low)
                 rows[i + bit] = _shuffle(builder, a, b, [j + bit for j in low])
         for i, value in enumerate(rows):
-            builder.store(value, row(*values[2:], i), align=4)
+            builder.store(value, row(values[2], values[3], i), align=4)
 
     return types.none(*[types.int64] * 4), build
 

@@ -1,0 +1,84 @@
+"""What the benchmarks share: a description of the work, its data, and their output."""
+
+import argparse
+import os
+import platform
+import re
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tabulate import tabulate
+
+from fts_bench.activations.activation import parse_activation
+from fts_bench.activations.program import program_of
+from fts_bench.data.dataset import Dataset
+from fts_bench.data.load import load_dataset
+from fts_bench.spec import Protocol, Run, parse_models
+
+CORES = sorted(os.sched_getaffinity(0))
+REPEATS = 3
+
+
+@dataclass(frozen=True)
+class Work:
+    model: str = "dfnn-5a"
+    activation: str = "fts:-0.2"
+    batch_size: int = 64
+    dropout: float = 0.5
+    dataset: str = "mnist"
+
+    def widths(self, data: Dataset) -> tuple[int, ...]:
+        return parse_models(self.model)[0].widths(data)
+
+    def run(self, seed: int, epochs: int) -> Run:
+        activation = parse_activation(self.activation)
+        protocol = Protocol(epochs=epochs, batch_size=self.batch_size, dropout=self.dropout)
+        return Run(parse_models(self.model)[0], activation, seed, protocol, program_of(activation))
+
+    def __str__(self) -> str:
+        changed = {key: value for key, value in vars(self).items() if value != getattr(Work, key)}
+        extras = [f"{key} {value}" for key, value in changed.items() if key != "model"]
+        return ", ".join([self.model, *extras])
+
+
+def parser(description: str | None) -> argparse.ArgumentParser:
+    result = argparse.ArgumentParser(description=description)
+    result.add_argument("--data-dir", type=Path, required=True, help="where MNIST is")
+    return result
+
+
+def subset(name: str, folder: Path, examples: int) -> Dataset:
+    data = load_dataset(name, folder)
+    rows = np.random.RandomState(0).permutation(len(data.train))[:examples]
+    return replace(data, train=data.train[rows])
+
+
+def timed(action: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
+def median_seconds(action: Callable[[], object], ready: Callable[[], object] = int) -> float:
+    """Once untimed, for compiling and caches."""
+    action()
+    ready()
+    return statistics.median(timed(action) for _ in range(REPEATS))
+
+
+def print_machine(*libraries: str) -> None:
+    about = Path("/proc/cpuinfo").read_text()
+    fields = re.findall(r"^(?:model name|cpu family)\s*: (.*)", about, re.MULTILINE)[:2]
+    vectors = "AVX-512" if "avx512f" in about else "AVX2" if "avx2" in about else platform.machine()
+    versions = ", ".join(f"{name} {version(name)}" for name in libraries)
+    print(f"{len(CORES)} cores, family {', '.join(fields)}, {vectors}; {versions}\n", flush=True)
+
+
+def print_table(rows: list[dict[str, Any]]) -> None:
+    print(tabulate(rows, "keys", "pipe", disable_numparse=True), "\n", flush=True)

@@ -1,0 +1,129 @@
+"""The same training in JAX: `jit` over `scan`, with `vmap` for a stack of runs.
+
+As a script, it does a whole study as a user's own would: start-up, compiling and evaluation.
+"""
+
+import itertools
+import json
+import sys
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from common import Work
+
+from fts_bench.data.dataset import Dataset
+from fts_bench.data.load import load_dataset
+
+FUNCTIONS: dict[str, Callable[[Any, float], Any]] = {
+    "relu": lambda x, t: jax.nn.relu(x),
+    "lrelu": jax.nn.leaky_relu,
+    "elu": lambda x, t: jax.nn.elu(x),
+    "softplus": lambda x, t: jax.nn.softplus(x),
+    "swish": lambda x, t: jax.nn.silu(x),
+    "frelu": lambda x, t: jax.nn.relu(x) + t,
+    "fts": lambda x, t: jax.nn.silu(jnp.where(x < 0, 0, x)) + t,
+    "gelu": lambda x, t: jax.nn.gelu(x, approximate=False),
+    "x*tanh(exp(x))": lambda x, t: x * jnp.tanh(jnp.exp(x)),
+}
+
+
+def _activate(names: tuple[str, ...], x: Any) -> Any:
+    """In a stack, each stretch of runs with one activation is a slice."""
+    parts, start = [], 0
+    for name, group in itertools.groupby(names):
+        family, _, value = name.partition(":")
+        stop = start + len(list(group))
+        parts.append(FUNCTIONS[family](x[start:stop] if len(names) > 1 else x, float(value or 0)))
+        start = stop
+    return jnp.concatenate(parts)
+
+
+def _logits(names: tuple[str, ...], dropout: float, layers: Any, x: Any, key: Any) -> Any:
+    def affine(x: Any, weights: Any, bias: Any) -> Any:
+        return x @ weights + bias
+
+    product = jax.vmap(affine) if len(names) > 1 else affine
+    for index, layer in enumerate(layers[:-1]):
+        x = _activate(names, product(x, *layer))
+        if dropout:
+            kept = jax.random.bernoulli(jax.random.fold_in(key, index), 1 - dropout, x.shape)
+            x = jnp.where(kept, x / (1 - dropout), 0)
+    return product(x, *layers[-1])
+
+
+@cache
+def _compiled(names: tuple[str, ...], dropout: float) -> tuple[Any, Any]:
+    def loss(layers: Any, x: Any, y: Any, key: Any) -> Any:
+        scores = jax.nn.log_softmax(_logits(names, dropout, layers, x, key))
+        return -jnp.take_along_axis(scores, y[..., None], -1).sum() / y.shape[-1]
+
+    @partial(jax.jit, donate_argnums=0)
+    def train(layers: Any, inputs: Any, labels: Any, batches: Any, key: Any) -> Any:
+        def step(layers: Any, given: Any) -> Any:
+            rows, key = given
+            value, slopes = jax.value_and_grad(loss)(layers, inputs[rows], labels[rows], key)
+            return jax.tree.map(lambda w, g: w - 0.1 * g, layers, slopes), value
+
+        return jax.lax.scan(step, layers, (batches, jax.random.split(key, len(batches))))
+
+    @jax.jit
+    def accuracy(layers: Any, inputs: Any, labels: Any) -> Any:
+        return (_logits(names, 0, layers, inputs, None).argmax(-1) == labels).mean()
+
+    return train, accuracy
+
+
+class Trainer:
+    def __init__(self, work: Work, data: Dataset, names: Sequence[str]) -> None:
+        self.stack = (len(names),) if len(names) > 1 else ()
+        self.size, self.random = work.batch_size, np.random.default_rng(0)
+        self.train, self.accuracy = _compiled(tuple(names), work.dropout)
+        self.training, self.test = (
+            (jnp.asarray(part.inputs / np.float32(255)), jnp.asarray(part.labels))
+            for part in (data.train, data.test)
+        )
+        self.widths = work.widths(data)
+        self.restart()
+
+    def restart(self) -> None:
+        def layer(inputs: int, outputs: int) -> Any:
+            draws = self.random.uniform(-1, 1, (inputs, outputs)) * np.sqrt(6 / (inputs + outputs))
+            weights = jnp.broadcast_to(draws.astype(np.float32), (*self.stack, inputs, outputs))
+            return weights, jnp.zeros((*self.stack, outputs))
+
+        self.layers = [layer(*pair) for pair in itertools.pairwise(self.widths)]
+
+    def epoch(self, evaluations: int = 0) -> None:
+        examples, parts = len(self.training[1]), max(evaluations, 1)
+        steps = examples // self.size // parts
+        orders = [self.random.permutation(examples) for _ in range(max(self.stack, default=1))]
+        batches = np.stack(orders)[:, : parts * steps * self.size].reshape(
+            len(orders), -1, self.size
+        )
+        batches = batches.transpose(1, 0, 2).reshape(parts, steps, *self.stack, self.size)
+        for part in batches.astype(np.int32):
+            key = jax.random.key(self.random.integers(2**31))
+            self.layers, losses = self.train(self.layers, *self.training, part, key)
+            assert np.isfinite(np.asarray(losses)).all()
+            if evaluations:
+                float(self.accuracy(self.layers, *self.test))
+
+
+def study(folder: str, model: str, runs: list[str], epochs: int, evaluations: int) -> None:
+    data = load_dataset("mnist", Path(folder))
+    for name, group in itertools.groupby(runs):
+        trainer = Trainer(Work(model), data, [name])
+        for _ in group:
+            trainer.restart()
+            for _ in range(epochs):
+                trainer.epoch(evaluations)
+            print(name, float(trainer.accuracy(trainer.layers, *trainer.test)))
+
+
+if __name__ == "__main__":
+    study(*json.loads(sys.argv[1]))
