@@ -24,8 +24,9 @@ class CpuEngine:
         self.space = Workspace(widths, max(self.batch_size, _EVALUATION_ROWS), self.learnable)
         self.layers = range(1, len(widths))
         for layer in self.layers:
-            weights = self.space.weights(layer)
-            weights[:] = chance.initial_weights(run.seed, layer - 1, weights.shape, protocol.init)
+            shape = widths[layer], widths[layer - 1]
+            weights = chance.initial_weights(run.seed, layer - 1, shape, protocol.init)
+            self.space.set_weights(layer, weights)
         self.space.layers["t"] = run.program.start(run.activation)
         self.activation = compiled_activation(run.program)
         settings = self.space.settings

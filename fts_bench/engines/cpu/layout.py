@@ -1,10 +1,11 @@
 """Where a run's weights and working values lie in memory."""
 
+from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
 
-from fts_bench.engines.cpu.products import BLOCK, SCRATCH_BYTES
+from fts_bench.engines.cpu.products import BLOCK, SCRATCH_BYTES, TILE_LINES
 from fts_bench.engines.cpu.simd import LANES
 
 _HUGE_PAGE = 2 << 20
@@ -12,7 +13,8 @@ _ADDRESSES = "weights bias values slopes t_slopes gradient value_masks gradient_
 
 # Layer 0 is the input: it has values and their masks, and nothing else.
 LAYER = np.dtype(
-    [(name, np.int64) for name in ("width", "pitch", *_ADDRESSES.split())] + [("t", np.float32)],
+    [(name, np.int64) for name in ("width", "pitch", "weight_rows", *_ADDRESSES.split())]
+    + [("t", np.float32)],
     align=True,
 )
 SETTINGS = np.dtype(
@@ -40,7 +42,8 @@ class Workspace:
 
     The first layer's weights are [inputs, outputs], so that both its products skip blank pixels.
     The others are [outputs, inputs], so that both backward products skip zero gradients, which
-    are commoner than zero activations. Their forward product transposes them on the way.
+    are commoner than zero activations. Their forward product transposes them on the way. All lie
+    tile by tile, so that a product streams through them.
     """
 
     def __init__(self, widths: tuple[int, ...], rows: int, learnable: bool) -> None:
@@ -57,7 +60,7 @@ class Workspace:
             shapes["value_masks", index] = (_round_up(width, BLOCK) // BLOCK, 2 * rows)
         for index, (inputs, width) in enumerate(pairwise(widths), 1):
             down, across = (inputs, width) if index == 1 else (width, inputs)
-            shapes["weights", index] = (_round_up(down, LANES), _row_floats(across))
+            shapes["weights", index] = (_round_up(down, LANES), _round_up(across, LANES))
             shapes["bias", index] = (1, _row_floats(width))
             shapes["gradient_masks", index] = shapes["value_masks", index]
             for name in ("slopes", "t_slopes") if learnable else ("slopes",):
@@ -74,12 +77,28 @@ class Workspace:
             table = self.layers if name in _ADDRESSES.split() else self.settings
             table[name][slice(index, None, 2) if name == "gradient" else index] = array.ctypes.data
         self.layers["width"] = widths
+        self.layers["weight_rows"][1:] = [
+            len(self.arrays["weights", n]) for n in range(1, len(widths))
+        ]
         self.layers["pitch"] = [4 * _row_floats(width) for width in widths]
 
-    def weights(self, layer: int) -> np.ndarray:
-        """A view as [outputs, inputs]. The first layer with weights is 1."""
+    def _tiles(self, layer: int) -> Iterator[tuple[slice, np.ndarray]]:
+        """Each tile's columns, and a view of it. They are cut as `products.tile_lines` cuts them."""
         stored = self.arrays["weights", layer]
-        return (stored.T if layer == 1 else stored)[: self.widths[layer], : self.widths[layer - 1]]
+        rows, lines = len(stored), stored.shape[1] // LANES
+        tiles = -(-lines // TILE_LINES)
+        for left, right in pairwise(LANES * (lines * n // tiles) for n in range(tiles + 1)):
+            yield slice(left, right), stored.ravel()[rows * left : rows * right].reshape(rows, -1)
+
+    def weights(self, layer: int) -> np.ndarray:
+        """A copy, as [outputs, inputs]. The first layer with weights is 1."""
+        whole = np.hstack([tile for _, tile in self._tiles(layer)])
+        return (whole.T if layer == 1 else whole)[: self.widths[layer], : self.widths[layer - 1]]
+
+    def set_weights(self, layer: int, weights: np.ndarray) -> None:
+        for columns, tile in self._tiles(layer):
+            part = (weights.T if layer == 1 else weights)[:, columns]
+            tile[: part.shape[0], : part.shape[1]] = part
 
     def bias(self, layer: int) -> np.ndarray:
         return self.arrays["bias", layer][0, : self.widths[layer]]

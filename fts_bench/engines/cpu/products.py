@@ -7,11 +7,10 @@ sum for one tile of columns stays in registers, and the 64 dense rows that it dr
 
 from typing import NamedTuple
 
-from numba.core.registry import cpu_target
-
 from fts_bench.engines.cpu.simd import (
     LANES,
     LINE,
+    WIDE,
     Vec,
     fma_tile,
     inlined,
@@ -30,13 +29,21 @@ from fts_bench.engines.cpu.simd import (
 
 BLOCK = 64
 # The most cache lines in a tile: what fits the registers, and L1 when 64 rows are stacked.
-TILE_LINES = 9 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 6
+TILE_LINES = 9 if WIDE else 7
 SCRATCH_BYTES = BLOCK * TILE_LINES * LINE
 
 
 class Dense(NamedTuple):
     address: int
     pitch: int  # bytes from a row to the next
+
+
+class Matrix(NamedTuple):
+    """Rows of `pitch` bytes, or with `packed_rows`, that many rows of one tile after another."""
+
+    address: int
+    pitch: int
+    packed_rows: int
 
 
 class Sparse(NamedTuple):
@@ -53,8 +60,6 @@ class Region(NamedTuple):
     """Weights to fetch from L3 while the product before them runs."""
 
     address: int
-    pitch: int
-    rows: int
     lines: int
 
 
@@ -85,14 +90,13 @@ def _add_tile(
     ahead: Region,
 ) -> None:
     """result = addend + scale · sparse · dense, for one block and a tile as wide as `like`."""
-    fetches_per_row = (ahead.rows + rows - 1) // rows
+    fetches_per_row = (ahead.lines + rows - 1) // rows
     fetched = 0
     in_place = result.address == addend.address
     for row in range(rows):
-        stop = min(fetched + fetches_per_row, ahead.rows)
+        stop = min(fetched + fetches_per_row, ahead.lines)
         while fetched < stop:
-            for line in range(ahead.lines):
-                prefetch(ahead.address + fetched * ahead.pitch + line * LINE)
+            prefetch(ahead.address + fetched * LINE)
             fetched += 1
         bits = load_word(sparse.masks + 8 * row)
         if bits == 0 and in_place:
@@ -162,77 +166,75 @@ def tile_lines(columns: int, tile: int) -> tuple[int, int]:
     return first, lines * (tile + 1) // tiles - first
 
 
+@inlined
+def _tile_of(matrix: Matrix, first: int, lines: int) -> Dense:
+    if matrix.packed_rows:
+        return Dense(matrix.address + first * LINE * matrix.packed_rows, lines * LINE)
+    return Dense(matrix.address + first * LINE, matrix.pitch)
+
+
 @kernel
 def multiply_tile(
-    result: Dense,
-    addend: Dense,
+    result: Matrix,
+    addend: Matrix,
     scale: float,
     sparse: Sparse,
-    dense: Dense,
+    dense: Matrix,
     shape: tuple[int, int, int],
     tile: int,
-    dense_is_far: bool,
 ) -> None:
     """One tile of result[m, n] = addend + scale · sparse[m, k] · dense[k, n]."""
     rows, depth, columns = shape
     first, lines = tile_lines(columns, tile)
-    blocks = blocks_in(depth)
-    for block in range(blocks):
-        next_row, next_line = (
-            (BLOCK * (block + 1), first) if block + 1 < blocks else (0, first + lines)
-        )
-        next_rows = min(BLOCK, depth - next_row) if dense_is_far else 0
-        ahead = Region(_at(dense, next_row, next_line).address, dense.pitch, next_rows, lines)
-        _add_block(
-            lines,
-            _at(result, 0, first),
-            _at(addend, 0, first),
-            scale,
-            sparse,
-            block,
-            rows,
-            _at(dense, block * BLOCK, first),
-            ahead,
-        )
+    target, before = _tile_of(result, first, lines), _tile_of(addend, first, lines)
+    factor = _tile_of(dense, first, lines)
+    for block in range(blocks_in(depth)):
+        part = _at(factor, block * BLOCK, 0)
+        # Only weights are packed, and only they are far. The next tile follows this one's end.
+        following = part.address + min(BLOCK, depth - block * BLOCK) * part.pitch
+        ahead = Region(following, BLOCK * lines if dense.packed_rows else 0)
+        _add_block(lines, target, before, scale, sparse, block, rows, part, ahead)
+
+
+@inlined
+def _tile_holding(line: int, columns: int) -> tuple[int, int]:
+    return tile_lines(columns, ((line + 1) * tiles_in(columns) - 1) // lines_in(columns))
 
 
 @kernel
 def multiply_transposed(
-    result: Dense,
-    addend: Dense,
+    result: Matrix,
+    addend: Matrix,
     scale: float,
     sparse: Sparse,
-    dense: Dense,
+    dense: Matrix,
     shape: tuple[int, int, int],
     scratch: int,
 ) -> None:
     """result[m, n] = addend + scale · sparse[m, k] · dense[n, k]ᵀ, turning a block at a time."""
     rows, depth, columns = shape
-    blocks, block_lines = blocks_in(depth), BLOCK // LANES
+    depth_lines, block_lines = lines_in(depth), BLOCK // LANES
     for tile in range(tiles_in(columns)):
         first, lines = tile_lines(columns, tile)
+        target, before = _tile_of(result, first, lines), _tile_of(addend, first, lines)
         turned = Dense(scratch, lines * LINE)
-        for block in range(blocks):
-            source = _at(dense, first * LANES, block * block_lines)
-            for down in range(lines):
-                for across in range(min(block_lines, lines_in(depth) - block * block_lines)):
-                    square = _at(source, down * LANES, across)
-                    target = _at(turned, across * LANES, down)
-                    transpose(square.address, square.pitch, target.address, target.pitch)
-            last = block + 1 == blocks
-            after = _at(dense, (first + lines) * LANES, 0) if last else _at(source, 0, block_lines)
-            ahead = Region(after.address, after.pitch, lines * LANES, block_lines)
-            _add_block(
-                lines,
-                _at(result, 0, first),
-                _at(addend, 0, first),
-                scale,
-                sparse,
-                block,
-                rows,
-                turned,
-                ahead,
+        for block in range(blocks_in(depth)):
+            start, stop = block * block_lines, min((block + 1) * block_lines, depth_lines)
+            for line in range(start, stop):
+                left, width = _tile_holding(line, depth)
+                source = _tile_of(dense, left, width)
+                for down in range(lines):
+                    square = _at(source, (first + down) * LANES, line - left)
+                    place = _at(turned, (line - start) * LANES, down)
+                    transpose(square.address, square.pitch, place.address, place.pitch)
+            # The next block ends in the weights to fetch, unless they are those just read.
+            wraps = stop == depth_lines
+            left, width = _tile_holding(
+                0 if wraps else min(stop + block_lines, depth_lines) - 1, depth
             )
+            coming = _at(_tile_of(dense, left, width), (first + lines * wraps) * LANES, 0)
+            ahead = Region(coming.address, lines * LANES * width if wraps or left >= stop else 0)
+            _add_block(lines, target, before, scale, sparse, block, rows, turned, ahead)
 
 
 @kernel

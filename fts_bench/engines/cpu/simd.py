@@ -10,10 +10,12 @@ from typing import Any
 from llvmlite import ir
 from numba import extending, njit, types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 LANES = 16  # floats in a cache line
 LINE = 64  # bytes in one
+WIDE = "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2]
 Vec = Any  # a Vector, inside a kernel
 
 # nogil lets threads share the data. Without Python wrappers, inner kernels compile much sooner.
@@ -243,22 +245,40 @@ def prefetch(_: Any, address: Any) -> Any:
 
 @intrinsic
 def transpose(_: Any, source: Any, source_pitch: Any, target: Any, target_pitch: Any) -> Any:
-    """Copy a 16 × 16 square of floats, transposed."""
+    """Copy a 16 × 16 square of floats, transposed.
+
+    It goes in strips of four columns. Loads put each quarter of a register in place, which leaves
+    only the cheap shuffles that stay within a quarter.
+    """
+    quarter, lanes = ir.VectorType(_F32, 4), LANES if WIDE else LANES // 2
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        def row(start: Any, pitch: Any, index: int) -> Any:
-            address = builder.add(start, builder.mul(pitch, _I64(index)))
-            return _pointer(builder, address, FLOATS.llvm)
+        def cell(start: Any, pitch: Any, row: int, column: int, kind: Any) -> Any:
+            offset = builder.add(builder.mul(pitch, _I64(row)), _I64(4 * column))
+            return _pointer(builder, builder.add(start, offset), kind)
 
-        rows = [builder.load(row(values[0], values[1], i), align=4) for i in range(LANES)]
-        for bit in (8, 4, 2, 1):  # each round swaps one bit of the row and column numbers
-            low = [LANES + j - bit if j & bit else j for j in range(LANES)]
-            for i in (i for i in range(LANES) if not i & bit):
-                a, b = rows[i], rows[i + bit]
-                rows[i] = _shuffle(builder, a, b, low)
-                rows[i + bit] = _shuffle(builder, a, b, [j + bit for j in low])
-        for i, value in enumerate(rows):
-            builder.store(value, row(values[2], values[3], i), align=4)
+        def gather(rows: range, column: int) -> Any:
+            if len(rows) == 1:
+                return builder.load(cell(values[0], values[1], rows[0], column, quarter), align=4)
+            half = len(rows) // 2
+            parts = gather(rows[:half], column), gather(rows[half:], column)
+            return _shuffle(builder, *parts, list(range(4 * len(rows))))
+
+        def mix(a: Any, b: Any, picks: tuple[int, ...]) -> Any:
+            order = [
+                at + pick % 4 + lanes * (pick // 4) for at in range(0, lanes, 4) for pick in picks
+            ]
+            return _shuffle(builder, a, b, order)
+
+        for column in range(0, LANES, 4):
+            for top in range(0, LANES, lanes):
+                a, b, c, d = (gather(range(top + n, top + lanes, 4), column) for n in range(4))
+                for pair, picks in enumerate([(0, 4, 1, 5), (2, 6, 3, 7)]):
+                    upper, lower = mix(a, b, picks), mix(c, d, picks)
+                    for n, halves in enumerate([(0, 1, 4, 5), (2, 3, 6, 7)]):
+                        row = mix(upper, lower, halves)
+                        place = cell(values[2], values[3], column + 2 * pair + n, top, row.type)
+                        builder.store(row, place, align=4)
 
     return types.none(*[types.int64] * 4), build
 

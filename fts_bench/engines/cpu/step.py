@@ -9,7 +9,7 @@ from numba.extending import register_jitable
 from fts_bench.engines.chance import stir
 from fts_bench.engines.cpu.products import (
     BLOCK,
-    Dense,
+    Matrix,
     Sparse,
     blocks_in,
     lines_in,
@@ -108,14 +108,13 @@ def _forward(layers: np.ndarray, settings: Record, rows: int, training: bool, ke
     for index in range(1, len(layers)):
         below, layer = layers[index - 1], layers[index]
         inputs = Sparse(below.values, below.pitch, 4, below.value_masks, settings.mask_rows)
-        outputs, bias = Dense(layer.values, layer.pitch), Dense(layer.bias, 0)
+        outputs, bias = Matrix(layer.values, layer.pitch, 0), Matrix(layer.bias, 0, 0)
         shape = (rows, below.width, layer.width)
+        weights = Matrix(layer.weights, 0, layer.weight_rows)
         if index == 1:
-            weights = Dense(layer.weights, layer.pitch)
             for tile in range(tiles_in(layer.width)):
-                multiply_tile(outputs, bias, _ONE, inputs, weights, shape, tile, index == 1)
+                multiply_tile(outputs, bias, _ONE, inputs, weights, shape, tile)
         else:
-            weights = Dense(layer.weights, below.pitch)
             multiply_transposed(outputs, bias, _ONE, inputs, weights, shape, settings.scratch)
         if index + 1 < len(layers):
             _activate(layer, settings, rows, training, stir(key, index - 1))
@@ -197,13 +196,13 @@ def _backward(layers: np.ndarray, settings: Record, rows: int) -> None:
         # The update is sparseᵀ · dense, and the weights' layout says which factor is which.
         if index == 1:
             sparse = Sparse(below.values, below.pitch, 4, below.value_masks, settings.mask_rows)
-            dense, down, across = Dense(layer.gradient, layer.pitch), below.width, layer.width
+            dense, down, across = Matrix(layer.gradient, layer.pitch, 0), below.width, layer.width
         else:
             sparse = Sparse(
                 layer.gradient, layer.pitch, 4, layer.gradient_masks, settings.mask_rows
             )
-            dense, down, across = Dense(below.values, below.pitch), layer.width, below.width
-        weights = Dense(layer.weights, dense.pitch)
+            dense, down, across = Matrix(below.values, below.pitch, 0), layer.width, below.width
+        weights = Matrix(layer.weights, 0, layer.weight_rows)
         turned = Sparse(
             sparse.address, 4, sparse.row_step, settings.turned_masks, blocks_in(down) * BLOCK
         )
@@ -211,13 +210,12 @@ def _backward(layers: np.ndarray, settings: Record, rows: int) -> None:
         # Tile by tile, so that the update finds the weights where the gradient left them, in L2.
         for tile in range(tiles_in(across)):
             if index > 1:
-                passed, nothing = Dense(below.gradient, below.pitch), Dense(settings.zeros, 0)
-                multiply_tile(
-                    passed, nothing, _ONE, sparse, weights, (rows, down, across), tile, index > 1
+                passed, nothing = (
+                    Matrix(below.gradient, below.pitch, 0),
+                    Matrix(settings.zeros, 0, 0),
                 )
-            multiply_tile(
-                weights, weights, rate, turned, dense, (down, rows, across), tile, index < 0
-            )
+                multiply_tile(passed, nothing, _ONE, sparse, weights, (rows, down, across), tile)
+            multiply_tile(weights, weights, rate, turned, dense, (down, rows, across), tile)
         if index > 1:
             _through_activation(below, settings, rows)
 
