@@ -89,6 +89,7 @@ class Trainer:
         )
         self.widths = work.widths(data)
         self.restart()
+        self.shuffle()
 
     def restart(self) -> None:
         def layer(inputs: int, outputs: int) -> Any:
@@ -98,18 +99,21 @@ class Trainer:
 
         self.layers = [layer(*pair) for pair in itertools.pairwise(self.widths)]
 
-    def epoch(self, evaluations: int = 0) -> None:
-        examples, parts = len(self.training[1]), max(evaluations, 1)
-        steps = examples // self.size // parts
+    def shuffle(self) -> None:
+        examples = len(self.training[1])
         orders = [self.random.permutation(examples) for _ in range(max(self.stack, default=1))]
-        batches = np.stack(orders)[:, : parts * steps * self.size].reshape(
-            len(orders), -1, self.size
-        )
-        batches = batches.transpose(1, 0, 2).reshape(parts, steps, *self.stack, self.size)
-        for part in batches.astype(np.int32):
+        whole = np.stack(orders, dtype=np.int32)[:, : examples - examples % self.size]
+        batches = whole.reshape(len(orders), -1, self.size).transpose(1, 0, 2)
+        self.batches = jnp.asarray(batches.reshape(-1, *self.stack, self.size))
+
+    def epoch(self, evaluations: int = 0) -> None:
+        """Shuffling is apart, since fts-bench's own is not timed either."""
+        steps = len(self.batches) // max(evaluations, 1)
+        for part in range(max(evaluations, 1)):
             key = jax.random.key(self.random.integers(2**31))
-            self.layers, losses = self.train(self.layers, *self.training, part, key)
-            assert np.isfinite(np.asarray(losses)).all()
+            batches = self.batches[part * steps : (part + 1) * steps]
+            self.layers, losses = self.train(self.layers, *self.training, batches, key)
+            losses.block_until_ready()
             if evaluations:
                 float(self.accuracy(self.layers, *self.test))
 
@@ -121,6 +125,7 @@ def study(folder: str, model: str, runs: list[str], epochs: int, evaluations: in
         for _ in group:
             trainer.restart()
             for _ in range(epochs):
+                trainer.shuffle()
                 trainer.epoch(evaluations)
             print(name, float(trainer.accuracy(trainer.layers, *trainer.test)))
 

@@ -190,7 +190,7 @@ def _run(
     options = Options.of(given)
     try:
         study = run_study(rows.columns(model), table, planner, options, Display(options.quiet))
-    except Interrupted as stop:
+    except (Interrupted, Incomplete) as stop:
         stop.result = stop.result and conclude(stop.result)
         raise
     result = conclude(study) if study.records else None
@@ -203,7 +203,7 @@ def _run(
         first = study.failures[0]
         raise Incomplete(
             f"{len(study.failures)} run(s) failed, first {first.activation} on {first.model} with "
-            f"seed {first.seed}: {first.error}. The same command tries them again.",
+            f"seed {first.seed}: {first.error}. Finished runs need not be trained again.",
             result,
         )
     return result

@@ -69,7 +69,12 @@ class Options:
             raise InputError(f"There is no option '{name}' here.{hint}")
         words = ("optimizer", "init", "device", "engine", "precision")
         lowered: dict[str, Any] = {key: str(given[key]).lower() for key in words if given.get(key)}
-        return cls(**given | lowered)
+        try:
+            return cls(**given | lowered)
+        except InputError:
+            raise
+        except (TypeError, ValueError) as error:
+            raise InputError(f"An option has the wrong type ({error}). Give a number.") from None
 
     def __post_init__(self) -> None:
         require_count("seeds", self.seeds, 1, MAX_RUNS)

@@ -93,6 +93,11 @@ class RunRecord:
             for before, now in pairwise([Checkpoint(), *self.checkpoints])
         ]
 
+    def repeats(self, other: "RunRecord") -> bool:
+        """Whether the two trained alike, as `relu` and `lrelu:0` do."""
+        ours, theirs = ([(c.loss, c.test_accuracy) for c in r.checkpoints] for r in (self, other))
+        return ours == theirs
+
     def under(self, plan: Plan) -> "RunRecord | None":
         """The record as `plan` would have left it, or None if it measured too little."""
         steps = set(plan.steps(self.protocol.epochs, self.steps_per_epoch))

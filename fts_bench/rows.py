@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from decimal import Decimal
+from numbers import Integral
 from typing import Any
 
 from fts_bench.activations.activation import Activation, ActivationLike, parse_activation
@@ -24,7 +25,10 @@ def listed(given: Activations, default: Iterable[str]) -> list[Activation]:
 
 
 def columns(given: Any) -> list[Model]:
-    models = [model for item in as_list(given) for model in parse_models(item)]
+    given = as_list(given)
+    if given and all(isinstance(item, Integral) for item in given):  # one model's widths
+        given = ["-".join(map(str, given))]
+    models = [model for item in given for model in parse_models(item)]
     require(models, "model", "empty", "at least one model")
     kept: dict[str, Model] = {}
     for model in models:
@@ -76,7 +80,7 @@ def with_baseline(
 
 def is_rival(row: Activation) -> bool:
     """Established functions compete for the asterisk. FTS and the user's own try to beat them."""
-    return row.entry is not None and not row.entry.formula.startswith("fts(")
+    return row.entry is not None and row.entry.rival
 
 
 def to_sweep(rows: list[Activation]) -> list[Activation]:

@@ -78,7 +78,11 @@ class Model:
 
     @property
     def label(self) -> str:
-        return self.name.replace("dfnn", "DFNN") if self.name in PAPER_MODELS else self.name
+        if self.build:
+            return self.name
+        return (
+            self.name.replace("dfnn", "DFNN") if self.name in PAPER_MODELS else f"MLP {self.name}"
+        )
 
     @property
     def argument(self) -> str:
@@ -93,6 +97,11 @@ class Model:
 
 
 def parse_models(given: ModelLike) -> list[Model]:
+    if hasattr(given, "state_dict") and not isinstance(given, type):
+        raise InputError(
+            "The model is a finished network. Give a function that builds one from an activation "
+            "factory, so that each run starts afresh."
+        )
     if callable(given):
         return [Model(usercode.name_of(given), build=given)]
     text = str(given).strip()

@@ -34,6 +34,11 @@ class Study:
     def smoke(self) -> bool:
         return self.data.name == SAMPLE
 
+    @property
+    def testable(self) -> bool:
+        """Whether differences may be judged."""
+        return len(self.seeds) > 1 and not self.smoke
+
     @cached_property
     def _chosen(self) -> dict[tuple[str, str], list[RunRecord]]:
         by_rate: dict[tuple[str, str], dict[float, list[RunRecord]]] = {}

@@ -3,6 +3,7 @@
 import re
 import runpy
 import sys
+import traceback
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -73,5 +74,23 @@ def pickled(thing: object) -> bytes:
             cloudpickle.unregister_pickle_by_value(module)
 
 
+def is_library(module: str | None) -> bool:
+    """Whether a module is installed code, as opposed to the user's own."""
+    package = (module or "").partition(".")[0]
+    origin = Path(getattr(sys.modules.get(package), "__file__", None) or "")
+    installed = {"site-packages", "dist-packages"} & set(origin.parts)
+    return bool(installed) or package in (*sys.stdlib_module_names, __package__)
+
+
+def where_raised(error: BaseException) -> str:
+    """The last line of the user's own code that the error passed, as words to append."""
+    frames = traceback.walk_tb(error.__traceback__)
+    own = [
+        (frame, line) for frame, line in frames if not is_library(frame.f_globals.get("__name__"))
+    ]
+    return f", at {Path(own[-1][0].f_code.co_filename).name} line {own[-1][1]}" if own else ""
+
+
 def name_of(code: Callable[..., Any]) -> str:
+    code = getattr(code, "func", code)  # of a functools.partial
     return getattr(code, "__name__", type(code).__name__).strip("<>")

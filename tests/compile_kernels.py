@@ -1,11 +1,14 @@
 """Build every launch of the real code for one GPU architecture, with no GPU.
 
 Run as a script, since the test session has Triton's interpreter switched on.
-Prints, as JSON, each kernel's name and the shared memory that it needs.
+Prints, as JSON, each kernel's name, its shared memory and the bytes that it spills.
 """
 
 import json
+import re
+import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import torch
@@ -31,7 +34,12 @@ def main(capability):
     def build_only(self, *arguments, grid, warmup, **options):
         kernel = launch(self, *arguments, grid=grid, warmup=True, **options)
         assert kernel.asm["cubin"]
-        built[kernel.hash] = kernel.name, kernel.metadata.shared
+        Path("kernel.cubin").write_bytes(kernel.asm["cubin"])
+        usage = subprocess.check_output(
+            [triton.knobs.nvidia.cuobjdump.path, "-res-usage", "kernel.cubin"]
+        )
+        spilled = int(re.search(rb"STACK:(\d+)", usage)[1])
+        built[kernel.hash] = kernel.name, kernel.metadata.shared, spilled
 
     triton.JITFunction.run = build_only
     every = [*CATALOGUE, "sin(x) + sqrt(abs(x)) + floor(x)"]

@@ -1,5 +1,7 @@
 """Small data and runs that many tests share."""
 
+import sqlite3
+from contextlib import closing, suppress
 from dataclasses import replace
 
 import numpy as np
@@ -104,3 +106,12 @@ _RECORD = RunRecord(
     steps_per_epoch=1,
     checkpoints=[],
 )
+
+
+def stored_runs():
+    with (
+        suppress(sqlite3.Error),
+        closing(sqlite3.connect("file:runs.sqlite?mode=ro", uri=True)) as db,
+    ):
+        return db.execute("SELECT count(*) FROM runs").fetchone()[0]
+    return 0

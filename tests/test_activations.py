@@ -1,4 +1,6 @@
 import math
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -84,6 +86,7 @@ def test_compiled_functions_at_the_edges(formula):
         nn.GELU(approximate="tanh"),
         nn.PReLU,
         nn.CELU(0.5),
+        partial(nn.LeakyReLU, 0.2),
     ],
 )
 def test_elementwise_pytorch_code_compiles(code):
@@ -98,6 +101,35 @@ class Counting(nn.Module):
         return x.relu() * min(1, self.calls // 100 + 0.5)
 
 
+class WarmingUp(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("steps", torch.zeros(()))
+
+    def forward(self, x):
+        self.steps += self.training
+        return torch.where(self.steps > 20, x.tanh(), x.relu())
+
+
+class Bounded(nn.PReLU):
+    def forward(self, x):
+        self.weight.data.clamp_(0.24, 1)
+        return super().forward(x)
+
+
+class Clipping(torch.autograd.Function):
+    forward = staticmethod(lambda context, x: x * 2)
+    backward = staticmethod(lambda context, gradient: gradient.clamp(-5, 5) * 2)
+
+
+SCHEDULE = SimpleNamespace(step=0)
+
+
+def scheduled(x):
+    SCHEDULE.step += 1
+    return x.tanh() if SCHEDULE.step > 1000 else x.relu()
+
+
 @pytest.mark.parametrize(
     "code",
     [
@@ -109,11 +141,16 @@ class Counting(nn.Module):
         lambda x: x * torch.from_numpy(np.tanh(x.detach().numpy())),
         nn.RReLU,
         Counting,
+        WarmingUp,
+        Bounded,
+        Clipping,
+        scheduled,
+        lambda x: x.tanh() if x.shape[1] >= 32 else x.relu(),
     ],
 )
 def test_other_code_is_left_to_the_reference_engine(code):
     with pytest.raises(NotElementwise):
-        program_of(parse_activation(code))
+        program_of(parse_activation(code), [(64, 32)])
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,8 @@ def test_the_callers_state_is_left_alone():
         return generators, torch.get_rng_state().tolist(), torch.get_num_threads()
 
     before = state()
-    fts_bench.train([nn.RReLU, nn.PReLU], jobs=1, layers=True, **QUICK)
+    noisy = [nn.RReLU, lambda x: x * np.random.rand() * random.random()]
+    fts_bench.train([*noisy, nn.PReLU], jobs=1, layers=True, **QUICK)
     assert state() == before
 
 
@@ -90,6 +91,9 @@ def test_each_training_option_changes_the_run(options):
     assert other.engine == ("cpu" if options.keys() & {"init", "dropout"} else "reference")
 
 
+SHARED = nn.Linear(9, 3)
+
+
 def own_network(activation, shape, classes):
     return nn.Sequential(
         nn.Linear(shape[0], 8), nn.BatchNorm1d(8), activation(), nn.Dropout(), nn.Linear(8, classes)
@@ -111,6 +115,12 @@ def test_a_users_network_is_paired_and_stored():
         ({"model": lambda activation: nn.Linear(9, 3)}, "never calls"),
         ({"model": lambda activation: nn.Sequential(nn.Linear(9, 5), activation())}, "3 logits"),
         ({"activation": lambda x: x[:, :1]}, "keeps its input's shape"),
+        ({"model": lambda activation: nn.Sequential(SHARED, activation())}, "made outside"),
+        ({"activation": lambda x: x * SHARED.bias[0]}, "never be trained"),
+        ({"model": own_network, "batch_size": 95}, "batches of 95 or 1"),
+        ({"model": SHARED}, "finished network"),
+        ({"activation": lambda x: x.rellu()}, r"at test_api\.py line"),
+        ({"lr": "fast"}, "wrong type"),
         ({"model": "99999-99999"}, "at most 1,000,000,000"),
         ({"seeds": 99999}, "limit is 100,000"),
         ({"activation": "x*t"}, "uses t"),
@@ -160,6 +170,7 @@ def test_every_result_renders(command, lr):
     assert ("diverged" in Path("a.md").read_text()) == (lr > 1)
     assert json.loads(Path("a.json").read_text(), parse_constant=pytest.fail)["runs"]
     assert len(pd.read_csv("a.csv")) == len(pd.DataFrame(result.rows())) > 0
+    assert ("Diverged" in Path("a.svg").read_text()) == (lr > 1)
     assert "<svg" in Path("a.svg").read_text() and "<table>" in result._repr_html_()
 
 

@@ -2,15 +2,14 @@ import json
 import os
 import random
 import signal
-import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
 import pytest
+from support import stored_runs
 from typer.testing import CliRunner
 
 from fts_bench.cli.commands import app
@@ -97,15 +96,6 @@ def test_help_and_stored_studies_import_nothing_heavy():
     line = "compare --epochs 1 -m 16 --device cpu"
     invoke(line)
     assert not imported_by(line)[1] & {"torch", "numba", "scipy.stats", "matplotlib", "pandas"}
-
-
-def stored_runs():
-    with (
-        suppress(sqlite3.Error),
-        closing(sqlite3.connect("file:runs.sqlite?mode=ro", uri=True)) as db,
-    ):
-        return db.execute("SELECT count(*) FROM runs").fetchone()[0]
-    return 0
 
 
 def start_and_wait(line, runs):

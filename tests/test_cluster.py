@@ -9,17 +9,17 @@ from pathlib import Path
 
 import pytest
 from distributed import Client, LocalCluster
-from support import QUICK, numbers
+from support import QUICK, numbers, stored_runs
 
 import fts_bench
 
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
 LOCAL = QUICK | {"no_cache": True, "device": "cpu"}
 
 
 @pytest.fixture(scope="module")
 def client():
-    settings = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
-    with LocalCluster(n_workers=2, **settings) as cluster, Client(cluster) as client:
+    with LocalCluster(n_workers=2, **LOOPBACK) as cluster, Client(cluster) as client:
         yield client
 
 
@@ -68,6 +68,21 @@ def test_another_version_on_a_worker_is_refused(client):
             fts_bench.train(scheduler=client, **LOCAL)
     finally:
         client.run(set_version, fts_bench.__version__)
+
+
+def test_a_lost_scheduler_leaves_a_partial_table():
+    options = QUICK | {"dataset": "mnist-5k", "seeds": 500, "device": "cpu"}
+    cluster = LocalCluster(n_workers=1, processes=False, protocol="tcp", **LOOPBACK)
+    with cluster, ThreadPoolExecutor(1) as pool:
+        study = pool.submit(
+            fts_bench.compare, "fts", scheduler=cluster.scheduler_address, **options
+        )
+        while stored_runs() < 10 and not study.done():
+            time.sleep(0.01)
+        cluster.sync(cluster.scheduler.close)
+        with pytest.raises(fts_bench.Incomplete, match="scheduler was lost") as caught:
+            study.result(60)
+    assert "Partial result" in caught.value.result.to_text()
 
 
 def test_a_wrong_address_is_refused(monkeypatch):

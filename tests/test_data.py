@@ -141,6 +141,72 @@ def test_a_damaged_file_is_named_with_its_cause(write, file, change, cause):
         load_dataset(path)
 
 
+ROWS = [(n % 7, n % 5, n * n % 11, "dog" if n % 2 else "cat") for n in range(20)]
+
+
+def table(header, row="{},{},{},{}", rows=ROWS, name="t.csv"):
+    lines = [row.format(*cells, n=n) for n, cells in enumerate(rows)]
+    Path(name).write_text("\n".join([header, *lines]))
+    return name
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ('"a" "b" "c" "label"', '"r{n}" {} {} {} "{}"'),
+        ("sample_id,a,b,c,label", "{n},{},{},{},{}"),
+        ("x,y,z,activity", "{},{},{},{}"),
+        ("time,b,c,label", "170000000{},{},{},{}"),
+    ],
+)
+def test_columns_are_told_apart(header, row):
+    assert (
+        load_dataset(table(header, row)).fingerprint
+        == load_dataset(table("a,b,c,label")).fingerprint
+    )
+
+
+def test_a_first_row_that_counts_up_is_data():
+    data = load_dataset(table("1,2,3,cat"))
+    assert len(data.train) + len(data.test) == 21
+
+
+@pytest.mark.parametrize(
+    ("write", "cause"),
+    [
+        (lambda: table(",,3,cat"), "line 1.*missing"),
+        (lambda: table("a;b;c;label", "{},5;1.33{};{};{}"), "'1.330' is not a number"),
+        (lambda: table("a,b,c,label", rows=[*ROWS, (1, 1, 1, "NA")]), "label is missing"),
+        (lambda: table("a,b,c,label", rows=[*ROWS, (1, 1, 1, "do")]), "cut short"),
+        (lambda: table("a,b,c,label", "1,1,1,{3}"), "are the same"),
+        (lambda: ((IMAGES, LABELS), (IMAGES / 255, LABELS)), "one scale"),
+        (lambda: {"x_train": IMAGES, "y_train": LABELS, "y_test": LABELS}, "labels but no inputs"),
+    ],
+)
+def test_doubtful_data_is_refused(write, cause):
+    with pytest.raises(InputError, match=cause):
+        load_dataset(write())
+
+
+def test_idx_parts_of_one_size_are_not_mixed_up():
+    for role, images in (("train", IMAGES[:30]), ("t10k", IMAGES[30:])):
+        Path(f"{role}-images-idx3-ubyte").write_bytes(idx_bytes(images))
+        Path(f"{role}-labels-idx1-ubyte").write_bytes(idx_bytes(LABELS[:30]))
+    assert len(load_dataset(".").test) == 30
+    Path("train-labels-idx1-ubyte").unlink()
+    with pytest.raises(InputError, match="1 of labels"):
+        load_dataset(".")
+
+
+def test_images_below_a_class_are_not_skipped():
+    write_images()
+    Path("train/ant").rename("ant")
+    Path("train/ant").mkdir()
+    Path("ant").rename("train/ant/more")
+    with pytest.raises(InputError, match="below a class"):
+        load_dataset(".")
+
+
 def test_the_sample_is_balanced():
     data = load_dataset("MNIST-5k")
     assert np.bincount(data.train.labels).tolist() == [400] * 10

@@ -85,6 +85,13 @@ def test_first_and_second_derivatives_with_a_learned_threshold(function):
     assert torch.autograd.gradgradcheck(function, (x, t))
 
 
+def test_a_hook_on_the_input_fires_once_in_double_backward(function):
+    x = torch.ones(1, requires_grad=True)
+    x.register_hook(lambda gradient: 10 * gradient)
+    (slope,) = torch.autograd.grad(function(x, -0.2), x, create_graph=True)
+    assert slope.item() == pytest.approx(10 * by_hand(1, 0)[1])
+
+
 def test_vmap_of_grad(function):
     x = torch.tensor([-1.0, 0.0, 2.0])
     slopes = torch.func.vmap(torch.func.grad(lambda x: function(x, -0.2)))(x)
@@ -108,6 +115,7 @@ def test_the_module_works_with_pytorchs_tools(learnable):
     backend = "inductor" if x.is_cuda else "aot_eager"
     for twin in (
         pickle.loads(pickle.dumps(model)),
+        torch.fx.symbolic_trace(model),
         torch.compile(model, fullgraph=True, backend=backend),
         torch.export.export(model, (x,)).module(),
     ):

@@ -10,6 +10,7 @@ from fts_bench.activations.catalogue import PAPER_RIVALS
 from fts_bench.analysis import claims
 from fts_bench.analysis.accuracy import against_baseline
 from fts_bench.analysis.convergence import arrivals
+from fts_bench.analysis.selection import best_setting
 from fts_bench.analysis.statistics import Estimate, holm, seeds_needed, verdict
 from fts_bench.results.comparison import CompareResult
 from fts_bench.results.thresholds import SweepResult
@@ -131,6 +132,20 @@ def test_the_best_setting_is_picked_on_held_out_data_and_reported_on_the_test_se
         (best,) = SweepResult(study, study.activations[0], 0.1, [study.activations[1:]]).best
         found.append((best.activation, best.picked_on, best.test_accuracy, best.indistinguishable))
     assert found == [("fts:-0.2", "validation", 98, ["fts:-0.1"]), ("fts:0", "test", 99, [])]
+
+
+def test_equal_settings_are_seldom_told_apart():
+    random, split = np.random.RandomState(0), 0
+    for _ in range(400):
+        study = invented_study({f"fts:{t}": random.normal(97, 0.1, 5).tolist() for t in range(9)})
+        split += len(best_setting(study, study.models, study.activations).indistinguishable) < 8
+    assert 0.01 < split / 400 < 0.07
+
+
+def test_arriving_at_the_same_evaluation_is_no_certainty():
+    study = invented_study({"relu": [[20, 90]] * 3, "elu": [[30, 95]] * 3})
+    last = arrivals(study, study.models[0], study.activations[0])[-1]
+    assert last.ci[0] < 0.8 and last.speedup == 1 and last.ci[1] > 1.2
 
 
 def test_convergence_by_hand():

@@ -14,13 +14,14 @@ class Entry:
     usual: bool = False  # the default is so usual that names and labels leave it out
     sweep: tuple[float, float, float] = (-0.4, 0.0, 0.05)  # lowest, highest, step
     explained: str = ""  # the mathematics, where the formula only names a function
+    rival: bool = True  # an established function, which FTS is set against
 
 
 _FTS = "x*sigmoid(x) + t for x >= 0, else t"
 _LEAKY = "where(x > 0, x, t*x)"
 
 CATALOGUE = {
-    "relu": Entry("ReLU", "relu(x)", "Nair and Hinton 2010", explained="max(x, 0)"),
+    "relu": Entry("ReLU", "relu(x)", "Nair and Hinton 2010", explained="x for x > 0, else 0"),
     "lrelu": Entry("LReLU", _LEAKY, "Maas et al. 2013", "α", 0.01, sweep=(0.0, 0.4, 0.05)),
     "elu": Entry(
         "ELU",
@@ -43,7 +44,7 @@ CATALOGUE = {
         sweep=(0.25, 2.0, 0.25),
     ),
     "frelu": Entry("FReLU", "relu(x) + t", "Qiu et al. 2017", "b", -0.398),
-    "fts": Entry("FTS", "fts(x, t)", "Chieng et al. 2018", "T", -0.2, explained=_FTS),
+    "fts": Entry("FTS", "fts(x, t)", "Chieng et al. 2018", "T", -0.2, explained=_FTS, rival=False),
     "pfts": Entry(
         "PFTS",
         "fts(x, t)",
@@ -53,6 +54,7 @@ CATALOGUE = {
         True,
         True,
         explained=_FTS,
+        rival=False,
     ),
     "prelu": Entry("PReLU", _LEAKY, "He et al. 2015", "α", 0.25, True, True, (0.0, 0.4, 0.05)),
     "gelu": Entry(

@@ -26,15 +26,22 @@ def fts(x: Tensor, threshold: float | Tensor = -0.2) -> Tensor:
     return plain_fts(x, threshold)
 
 
+torch.fx.wrap("fts")  # a symbolic trace cannot follow the choice of path
+
+
 class FTS(nn.Module):
     """Flatten-T Swish as a layer. With `learnable`, its one threshold is a parameter."""
 
     def __init__(self, threshold: float = -0.2, learnable: bool = False) -> None:
         super().__init__()
-        self.learnable = learnable
+        self.learnable, self.initial = learnable, float(threshold)
         self.threshold: float | Tensor = (
             nn.Parameter(torch.tensor(float(threshold))) if learnable else float(threshold)
         )
+
+    def reset_parameters(self) -> None:
+        if isinstance(self.threshold, Tensor):
+            nn.init.constant_(self.threshold, self.initial)
 
     def forward(self, x: Tensor) -> Tensor:
         return fts(x, self.threshold)

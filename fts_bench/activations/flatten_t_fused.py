@@ -79,10 +79,9 @@ class _Fused(torch.autograd.Function):
         (x,), outgoing = ctx.saved_tensors, None
         if ctx.needs_input_grad[0] and (torch.is_grad_enabled() or not _is_plain(incoming)):
             # A kernel has no derivative of its own, and cannot read a batched gradient.
-            again = torch.is_grad_enabled()
-            with torch.enable_grad():
-                y = plain_fts(x, 0.0)
-            (outgoing,) = torch.autograd.grad(y, x, incoming, create_graph=again)
+            positive = torch.where(x < 0, 0, x)
+            sigma = positive.sigmoid()
+            outgoing = torch.where(x < 0, 0, incoming * sigma * (1 + positive * (1 - sigma)))
         elif ctx.needs_input_grad[0]:
             outgoing = torch.empty_like(x)
             x, dense = (_laid_out_like(outgoing, tensor) for tensor in (x, incoming))

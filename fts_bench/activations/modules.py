@@ -4,6 +4,7 @@ import ast
 import copy
 import operator
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, cast
 
 import torch
@@ -99,14 +100,20 @@ def make_module(activation: Activation) -> nn.Module:
         if issubclass(definition, torch.autograd.Function):
             return Function(definition.apply)
         return cast(nn.Module, definition())
+    with suppress(TypeError, IndexError):  # a function of a tensor cannot be called without one
+        if isinstance(made := definition(), nn.Module):
+            return made
     return Function(definition)
 
 
-def value_and_slope(module: nn.Module, x: Tensor) -> tuple[Tensor, Tensor]:
+def value_and_slope(
+    module: nn.Module, x: Tensor, incoming: Tensor | float = 1.0
+) -> tuple[Tensor, Tensor]:
     with torch.enable_grad():
         x = x.detach().requires_grad_()
         value = module(x.clone())  # the module may work in place
         if not value.requires_grad:
             return value, torch.zeros_like(x)
-        (slope,) = torch.autograd.grad(value, x, torch.ones_like(value), materialize_grads=True)
+        incoming = torch.ones_like(value) * incoming
+        (slope,) = torch.autograd.grad(value, x, incoming, materialize_grads=True)
     return value.detach(), slope

@@ -1,6 +1,7 @@
 """An activation and its derivatives as straight-line source, which both fast engines compile."""
 
 import json
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cache
@@ -34,10 +35,13 @@ def library_version(name: str) -> str:
     return version(name)
 
 
-def program_of(activation: Activation) -> Program:
-    """Trace the activation. A formula's trace is kept on disk, which spares importing torch."""
+def program_of(activation: Activation, shapes: Iterable[tuple[int, int]] = ()) -> Program:
+    """Trace the activation, and check the user's own code on the `shapes` that it will meet.
+
+    A formula's trace is kept on disk, which spares importing torch.
+    """
     if not isinstance(activation.definition, str):
-        return _trace(activation)
+        return _trace(activation, shapes)
     key = digest(
         activation.definition,
         str(activation.learnable),
@@ -47,13 +51,13 @@ def program_of(activation: Activation) -> Program:
     path = cache_dir("kernels") / f"{key}.json"
     with suppress(OSError, ValueError):
         return Program(**json.loads(path.read_text(encoding="utf-8")))
-    program = _trace(activation)
+    program = _trace(activation, ())
     with suppress(OSError):
         write_text(path, json.dumps(asdict(program)))
     return program
 
 
-def _trace(activation: Activation) -> Program:
+def _trace(activation: Activation, shapes: Iterable[tuple[int, int]]) -> Program:
     from fts_bench.activations.tracing import trace
 
-    return trace(activation)
+    return trace(activation, shapes)

@@ -2,7 +2,7 @@
 
 import operator
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
 
@@ -16,7 +16,7 @@ from fts_bench.activations import symbolic as s
 from fts_bench.activations.activation import Activation
 from fts_bench.activations.modules import Formula, make_module, value_and_slope
 from fts_bench.activations.program import PRIMITIVES, NotElementwise, Program
-from fts_bench.activations.state import keeps_python_state
+from fts_bench.activations.state import keeps_python_state, python_chance
 from fts_bench.errors import summary
 
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {
@@ -66,23 +66,24 @@ _SHAPE_ONLY = {"full_like", "ones_like", "zeros_like", "new_full", "new_zeros", 
 _CONSTANTS = {"full", "ones", "zeros", "scalar_tensor", *_SHAPE_ONLY}
 
 
-def trace(activation: Activation) -> Program:
+def trace(activation: Activation, shapes: Iterable[tuple[int, int]]) -> Program:
     """Raises `NotElementwise`, with the reason, for what the fast engines cannot run."""
     try:
         with (
             torch.random.fork_rng(devices=[]),
+            python_chance(0),
             torch.enable_grad(),
             np.errstate(all="ignore"),
             warnings.catch_warnings(action="ignore"),
         ):
-            return _trace(activation)
+            return _trace(activation, shapes)
     except NotElementwise:
         raise
     except Exception as error:
         raise NotElementwise(f"it cannot be traced ({summary(error)})") from error
 
 
-def _trace(activation: Activation) -> Program:
+def _trace(activation: Activation, shapes: Iterable[tuple[int, int]]) -> Program:
     module = make_module(activation)
     learned: dict[str, Tensor]
     learned = {name: p for name, p in module.named_parameters() if p.requires_grad}
@@ -100,7 +101,8 @@ def _trace(activation: Activation) -> Program:
         if starts != [p.item() for p in make_module(activation).parameters() if p.requires_grad]:
             raise NotElementwise("its parameter starts at a random value")
         program = Program(body, bool(learned), *starts)
-    _verify(program, module, program.start(activation))
+    for shape in [(16, 16), *shapes]:
+        _verify(program, module.train(), program.start(activation), shape)
     return program
 
 
@@ -160,6 +162,11 @@ class _Transcriber:
             if not isinstance(result, s.Value):
                 result = s.Value(self.listing, "zero") + result
             results.append(f"{name} = {result.name}")
+        for node in self.graph.graph.nodes:
+            # Reading backwards would miss a write to a parameter, a buffer or part of the input.
+            writes = getattr(getattr(node.target, "_schema", None), "is_mutable", False)
+            if writes and (node not in self.known or self.tensors[node].shape != self.shape):
+                raise NotElementwise("it changes its own state, or part of a tensor, in place")
         return "\n".join(self.listing.lines() + results)
 
     def read(self, node: Any) -> s.Operand:
@@ -172,7 +179,7 @@ class _Transcriber:
     def _transcribe(self, node: fx.Node) -> s.Operand:
         name, tensor = _op_name(node.target), self.tensors[node]
         if node.op == "get_attr" or name in _CONSTANTS:
-            if node.op == "get_attr" and tensor.numel() != 1:
+            if node.op == "get_attr" and (tensor.numel() != 1 or tensor.requires_grad):
                 raise NotElementwise("it holds a tensor of values")
             return tensor.flatten()[0].item()
         if name == "sum" and self.summing:
@@ -192,12 +199,17 @@ class _Transcriber:
         return _ELEMENTWISE[name](*operands, **options)
 
 
-def _verify(program: Program, module: nn.Module, t: float) -> None:
-    """Catch what a trace cannot see, such as a detour through NumPy or a write to a view."""
-    x = torch.linspace(-9.03, 9.01, 256).reshape(16, 16)
+def _verify(program: Program, module: nn.Module, t: float, shape: tuple[int, int]) -> None:
+    """Catch what a trace cannot see: a detour through NumPy, a branch on the layer's width, or a
+    backward pass that is not a plain product, as with clipping."""
+    x = torch.linspace(-9.03, 9.01, shape[0] * shape[1]).reshape(shape)
+    # Powers of two from 2⁻²⁰ to 2¹⁰, of both signs, so that dividing by them is exact.
+    place = torch.arange(x.numel()).reshape(shape)
+    incoming = 2.0 ** (place % 31 - 20) * (1 - place % 2 * 2)
     names = {name: getattr(torch, name) for name in PRIMITIVES}
     names |= {"x": x, "t": torch.full_like(x, t), "zero": torch.zeros_like(x)}
     exec(program.body, names)  # our own lines: operators, primitives and numbers
-    for name, expected in zip(("value", "slope"), value_and_slope(module, x), strict=True):
+    value, passed = value_and_slope(module, x, incoming)
+    for name, expected in (("value", value), ("slope", passed / incoming)):
         if not torch.allclose(names[name], expected, rtol=1e-3, atol=1e-4, equal_nan=True):
             raise NotElementwise(f"its trace does not give the same {name} as PyTorch")

@@ -73,11 +73,18 @@ def summarise(study: Study, model: Model, rivals: Sequence[Activation]) -> list[
     ]
 
 
+def score(table: Sequence[Summary], activation: str) -> int:
+    """The paper's Score: a row's bold values."""
+    return sum(cell.beats_best_rival for cell in table if cell.activation == activation)
+
+
 def difference(study: Study, model: Model, row: Activation, other: Activation) -> Estimate | None:
-    ours, theirs = (accuracies(study.runs(model, activation)) for activation in (row, other))
+    runs = study.runs(model, row), study.runs(model, other)
+    ours, theirs = map(accuracies, runs)
     if ours is None or theirs is None or len(ours) < 2:
         return None
-    return Estimate.of(ours - theirs, 100 / len(study.data.test))
+    identical = all(map(RunRecord.repeats, *runs))
+    return Estimate.of(ours - theirs, 0 if identical else 100 / len(study.data.test))
 
 
 def against_baseline(
@@ -98,8 +105,7 @@ def against_baseline(
                 p_adjusted=p_adjusted,
                 verdict=verdict(estimate, p_adjusted, margin),
             )
-        silent = study.smoke or len(study.seeds) < 2
-        comparisons.append(replace(comparison, verdict=None) if silent else comparison)
+        comparisons.append(comparison if study.testable else replace(comparison, verdict=None))
     open_rows = sum(comparison.verdict == "inconclusive" for comparison in comparisons)
     return [
         replace(comparison, seeds_needed=seeds_needed(estimate.deviation, margin, open_rows))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fts_bench.activations.catalogue import PAPER_FTS, PAPER_RIVALS
-from fts_bench.analysis.accuracy import accuracies, difference, summarise
+from fts_bench.analysis.accuracy import accuracies, difference, score, summarise
 from fts_bench.analysis.convergence import arrivals
 from fts_bench.analysis.selection import over_models
 from fts_bench.analysis.statistics import ALPHA, Estimate, holm
@@ -117,14 +117,13 @@ class _Scorecard:
     def best_rival(self) -> None:
         rivals = [self.rows[name] for name in PAPER_RIVALS]
         cells = [cell for m in self.study.models for cell in summarise(self.study, m, rivals)]
-        score = sum(cell.beats_best_rival for cell in cells if cell.activation == PAPER_FTS)
         gaps = {
             f"against {rival.label} on {model.label}": self.gap(model.name, PAPER_FTS, rival.name)
             for model in self.study.models
             for rival in rivals
         }
         text = "FTS (T = -0.20) beats the best rival on all five models"
-        self.beats_all(2, text, "score 5", gaps, f"score {score}; ")
+        self.beats_all(2, text, "score 5", gaps, f"score {score(cells, PAPER_FTS)}; ")
 
     def thresholds(self) -> None:
         def overall(name: str) -> Any:

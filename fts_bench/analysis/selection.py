@@ -1,5 +1,6 @@
 """The best setting in a sweep, and those that cannot be told apart from it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from fts_bench.activations.activation import Activation
 from fts_bench.analysis.accuracy import accuracies
-from fts_bench.analysis.statistics import ALPHA, Estimate, holm
+from fts_bench.analysis.statistics import ALPHA, Estimate
 from fts_bench.spec import Model
 from fts_bench.study import Study
 
@@ -18,7 +19,7 @@ class Best:
     activation: str
     picked_on: str  # "validation" or "test"
     test_accuracy: float
-    indistinguishable: list[str]
+    indistinguishable: list[str] | None  # None if one seed leaves that untested
 
 
 def over_models(
@@ -41,11 +42,16 @@ def best_setting(study: Study, models: Sequence[Model], rows: Sequence[Activatio
     if not scores:
         return None
     best = max(scores, key=lambda name: round(scores[name].mean(), 9))
-    others = [name for name in scores if name != best]
-    if len(study.seeds) > 1:
-        tests = [Estimate.of(scores[best] - scores[name], 100 / len(judge)) for name in others]
-        adjusted = holm([test.p_value for test in tests])
-        others = [name for name, p in zip(others, adjusted, strict=True) if p >= ALPHA]
+    tied = None
+    if study.testable:
+        # The best is picked after seeing the data, so every pair was in effect compared.
+        pairs = math.comb(len(scores), 2)
+        tied = [
+            name
+            for name, values in scores.items()
+            if name != best
+            and pairs * Estimate.of(scores[best] - values, 100 / len(judge)).p_value >= ALPHA
+        ]
     tested = over_models(study, models, next(row for row in rows if row.name == best))
     assert tested is not None
     return Best(
@@ -53,5 +59,5 @@ def best_setting(study: Study, models: Sequence[Model], rows: Sequence[Activatio
         best,
         "validation" if held_out else "test",
         round(float(tested.mean()), 10),
-        others,
+        tied,
     )

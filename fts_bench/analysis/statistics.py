@@ -33,7 +33,7 @@ class Estimate:
         mean, deviation = float(array.mean()), float(array.std(ddof=1))
         mean = mean if abs(mean) > _NOISE else 0.0
         if deviation < _NOISE:
-            deviation = resolution / math.sqrt(6) if mean else 0.0
+            deviation = resolution / math.sqrt(6)
         return cls(mean, deviation, len(array))
 
     @property

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fts_bench.data.prepare import Part, Raw, require_room
-from fts_bench.data.reading import opened
+from fts_bench.data.reading import VALIDATION_NAMES, opened
 from fts_bench.errors import InputError
 
 _INPUTS, _LABELS = (
@@ -42,20 +42,21 @@ def _from_named(arrays: Mapping[str, Any], source: str) -> Raw:
         return None
 
     def read(*part: str) -> Part | None:
-        labels = find(_LABELS, set(part))
-        inputs = None if labels is None else find(_INPUTS, set(part))
-        return (
-            None
-            if inputs is None
-            else Part(" ".join([source, *(f"({p})" for p in part)]), inputs, labels)
-        )
+        if (labels := find(_LABELS, set(part))) is None:
+            return None
+        name = " ".join([source, *(f"({word})" for word in part)])
+        if (inputs := find(_INPUTS, set(part))) is None:
+            raise InputError(
+                f"{name} has labels but no inputs. Name them {'_'.join(['x', *part])}."
+            )
+        return Part(name, inputs, labels)
 
     if not (train := read("train") or read()):
         raise InputError(
             f"{source} has the arrays {', '.join(arrays) or '(none)'}. It needs inputs and labels: "
             "x_train and y_train (with x_test and y_test, if any), or x and y."
         )
-    return Raw(train, read("test"))
+    return Raw(train, next(filter(None, map(read, ["test", *VALIDATION_NAMES])), None))
 
 
 def from_python(given: Any) -> Raw:

@@ -53,7 +53,8 @@ def read_idx_set(paths: list[Path]) -> Raw:
     arrays: dict[Path, np.ndarray] = {}
     for path in paths:
         array = read_idx(path)
-        if not any(np.array_equal(array, other) for other in arrays.values()):  # unpacked twin
+        twins = (other for known, other in arrays.items() if role(known) == role(path))
+        if not any(np.array_equal(array, other) for other in twins):  # packed and unpacked
             arrays[path] = array
 
     def train_first(dimensions: range) -> list[Path]:
@@ -62,10 +63,15 @@ def read_idx_set(paths: list[Path]) -> Raw:
         return sorted(chosen, key=lambda path: (order[role(path)], -len(arrays[path])))
 
     images, labels = train_first(range(2, 5)), train_first(range(1, 2))
-    if len(images) == 2 and len(labels) == 1 and len(arrays[labels[0]]) == len(arrays[images[0]]):
+    unlabelled = len(images) == 2 and len(labels) == 1 and role(labels[0]) != "test"
+    if unlabelled and len(arrays[labels[0]]) == len(arrays[images[0]]):
         images.pop()  # test images without labels
     unnamed = [len(arrays[path]) for path in images if role(path) is None]
-    if len(images) != len(labels) or len(images) > 2 or len(set(unnamed)) < len(unnamed):
+    crossed = any(
+        {*map(role, pair)} == {"train", "test"} for pair in zip(images, labels, strict=False)
+    )
+    unclear = crossed or len(set(unnamed)) < len(unnamed)
+    if len(images) != len(labels) or len(images) > 2 or unclear:
         raise InputError(
             f"{paths[0].parent} has {len(images)} IDX file(s) of images and {len(labels)} of "
             "labels. It needs one of each for training and, optionally, for testing, with "

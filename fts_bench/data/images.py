@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from fts_bench.data.prepare import Part, Raw, require_room
-from fts_bench.data.reading import role, visible
+from fts_bench.data.reading import VALIDATION_NAMES, role, visible
 from fts_bench.errors import InputError
 
 _SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm"}
@@ -16,8 +16,14 @@ def is_image(path: Path) -> bool:
 
 
 def _by_class(folder: Path) -> list[Path]:
-    classes = [path for path in visible(folder) if path.is_dir()]
-    return [file for path in classes for file in visible(path) if is_image(file)]
+    entries = [entry for path in visible(folder) if path.is_dir() for entry in visible(path)]
+    images = list(filter(is_image, entries))
+    for inner in (entry for entry in entries if images and entry.is_dir()):
+        if any(map(is_image, inner.rglob("*"))):
+            raise InputError(
+                f"{inner} holds images below a class's folder. Move them up into it, or away."
+            )
+    return images
 
 
 def image_files(folder: Path) -> tuple[list[Path], list[Path]]:
@@ -27,7 +33,7 @@ def image_files(folder: Path) -> tuple[list[Path], list[Path]]:
     if "train" not in roles or not (train := _by_class(roles["train"])):
         # A class may be called "train", but then it has no sibling called "test".
         return ([] if {"train", "test"} <= set(roles) else _by_class(folder)), []
-    tests = [roles.get("test"), *map(parts.get, ("val", "valid", "validation"))]
+    tests = [roles.get("test"), *map(parts.get, VALIDATION_NAMES)]
     return train, next(filter(None, (_by_class(path) for path in tests if path)), [])
 
 
@@ -58,8 +64,11 @@ def _pixels(path: Path) -> np.ndarray:
 
     try:
         with Image.open(path) as image:
-            grey = image.mode[0] in "IF" or image.mode == "L"
-            pixels = np.atleast_3d(np.asarray(image if grey else image.convert("RGB")))
+            if image.mode[0] in "IF" or image.mode == "L":
+                return np.atleast_3d(np.asarray(image))
+            # On white, as a viewer shows it: a drawing may be all in the transparency.
+            page = Image.new("RGBA", image.size, "white")
+            pixels = np.asarray(Image.alpha_composite(page, image.convert("RGBA")))[..., :3]
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError(f"{path} is not a whole image ({error}). Replace or remove it.") from None
     return pixels[..., :1] if (pixels == pixels[..., :1]).all() else pixels

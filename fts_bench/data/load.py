@@ -13,7 +13,7 @@ from fts_bench.data.idx import has_idx_header, idx_files, read_idx_set
 from fts_bench.data.images import image_files, read_images
 from fts_bench.data.named import NAMED_SETS, load_named, plain_name
 from fts_bench.data.prepare import prepare
-from fts_bench.data.reading import head, role, visible
+from fts_bench.data.reading import VALIDATION_NAMES, head, role, visible
 from fts_bench.data.tables import read_csv
 from fts_bench.errors import InputError, suggestion
 from fts_bench.files import default_data_dir
@@ -91,6 +91,9 @@ def _reader(path: Path, label_column: str | None) -> tuple[list[Path], Any]:
         if _TABLE_SUFFIXES & set(map(str.lower, file.suffixes)) and file.suffix != ".zip"
     ]
     trains, tests = ([file for file in tables if role(file) == part] for part in ("train", "test"))
+    tests = tests or [
+        file for file in tables if file.name.lower().split(".")[0] in VALIDATION_NAMES
+    ]
     if len(trains) == 1 and len(tests) <= 1:
         return trains + tests, lambda: read_csv(trains[0], next(iter(tests), None), label_column)
     inner = tables + [file for file in entries if file.suffix.lower() == ".npz"]

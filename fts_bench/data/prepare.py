@@ -1,13 +1,14 @@
 """From examples as they were read to a `Dataset`. Every source of data ends here."""
 
 import math
+import unicodedata
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from fts_bench.data.dataset import Dataset, Split
 from fts_bench.engines.chance import generator
-from fts_bench.errors import InputError
+from fts_bench.errors import InputError, summary
 from fts_bench.memory import require_memory
 from fts_bench.spec import require_count
 
@@ -17,6 +18,7 @@ TEST_SHARE = 0.2
 # k/255 is this far from exact, in pixel levels, when it was saved as fp16 or with three decimals.
 _ROUNDING = 0.13
 _CHUNK = 4096
+_NO_LABEL = ("", "nan", "na", "n/a", "#n/a", "<na>", "null", "?")
 
 
 @dataclass
@@ -50,9 +52,15 @@ def prepare(raw: Raw, name: str) -> Dataset:
             f"The examples in {parts[-1].source} have shape {parts[-1].inputs.shape[1:]}, but "
             f"those in {parts[0].source} have {shape}. Give both parts the same inputs."
         )
-    classes, numbers = _class_numbers(parts)
+    parts = _narrowed(parts)
+    names, numbers = _class_numbers(parts)
+    classes = len(names)
     splits = [_in_content_order(p.inputs, labels) for p, labels in zip(parts, numbers, strict=True)]
     notes = list(raw.notes)
+    if any(isinstance(name, str) for name in names):  # a misspelt word would be a class of its own
+        sizes = np.bincount(numbers[0])
+        rarest = [f"{names[n]} ({sizes[n]:,})" for n in np.argsort(sizes, kind="stable")[:10]]
+        notes.append(f"{classes:,} classes, the rarest first: {', '.join(rarest)}.")
     if raw.test is None:
         count = round(TEST_SHARE * len(splits[0]))
         splits = list(_stratified(splits[0], count))
@@ -64,7 +72,16 @@ def prepare(raw: Raw, name: str) -> Dataset:
             f"No labelled test part: {len(splits[1]):,} of {sum(map(len, splits)):,} examples "
             "were held out by a seeded, stratified split."
         )
+    if (splits[0].inputs.min(axis=0) == splits[0].inputs.max(axis=0)).all():
+        raise InputError(f"All examples in {raw.train.source} are the same. Check the inputs.")
     train, test = _scaled(*splits)
+    if train.inputs.dtype == np.uint8 and test.inputs.dtype != np.uint8:
+        brightest = test.inputs.max()
+        if brightest < 0.004 or brightest > 100:
+            raise InputError(
+                f"One part of {name} has pixels from 0 to 255, and the other from 0 to 1. "
+                "Save both on one scale."
+            )
     if train.inputs.dtype != np.uint8:
         notes.append("Each input was scaled to 0-1 by its range in the training part.")
     elif len(shape) == 1 and (side := math.isqrt(shape[0])) ** 2 == shape[0] >= 64:
@@ -79,7 +96,11 @@ def with_validation(data: Dataset, count: int) -> Dataset:
 
 
 def _checked(part: Part) -> Part:
-    inputs, labels, source = np.asarray(part.inputs), np.asarray(part.labels), part.source
+    source = part.source
+    try:
+        inputs, labels = np.asarray(part.inputs), np.asarray(part.labels)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(f"{source} cannot become an array ({summary(error)}).") from None
     if inputs.dtype.kind not in "biuf" or inputs.ndim < 2 or not inputs.size:
         raise InputError(
             f"{source} has inputs of type {inputs.dtype} and shape {inputs.shape}. "
@@ -94,10 +115,9 @@ def _checked(part: Part) -> Part:
             f"{source} has {len(inputs):,} examples but {labels.size:,} labels. "
             "Each example needs one label: check that the files belong together."
         )
-    if inputs.dtype != np.uint8:
-        with np.errstate(over="ignore"):
-            inputs = inputs.astype(np.float32) + np.float32(0)  # -0.0 becomes 0.0
-        if not (finite := np.isfinite(inputs).reshape(len(inputs), -1).all(axis=1)).all():
+    if inputs.dtype.kind == "f":
+        sizes = np.abs(inputs).reshape(len(inputs), -1).max(axis=1)
+        if not (finite := sizes.astype(float) < 1e38).all():
             raise InputError(
                 f"{source} has a missing or infinite value in example {finite.argmin() + 1}. "
                 "Fill it in or remove the example."
@@ -109,15 +129,33 @@ def _checked(part: Part) -> Part:
     return Part(source, inputs, labels.ravel())
 
 
+def _narrowed(parts: list[Part]) -> list[Part]:
+    """As bytes or fp32. An input far from 0, such as a time, is moved first, to keep its detail."""
+    if all(part.inputs.dtype == np.uint8 for part in parts):
+        return parts
+    flat = [part.inputs.reshape(len(part.inputs), -1) for part in parts]
+    low, high = flat[0].min(axis=0).astype(float), flat[0].max(axis=0).astype(float)
+    offset = np.where((low < high) & (np.abs(low) > 1000 * (high - low)), low, 0)
+    moved = (inputs - offset if offset.any() else inputs for inputs in flat)
+    # Adding 0 turns -0.0 into 0.0.
+    return [
+        replace(part, inputs=inputs.astype(np.float32) + np.float32(0))
+        for part, inputs in zip(parts, moved, strict=True)
+    ]
+
+
 def _class_name(label: object, source: str) -> tuple[bool, int | str]:
     """Sorts numbers by value, before words. `7`, `7.0` and `"07"` are one class."""
     text = (label.decode(errors="replace") if isinstance(label, bytes) else str(label)).strip()
-    if text.lower() in ("", "nan"):
-        raise InputError(f"{source} has an example without a label. Add it or remove the example.")
+    if text.lower() in _NO_LABEL:
+        raise InputError(
+            f"{source} has an example whose label is missing ('{text}'). Add it or remove the "
+            "example. If that is a class, rename it."
+        )
     try:
         number = float(text)
     except ValueError:
-        return True, text.casefold()
+        return True, unicodedata.normalize("NFKC", text).casefold()
     if not number.is_integer():
         raise InputError(
             f"{source} has the label {text}. Labels are classes: whole numbers or words."
@@ -125,10 +163,12 @@ def _class_name(label: object, source: str) -> tuple[bool, int | str]:
     return False, int(number)
 
 
-def _class_numbers(parts: list[Part]) -> tuple[int, list[np.ndarray]]:
+def _class_numbers(parts: list[Part]) -> tuple[list[int | str], list[np.ndarray]]:
     found = []
     for part in parts:
-        labels = part.labels.astype(str) if part.labels.dtype == object else part.labels
+        labels = part.labels
+        if labels.dtype == object:
+            labels = np.array(["" if label is None else str(label) for label in labels])
         distinct, which = np.unique(labels, return_inverse=True)
         found.append(([_class_name(label, part.source) for label in distinct.tolist()], which))
     classes = {name: number for number, name in enumerate(sorted(set(found[0][0])))}
@@ -143,7 +183,7 @@ def _class_numbers(parts: list[Part]) -> tuple[int, list[np.ndarray]]:
             "Use the same labels in both parts."
         )
     numbers = [np.array([classes[n] for n in names], np.int32)[which] for names, which in found]
-    return len(classes), numbers
+    return [name for _, name in classes], numbers
 
 
 def _in_content_order(inputs: np.ndarray, labels: np.ndarray) -> Split:

@@ -11,6 +11,8 @@ from pathlib import Path
 
 from fts_bench.errors import InputError
 
+VALIDATION_NAMES = ("val", "valid", "validation")  # such a part tests, if there is no test part
+
 
 @contextmanager
 def opened(path: Path) -> Iterator[io.BufferedIOBase]:
@@ -39,8 +41,8 @@ def head(path: Path) -> bytes:
 
 def role(path: Path) -> str | None:
     """`train` or `test`, if the name says which."""
-    words = set(re.split(r"[^a-z]+", path.name.lower().replace("t10k", " test ")))
-    roles = {word[:5].rstrip("i") for word in words & {"train", "training", "test", "testing"}}
+    name = path.name.lower().replace("t10k", " test ")
+    roles = set(re.findall(r"(?<![a-z])(train|test)(?:ing)?(?:set|data|images)?(?![a-z])", name))
     return roles.pop() if len(roles) == 1 else None
 
 

@@ -16,7 +16,7 @@ from fts_bench.data.reading import head, opened
 from fts_bench.errors import InputError, suggestion
 
 _LABEL_NAMES = ("label", "labels", "class", "target", "category", "digit", "y")
-_ROW_NUMBER_NAMES = ("", "id", "index", "imageid", "image_id", "unnamed: 0")
+_ROW_NUMBER_NAME = re.compile(r"|.*(id|index)|unnamed: 0")
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|-?inf", re.IGNORECASE)
 _SAMPLE_LINES = 60
 
@@ -32,12 +32,12 @@ class _Table:
 def read_csv(train_path: Path, test_path: Path | None, label_column: str | None) -> Raw:
     train = _read(train_path)
     label = _label_column(train, label_column)
-    numbering = [c for c in train.cells if c in _ROW_NUMBER_NAMES and train.cells[c].is_unique]
+    numbering = [name for name in train.cells if name != label and _numbers_rows(train, name)]
     inputs = [column for column in train.cells if column != label and column not in numbering]
     notes = [
         f"The column '{column}' only numbers the rows, and was left out." for column in numbering
     ]
-    if not label_column and label not in _LABEL_NAMES:
+    if not label_column and label not in _LABEL_NAMES[:-1]:
         notes.append(f"Labels were read from column '{label}'. --label-column chooses another.")
     test = test_path and _read(test_path)
     if test and test.has_header != train.has_header and test.cells.shape[1] == train.cells.shape[1]:
@@ -47,8 +47,21 @@ def read_csv(train_path: Path, test_path: Path | None, label_column: str | None)
         or test.cells[label].isna().all()
         or (not test.has_header and test.cells.shape[1] == len(inputs))
     )
+    if test and unlabelled and test.has_header:
+        for name in set(test.cells) - set(train.cells):
+            if not _numbers_rows(test, name):
+                raise InputError(
+                    f"{test.path} has no column '{label}', but has '{name}'. "
+                    "Give both parts the same columns."
+                )
     test_part = _part(test, inputs, label) if test and not unlabelled else None
     return Raw(_part(train, inputs, label), test_part, notes)
+
+
+def _numbers_rows(table: _Table, name: str) -> bool:
+    cells = table.cells[name]
+    whole = cells.dtype.kind != "f" or (cells % 1 == 0).all()
+    return bool(_ROW_NUMBER_NAME.fullmatch(name) and whole and cells.is_unique)
 
 
 def _is_number(cell: str) -> bool:
@@ -81,19 +94,26 @@ def _layout(path: Path, lines: list[str]) -> tuple[str, int, list[str] | None, i
         raise InputError(f"{path} has no rows of numbers. Give a CSV file with inputs and a label.")
     usual = Counter(filter(None, counts)).most_common(1)[0][0]
     width = len(rows[counts.index(usual)][1])
-    first = next(
-        i for i, (_, row) in enumerate(rows) if 2 * counts[i] > usual and 2 * len(row) > width
-    )
+
+    def is_data(row: list[str], numbers: int) -> bool:
+        with_gaps = numbers and len(row) == width and row[-1].strip() and not all(row)
+        return bool(with_gaps) or (2 * numbers > usual and 2 * len(row) > width)
+
+    first = next(i for i, (_, row) in enumerate(rows) if is_data(row, counts[i]))
     cells = [cell.strip().lower() for cell in rows[first][1]]
     # pandas heads unnamed columns 0, 1, 2 and so on.
     numbered = [cell for cell in cells if _is_number(cell)]
     counted = len(numbered) > 2 and any(
         numbered == [str(n + k) for n in range(len(numbered))] for k in (0, 1)
     )
+    below = {cell.strip().lower() for _, row in rows[first + 1 :] for cell in row}
+    counted = counted and not (set(cells) - {"", *numbered}) & below  # or that word is its label
     if counted or set(cells) & set(_LABEL_NAMES[:3]):
         return separator, rows[first][0] + 1, cells, width
     above = [cell.strip().lower() for cell in rows[first - 1][1]] if first else []
     is_header = 2 * sum(map(bool, above)) > usual + 1 or bool(set(above) & set(_LABEL_NAMES))
+    if len(above) == width - 1 and cells[-1]:  # R heads no column of row names
+        above.insert(0, "")
     return separator, rows[first][0], above if is_header else None, width
 
 
@@ -152,7 +172,7 @@ def _read(path: Path) -> _Table:
 def _label_column(table: _Table, wanted: str | None) -> str:
     cells, names = table.cells, list(table.cells)
     if wanted:
-        wanted = wanted.strip().lower()
+        wanted = str(wanted).strip().lower()
         if wanted in names:
             return wanted
         if wanted.isdecimal() and 1 <= int(wanted) <= len(names):
@@ -161,12 +181,12 @@ def _label_column(table: _Table, wanted: str | None) -> str:
             f"{table.path} has no column '{wanted}'.{suggestion(wanted, names)} "
             "Give --label-column a name from the header, or a number from 1."
         )
-    # `y` is as often a coordinate, so it counts only where no other name does.
-    found = [name for name in _LABEL_NAMES[:-1] if name in names] or ["y"] * ("y" in names)
+    found = [name for name in _LABEL_NAMES[:-1] if name in names]
+    found = found or ["y"] * ("y" in names and "x" not in names)  # beside x, it is a coordinate
     found = found or [
         name
         for name in names
-        if name not in _ROW_NUMBER_NAMES
+        if not _numbers_rows(table, name)
         and cells[name].dtype.kind == "O"
         and not cells[name].dropna().astype(str).map(_is_number).any()
     ]
@@ -200,18 +220,24 @@ def _part(table: _Table, inputs: list[str], label: str) -> Part:
         )
     numbers = table.cells[inputs]
     for name in (name for name, dtype in numbers.dtypes.items() if dtype.kind == "O"):
-        text = numbers[name].astype(str).str.replace(table.decimal, ".")
+        text = numbers[name].astype(str)
+        if table.decimal == ",":  # a point may then group thousands, and must not pass
+            text = text.str.replace(".", "?").str.replace(",", ".")
         numbers = numbers.assign(**{name: pd.to_numeric(text, errors="coerce")})
-    values = numbers.to_numpy(np.float32)
+    values = numbers.to_numpy(float)
     bad = np.column_stack([~np.isfinite(values), table.cells[label].isna()])
     if bad.any():
         row, column = divmod(int(bad.argmax()), bad.shape[1])
         name = [*inputs, label][column]
         cell = table.cells[name].iloc[row]
-        problem = "a value is missing" if pd.isna(cell) else f"'{cell}' is not a number"
+        style = " with a decimal comma, as elsewhere in the file" * (table.decimal == ",")
+        problem = "a value is missing" if pd.isna(cell) else f"'{cell}' is not a number{style}"
         raise InputError(
             f"{table.path}, line {table.cells.index[row]}, column '{name}': {problem}. "
             "Fill in a number, or remove the row or column."
         )
     labels = table.cells[label].to_numpy()
+    *others, last = map(str, labels)
+    if labels.dtype == object and last not in others and any(o.startswith(last) for o in others):
+        raise InputError(f"{table.path} ends in '{last}': it seems cut short. Get a fresh copy.")
     return Part(str(table.path), values, labels)

@@ -6,6 +6,7 @@ import platform
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from fts_bench.activations.program import library_version
 from fts_bench.data.dataset import Dataset
 from fts_bench.engines.contract import Engine
 from fts_bench.errors import InputError
@@ -19,10 +20,10 @@ class Backend:
     description: str  # "cpu", or the card's name
     precision: str = "fp32"
     reason: str = ""  # why a fast engine is not used
+    software: str = ""  # where it runs, all that may change the reference's or Triton's rounding
 
     @property
     def libraries(self) -> tuple[str, ...]:
-        """The last is the one that does the arithmetic."""
         return ("numpy", "torch", *{"cpu": ["numba"], "cuda": ["triton"]}.get(self.engine, []))
 
     def on_reference(self, reason: str) -> "Backend":
@@ -42,10 +43,11 @@ class Backend:
 
 def choose_backend(device: str, engine: str, precision: str) -> Backend:
     """The best that this machine offers for these options."""
+    software = f"{platform.machine()}, torch {library_version('torch')}"
     if device == "auto":
         device = "cuda" if _has_cuda() else "cpu"
     if device == "cpu":
-        return Backend("cpu" if engine == "auto" else engine, "cpu", "cpu")
+        return Backend("cpu" if engine == "auto" else engine, "cpu", "cpu", software=software)
 
     import torch
 
@@ -55,7 +57,9 @@ def choose_backend(device: str, engine: str, precision: str) -> Backend:
                 "--device mps needs an Apple GPU, and none was found. Use --device cpu."
             )
         reason = "there is no fast engine for mps" if engine == "auto" else ""
-        return Backend("reference", "mps", f"mps ({platform.machine()})", reason=reason)
+        return Backend(
+            "reference", "mps", f"mps ({platform.machine()})", reason=reason, software=software
+        )
     count, index = torch.cuda.device_count(), int(device.partition(":")[2] or 0)
     if index >= count or not torch.cuda.is_available():
         raise InputError(
@@ -64,12 +68,19 @@ def choose_backend(device: str, engine: str, precision: str) -> Backend:
         )
     card = torch.cuda.get_device_properties(index)
     precision = "tf32" if precision == "auto" and card.major >= 8 else "fp32"
-    backend = Backend("cuda" if engine == "auto" else engine, f"cuda:{index}", card.name, precision)
+    backend = Backend(
+        "cuda" if engine == "auto" else engine,
+        f"cuda:{index}",
+        card.name,
+        precision,
+        software=software,
+    )
     if backend.engine == "cuda":
         from fts_bench.engines.cuda.self_check import problem_with
 
         if problem := problem_with(backend):
             return backend.on_reference(problem)
+        return replace(backend, software=f"{software}, triton {library_version('triton')}")
     return backend
 
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from fts_bench.activations.state import python_chance
 from fts_bench.data.dataset import Dataset, Split
 from fts_bench.engines import chance
 from fts_bench.engines.backend import Backend
@@ -29,9 +30,11 @@ def torch_settings(backend: Backend, seed: int = 0) -> Iterator[None]:
     wanted = [
         (cuda.matmul, "fp32_precision", precision),
         (cudnn.conv, "fp32_precision", precision),  # type: ignore[attr-defined]
+        (cudnn.rnn, "fp32_precision", precision),
+        (cudnn, "benchmark", False),
         (cudnn, "deterministic", True),
     ] * (device.type == "cuda")
-    with _GLOBAL_STATE, torch.enable_grad():
+    with _GLOBAL_STATE, python_chance(seed), torch.enable_grad():
         generators = [torch.default_generator]
         if device.type == "cuda":
             torch.cuda.init()
@@ -60,7 +63,7 @@ class ReferenceEngine:
         self.run, self.backend, protocol = run, backend, run.protocol
         self.key = chance.dropout_key(run.seed)
         self.inputs, self.labels = self._on_device(data.train)
-        with torch_settings(backend):
+        with torch_settings(backend, self.key):
             self.network = Network(run, data).to(backend.device)
         self.dropouts = [m for m in self.network.modules() if isinstance(m, PairedDropout)]
         parameters = self.network.parameters()

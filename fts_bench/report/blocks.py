@@ -18,6 +18,7 @@ class Table:
     rows: list[list[str]]
     caption: str = ""
     prose: tuple[int, ...] = (0,)  # the columns that hold words, which may wrap; numbers never do
+    legend: str = ""
 
     @property
     def alignments(self) -> list[str]:
@@ -30,6 +31,7 @@ class Curves:
 
     title: str
     lines: dict[str, tuple[list[float], list[float]]]
+    bottom: float | None = None
 
 
 Block = Table | Curves | Command | str

@@ -11,6 +11,7 @@ from tabulate import LATEX_ESCAPE_RULES, tabulate
 
 from fts_bench.report.blocks import Block, Bold, Command, Curves, Table
 
+_LATEX_LINE = 84  # characters of a table that fit the article class's line
 _LATEX = str.maketrans(
     LATEX_ESCAPE_RULES
     | {"|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}", "·": r"$\cdot$", "–": "--"}
@@ -40,7 +41,7 @@ def markdown(blocks: list[Block]) -> str:
     for block in blocks:
         if isinstance(block, Table):
             parts += [f"### {_markdown_text(block.title)}", _markdown_text(block.caption)]
-            parts.append(_grid(block, "pipe", _markdown_text, "**%s**"))
+            parts += [_grid(block, "pipe", _markdown_text, "**%s**"), _markdown_text(block.legend)]
         elif isinstance(block, Command):
             parts.append(f"    {_one_line(block)}")
         elif not isinstance(block, Curves):
@@ -53,18 +54,40 @@ def _latex_text(text: str) -> str:
     return re.sub(r"(?<![\w}-])-(?=\d)", "$-$", escaped)
 
 
+def _latex_cell(text: str) -> str:
+    """An asterisk hangs in the margin, so that the digits line up."""
+    return re.sub(r"(?<=\d)\{\*\}$", r"\\rlap{*}", _latex_text(text))
+
+
+def _latex_columns(table: Table) -> str:
+    """Columns of words share the room that the numbers leave, if the table is too wide."""
+    widths = [max(map(len, cells)) for cells in zip(table.header, *table.rows, strict=True)]
+    wordy = [column for column in table.prose if widths[column] > 20]
+    asked = sum(widths[column] for column in wordy)
+    room = _LATEX_LINE - 2 * len(widths) - (sum(widths) - asked)
+    kinds = [side[0] for side in table.alignments]
+    for column in wordy if asked > room else ():
+        share = max(room * widths[column] / asked, 12) / _LATEX_LINE
+        kinds[column] = rf"p{{{share:.2f}\linewidth}}"
+    return "".join(kinds)
+
+
 def latex(blocks: list[Block]) -> str:
-    """To `\\input` as it is: it needs no package."""
+    """To `\\input` as it is: it needs no package. Commands hold local paths, and are left out."""
     parts = []
     for block in blocks:
         if isinstance(block, Table):
-            caption = _latex_text(f"{block.title}. {block.caption}")
-            grid = _grid(block, "latex_raw", _latex_text, r"\textbf{%s}")
-            lines = r"\begin{table}[htbp]", r"\centering\small", rf"\caption{{{caption}}}", grid
-            parts.append("\n".join([*lines, r"\end{table}"]))
-        elif isinstance(block, Command):
-            parts.append(rf"{{\raggedright\ttfamily {block.translate(_LATEX)}\par}}")
-        elif not isinstance(block, Curves):
+            caption = _latex_text(f"{block.title}. {block.caption.rstrip('.')}. {block.legend}")
+            lines = [
+                r"\begin{table}[htbp]",
+                rf"\caption{{{caption}}}",
+                r"\centering\footnotesize\setlength{\tabcolsep}{4.5pt}",
+                rf"\begin{{tabular}}{{{_latex_columns(block)}}}",
+                _grid(block, "latex_raw", _latex_cell, r"\textbf{%s}").partition("\n")[2],
+                r"\end{table}",
+            ]
+            parts.append("\n".join(lines))
+        elif not isinstance(block, Curves | Command):
             parts.append(_latex_text(block))
     return "\n\n".join(parts) + "\n"
 
@@ -77,6 +100,7 @@ def html_fragment(blocks: list[Block]) -> str:
             if block.caption:
                 parts.append(f"<p><small>{html.escape(block.caption)}</small></p>")
             parts.append(_grid(block, "unsafehtml", html.escape, "<strong>%s</strong>"))
+            parts += [f"<p>{html.escape(block.legend)}</p>"] * bool(block.legend)
         elif not isinstance(block, Curves):
             tag = "pre" if isinstance(block, Command) else "p"
             parts.append(f"<{tag}>{html.escape(block)}</{tag}>")

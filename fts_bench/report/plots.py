@@ -26,7 +26,6 @@ class Line:
     y: Any
     band: tuple[Any, Any] | None = None
     level: bool = False  # a constant, drawn across the panel
-    dotted: bool = False  # mark each point
 
 
 @dataclass(frozen=True)
@@ -77,14 +76,19 @@ def line_chart(panels: Sequence[Panel], caption: str, across: int = 2) -> Figure
             if line.level:
                 handles[line.label] = ax.axhline(line.y, linewidth=1.1, **style)
                 continue
-            marker = "o" if line.dotted or len(line.x) == 1 else ""
+            marker = "o" if len(line.x) <= 25 else ""
             (handles[line.label],) = ax.plot(line.x, line.y, marker=marker, markersize=3.5, **style)
             if line.band:
                 ax.fill_between(line.x, *line.band, color=style["color"], alpha=0.18, linewidth=0)
         ax.set_title(_plain(panel.title), fontsize=10)
         ax.set(xlabel=_plain(panel.x_label), ylabel=panel.y_label)
+        xs = np.array([x for line in panel.lines if not line.level for x in line.x])
+        if len(xs):
+            ax.update_datalim([(xs.min(), 0), (xs.max(), 0)], updatey=False)  # diverged points too
+            ax.autoscale_view()
+            ax.locator_params("x", integer=bool((xs % 1 == 0).all()), min_n_ticks=1)
         if panel.bottom is not None:
-            top = max(np.max(line.band[1] if line.band else line.y) for line in panel.lines)
+            top = max(np.max(line.band[1], initial=0) for line in panel.lines if line.band)
             if top > panel.bottom:
                 ax.set_ylim(panel.bottom, top + 0.06 * (top - panel.bottom))
     if handles:

@@ -39,8 +39,10 @@ def show(blocks: list[Block], console: Console) -> None:
                     text = Text.assemble(*((piece.text, piece.style or "") for piece in line))
                     text.rstrip()
                     console.print(text, soft_wrap=True)
-            if place + 1 < len(blocks) and isinstance(blocks[place + 1], str):
+            if block.legend or (place + 1 < len(blocks) and isinstance(blocks[place + 1], str)):
                 console.print()
+            if block.legend:
+                say(block.legend.replace("and bold", f"and bold ({BOLD_MARK})"))
         elif isinstance(block, Curves):
             console.print(_drawn(block, min(width, 100)), soft_wrap=True)
         elif isinstance(block, Command):
@@ -108,5 +110,12 @@ def _drawn(curves: Curves, width: int) -> Text:
         marker, colour = styles[index % len(styles)]
         plotext.plot(xs, ys, marker=marker, color=colour)
         legend.append(f"{marker} {label}\n", "not bold")
+    last = max(xs[-1] for xs, _ in curves.lines.values())
+    plotext.xticks(
+        [last * part / 4 for part in range(5)], [f"{last * p / 4:.3g}" for p in range(5)]
+    )
+    plotext.xlim(0, last)
+    if curves.bottom is not None:
+        plotext.ylim(curves.bottom, max(max(ys) for _, ys in curves.lines.values()) + 0.01)
     drawing = Text.from_ansi("\n".join(map(str.rstrip, plotext.build().splitlines())))
     return Text.assemble(legend, drawing)

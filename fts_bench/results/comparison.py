@@ -6,21 +6,22 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from fts_bench.activations.activation import Activation
-from fts_bench.analysis.accuracy import Comparison, Summary, against_baseline, summarise
+from fts_bench.analysis.accuracy import Comparison, Summary, against_baseline, score, summarise
 from fts_bench.options import USUAL_MARGIN
 from fts_bench.report.blocks import Block, Bold, Command, Table, count, listing
 from fts_bench.results.trained import StudyResult
-from fts_bench.spec import MAX_RUNS, Model
+from fts_bench.spec import Model
 from fts_bench.study import Study
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_MOST_SEEDS_TO_ADVISE = 300
 _FINDINGS = {
     "better": "better than {}",
     "worse": "worse than {}",
     "equivalent": "equivalent to {}",
-    "inconclusive": "inconclusive",
+    "inconclusive": "inconclusive against {}",
     "diverged": "diverged",
     "baseline diverged": "untested, since {} diverged",
     None: "untested, since runs failed",
@@ -36,6 +37,9 @@ class CompareResult(StudyResult):
         super().__init__(study)
         self.baseline, self.margin, self.rivals = baseline, margin, rivals
         self.table = [cell for model in study.models for cell in summarise(study, model, rivals)]
+        self.scores = {
+            row.name: score(self.table, row.name) for row in study.activations if row not in rivals
+        }
         self.comparisons = [
             row
             for model in study.models
@@ -51,21 +55,21 @@ class CompareResult(StudyResult):
         ]
 
     def accuracy_table(
-        self, title: str = "Test accuracy (%)", spread: bool = True, score: bool = False
+        self, title: str = "Test accuracy (%)", spread: bool = True, scored: bool = False
     ) -> list[Block]:
         study, rows = self.study, []
         for activation in study.activations:
             cells = [cell for cell in self.table if cell.activation == activation.name]
             rows.append([activation.label, *(self._spell(cell, spread) for cell in cells)])
-            if score:
-                won = sum(cell.beats_best_rival for cell in cells)
-                rows[-1].append("" if activation in self.rivals else str(won))
+            if scored:
+                rows[-1].append(str(self.scores.get(activation.name, "")))
         if len(study.seeds) > 1:
             title += ", mean ± standard deviation" if spread else ", mean"
-        header = ["Activation", *(model.label for model in study.models), *["Score"] * score]
-        legend = "An asterisk marks the best rival, and bold († in plain text) what beats it."
-        legend += " Score counts a row's bold values." * score
-        return [Table(self.titled(title), header, rows, self.setting()), legend]
+        header = ["Activation", *(model.label for model in study.models), *["Score"] * scored]
+        legend = "An asterisk marks the best rival, and bold what beats it."
+        legend *= bool(self.rivals)
+        legend += " Score counts a row's bold values." * scored
+        return [Table(self.titled(title), header, rows, self.setting(), legend=legend)]
 
     def _spell(self, cell: Summary, spread: bool) -> str:
         if cell.mean is None:
@@ -79,14 +83,17 @@ class CompareResult(StudyResult):
 
     def verdicts(self) -> list[Block]:
         study, blocks = self.study, list[Block]()
-        if study.smoke or len(study.seeds) < 2 or not self.comparisons:
+        if not study.testable or not self.comparisons:
             return []
         header = ["Activation", "Diff.", "95% interval", "Won", "p", "Holm p", "Verdict"]
+        legend = "Better and worse go by Holm's p. The intervals are not corrected."
         for model in study.models:
             column = [row for row in self.comparisons if row.model == model.name]
             title = f"Against {self.baseline.label} on {model.label}, paired by seed, in points"
             rows = [self._verdict_row(row) for row in column]
-            blocks.append(Table(self.titled(title), header, rows, self.setting([model]), (0, 6)))
+            blocks.append(
+                Table(self.titled(title), header, rows, self.setting([model]), (0, 6), legend)
+            )
             blocks += self._fresh_seeds(model, [row for row in column if row.seeds_needed])
         return blocks
 
@@ -109,28 +116,29 @@ class CompareResult(StudyResult):
     def _fresh_seeds(self, model: Model, undecided: list[Comparison]) -> list[Block]:
         if not undecided or self.study.partial:
             return []
-        options, needs = self.study.options, sorted(row.seeds_needed or 0 for row in undecided)
-        amount = f"{needs[-1]:,}" if needs[0] == needs[-1] else f"{needs[0]:,} to {needs[-1]:,}"
-        advice = (
-            f"To resolve a margin of {self.margin:g} points, the inconclusive "
-            f"{'rows need' if len(needs) > 1 else 'row needs'} about {amount} seeds."
+        options, needs = self.study.options, {r.activation: r.seeds_needed or 0 for r in undecided}
+        each = listing([f"{need:,} for {self.labels[name]}" for name, need in needs.items()])
+        advice = f"Seeds needed to resolve a margin of {self.margin:g} points: about {each}."
+        within_reach = [name for name, need in needs.items() if need <= _MOST_SEEDS_TO_ADVISE]
+        if 0 < len(within_reach) < len(needs):
+            needs = {name: needs[name] for name in within_reach}
+        seeds, first = max(needs.values()), options.seed + options.seeds
+        if len(within_reach) < len(undecided):
+            advice += f" Above {_MOST_SEEDS_TO_ADVISE}, a wider --margin is the better way."
+        advice += (
+            " Use fresh seeds, since adding seeds until a verdict appears invites a false one."
         )
-        if needs[-1] * (len(needs) + 1) * len(options.rates) > MAX_RUNS:
-            return [f"{advice} That is out of reach: choose a wider --margin."]
-        advice += " Use fresh ones, since adding seeds until a verdict appears invites a false one:"
-        first = options.seed + options.seeds
-        names = {row.activation for row in undecided}
-        rows = [row for row in self.study.activations if row.name in names]
+        rows = [row for row in self.study.activations if row.name in needs]
         arguments = options.arguments()
         if arguments is None or not all(
             [model.argument, *(r.argument for r in [self.baseline, *rows])]
         ):
-            return [f"{advice} call again with seed={first}, seeds={needs[-1]}."]
+            return [f"{advice} Call again with seed={first}, seeds={seeds}."]
         words = ["fts-bench", "compare", "-m", model.argument]
         words += [word for row in rows for word in ("-a", row.argument)]
         words += ["--baseline", self.baseline.argument] * (self.baseline.name != "relu")
         words += ["--margin", f"{self.margin:g}"] * (self.margin != USUAL_MARGIN)
-        words += [*arguments, "--seed", str(first), "--seeds", str(needs[-1])]
+        words += [*arguments, "--seed", str(first), "--seeds", str(seeds)]
         return [advice, Command(shlex.join(words))]
 
     @property
@@ -142,24 +150,26 @@ class CompareResult(StudyResult):
         scope = f"On {self.data_title} after {count(study.options.epochs, 'epoch')}"
         if len(study.seeds) < 2:
             return f"{scope}, one seed gives no verdict: use --seeds 5 or more."
-        clauses = []
-        for verdict, finding in _FINDINGS.items():
-            if rows := [row for row in self.comparisons if row.verdict == verdict]:
-                verb = "" if verdict == "diverged" else "is " if len(rows) == 1 else "are "
-                clauses.append(f"{self._subject(rows)} {verb}{finding.format(self.baseline.label)}")
         model = f", with {study.models[0].label}" if len(study.models) == 1 else ""
-        return f"{scope}{model}, {'; '.join(clauses)}."
+        return f"{scope}{model}, {'; '.join(self._findings())}."
 
-    def _subject(self, rows: list[Comparison]) -> str:
-        several = len(self.study.models) > 1
-        if len(rows) > 3:
-            return f"{len(rows)} of {len(self.comparisons)} {'cases' if several else 'rows'}"
-        return listing(
-            [
+    def _findings(self) -> list[str]:
+        """Names the rows. If there are many, it names the few on trial, or else only counts."""
+        on_trial = [row for row in self.comparisons if row.activation in self.scores]
+        rows = on_trial if len(self.comparisons) > 5 >= len(on_trial) > 0 else self.comparisons
+        several, clauses = len(self.study.models) > 1, []
+        for verdict, finding in _FINDINGS.items():
+            names = [
                 self.labels[row.activation] + f" on {self.model_labels[row.model]}" * several
                 for row in rows
+                if row.verdict == verdict
             ]
-        )
+            if names:
+                counted = f"{len(names)} of {len(rows)} {'cases' if several else 'rows'}"
+                verb = "" if verdict == "diverged" else "is " if len(names) == 1 else "are "
+                subject = listing(names) if len(rows) <= 5 else counted
+                clauses.append(f"{subject} {verb}{finding.format(self.baseline.label)}")
+        return clauses
 
     def rows(self) -> list[dict[str, Any]]:
         tested = {(row.model, row.activation): row for row in self.comparisons}
@@ -192,5 +202,4 @@ class CompareResult(StudyResult):
             for model in self.study.models
         }
         title = f"Paired differences with 95% intervals; the grey band is ±{self.margin:g} points"
-        caption = f"{self.titled(title)}\n{self.setting()}"
-        return gap_chart(panels, self.baseline.label, self.margin, caption)
+        return gap_chart(panels, self.baseline.label, self.margin, self.figure_caption(title))

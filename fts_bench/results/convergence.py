@@ -1,5 +1,6 @@
 """The result of `converge`: the paper's Fig. 7, with "twice as fast" measured."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from fts_bench.activations.activation import Activation
 from fts_bench.analysis.convergence import Arrival, arrivals
 from fts_bench.report.blocks import Block, Curves, Table, count
-from fts_bench.results.curves import MEASURES, curve_figure, curves
+from fts_bench.results.curves import DROPOUT_NOTE, MEASURES, curve_figure, curves, zoomed_floor
 from fts_bench.results.trained import StudyResult
 from fts_bench.spec import Model
 from fts_bench.study import Study
@@ -32,6 +33,7 @@ class ConvergeResult(StudyResult):
         blocks: list[Block] = []
         for model in self.study.models:
             blocks += [*self._drawings(model), self._table(model)]
+        blocks.append(DROPOUT_NOTE)
         if any(row.headline for row in self.arrivals):
             blocks.append(
                 "Epochs and training seconds are medians. The asterisk marks the headline target: "
@@ -53,12 +55,15 @@ class ConvergeResult(StudyResult):
                 if epochs:
                     lines[activation.label] = epochs, values.mean(axis=1).tolist()
             title = f"{MEASURES[measure]} by epoch on {model.label}, mean over seeds"
-            drawings += [Curves(self.titled(title), lines)] if lines else []
+            bottom = zoomed_floor([values for _, values in lines.values()])
+            drawings += [Curves(self.titled(title), lines, bottom)] if lines else []
         return drawings
 
     def _table(self, model: Model) -> Table:
-        def time(value: float | None, row: Arrival, digits: int) -> str:
-            return "never" if value is None else f"{'≤' * row.too_early}{value:.{digits}f}"
+        def time(value: float | None, row: Arrival) -> str:
+            if value is None:
+                return "never"
+            return f"≤{math.ceil(value * 100) / 100:.2f}" if row.too_early else f"{value:.2f}"
 
         header = [
             "Activation",
@@ -74,8 +79,8 @@ class ConvergeResult(StudyResult):
                 self.labels[row.activation],
                 f"{row.target:.2f}{'*' * row.headline}",
                 f"{row.reached} of {row.runs}",
-                time(row.median_epochs, row, 2),
-                time(row.median_seconds, row, 1),
+                time(row.median_epochs, row),
+                time(row.median_seconds, row),
                 f"{row.speedup:.2f}×" if row.speedup else "",
                 f"{row.ci[0]:.2f} to {row.ci[1]:.2f}" if row.ci else "",
             ]
@@ -89,16 +94,30 @@ class ConvergeResult(StudyResult):
     @property
     def conclusion(self) -> str:
         """One sentence on the headline target."""
-        rows = [r for r in self.arrivals if r.headline and r.activation != self.baseline.name]
-        if self.study.smoke or not rows:
+        if self.study.smoke:
             return ""
+        clauses = []
+        for model in self.study.models:
+            rows = {r.activation: r for r in self.arrivals if r.headline and r.model == model.name}
+            if rows.pop(self.baseline.name, None):
+                clauses += [self._finding(model, row) for row in rows.values()]
+            else:
+                clauses.append(
+                    f"{self.baseline.label} on {model.label} diverged or failed, which leaves no "
+                    "headline target"
+                )
         scope = f"On {self.data_title} within {count(self.study.options.epochs, 'epoch')}"
-        return f"{scope}, {'; '.join(map(self._finding, rows))}."
+        return f"{scope}, {'; '.join(clauses)}." if clauses else ""
 
-    def _finding(self, row: Arrival) -> str:
-        start = f"{self.labels[row.activation]} on {self.model_labels[row.model]} reaches {row.target:.2f}%"
+    def _finding(self, model: Model, row: Arrival) -> str:
+        start = f"{self.labels[row.activation]} on {model.label} reaches {row.target:.2f}%"
+        if row.reached < row.runs:
+            activation = next(a for a in self.study.activations if a.name == row.activation)
+            diverged = sum(run.status != "ok" for run in self.study.runs(model, activation))
+            reason = f" ({diverged} diverged)" * bool(diverged)
+            return f"{start} in only {row.reached} of {count(row.runs, 'run')}{reason}"
         if not row.speedup:
-            return f"{start} in {row.reached} of {count(row.runs, 'run')}, with no speed-up to give"
+            return f"{start}, but some run was there too early to be timed"
         certainty = "one seed, so no interval"
         if row.ci:
             certainty = f"95% interval {row.ci[0]:.2f} to {row.ci[1]:.2f}"

@@ -1,5 +1,6 @@
 """Learning curves, averaged over seeds."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,6 +11,7 @@ from fts_bench.results.trained import StudyResult
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+DROPOUT_NOTE = "Training values are averages over the batches, with any dropout on."
 MEASURES = {
     "train_loss": "Training loss",
     "train_accuracy": "Training accuracy (%)",
@@ -24,23 +26,26 @@ def curves(runs: list[RunRecord], measure: str) -> tuple[list[float], np.ndarray
     return [points[0].epoch for points in shared], values
 
 
+def zoomed_floor(means: list[Sequence[float]]) -> float | None:
+    """Where an axis should start: the first climb from chance would squeeze all that follows."""
+    long = [values for values in means if len(values) >= 32]
+    return min((values[len(values) // 16] for values in long), default=None)
+
+
 def curve_figure(result: StudyResult, title: str, measures: list[str], zoom: bool) -> "Figure":
     from fts_bench.report.plots import Line, Panel, line_chart
 
     study, panels = result.study, []
+    several = len(study.seeds) > 1
     for model in study.models:
         for measure in measures:
             lines = []
             for activation in study.activations:
-                runs = study.runs(model, activation)
-                epochs, values = curves(runs, measure)
-                label = activation.label + " (diverged)" * any(r.status != "ok" for r in runs)
-                if epochs:
-                    band = values.min(axis=1), values.max(axis=1)
-                    lines.append(Line(label, epochs, values.mean(axis=1), band))
-            # The first climb from chance would squeeze all that follows into a sliver.
-            floors = [line.y[len(line.y) // 16] for line in lines]
-            bottom = min(floors) if zoom and floors and min(len(x.y) for x in lines) >= 32 else None
+                epochs, values = curves(study.runs(model, activation), measure)
+                mean = np.array([row.mean() for row in values])
+                spread = np.array([row.std(ddof=several) for row in values])
+                lines.append(Line(activation.label, epochs, mean, (mean - spread, mean + spread)))
+            bottom = zoomed_floor([line.y for line in lines]) if zoom else None
             panels.append(Panel(model.label, "Epoch", MEASURES[measure], lines, bottom))
-    bands = "; bands span the seeds" if len(study.seeds) > 1 else ""
-    return line_chart(panels, f"{result.titled(title)}{bands}\n{result.setting()}", len(measures))
+    title += ", mean ± standard deviation" * several
+    return line_chart(panels, result.figure_caption(f"{title}. {DROPOUT_NOTE}"), len(measures))

@@ -1,6 +1,7 @@
 """The result of `activations`: formulas, sources and shapes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from fts_bench.activations.activation import Activation
@@ -58,6 +59,17 @@ class CatalogueResult(Result):
     def _figure(self) -> "Figure":
         from fts_bench.report.plots import Panel, line_chart
 
+        if len(self.activations) > 8:  # too many to tell apart in one panel
+            small = [
+                Panel(
+                    value.label,
+                    "x",
+                    "",
+                    [replace(value, label="f(x)"), replace(slope, label="f′(x)")],
+                )
+                for value, slope in map(shape_of, self.activations)
+            ]
+            return line_chart(small, "", 4)
         values, slopes = zip(*map(shape_of, self.activations), strict=True)
         panels = [Panel("Function", "x", "f(x)", list(values))]
         return line_chart([*panels, Panel("Derivative", "x", "f′(x)", list(slopes))], "")
@@ -70,7 +82,7 @@ def shape_of(activation: Activation) -> tuple["Line", "Line"]:
     from fts_bench.activations.modules import make_module, value_and_slope
     from fts_bench.report.plots import Line
 
-    x = torch.linspace(-4, 4, 800)
+    x = torch.linspace(-3, 3, 800)
     try:
         with torch.random.fork_rng(devices=[]):
             curves = value_and_slope(make_module(activation).eval(), x[None])

@@ -79,10 +79,13 @@ class ReproduceResult(SweepResult):
             Table("Scorecard of the paper's claims", header, rows, self.setting(), (0, 1, 2, 3)),
             "Differences are in points. The layer widths are inferred, not stated by the paper, so "
             "a miss may be ours and not the paper's. Intervals cover the seeds, on this test set.",
+            "The paper's figures are means of a few runs too. So a figure counts against the paper "
+            "only outside the range in which five more of our runs would average, which is wider "
+            "than the interval shown. A difference is reproduced only if its sign is established.",
         ]
 
     def _table_5(self) -> list[Block]:
-        return self.accuracy_table("Table 5. Test accuracy (%)", spread=False, score=True)
+        return self.accuracy_table("Table 5. Test accuracy (%)", spread=False, scored=True)
 
     def blocks(self) -> list[Block]:
         tally = Counter(claim.outcome for claim in self.claims)
@@ -104,8 +107,7 @@ class ReproduceResult(SweepResult):
             part = self._part(model, names)
             rivals = [row for row in part.activations if row.name in PAPER_RIVALS]
             result = CompareResult(part, part.activations[0], USUAL_MARGIN, rivals)
-            blocks = result.accuracy_table(f"Table {number}. Test accuracy (%)")
-            tables[number] = blocks if rivals else blocks[:1]
+            tables[number] = result.accuracy_table(f"Table {number}. Test accuracy (%)")
         return tables | {5: self._table_5()}
 
     def _figures(self) -> dict[str, "Figure"]:

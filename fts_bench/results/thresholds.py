@@ -7,7 +7,7 @@ import numpy as np
 
 from fts_bench.activations.activation import Activation
 from fts_bench.analysis.selection import Best, best_setting
-from fts_bench.report.blocks import Block, Table
+from fts_bench.report.blocks import Block, Table, count
 from fts_bench.results.comparison import CompareResult
 from fts_bench.study import Study
 
@@ -35,7 +35,7 @@ class SweepResult(CompareResult):
     def blocks(self) -> list[Block]:
         spread = len(self.study.models) <= _ROOM_FOR_SPREAD
         return [
-            *self.accuracy_table(spread=spread, score=True),
+            *self.accuracy_table(spread=spread, scored=True),
             *self.verdicts(),
             *self.best_table(),
             *self.details(),
@@ -51,7 +51,9 @@ class SweepResult(CompareResult):
                 self.model_labels.get(best.model, "Mean of all"),
                 self.labels[best.activation],
                 f"{best.test_accuracy:.2f}",
-                ", ".join(settings[name] for name in best.indistinguishable) or "none",
+                "untested with one seed"
+                if best.indistinguishable is None
+                else ", ".join(settings[name] for name in best.indistinguishable) or "none",
             ]
             for best in self.best
         ]
@@ -63,22 +65,26 @@ class SweepResult(CompareResult):
             notes = ["That flatters the winner. --validation N picks on held-out examples instead."]
         return [Table(self.titled(title), header, rows, self.setting(), (0, 1, 3)), *notes]
 
+    def _findings(self) -> list[str]:
+        scope = self.study.models[0].name if len(self.study.models) == 1 else "all"
+        return [
+            f"{self.labels[best.activation]} has the best mean {best.picked_on} accuracy"
+            f"{' over the models' * (scope == 'all')}, and "
+            f"{count(len(best.indistinguishable or ()), 'other setting')} cannot be told from it"
+            for best in self.best
+            if best.model == scope
+        ] + super()._findings()
+
     def rows(self) -> list[dict[str, Any]]:
         parameters = {row.name: row.parameter for row in self.study.activations}
         return [
             row
-            | {"parameter": parameters[row["activation"]], "score": self._score(row["activation"])}
+            | {"parameter": parameters[name := row["activation"]], "score": self.scores.get(name)}
             for row in super().rows()
         ]
 
-    def _score(self, name: str) -> int | None:
-        if name in {rival.name for rival in self.rivals}:
-            return None
-        return sum(cell.beats_best_rival for cell in self.table if cell.activation == name)
-
     def to_json(self) -> dict[str, Any]:
-        scores = {row.name: self._score(row.name) for rows in self.swept for row in rows}
-        return super().to_json() | {"best": [asdict(best) for best in self.best], "scores": scores}
+        return super().to_json() | {"best": list(map(asdict, self.best)), "scores": self.scores}
 
     def _figure(self) -> "Figure":
         from fts_bench.report.plots import Line, Panel, line_chart
@@ -92,7 +98,7 @@ class SweepResult(CompareResult):
                 spread = np.array([cells[row.name].std or 0 for row in rows])
                 label = rows[0].entry.label if rows[0].entry else rows[0].family
                 x = [row.parameter for row in rows]
-                lines.append(Line(label, x, mean, (mean - spread, mean + spread), dotted=True))
+                lines.append(Line(label, x, mean, (mean - spread, mean + spread)))
             for rival in self.rivals:
                 cell = cells[rival.name]
                 if cell.mean is not None and (cell.best_rival or rival.name == self.baseline.name):
@@ -100,4 +106,4 @@ class SweepResult(CompareResult):
             symbols = " or ".join(dict.fromkeys(rows[0].symbol for rows in self.swept))
             panels.append(Panel(model.label, symbols, "Test accuracy (%)", lines))
         title = "Mean ± standard deviation; level lines are the baseline and the best rival"
-        return line_chart(panels, f"{self.titled(title)}\n{self.setting()}", 3)
+        return line_chart(panels, self.figure_caption(title), 3)

@@ -70,6 +70,17 @@ class StudyResult(Result):
         devices = _distinct(f"{run.device} ({run.precision})" for run in self.runs)
         return f"{self.data_title} · {widths} · {epochs} · {self._seeds} · {devices}"
 
+    def figure_caption(self, title: str) -> str:
+        """A figure travels alone, so it names its setting and the runs that it cannot draw."""
+        rates = " or ".join(f"{rate:g}" for rate in self.study.options.rates)
+        lines = [self.titled(title), f"{self.setting()} · learning rate {rates}"]
+        broken = [(m, a) for m, a, runs in self.cells() if {r.status for r in runs} != {"ok"}]
+        if broken:
+            names = [f"{activation.label} on {model.label}" for model, activation in broken]
+            more = f" and {len(names) - 6} more" * (len(names) > 6)
+            lines.append(f"Diverged or failed: {', '.join(names[:6])}{more}")
+        return "\n".join(lines)
+
     def _method(self) -> str:
         options, data = self.study.options, self.study.data
         protocols = [run.protocol for run in self.runs]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from fts_bench.activations.activation import Activation
 from fts_bench.records import RunRecord
 from fts_bench.report.blocks import Block, Table
-from fts_bench.results.curves import MEASURES, curve_figure, curves
+from fts_bench.results.curves import DROPOUT_NOTE, MEASURES, curve_figure, curves
 from fts_bench.results.trained import StudyResult, mean_and_spread
 from fts_bench.spec import Model
 
@@ -33,7 +33,9 @@ class TrainResult(StudyResult):
         if any(run.status == "diverged" for run in runs):
             rows.append([str(len(rows) + 1), "diverged", "", ""])
         title = self.titled(f"{activation.label} on {model.label}")
-        return Table(title, ["Epoch", *MEASURES.values()], rows, self.setting([model]), ())
+        return Table(
+            title, ["Epoch", *MEASURES.values()], rows, self.setting([model]), (), DROPOUT_NOTE
+        )
 
     def _layers(self, model: Model, activation: Activation, runs: list[RunRecord]) -> Table:
         rows = [
@@ -50,12 +52,15 @@ class TrainResult(StudyResult):
         return Table(self.titled(title), header, rows, self.setting([model]), ())
 
     def rows(self) -> list[dict[str, Any]]:
-        return [
-            self.row_start(model, activation) | {"seed": run.seed, "status": run.status} | point
-            for model, activation, runs in self.cells()
-            for run in runs
-            for point in list(map(asdict, run.history)) or [{}]
-        ]
+        rows = []
+        for model, activation, runs in self.cells():
+            for run in runs:
+                start = self.row_start(model, activation)
+                start |= {"seed": run.seed, "status": run.status, "diverged_at": run.diverged_at}
+                rows += [start | asdict(point) for point in run.history] or [start]
+                for number, layer in enumerate(run.layers or (), 1):
+                    rows[-1] |= {f"layer_{number}_{k}": v for k, v in asdict(layer).items()}
+        return rows
 
     def _figure(self) -> "Figure":
         return curve_figure(self, "Learning curves", list(MEASURES), zoom=False)

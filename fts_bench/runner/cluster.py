@@ -63,8 +63,9 @@ class ClusterWorkers:
                 f"The workers differ ({'; '.join(kinds)}), and a table never mixes those. "
                 "Choose what they all have with --device, --engine or --precision fp32."
             )
-        devices = sorted({backend.description for backend in offers.values()})
-        return replace(next(iter(offers.values())), description=" + ".join(devices))
+        devices = " + ".join(sorted({backend.description for backend in offers.values()}))
+        software = " + ".join(sorted({backend.software for backend in offers.values()}))
+        return replace(next(iter(offers.values())), description=devices, software=software)
 
     def start(self, jobs: Sequence[Job], data: Dataset) -> tuple[str, list[Any]]:
         try:
@@ -99,7 +100,7 @@ def _connect(address: Any) -> Client:
     except Exception as error:
         raise InputError(
             f"No Dask scheduler answers at {address} ({summary(error)}). "
-            "Check the address that `dask scheduler` printed."
+            "Check the address that `dask scheduler` printed, or leave --scheduler out."
         ) from None
 
 

@@ -76,7 +76,7 @@ class Dispatcher:
                     show((done_cost + running) / whole_cost, status)
         except KeyboardInterrupt:
             for number in waiting:
-                if futures[number].done():
+                if futures[number].done() and not futures[number].cancelled():
                     self._collect(stacks[number], futures[number])
             raise
 
@@ -100,7 +100,9 @@ class Dispatcher:
     def _collect(self, stack: list[int], future: Any) -> None:
         try:
             records = future.result()
-        except (Exception, CancelledError, SystemExit) as error:
+        except CancelledError:
+            raise  # the cluster is gone, which is no failure of this run
+        except (Exception, SystemExit) as error:
             self.failures |= dict.fromkeys(stack, summary(error))
             return
         for number, record in zip(stack, records, strict=True):

@@ -1,10 +1,8 @@
 """The key under which a run is stored: everything that decides its numbers."""
 
 import json
-import platform
 from dataclasses import asdict
 
-from fts_bench.activations.program import library_version
 from fts_bench.data.dataset import Dataset
 from fts_bench.engines.backend import Backend
 from fts_bench.files import digest
@@ -36,8 +34,6 @@ def run_key(run: Run, data: Dataset, backend: Backend, code: object) -> str:
         "protocol": asdict(run.protocol),
         "backend": [backend.engine, backend.precision, backend.description],
         # The CPU engine's arithmetic is all ours. The others' follows their libraries.
-        "libraries": []
-        if backend.engine == "cpu"
-        else [platform.machine(), library_version(backend.libraries[-1])],
+        "libraries": [] if backend.engine == "cpu" else [backend.software],
     }
     return digest(json.dumps(decisive, sort_keys=True))

@@ -1,12 +1,13 @@
 """Carry out a study, from the options to the records."""
 
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, closing
 
 from fts_bench.activations.activation import Activation
 from fts_bench.data.dataset import Dataset
 from fts_bench.data.load import load_dataset
 from fts_bench.data.prepare import with_validation
-from fts_bench.errors import InputError, Interrupted
+from fts_bench.errors import Incomplete, InputError, Interrupted
 from fts_bench.listener import Listener
 from fts_bench.options import Options
 from fts_bench.runner.dispatch import Dispatcher
@@ -27,7 +28,7 @@ def run_study(
     options: Options,
     listener: Listener,
 ) -> Study:
-    """After Ctrl-C, raises `Interrupted` with the study of the seeds that are complete."""
+    """If it is stopped, the exception holds the study of the seeds that are complete."""
     count = len(models) * len(activations) * len(options.rates) * options.seeds
     if count > MAX_RUNS:
         raise InputError(
@@ -46,18 +47,18 @@ def run_study(
         dispatcher.reuse()
         try:
             dispatcher.train(workers)
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, CancelledError) as stop:
             study = _gather(models, activations, options, dispatcher)
             kept = store and store.saved_all and all(task.key for task in tasks)
-            advice = (
-                "They are stored: run the same command again to go on."
+            state = f"with {len(dispatcher.records):,} of {count:,} runs done. " + (
+                "Finished runs are stored: run the same command again to go on."
                 if kept
                 else "Not all could be stored, so the same command will train those again."
             )
-            raise Interrupted(
-                f"Stopped with {len(dispatcher.records):,} of {count:,} runs done. {advice}",
-                study if study.records else None,
-            ) from None
+            partial = study if study.records else None
+            if isinstance(stop, CancelledError):
+                raise Incomplete(f"The Dask scheduler was lost {state}", partial) from None
+            raise Interrupted(f"Stopped {state}", partial) from None
     return _gather(models, activations, options, dispatcher)
 
 

@@ -38,7 +38,9 @@ def list_tasks(
     for model in models:
         _require_size(model, model.weight_count(data))
     fast = best.engine != "reference" and not all(model.build for model in models)
-    traced = [_trace(activation) if fast else (None, "") for activation in activations]
+    rows = min(options.batch_size, len(data.train), 512)
+    shapes = {(rows, width) for model in models for width in model.hidden}
+    traced = [_trace(activation, shapes) if fast else (None, "") for activation in activations]
     cells, unidentified = [], {}
     for model in sorted(models, key=lambda model: -model.weight_count(data)):
         for activation, (program, why_not) in zip(activations, traced, strict=True):
@@ -65,9 +67,9 @@ def list_tasks(
     return tasks
 
 
-def _trace(activation: Activation) -> tuple[Program | None, str]:
+def _trace(activation: Activation, shapes: set[tuple[int, int]]) -> tuple[Program | None, str]:
     try:
-        return program_of(activation), ""
+        return program_of(activation, shapes), ""
     except NotElementwise as reason:
         return None, str(reason)
 

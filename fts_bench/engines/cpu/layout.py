@@ -83,7 +83,7 @@ class Workspace:
         self.layers["pitch"] = [4 * _row_floats(width) for width in widths]
 
     def _tiles(self, layer: int) -> Iterator[tuple[slice, np.ndarray]]:
-        """Each tile's columns, and a view of it. They are cut as `products.tile_lines` cuts them."""
+        """Each tile's columns, and a view of it. The cuts are those of `products.tile_lines`."""
         stored = self.arrays["weights", layer]
         rows, lines = len(stored), stored.shape[1] // LANES
         tiles = -(-lines // TILE_LINES)

@@ -1,5 +1,6 @@
 """Many runs of one model on one GPU."""
 
+import gc
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from itertools import pairwise
@@ -40,12 +41,15 @@ class CudaEngine:
         try:
             with torch.cuda.device(self.device) if self.device.type == "cuda" else nullcontext():
                 yield
-        except torch.OutOfMemoryError as error:
+        except RuntimeError as error:
+            if "out of memory" not in str(error):  # the driver and Triton have no class for it
+                raise
             raise MemoryError(summary(error)) from None  # the trainer then splits the stack
 
     def _record_graphs(self) -> None:
         # Compiling cannot be recorded. With no examples on the clock, this step changes nothing.
         self.stack.step(*self.splits[self.data.train], True)
+        gc.collect()  # freeing an earlier engine's graphs would break a recording
         for steps in GRAPH_STEPS:
             graph = self.graphs[steps] = torch.cuda.CUDAGraph()
             stream = torch.cuda.Stream()  # the default one for recording is tied to one device

@@ -32,9 +32,13 @@ def problem_with(backend: Backend) -> str:
     versions = map(library_version, backend.libraries)
     key = digest(backend.description, backend.precision, source_digest("engines"), *versions)
     passed = cache_dir("kernels") / f"{key}.passed"
-    if passed.exists():
-        return ""
     try:
+        if backend.device != "cpu":
+            import triton
+
+            triton.runtime.driver.active.get_current_target()  # fails without a C compiler
+        if passed.exists():
+            return ""
         for precision in dict.fromkeys(["fp32", backend.precision]):
             if not (error := _error(replace(backend, precision=precision))) < _TOLERANCE[precision]:
                 return f"the cuda engine disagrees with it on this GPU (by {error:.1%})"

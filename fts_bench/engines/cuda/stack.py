@@ -17,7 +17,8 @@ from fts_bench.engines.cuda.dispatch import dispatcher
 from fts_bench.spec import Run
 
 # Fixed, not tuned at run time: tile sizes decide the order of sums, and so the numbers.
-ROWS, UNITS, CHUNK = 64, 64, 32
+ROWS, UNITS = 64, 64
+CHUNKS = {"tf32": 32, "ieee": 16}  # without tensor cores, 32 would spill registers
 EVALUATION_ROWS = 256
 
 
@@ -45,7 +46,9 @@ class Stack:
         self.height = ROWS * cdiv(max(self.batch_size, EVALUATION_ROWS), ROWS)
         self.dropout = chance.dropout_cutoff(protocol.dropout), 1 / (1 - protocol.dropout)
         precision = "tf32" if backend.precision == "tf32" else "ieee"
-        self.tiling = {"PRECISION": precision, "ROWS": ROWS, "UNITS": UNITS, "CHUNK": CHUNK}
+        chunk, warps = CHUNKS[precision], 4 if precision == "tf32" else 8
+        self.tiling = {"PRECISION": precision, "ROWS": ROWS, "UNITS": UNITS, "CHUNK": chunk}
+        self.tiling["num_warps"] = warps
         self.activate, kinds = dispatcher(programs)
         self.learnable = [program.learnable for program in programs]
 
