@@ -7,6 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import dask
 import pytest
 from distributed import Client, LocalCluster
 from support import QUICK, numbers, stored_runs
@@ -73,7 +74,8 @@ def test_another_version_on_a_worker_is_refused(client):
 def test_a_lost_scheduler_leaves_a_partial_table():
     options = QUICK | {"dataset": "mnist-5k", "seeds": 500, "device": "cpu"}
     cluster = LocalCluster(n_workers=1, processes=False, protocol="tcp", **LOOPBACK)
-    with cluster, ThreadPoolExecutor(1) as pool:
+    impatient = dask.config.set({"distributed.comm.timeouts.connect": "2s"})
+    with cluster, impatient, ThreadPoolExecutor(1) as pool:
         study = pool.submit(
             fts_bench.compare, "fts", scheduler=cluster.scheduler_address, **options
         )

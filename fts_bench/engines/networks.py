@@ -1,7 +1,9 @@
 """A run's network as a PyTorch module."""
 
 import inspect
+from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,12 +28,13 @@ class PairedDropout(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if not self.training or not self.rate:
             return x
-        rows, units = (torch.arange(n, dtype=torch.int32, device=x.device) for n in x.shape)
+        # On a CPU, NumPy does these many small operations several times faster.
+        count: Any = np.arange if x.is_cpu else partial(torch.arange, device=x.device)
+        rows, units = (count(n, dtype=np.int32 if x.is_cpu else torch.int32) for n in x.shape)
         key = chance.stir(chance.stir(self.key, self.step), self.layer)
         bits = chance.stir(chance.stir(key, rows)[:, None], units)
-        # The sign of the difference, since comparisons are slow in PyTorch on a CPU.
-        kept = ((bits - chance.dropout_cutoff(self.rate)) >> 31) + 1
-        return x * (kept.to(x.dtype) * (1 / (1 - self.rate)))
+        kept = torch.as_tensor(bits >= chance.dropout_cutoff(self.rate)).view(torch.uint8)
+        return x * kept.to(x.dtype).mul_(1 / (1 - self.rate))
 
 
 class Network(nn.Module):

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import torch
@@ -89,17 +89,23 @@ class ReferenceEngine:
         order = as_tensor(orders[self.run.seed], self.backend.device)
         self.network.train()
         scores = []
-        for step, rows in enumerate(order.split(self.run.protocol.batch_size), first_step):
-            for dropout in self.dropouts:
-                dropout.step = step
-            # Seeded per step, so that a user's own random layers ignore where slices end.
-            with torch_settings(self.backend, chance.stir(self.key, step)):
-                loss, correct = self._score(self.inputs.index_select(0, rows), self.labels[rows])
-                self.optimizer.zero_grad()
-                (loss / len(rows)).backward()
-                self.optimizer.step()
-            scores.append((loss.detach(), correct))
+        own_code = self.run.model.build or not isinstance(self.run.activation.definition, str)
+        with torch_settings(self.backend):
+            for step, rows in enumerate(order.split(self.run.protocol.batch_size), first_step):
+                # Seeded for each step, so that the user's random layers ignore where slices end.
+                seed = chance.stir(self.key, step)
+                with torch_settings(self.backend, seed) if own_code else nullcontext():
+                    scores.append(self._step(step, rows))
         return _collect(scores)
+
+    def _step(self, step: int, rows: Tensor) -> tuple[Tensor, Tensor]:
+        for dropout in self.dropouts:
+            dropout.step = step
+        loss, correct = self._score(self.inputs.index_select(0, rows), self.labels[rows])
+        self.optimizer.zero_grad()
+        (loss / len(rows)).backward()
+        self.optimizer.step()
+        return loss.detach(), correct
 
     def evaluate(self, split: Split) -> Scores:
         self.network.eval()
