@@ -51,7 +51,7 @@ class Workspace:
         rows = _round_up(rows, BLOCK)
         widest = _round_up(max(widths), BLOCK)
         shapes: dict[tuple[str, int], tuple[int, int]] = {
-            ("scratch", 0): (1, SCRATCH_BYTES // 4),
+            ("scratch", 0): (1 + rows // BLOCK, SCRATCH_BYTES // 4),
             ("zeros", 0): (1, widest),
             ("turned_masks", 0): (rows // BLOCK, 2 * widest),
         }

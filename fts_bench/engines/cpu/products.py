@@ -30,7 +30,7 @@ from fts_bench.engines.cpu.simd import (
 BLOCK = 64
 # The most cache lines in a tile: what fits the registers, and L1 when 64 rows are stacked.
 TILE_LINES = 9 if WIDE else 7
-SCRATCH_BYTES = BLOCK * TILE_LINES * LINE
+SCRATCH_BYTES = BLOCK * TILE_LINES * LINE  # for a turned block, and for each 64 rows of sums
 
 
 class Dense(NamedTuple):
@@ -120,6 +120,8 @@ def _add_block(
     scale: float,
     sparse: Sparse,
     block: int,
+    blocks: int,
+    sums: int,
     rows: int,
     dense: Dense,
     ahead: Region,
@@ -131,7 +133,11 @@ def _add_block(
         sparse.masks + 8 * block * sparse.mask_rows,
         sparse.mask_rows,
     )
-    job = (result, addend if block == 0 else result, scale, part, rows, dense, ahead)
+    # Between blocks the sums lie packed: rows far apart would make the prefetcher fill L1 with
+    # lines that nobody reads.
+    so_far = Dense(sums, lines * LINE)
+    target, before = result if block + 1 == blocks else so_far, so_far if block else addend
+    job = (target, before, scale, part, rows, dense, ahead)
     # A tile's width is part of its type, so each width is its own machine code.
     if lines == 1:
         _add_tile(zero_tile(1), *job)
@@ -182,18 +188,21 @@ def multiply_tile(
     dense: Matrix,
     shape: tuple[int, int, int],
     tile: int,
+    scratch: int,
 ) -> None:
     """One tile of result[m, n] = addend + scale · sparse[m, k] · dense[k, n]."""
     rows, depth, columns = shape
     first, lines = tile_lines(columns, tile)
     target, before = _tile_of(result, first, lines), _tile_of(addend, first, lines)
-    factor = _tile_of(dense, first, lines)
+    factor, sums = _tile_of(dense, first, lines), target.address if result.packed_rows else scratch
     for block in range(blocks_in(depth)):
         part = _at(factor, block * BLOCK, 0)
         # Only weights are packed, and only they are far. The next tile follows this one's end.
         following = part.address + min(BLOCK, depth - block * BLOCK) * part.pitch
         ahead = Region(following, BLOCK * lines if dense.packed_rows else 0)
-        _add_block(lines, target, before, scale, sparse, block, rows, part, ahead)
+        _add_block(
+            lines, target, before, scale, sparse, block, blocks_in(depth), sums, rows, part, ahead
+        )
 
 
 @inlined
@@ -217,7 +226,7 @@ def multiply_transposed(
     for tile in range(tiles_in(columns)):
         first, lines = tile_lines(columns, tile)
         target, before = _tile_of(result, first, lines), _tile_of(addend, first, lines)
-        turned = Dense(scratch, lines * LINE)
+        turned, sums = Dense(scratch, lines * LINE), scratch + SCRATCH_BYTES
         for block in range(blocks_in(depth)):
             start, stop = block * block_lines, min((block + 1) * block_lines, depth_lines)
             for line in range(start, stop):
@@ -234,7 +243,19 @@ def multiply_transposed(
             )
             coming = _at(_tile_of(dense, left, width), (first + lines * wraps) * LANES, 0)
             ahead = Region(coming.address, lines * LANES * width if wraps or left >= stop else 0)
-            _add_block(lines, target, before, scale, sparse, block, rows, turned, ahead)
+            _add_block(
+                lines,
+                target,
+                before,
+                scale,
+                sparse,
+                block,
+                blocks_in(depth),
+                sums,
+                rows,
+                turned,
+                ahead,
+            )
 
 
 @kernel

@@ -197,6 +197,9 @@ def zeros_like(_: Any, tile: Any) -> Any:
 
 
 def _lines(builder: Any, address: Any, tile: Any) -> list[Any]:
+    # An empty assembly block hides how the address was summed. Otherwise each multiply-add would
+    # repeat that sum as an indexed operand, which is slower.
+    address = builder.asm(ir.FunctionType(_I64, [_I64]), "", "=r,0", [address], False)
     first = _pointer(builder, address, FLOATS.llvm)
     return [builder.gep(first, [_I32(line)]) for line in range(len(tile))]
 

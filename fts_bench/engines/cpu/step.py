@@ -113,7 +113,7 @@ def _forward(layers: np.ndarray, settings: Record, rows: int, training: bool, ke
         weights = Matrix(layer.weights, 0, layer.weight_rows)
         if index == 1:
             for tile in range(tiles_in(layer.width)):
-                multiply_tile(outputs, bias, _ONE, inputs, weights, shape, tile)
+                multiply_tile(outputs, bias, _ONE, inputs, weights, shape, tile, settings.scratch)
         else:
             multiply_transposed(outputs, bias, _ONE, inputs, weights, shape, settings.scratch)
         if index + 1 < len(layers):
@@ -214,8 +214,19 @@ def _backward(layers: np.ndarray, settings: Record, rows: int) -> None:
                     Matrix(below.gradient, below.pitch, 0),
                     Matrix(settings.zeros, 0, 0),
                 )
-                multiply_tile(passed, nothing, _ONE, sparse, weights, (rows, down, across), tile)
-            multiply_tile(weights, weights, rate, turned, dense, (down, rows, across), tile)
+                multiply_tile(
+                    passed,
+                    nothing,
+                    _ONE,
+                    sparse,
+                    weights,
+                    (rows, down, across),
+                    tile,
+                    settings.scratch,
+                )
+            multiply_tile(
+                weights, weights, rate, turned, dense, (down, rows, across), tile, settings.scratch
+            )
         if index > 1:
             _through_activation(below, settings, rows)
 

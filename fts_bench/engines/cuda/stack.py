@@ -47,7 +47,10 @@ class Stack:
         self.dropout = chance.dropout_cutoff(protocol.dropout), 1 / (1 - protocol.dropout)
         precision = "tf32" if backend.precision == "tf32" else "ieee"
         # Anything but TF32 on one tile of rows would spill the registers of four warps.
-        chunk, warps = CHUNKS[precision], 4 if precision == "tf32" and self.batch_size <= ROWS else 8
+        chunk, warps = (
+            CHUNKS[precision],
+            4 if precision == "tf32" and self.batch_size <= ROWS else 8,
+        )
         self.tiling = {"PRECISION": precision, "ROWS": ROWS, "UNITS": UNITS, "CHUNK": chunk}
         self.tiling["num_warps"] = warps
         self.activate, kinds = dispatcher(programs)
