@@ -81,4 +81,4 @@ def print_machine(*libraries: str) -> None:
 
 
 def print_table(rows: list[dict[str, Any]]) -> None:
-    print(tabulate(rows, "keys", "pipe", disable_numparse=True), "\n", flush=True)
+    print(tabulate(rows, "keys", "pipe", disable_numparse=True), end="\n\n", flush=True)
