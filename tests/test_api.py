@@ -198,6 +198,7 @@ def test_users_text_stays_text():
     assert name in result.to_text()
     assert r"=\[red\]\<b\>\$a\_1\$\|\\x\&%" in result.to_text("markdown")
     assert r"\$a\_1\$\textbar{}\textbackslash{}x\&\%" in result.to_text("latex")
+    assert "-{}-validation" in fts_bench.sweep("fts", **QUICK).to_text("latex")
     assert "&lt;b&gt;" in result._repr_html_() and "<b>" not in result._repr_html_()
     assert list(csv.DictReader(io.StringIO(result.to_text("csv"))))[1]["activation"] == f"'{name}"
     result.plot("a.svg")

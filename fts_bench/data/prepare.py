@@ -155,7 +155,7 @@ def _class_name(label: object, source: str) -> tuple[bool, int | str]:
     try:
         number = float(text)
     except ValueError:
-        return True, unicodedata.normalize("NFKC", text).casefold()
+        return True, " ".join(unicodedata.normalize("NFKC", text).casefold().rstrip(".").split())
     if not number.is_integer():
         raise InputError(
             f"{source} has the label {text}. Labels are classes: whole numbers or words."

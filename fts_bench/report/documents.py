@@ -14,7 +14,7 @@ from fts_bench.report.blocks import Block, Bold, Command, Curves, Table
 _LATEX_LINE = 84  # characters of a table that fit the article class's line
 _LATEX = str.maketrans(
     LATEX_ESCAPE_RULES
-    | {"|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}", "·": r"$\cdot$", "–": "--"}
+    | {"|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}", "·": r"$\cdot$"}
     | {"α": r"$\alpha$", "β": r"$\beta$", "±": r"$\pm$", "×": r"$\times$", "≤": r"$\le$"}
 )
 
@@ -50,7 +50,7 @@ def markdown(blocks: list[Block]) -> str:
 
 
 def _latex_text(text: str) -> str:
-    escaped = re.sub("-(?=-)", "-{}", _one_line(text)).translate(_LATEX)
+    escaped = re.sub("-(?=-)", "-{}", _one_line(text).translate(_LATEX))
     return re.sub(r"(?<![\w}-])-(?=\d)", "$-$", escaped)
 
 
@@ -81,7 +81,7 @@ def latex(blocks: list[Block]) -> str:
             lines = [
                 r"\begin{table}[htbp]",
                 rf"\caption{{{caption}}}",
-                r"\centering\footnotesize\setlength{\tabcolsep}{4.5pt}",
+                r"\smallskip\centering\footnotesize\setlength{\tabcolsep}{4.5pt}",
                 rf"\begin{{tabular}}{{{_latex_columns(block)}}}",
                 _grid(block, "latex_raw", _latex_cell, r"\textbf{%s}").partition("\n")[2],
                 r"\end{table}",

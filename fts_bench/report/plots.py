@@ -90,7 +90,8 @@ def line_chart(panels: Sequence[Panel], caption: str, across: int = 2) -> Figure
         if panel.bottom is not None:
             top = max(np.max(line.band[1], initial=0) for line in panel.lines if line.band)
             if top > panel.bottom:
-                ax.set_ylim(panel.bottom, top + 0.06 * (top - panel.bottom))
+                room = 0.05 * (top - panel.bottom)
+                ax.set_ylim(panel.bottom - room, top + room)
     if handles:
         fit = int(figure.get_figwidth() / (0.07 * max(map(len, handles)) + 0.6))
         figure.legend(

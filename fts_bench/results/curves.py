@@ -11,7 +11,7 @@ from fts_bench.results.trained import StudyResult
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-DROPOUT_NOTE = "Training values are averages over the batches, with any dropout on."
+DROPOUT_NOTE = "Training values are batch averages, with dropout on."
 MEASURES = {
     "train_loss": "Training loss",
     "train_accuracy": "Training accuracy (%)",

@@ -82,7 +82,7 @@ def shape_of(activation: Activation) -> tuple["Line", "Line"]:
     from fts_bench.activations.modules import make_module, value_and_slope
     from fts_bench.report.plots import Line
 
-    x = torch.linspace(-3, 3, 800)
+    x = torch.linspace(-3.5, 3.5, 800)
     try:
         with torch.random.fork_rng(devices=[]):
             curves = value_and_slope(make_module(activation).eval(), x[None])
