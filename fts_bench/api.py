@@ -87,8 +87,8 @@ def sweep(
     _require_margin(margin)
     given = rows.listed(activation, [*PAPER_RIVALS, "fts"])
     free = rows.to_sweep(given)
-    swept = [rows.settings(row, t_min, t_max, step) for row in dict.fromkeys(free)]
-    fixed = [row for row in given if row not in free]
+    swept = [rows.settings(row, t_min, t_max, step) for row in free]
+    fixed = [row for row in given if row.pinned or row not in free]
     table, base = rows.with_baseline([*fixed, *(row for part in swept for row in part)], baseline)
 
     def conclude(study: Study) -> SweepResult:

@@ -85,7 +85,9 @@ def is_rival(row: Activation) -> bool:
 
 def to_sweep(rows: list[Activation]) -> list[Activation]:
     """Those given without a value. Swish and ELU stay rivals if anything else can be swept."""
-    free = [row for row in rows if row.takes_parameter and not row.pinned]
+    free = list(dict.fromkeys(row for row in rows if row.takes_parameter and not row.pinned))
+    if len({row.family for row in free}) < len(free):
+        raise InputError("Two activations to sweep have one short name. Give each its own.")
     if not free:
         names = ", ".join(name for name, entry in CATALOGUE.items() if entry.symbol)
         raise InputError(

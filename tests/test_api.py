@@ -152,6 +152,18 @@ def test_one_failing_run_leaves_the_others():
     assert "failed" in result.to_text() and len(result.to_json()["failures"]) == 3
 
 
+def test_a_sweep_keeps_rows_with_a_value_as_rivals():
+    result = fts_bench.sweep(["swish", "fts", "fts:-0.2"], step=0.4, **QUICK)
+    assert [cell.activation for cell in result.table] == [
+        "relu",
+        "swish",
+        "fts:-0.2",
+        "fts:0",
+        "fts:-0.4",
+    ]
+    assert list(result.scores) == ["fts:0", "fts:-0.4"]
+
+
 def test_learned_values_are_reported_for_each_layer():
     result = fts_bench.train(["pfts", "prelu"], **QUICK | {"model": "8-8"})
     for run in result.runs:

@@ -50,6 +50,7 @@ def test_the_json_contract():
         ("sweep --step 0", "--step"),
         ("sweep --step 1e-9", "at most 1,000 values"),
         ("sweep --t-min 0.1 --t-max −0.1", "--t-min"),
+        ("sweep -a f=fts -a f=frelu", "one short name"),
         ("sweep -a gelu", "nothing to sweep"),
         ("compare -m dfnn5", "Did you mean 'dfnn-5'"),
         ("compare --device cuda:99", "not available"),
