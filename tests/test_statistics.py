@@ -181,7 +181,7 @@ def test_the_scorecards_rules():
     ]
 
 
-def test_a_whole_scorecard_and_its_report(tmp_path):
+def test_a_whole_scorecard():
     from fts_bench.results.reproduction import ReproduceResult
 
     random = np.random.RandomState(1)
@@ -199,5 +199,10 @@ def test_a_whole_scorecard_and_its_report(tmp_path):
     assert outcomes[2] == outcomes[3] == outcomes[4] == outcomes[7] == ["reproduced"]
     assert set(outcomes[5] + outcomes[6]) == {"not reproduced"}
     assert "widths are inferred" in result.to_text()
+    for row, unproven in (("fts:0", {3, 4, 5, 6}), ("relu", {1, 2, 4, 7})):
+        broken = invented_study(curves | {row: [None, *curves[row][1:]]}, PAPER_MODELS, "mnist")
+        card = ReproduceResult(broken, broken.activations[7:]).claims
+        assert len(card) == len(result.claims)
+        assert not unproven & {claim.number for claim in card if claim.outcome == "reproduced"}
     other = invented_study(curves, PAPER_MODELS, "kmnist")
     assert not ReproduceResult(other, other.activations[7:]).claims

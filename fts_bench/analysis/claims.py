@@ -1,7 +1,7 @@
 """The paper's claims, and the fixed rules that judge them. docs/paper.md gives both in words."""
 
+import math
 from dataclasses import dataclass
-from typing import Any
 
 from fts_bench.activations.catalogue import PAPER_FTS, PAPER_RIVALS
 from fts_bench.analysis.accuracy import accuracies, difference, score, summarise
@@ -35,8 +35,8 @@ def why_not_judged(study: Study) -> str | None:
         return "the protocol is not the paper's"
     if len(study.seeds) < PAPER_RUNS:
         return f"it has fewer than {PAPER_RUNS} seeds"
-    if study.partial or any(record.status != "ok" for record in study.records) or study.failures:
-        return "some runs are missing or diverged"
+    if study.partial or study.failures:
+        return "some runs are missing"
     return None
 
 
@@ -44,19 +44,21 @@ def outcome(holds: bool, fails: bool) -> str:
     return "not reproduced" if fails else "reproduced" if holds else "inconclusive"
 
 
-def judge_size(estimate: Estimate, stated: float) -> str:
+def judge_size(estimate: Estimate | None, stated: float) -> str:
     """The paper's figure is a mean of five runs too, so it need only be one that ours predict."""
+    if not estimate:
+        return "inconclusive"
     low, high = estimate.prediction(PAPER_RUNS)
     same_sign = estimate.p_value < ALPHA and estimate.mean * stated > 0
     opposite_sign = estimate.p_value < ALPHA and not same_sign
     return outcome(same_sign, opposite_sign or not low <= stated <= high)
 
 
-def judge_all_positive(estimates: list[Estimate]) -> str:
+def judge_all_positive(estimates: list[Estimate | None]) -> str:
     """All must pass, so holding needs no correction. One loss refutes, so failing needs Holm's."""
-    adjusted = holm([estimate.p_value for estimate in estimates])
-    fails = any(e.mean < 0 and p < ALPHA for e, p in zip(estimates, adjusted, strict=True))
-    return outcome(all(estimate.interval[0] > 0 for estimate in estimates), fails)
+    adjusted = holm([estimate.p_value if estimate else 1.0 for estimate in estimates])
+    fails = any(e and e.mean < 0 and p < ALPHA for e, p in zip(estimates, adjusted, strict=True))
+    return outcome(all(e and e.interval[0] > 0 for e in estimates), fails)
 
 
 def judge_speedup(interval: tuple[float, float] | None) -> str:
@@ -64,7 +66,9 @@ def judge_speedup(interval: tuple[float, float] | None) -> str:
     return outcome(low > _TWICE_AS_FAST, high < _TWICE_AS_FAST)
 
 
-def _spell(estimate: Estimate, style: str = "+.2f") -> str:
+def _spell(estimate: Estimate | None, style: str = "+.2f") -> str:
+    if not estimate:
+        return "a run diverged"
     low, high = estimate.interval
     return f"{estimate.mean:{style}} [{low:{style}}, {high:{style}}]"
 
@@ -87,10 +91,9 @@ class _Scorecard:
         self.rows = {activation.name: activation for activation in study.activations}
         self.swept = [name for name in self.rows if name not in PAPER_RIVALS]
 
-    def gap(self, model: str, row: str, other: str) -> Estimate:
-        estimate = difference(self.study, self.models[model], self.rows[row], self.rows[other])
-        assert estimate
-        return estimate
+    def gap(self, model: str, row: str, other: str) -> Estimate | None:
+        """None if a run diverged."""
+        return difference(self.study, self.models[model], self.rows[row], self.rows[other])
 
     def size(self, number: int, model: str, row: str, other: str, stated: float) -> None:
         gap = self.gap(model, row, other)
@@ -100,10 +103,14 @@ class _Scorecard:
         )
 
     def beats_all(
-        self, number: int, text: str, paper: str, gaps: dict[str, Estimate], lead: str = ""
+        self, number: int, text: str, paper: str, gaps: dict[str, Estimate | None], lead: str = ""
     ) -> None:
-        weakest = min(gaps, key=lambda name: gaps[name].mean)
+        means = {name: gap.mean for name, gap in gaps.items() if gap}
+        weakest = min(gaps, key=lambda name: means.get(name, math.inf))
         measured = f"{lead}least: {_spell(gaps[weakest])} {weakest}"
+        measured += f"; {len(gaps) - len(means)} untested, as runs diverged" * (
+            means.keys() != gaps.keys()
+        )
         self.claims.append(
             Claim(number, text, paper, measured, judge_all_positive(list(gaps.values())))
         )
@@ -126,37 +133,39 @@ class _Scorecard:
         self.beats_all(2, text, "score 5", gaps, f"score {score(cells, PAPER_FTS)}; ")
 
     def thresholds(self) -> None:
-        def overall(name: str) -> Any:
-            return over_models(self.study, self.study.models, self.rows[name])
-
-        gaps = {
-            f"against T = {self.rows[name].setting}": Estimate.of(
-                overall(PAPER_FTS) - overall(name)
+        def lead(name: str) -> Estimate | None:
+            study = self.study
+            ours, theirs = (
+                over_models(study, study.models, self.rows[n]) for n in (PAPER_FTS, name)
             )
-            for name in self.swept
-            if name != PAPER_FTS
-        }
+            return None if ours is None or theirs is None else Estimate.of(ours - theirs)
+
+        others = [name for name in self.swept if name != PAPER_FTS]
+        gaps = {f"against T = {self.rows[name].setting}": lead(name) for name in others}
         self.beats_all(3, "T = -0.20 is best, averaged over the models", "yes", gaps)
-        cases = [self.gap(m, name, "relu").interval for m in self.models for name in self.swept]
-        wins, losses = sum(low > 0 for low, _ in cases), sum(high < 0 for _, high in cases)
+        cases = [(model, name) for model in self.models for name in self.swept]
+        intervals = [gap.interval for case in cases if (gap := self.gap(*case, "relu"))]
+        wins, below = sum(low > 0 for low, _ in intervals), sum(high < 0 for _, high in intervals)
+        runs = (self.study.runs(self.models[model], self.rows[name]) for model, name in cases)
+        diverged = sum(accuracies(seeds) is None for seeds in runs)
         needed = _ALMOST_ALL * len(cases)
         self.claims.append(
             Claim(
                 4,
                 "Every T from 0.00 to -0.40 beats ReLU",
                 "almost all cases",
-                f"of {len(cases)} intervals, {wins} lie above 0 and {losses} below",
-                outcome(wins >= needed, len(cases) - losses < needed),
+                f"of {len(cases)} cases, {wins} above 0, {below} below and {diverged} diverged",
+                outcome(wins >= needed, len(cases) - below - diverged < needed),
             )
         )
 
     def small_gaps(self) -> None:
         stated = 98.13
         values = accuracies(self.study.runs(self.models["dfnn-5a"], self.rows["fts:0"]))
-        assert values is not None
-        level = Estimate.of(values)
-        (low, high), (least, most) = level.interval, level.prediction(PAPER_RUNS)
-        result = outcome(high - low < _SHARP_ENOUGH, not least <= stated <= most)
+        level, result = None if values is None else Estimate.of(values), "inconclusive"
+        if level:
+            (low, high), (least, most) = level.interval, level.prediction(PAPER_RUNS)
+            result = outcome(high - low < _SHARP_ENOUGH, not least <= stated <= most)
         text = "Accuracy of FTS (T = 0.00), DFNN-5a"
         self.claims.append(Claim(5, text, f"{stated}", _spell(level, ".2f"), result))
         self.size(5, "dfnn-5a", "fts:0", "relu", 0.07)
@@ -174,9 +183,11 @@ class _Scorecard:
     def convergence(self) -> None:
         model, rows = self.models[CONVERGENCE_MODEL], [self.rows["relu"], self.rows[PAPER_FTS]]
         found = arrivals(self.study.narrowed([model], rows), model, rows[0])
-        row = next(row for row in found if row.headline and row.activation == PAPER_FTS)
-        measured = f"{row.reached} of {row.runs} runs reach {row.target:.2f}%"
-        if row.ci:
+        row = next((row for row in found if row.headline and row.activation == PAPER_FTS), None)
+        measured, interval = "ReLU diverged", row.ci if row else None
+        if row and row.ci:
             measured = f"{row.speedup:.2f}× [{row.ci[0]:.2f}, {row.ci[1]:.2f}] to {row.target:.2f}%"
+        elif row:
+            measured = f"{row.reached} of {row.runs} runs reach {row.target:.2f}%"
         text = "FTS (T = -0.20) converges faster than ReLU, DFNN-8"
-        self.claims.append(Claim(7, text, "about 2×", measured, judge_speedup(row.ci)))
+        self.claims.append(Claim(7, text, "about 2×", measured, judge_speedup(interval)))
