@@ -2,7 +2,7 @@
 
 import json
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -36,7 +36,7 @@ class Store:
             raise InputError(f"The store {path} is a folder. Give --store a file name.")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            self._database = sqlite3.connect(path, timeout=15, isolation_level=None)
+            self._database = sqlite3.connect(path, timeout=15, isolation_level="IMMEDIATE")
             self._prepare(self._database)
         except (OSError, sqlite3.Error) as error:
             self._give_up(error)
@@ -94,13 +94,17 @@ class Store:
                 return record
         return None
 
-    def save(self, key: str, plan: Plan, record: RunRecord) -> None:
-        if not self._database:
+    def save(self, runs: Sequence[tuple[str, Plan, RunRecord]]) -> None:
+        """Save runs, each with its key and plan, in one transaction."""
+        if not self._database or not runs:
             return
-        text = json.dumps(asdict(record), separators=(",", ":"))
-        row = key, json.dumps(asdict(plan)), text, digest(key, text)
+        rows = []
+        for key, plan, record in runs:
+            text = json.dumps(asdict(record), separators=(",", ":"))
+            rows.append((key, json.dumps(asdict(plan)), text, digest(key, text)))
         try:
-            self._database.execute("INSERT OR IGNORE INTO runs VALUES (?, ?, ?, ?)", row)
+            with self._database:
+                self._database.executemany("INSERT OR IGNORE INTO runs VALUES (?, ?, ?, ?)", rows)
         except sqlite3.Error as error:
             self._warn_once(error)
 

@@ -3,6 +3,7 @@ import os
 import random
 import shutil
 import sqlite3
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import asdict
@@ -141,6 +142,24 @@ def test_a_store_that_cannot_be_written_does_not_cost_the_table(pragma, monkeypa
     result = fts_bench.compare(**QUICK)
     assert (len(result.runs), reused(result)) == (27, 3)
     assert capsys.readouterr().err.count("Cannot save runs") == 1
+
+
+def test_ctrl_c_stops_a_study_whose_runs_outpace_the_disk(monkeypatch):
+    save, writes = Store.save, []
+
+    def slow(store, runs):
+        if runs:
+            writes.append(len(runs))
+            time.sleep(0.2)
+            if len(writes) == 2:
+                raise KeyboardInterrupt
+        save(store, runs)
+
+    monkeypatch.setattr(Store, "save", slow)
+    with pytest.raises(KeyboardInterrupt, match="Finished runs are stored"):
+        fts_bench.train(**QUICK | {"seeds": 5000, "device": "cpu"})
+    first, cut_short, last = writes
+    assert last >= cut_short and run_sql("SELECT count(*) FROM runs") == [(first + last,)]
 
 
 def test_two_studies_share_a_store():

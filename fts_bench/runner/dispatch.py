@@ -4,7 +4,6 @@ import queue
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -66,18 +65,17 @@ class Dispatcher:
         try:
             with self.listener.task("Training") as show:
                 while waiting:
-                    with suppress(queue.Empty):
-                        number = finished.get(timeout=0.2)
-                        self._collect(stacks[number], futures[number])
-                        waiting.remove(number)
-                        done_cost += costs[number]
+                    ready = _drain(finished)
+                    self._collect([(stacks[number], futures[number]) for number in ready])
+                    waiting.difference_update(ready)
+                    done_cost += sum(costs[number] for number in ready)
                     running = sum(costs[n] * share for n, share in workers.shares.copy().items())
                     status = f"{len(self.records) - reused:,} of {total - reused:,} runs"
                     show((done_cost + running) / whole_cost, status)
         except KeyboardInterrupt:
-            for number in waiting:
-                if futures[number].done() and not futures[number].cancelled():
-                    self._collect(stacks[number], futures[number])
+            # Listed before any is saved: the workers are still at it, and may outrun the disk.
+            ready = [n for n in waiting if futures[n].done() and not futures[n].cancelled()]
+            self._collect([(stacks[number], futures[number]) for number in ready])
             raise
 
     def _stacks(self, devices: int) -> list[list[int]]:
@@ -97,16 +95,29 @@ class Dispatcher:
         first = self.tasks[stack[0]]
         return Job(tuple(self.tasks[number].run for number in stack), first.backend, first.plan)
 
-    def _collect(self, stack: list[int], future: Any) -> None:
-        try:
-            records = future.result()
-        except CancelledError:
-            raise  # the cluster is gone, which is no failure of this run
-        except (Exception, SystemExit) as error:
-            self.failures |= dict.fromkeys(stack, summary(error))
-            return
-        for number, record in zip(stack, records, strict=True):
-            task = self.tasks[number]
-            if self.store and task.key:
-                self.store.save(task.key, task.plan, record)
-            self.records[number] = record
+    def _collect(self, finished: list[tuple[list[int], Any]]) -> None:
+        """Take in stacks with their futures. One write saves them all, as a disk may be slow."""
+        records: dict[int, RunRecord] = {}
+        lost = None
+        for stack, future in finished:
+            try:
+                records.update(zip(stack, future.result(), strict=True))
+            except CancelledError as error:
+                lost = error  # the cluster is gone, which is no failure of this run
+            except (Exception, SystemExit) as error:
+                self.failures |= dict.fromkeys(stack, summary(error))
+        if self.store:
+            pairs = ((self.tasks[number], record) for number, record in records.items())
+            self.store.save([(task.key, task.plan, record) for task, record in pairs if task.key])
+        self.records |= records
+        if lost:
+            raise lost
+
+
+def _drain(finished: queue.SimpleQueue[int]) -> list[int]:
+    """All that is in the queue, after a short wait for the first."""
+    try:
+        first = finished.get(timeout=0.2)
+    except queue.Empty:
+        return []
+    return [first, *(finished.get() for _ in range(finished.qsize()))]
