@@ -11,6 +11,7 @@ from fts_bench.analysis.claims import CONVERGENCE_MODEL
 from fts_bench.errors import Incomplete, InputError, Interrupted
 from fts_bench.files import check_writable
 from fts_bench.options import USUAL_EVALUATIONS, USUAL_MARGIN, Options, PathLike, as_list
+from fts_bench.phrases import count
 from fts_bench.records import Plan
 from fts_bench.report.formats import checked_path
 from fts_bench.report.progress import Display
@@ -114,7 +115,7 @@ def converge(
     for value in targets:
         require(1 < value <= 100, "target", value, "a percentage above 1, such as 96.5")
     table, base = rows.with_baseline(rows.listed(activation, [PAPER_FTS]), baseline)
-    plan = Plan(int(evals_per_epoch))
+    plan = Plan(int(evals_per_epoch), timed=True)
 
     def conclude(study: Study) -> ConvergeResult:
         return ConvergeResult(study, base, targets)
@@ -141,7 +142,7 @@ def reproduce(
 
     def planner(model: Model, row: Activation) -> Plan:
         watched = model.name == CONVERGENCE_MODEL and row.name in CONVERGENCE_ROWS
-        return Plan(USUAL_EVALUATIONS * watched)
+        return Plan(USUAL_EVALUATIONS, timed=True) if watched else Plan()
 
     def finish(result: ReproduceResult) -> None:
         result.write_folder(folder)
@@ -202,8 +203,9 @@ def _run(
     if study.failures or not result:
         first = study.failures[0]
         raise Incomplete(
-            f"{len(study.failures)} run(s) failed, first {first.activation} on {first.model} with "
-            f"seed {first.seed}: {first.error}. Finished runs need not be trained again.",
+            f"{count(len(study.failures), 'run')} failed, first {first.activation} on "
+            f"{first.model} with seed {first.seed}: {first.error}. "
+            "Finished runs need not be trained again.",
             result,
         )
     return result

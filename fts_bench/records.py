@@ -13,6 +13,7 @@ class Plan:
 
     evaluations_per_epoch: int = 0  # 0: only after the last epoch
     layers: bool = False
+    timed: bool = False  # its seconds will be set against other runs', so each gets one core
 
     def steps(self, epochs: int, steps_per_epoch: int) -> list[int]:
         """The steps after which to evaluate."""
@@ -70,6 +71,7 @@ class RunRecord:
     learned: list[list[float]] = field(default_factory=list)
     layers: list[LayerStatistics] | None = None
     engine_reason: str = ""  # why the fast engine was not used
+    cores: int = 1  # that shared the run
     cached: bool = False
 
     @property
@@ -105,6 +107,8 @@ class RunRecord:
             steps = {step for step in steps if step / self.steps_per_epoch < self.diverged_at}
         kept = [checkpoint for checkpoint in self.checkpoints if checkpoint.step in steps]
         if len(kept) < len(steps) or (plan.layers and self.status == "ok" and not self.layers):
+            return None
+        if plan.timed and self.cores > 1:
             return None
         return replace(self, checkpoints=kept, layers=self.layers if plan.layers else None)
 

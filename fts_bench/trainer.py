@@ -122,6 +122,7 @@ class _Trainer:
             engine_reason=backend.reason,
             precision=backend.precision,
             device=backend.description,
+            cores=backend.cores,
             versions={"fts-bench": __version__, "python": platform.python_version(), **libraries},
             steps_per_epoch=self.steps_per_epoch,
             checkpoints=self.curves[index],

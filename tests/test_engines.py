@@ -1,5 +1,7 @@
 """The fast engines against the reference. Without a GPU, Triton's interpreter runs the kernels."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -69,6 +71,27 @@ def test_cpu_engine_takes_any_shape(
     model = "-".join(map(str, widths))
     run = make_run(activation, model, batch_size=batch_size, dropout=dropout, lr=0.01, init="he")
     assert_agree(CPU, [run], data, len(data.train))
+
+
+@settings(max_examples=15, derandomize=True, deadline=None, database=None)
+@given(
+    widths=st.lists(st.integers(1, 600), min_size=1, max_size=3),
+    batch_size=st.integers(1, 150),
+    cores=st.integers(2, 4),
+    activation=st.sampled_from(["pfts", "fts", "swish"]),
+)
+def test_cores_that_share_a_run_change_no_bit(widths, batch_size, cores, activation):
+    data = random_data(12 * batch_size + 1, 150)
+    run = make_run(activation, "-".join(map(str, widths)), batch_size=batch_size, lr=0.01)
+
+    def outcome(backend):
+        engine, scores = start_engine(backend, [run], data), []
+        for epoch in range(3):
+            scores += engine.train({0: chance.batch_order(0, epoch, len(data.train))}, 13 * epoch)
+            scores += engine.evaluate(data.test)
+        return [*scores, *engine.weights(0), engine.learned(0)]
+
+    np.testing.assert_equal(outcome(replace(CPU, cores=cores)), outcome(CPU))
 
 
 @pytest.mark.parametrize("examples", [32, 75], ids=["one step", "with a partial batch"])

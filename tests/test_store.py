@@ -44,6 +44,22 @@ def test_a_finer_curve_serves_a_coarser_one_and_not_the_reverse():
     )
 
 
+def test_spare_cores_share_a_large_run_unless_its_seconds_are_compared(monkeypatch):
+    monkeypatch.setattr("loky.cpu_count", lambda: 4)
+    large = QUICK | {"model": "600-600", "batch_size": 32, "seeds": 1, "device": "cpu"}
+
+    def cores(result):
+        return [run.cores for run in result.runs]
+
+    shared = fts_bench.train(["relu", "fts"], **large)
+    timed = fts_bench.converge(evals_per_epoch=1, **large)
+    assert (cores(shared), cores(timed), reused(timed)) == ([2, 2], [1, 1], 0)
+    assert list(map(numbers, shared.runs)) == list(map(numbers, timed.runs))
+    assert reused(fts_bench.converge(evals_per_epoch=1, **large)) == 2
+    for change in ({"jobs": 1}, {"model": "12"}, {"batch_size": 8}):
+        assert cores(fts_bench.train(no_cache=True, **large | change)) == [1]
+
+
 @pytest.mark.parametrize(
     "change",
     [

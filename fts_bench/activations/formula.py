@@ -7,6 +7,7 @@ import warnings
 from functools import cache
 
 from fts_bench.errors import InputError, suggestion
+from fts_bench.phrases import count
 
 MAX_LENGTH = 500
 CONSTANTS = {"pi": math.pi, "e": math.e}
@@ -82,7 +83,8 @@ def _check(node: ast.expr, text: str) -> None:
                     "`fts-bench activations` lists them."
                 )
             elif len(children) != FUNCTIONS[name]:
-                problem = f"{name} takes {FUNCTIONS[name]} argument(s), not {len(children)}."
+                wanted = count(FUNCTIONS[name], "argument")
+                problem = f"{name} takes {wanted}, not {len(children)}."
         case _:
             problem = (
                 "use only numbers, x, t, + - * / **, single comparisons and plain function "

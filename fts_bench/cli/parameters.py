@@ -88,7 +88,7 @@ _STUDY_OPTIONS = {
     "device": option(str, "DEVICE", "auto, cpu, cuda, cuda:N or mps."),
     "engine": option(str, "auto|reference", "reference is plain PyTorch."),
     "precision": option(str, "auto|fp32", "auto is TF32 on a GPU that has it, and else fp32."),
-    "jobs": option(int | None, "N", "Runs at a time.  [default: the usable cores]", "--jobs", "-j"),
+    "jobs": option(int | None, "N", "CPU cores to use.  [default: all]", "--jobs", "-j"),
     "scheduler": option(_Text, "ADDRESS", "Train on this Dask scheduler's workers."),
     "store": option(_Text, "FILE", "The database of finished runs.  [env: FTS_BENCH_STORE]"),
     "no_cache": option(bool, None, "Neither read nor write the store.", "--no-cache"),

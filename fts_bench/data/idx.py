@@ -10,6 +10,7 @@ import numpy as np
 from fts_bench.data.prepare import Part, Raw, require_room
 from fts_bench.data.reading import head, opened, role, visible
 from fts_bench.errors import InputError
+from fts_bench.phrases import count
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _USUAL_NAME = re.compile(r"idx\d|ubyte", re.IGNORECASE)
@@ -73,9 +74,9 @@ def read_idx_set(paths: list[Path]) -> Raw:
     unclear = crossed or len(set(unnamed)) < len(unnamed)
     if len(images) != len(labels) or len(images) > 2 or unclear:
         raise InputError(
-            f"{paths[0].parent} has {len(images)} IDX file(s) of images and {len(labels)} of "
-            "labels. It needs one of each for training and, optionally, for testing, with "
-            "'train' and 'test' in their names."
+            f"{paths[0].parent} has {count(len(images), 'IDX file')} of images and "
+            f"{len(labels)} of labels. It needs one of each for training and, optionally, for "
+            "testing, with 'train' and 'test' in their names."
         )
     train, *test = (
         Part(f"{x} with {y.name}", arrays[x], arrays[y])

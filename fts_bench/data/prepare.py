@@ -10,6 +10,7 @@ from fts_bench.data.dataset import Dataset, Split
 from fts_bench.engines.chance import generator
 from fts_bench.errors import InputError, summary
 from fts_bench.memory import require_memory
+from fts_bench.phrases import count
 from fts_bench.spec import require_count
 
 MAX_VALUES = 20_000_000_000
@@ -62,8 +63,7 @@ def prepare(raw: Raw, name: str) -> Dataset:
         rarest = [f"{names[n]} ({sizes[n]:,})" for n in np.argsort(sizes, kind="stable")[:10]]
         notes.append(f"{classes:,} classes, the rarest first: {', '.join(rarest)}.")
     if raw.test is None:
-        count = round(TEST_SHARE * len(splits[0]))
-        splits = list(_stratified(splits[0], count))
+        splits = list(_stratified(splits[0], round(TEST_SHARE * len(splits[0]))))
         if not all(map(len, splits)):
             raise InputError(
                 f"{raw.train.source} has too few examples per class to split. Add more."
@@ -89,9 +89,9 @@ def prepare(raw: Raw, name: str) -> Dataset:
     return Dataset(name, train, test, shape, classes, notes=tuple(notes))
 
 
-def with_validation(data: Dataset, count: int) -> Dataset:
-    require_count("validation", count, 1, len(data.train) - data.classes)
-    train, validation = _stratified(data.train, count)
+def with_validation(data: Dataset, examples: int) -> Dataset:
+    require_count("validation", examples, 1, len(data.train) - data.classes)
+    train, validation = _stratified(data.train, examples)
     return replace(data, train=train, validation=validation)
 
 
@@ -174,8 +174,8 @@ def _class_numbers(parts: list[Part]) -> tuple[list[int | str], list[np.ndarray]
     classes = {name: number for number, name in enumerate(sorted(set(found[0][0])))}
     if not 2 <= len(classes) <= MAX_CLASSES:
         raise InputError(
-            f"{parts[0].source} has {len(classes):,} distinct label(s), and 2 to {MAX_CLASSES:,} "
-            "are needed. Check that the labels are the examples' classes."
+            f"{parts[0].source} has {count(len(classes), 'distinct label')}, and 2 to "
+            f"{MAX_CLASSES:,} are needed. Check that the labels are the examples' classes."
         )
     if unseen := sorted(set(found[-1][0]) - set(classes)):
         raise InputError(
@@ -195,15 +195,15 @@ def _in_content_order(inputs: np.ndarray, labels: np.ndarray) -> Split:
     return Split(inputs, labels)[np.lexsort((labels, rows))]
 
 
-def _stratified(split: Split, count: int) -> tuple[Split, Split]:
-    """The rest, and `count` examples drawn from each class in proportion to its size."""
+def _stratified(split: Split, wanted: int) -> tuple[Split, Split]:
+    """The rest, and `wanted` examples drawn from each class in proportion to its size."""
     shuffled = generator(0).permutation(len(split))
     by_class = shuffled[np.argsort(split.labels[shuffled], kind="stable")]
     sizes = np.bincount(split.labels)
     rank = np.arange(len(split)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
     size = np.repeat(sizes, sizes)
     spare = rank + 1 < size  # each class keeps an example to train on
-    drawn = by_class[spare][np.argsort(((rank + 0.5) / size)[spare], kind="stable")[:count]]
+    drawn = by_class[spare][np.argsort(((rank + 0.5) / size)[spare], kind="stable")[:wanted]]
     held = np.zeros(len(split), bool)
     held[drawn] = True
     return split[~held], split[held]

@@ -10,6 +10,7 @@ from fts_bench.activations.program import library_version
 from fts_bench.data.dataset import Dataset
 from fts_bench.engines.contract import Engine
 from fts_bench.errors import InputError
+from fts_bench.phrases import count
 from fts_bench.spec import Run
 
 
@@ -21,6 +22,7 @@ class Backend:
     precision: str = "fp32"
     reason: str = ""  # why a fast engine is not used
     software: str = ""  # where it runs, all that may change the reference's or Triton's rounding
+    cores: int = 1  # that share one run, on the cpu engine
 
     @property
     def libraries(self) -> tuple[str, ...]:
@@ -60,10 +62,10 @@ def choose_backend(device: str, engine: str, precision: str) -> Backend:
         return Backend(
             "reference", "mps", f"mps ({platform.machine()})", reason=reason, software=software
         )
-    count, index = torch.cuda.device_count(), int(device.partition(":")[2] or 0)
-    if index >= count or not torch.cuda.is_available():
+    cards, index = torch.cuda.device_count(), int(device.partition(":")[2] or 0)
+    if index >= cards or not torch.cuda.is_available():
         raise InputError(
-            f"--device {device} is not available: PyTorch sees {count or 'no'} CUDA GPU(s). "
+            f"--device {device} is not available: PyTorch sees {count(cards, 'CUDA GPU')}. "
             "Use --device cpu, or check the driver and that torch is a CUDA build."
         )
     card = torch.cuda.get_device_properties(index)
@@ -104,7 +106,7 @@ def start_engine(backend: Backend, runs: Sequence[Run], data: Dataset) -> Engine
     if backend.engine == "cpu":
         from fts_bench.engines.cpu.engine import CpuEngine
 
-        return CpuEngine(run, data)
+        return CpuEngine(run, data, backend.cores)
     from fts_bench.engines.reference import ReferenceEngine
 
     return ReferenceEngine(run, data, backend)

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 from fts_bench.activations.activation import Activation
 from fts_bench.analysis.accuracy import Comparison, Summary, against_baseline, score, summarise
 from fts_bench.options import USUAL_MARGIN
-from fts_bench.report.blocks import Block, Bold, Command, Table, count, listing
+from fts_bench.phrases import count, listing
+from fts_bench.report.blocks import Block, Bold, Command, Table
 from fts_bench.results.trained import StudyResult
 from fts_bench.spec import Model
 from fts_bench.study import Study

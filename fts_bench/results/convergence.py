@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from fts_bench.activations.activation import Activation
 from fts_bench.analysis.convergence import Arrival, arrivals
-from fts_bench.report.blocks import Block, Curves, Table, count
+from fts_bench.phrases import count
+from fts_bench.report.blocks import Block, Curves, Table
 from fts_bench.results.curves import DROPOUT_NOTE, MEASURES, curve_figure, curves, zoomed_floor
 from fts_bench.results.trained import StudyResult
 from fts_bench.spec import Model

@@ -12,7 +12,8 @@ from fts_bench.activations.catalogue import PAPER_FTS, PAPER_RIVALS
 from fts_bench.analysis.claims import CONVERGENCE_MODEL, scorecard, why_not_judged
 from fts_bench.files import write_text
 from fts_bench.options import USUAL_MARGIN
-from fts_bench.report.blocks import Block, Table, count
+from fts_bench.phrases import count
+from fts_bench.report.blocks import Block, Table
 from fts_bench.results.comparison import CompareResult
 from fts_bench.results.convergence import ConvergeResult
 from fts_bench.results.functions import shape_of

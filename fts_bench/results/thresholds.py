@@ -7,7 +7,8 @@ import numpy as np
 
 from fts_bench.activations.activation import Activation
 from fts_bench.analysis.selection import Best, best_setting
-from fts_bench.report.blocks import Block, Table, count
+from fts_bench.phrases import count
+from fts_bench.report.blocks import Block, Table
 from fts_bench.results.comparison import CompareResult
 from fts_bench.study import Study
 

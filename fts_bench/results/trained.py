@@ -8,8 +8,9 @@ from typing import Any
 from fts_bench import __version__
 from fts_bench.activations.activation import Activation
 from fts_bench.data.named import NAMED_SETS
+from fts_bench.phrases import count, listing
 from fts_bench.records import RunRecord
-from fts_bench.report.blocks import Block, Table, count, listing
+from fts_bench.report.blocks import Block, Table
 from fts_bench.results.base import Result
 from fts_bench.spec import Model
 from fts_bench.study import Study

@@ -16,6 +16,7 @@ from fts_bench.engines.backend import Backend, choose_backend
 from fts_bench.errors import InputError, summary
 from fts_bench.listener import Listener
 from fts_bench.options import Options
+from fts_bench.phrases import count
 from fts_bench.records import RunRecord
 from fts_bench.runner.identity import NUMERICS_VERSION
 from fts_bench.runner.workers import Stopped
@@ -82,7 +83,7 @@ class ClusterWorkers:
             self.futures.append(
                 self.client.submit(_train, self.name, number, key=key, priority=-number)
             )
-        return f"{self.devices} Dask worker{'s' * (self.devices > 1)}", self.futures
+        return count(self.devices, "Dask worker"), self.futures
 
     def close(self) -> None:
         with suppress(Exception):  # the scheduler may be gone

@@ -11,6 +11,7 @@ from typing import Any
 from fts_bench.data.dataset import Dataset
 from fts_bench.errors import summary
 from fts_bench.listener import Listener
+from fts_bench.phrases import count
 from fts_bench.records import RunRecord
 from fts_bench.runner.tasks import Task
 from fts_bench.runner.workers import Workers
@@ -47,7 +48,7 @@ class Dispatcher:
 
     def train(self, workers: Workers) -> None:
         total, reused = len(self.tasks), len(self.records)
-        counts = f"{total:,} run{'s' * (total > 1)}: {reused:,} reused, {total - reused:,} to train"
+        counts = f"{count(total, 'run')}: {reused:,} reused, {total - reused:,} to train"
         if not (stacks := self._stacks(workers.devices)):
             return self.listener.note(f"{counts}.")
         jobs = [self._job(stack) for stack in stacks]

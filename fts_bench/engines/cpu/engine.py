@@ -1,6 +1,8 @@
-"""One run on one core."""
+"""One run, on one core or a few."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 
@@ -16,12 +18,13 @@ _EVALUATION_ROWS = 128
 
 
 class CpuEngine:
-    def __init__(self, run: Run, data: Dataset) -> None:
+    def __init__(self, run: Run, data: Dataset, cores: int = 1) -> None:
         assert run.program
         self.run, self.data, self.learnable = run, data, run.program.learnable
         protocol, widths = run.protocol, run.model.widths(data)
         self.batch_size = min(protocol.batch_size, len(data.train))
-        self.space = Workspace(widths, max(self.batch_size, _EVALUATION_ROWS), self.learnable)
+        rows = max(self.batch_size, _EVALUATION_ROWS)
+        self.space = Workspace(widths, rows, self.learnable, cores)
         self.layers = range(1, len(widths))
         for layer in self.layers:
             shape = widths[layer], widths[layer - 1]
@@ -56,8 +59,12 @@ class CpuEngine:
     ) -> np.ndarray:
         scores = np.empty((-(-len(order) // size), 2))
         raw, pixels = split.inputs.view(np.uint8), split.inputs.dtype == np.uint8
-        tables = self.space.layers, self.space.settings
-        self.advance(*tables, raw, pixels, split.labels, order, training, first_step, scores)
+        work: tuple[Any, ...] = raw, pixels, split.labels, order, training, first_step, scores
+        own, *others = self.space.settings[:, None]
+        with ThreadPoolExecutor(1 + len(others)) as team:
+            for settings in others:
+                team.submit(self.advance, self.space.layers, settings, *work)
+            self.advance(self.space.layers, own, *work)
         return scores
 
     def train(self, orders: Mapping[int, np.ndarray], first_step: int) -> Scores:

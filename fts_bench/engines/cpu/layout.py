@@ -5,25 +5,28 @@ from itertools import pairwise
 
 import numpy as np
 
-from fts_bench.engines.cpu.products import BLOCK, SCRATCH_BYTES, TILE_LINES
+from fts_bench.engines.cpu.products import BLOCK, SCRATCH_BYTES, TILE_LINES, Tiling, tile_lines
 from fts_bench.engines.cpu.simd import LANES
+from fts_bench.engines.cpu.team import COUNTER_BYTES
 
 _HUGE_PAGE = 2 << 20
+_NARROWEST_SHARE = 4  # cache lines; a narrower tile waits on its own sums
 _ADDRESSES = "weights bias values slopes t_slopes gradient value_masks gradient_masks"
+_RUN = "activation learnable key cutoff batch_size mask_rows"
+_BUFFERS = "scratch zeros turned_masks"
+_TEAM = "threads rank counters passed piece"
 
 # Layer 0 is the input: it has values and their masks, and nothing else.
 LAYER = np.dtype(
-    [(name, np.int64) for name in ("width", "pitch", "weight_rows", *_ADDRESSES.split())]
+    [(name, np.int64) for name in ("width", "pitch", "tiles", "weight_rows", *_ADDRESSES.split())]
     + [("t", np.float32)],
     align=True,
 )
+# Each thread has a row, with its own scratch and its place in the team's work.
 SETTINGS = np.dtype(
-    [
-        (name, np.int64)
-        for name in ("activation", "learnable", "key", "cutoff", "batch_size", "mask_rows")
-    ]
-    + [(name, np.int64) for name in ("scratch", "zeros", "turned_masks")]
-    + [(name, np.float32) for name in ("lr", "keep_scale", "floor")],
+    [(name, np.int64) for name in f"{_RUN} {_BUFFERS} {_TEAM}".split()]
+    + [(name, np.float32) for name in ("lr", "keep_scale", "floor")]
+    + [("apart", np.uint8, COUNTER_BYTES)],  # so that no two rows share a cache line
     align=True,
 )
 
@@ -37,6 +40,13 @@ def _row_floats(width: int) -> int:
     return (_round_up(width, LANES) // LANES | 1) * LANES
 
 
+def _tile_count(width: int, threads: int) -> int:
+    """As few as fit the registers, or a few more if the threads then get equal shares."""
+    lines = _round_up(width, LANES) // LANES
+    fewest = -(-lines // TILE_LINES)
+    return max(fewest, min(_round_up(fewest, threads), lines // _NARROWEST_SHARE))
+
+
 class Workspace:
     """One allocation for a network of these widths, and for up to `rows` examples at once.
 
@@ -46,12 +56,13 @@ class Workspace:
     tile by tile, so that a product streams through them.
     """
 
-    def __init__(self, widths: tuple[int, ...], rows: int, learnable: bool) -> None:
+    def __init__(self, widths: tuple[int, ...], rows: int, learnable: bool, threads: int) -> None:
         self.widths = widths
         rows = _round_up(rows, BLOCK)
         widest = _round_up(max(widths), BLOCK)
         shapes: dict[tuple[str, int], tuple[int, int]] = {
-            ("scratch", 0): (1 + rows // BLOCK, SCRATCH_BYTES // 4),
+            ("counters", 0): (1 + threads, COUNTER_BYTES // 4),
+            ("scratch", 0): (threads, (1 + rows // BLOCK) * SCRATCH_BYTES // 4),
             ("zeros", 0): (1, widest),
             ("turned_masks", 0): (rows // BLOCK, 2 * widest),
         }
@@ -71,11 +82,17 @@ class Workspace:
         self.arrays = _allocate(shapes)
 
         self.layers = np.zeros(len(widths), LAYER)
-        self.settings = np.zeros(1, SETTINGS)
-        self.settings["mask_rows"] = rows
+        self.settings = np.zeros(threads, SETTINGS)
+        self.settings["mask_rows"], self.settings["piece"] = rows, -1
+        self.settings["threads"], self.settings["rank"] = threads, range(threads)
         for (name, index), array in self.arrays.items():
-            table = self.layers if name in _ADDRESSES.split() else self.settings
-            table[name][slice(index, None, 2) if name == "gradient" else index] = array.ctypes.data
+            if name in _ADDRESSES.split():
+                place = slice(index, None, 2) if name == "gradient" else index
+                self.layers[name][place] = array.ctypes.data
+            else:
+                self.settings[name] = array.ctypes.data
+        self.settings["scratch"] = [row.ctypes.data for row in self.arrays["scratch", 0]]
+        self.layers["tiles"] = [_tile_count(width, threads) for width in widths]
         self.layers["width"] = widths
         self.layers["weight_rows"][1:] = [
             len(self.arrays["weights", n]) for n in range(1, len(widths))
@@ -83,12 +100,13 @@ class Workspace:
         self.layers["pitch"] = [4 * _row_floats(width) for width in widths]
 
     def _tiles(self, layer: int) -> Iterator[tuple[slice, np.ndarray]]:
-        """Each tile's columns, and a view of it. The cuts are those of `products.tile_lines`."""
+        """Each tile's columns, and a view of it."""
         stored = self.arrays["weights", layer]
-        rows, lines = len(stored), stored.shape[1] // LANES
-        tiles = -(-lines // TILE_LINES)
-        for left, right in pairwise(LANES * (lines * n // tiles) for n in range(tiles + 1)):
-            yield slice(left, right), stored.ravel()[rows * left : rows * right].reshape(rows, -1)
+        tiling = Tiling(stored.shape[1] // LANES, self.layers["tiles"][max(layer - 1, 1)])
+        for tile in range(tiling.tiles):
+            left, width = (LANES * lines for lines in tile_lines(tiling, tile))
+            view = stored.ravel()[len(stored) * left : len(stored) * (left + width)]
+            yield slice(left, left + width), view.reshape(-1, width)
 
     def weights(self, layer: int) -> np.ndarray:
         """A copy, as [outputs, inputs]. The first layer with weights is 1."""

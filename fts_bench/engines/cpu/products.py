@@ -7,6 +7,8 @@ sum for one tile of columns stays in registers, and the 64 dense rows that it dr
 
 from typing import NamedTuple
 
+from numba.extending import register_jitable
+
 from fts_bench.engines.cpu.simd import (
     LANES,
     LINE,
@@ -54,6 +56,13 @@ class Sparse(NamedTuple):
     column_step: int
     masks: int  # words, as [block of columns, row]
     mask_rows: int
+
+
+class Tiling(NamedTuple):
+    """How a row is cut."""
+
+    lines: int
+    tiles: int
 
 
 class Region(NamedTuple):
@@ -159,17 +168,11 @@ def _add_block(
         _add_tile(zero_tile(9), *job)
 
 
-@inlined
-def tiles_in(columns: int) -> int:
-    return (lines_in(columns) + TILE_LINES - 1) // TILE_LINES
-
-
-@inlined
-def tile_lines(columns: int, tile: int) -> tuple[int, int]:
+@register_jitable(forceinline=True)
+def tile_lines(tiling: Tiling, tile: int) -> tuple[int, int]:
     """A tile's first line and its width. Tiles are equal: a narrow one takes as long as any."""
-    lines, tiles = lines_in(columns), tiles_in(columns)
-    first = lines * tile // tiles
-    return first, lines * (tile + 1) // tiles - first
+    first = tiling.lines * tile // tiling.tiles
+    return first, tiling.lines * (tile + 1) // tiling.tiles - first
 
 
 @inlined
@@ -186,7 +189,7 @@ def multiply_tile(
     scale: float,
     sparse: Sparse,
     dense: Matrix,
-    shape: tuple[int, int, int],
+    shape: tuple[int, int, Tiling],
     tile: int,
     scratch: int,
 ) -> None:
@@ -206,8 +209,8 @@ def multiply_tile(
 
 
 @inlined
-def _tile_holding(line: int, columns: int) -> tuple[int, int]:
-    return tile_lines(columns, ((line + 1) * tiles_in(columns) - 1) // lines_in(columns))
+def _tile_holding(line: int, tiling: Tiling) -> tuple[int, int]:
+    return tile_lines(tiling, ((line + 1) * tiling.tiles - 1) // tiling.lines)
 
 
 @kernel
@@ -217,45 +220,31 @@ def multiply_transposed(
     scale: float,
     sparse: Sparse,
     dense: Matrix,
-    shape: tuple[int, int, int],
+    shape: tuple[int, Tiling, Tiling],
+    tile: int,
     scratch: int,
 ) -> None:
-    """result[m, n] = addend + scale · sparse[m, k] · dense[n, k]ᵀ, turning a block at a time."""
+    """One tile of result[m, n] = addend + scale · sparse[m, k] · dense[n, k]ᵀ, turned by blocks."""
     rows, depth, columns = shape
-    depth_lines, block_lines = lines_in(depth), BLOCK // LANES
-    for tile in range(tiles_in(columns)):
-        first, lines = tile_lines(columns, tile)
-        target, before = _tile_of(result, first, lines), _tile_of(addend, first, lines)
-        turned, sums = Dense(scratch, lines * LINE), scratch + SCRATCH_BYTES
-        for block in range(blocks_in(depth)):
-            start, stop = block * block_lines, min((block + 1) * block_lines, depth_lines)
-            for line in range(start, stop):
-                left, width = _tile_holding(line, depth)
-                source = _tile_of(dense, left, width)
-                for down in range(lines):
-                    square = _at(source, (first + down) * LANES, line - left)
-                    place = _at(turned, (line - start) * LANES, down)
-                    transpose(square.address, square.pitch, place.address, place.pitch)
-            # The next block ends in the weights to fetch, unless they are those just read.
-            wraps = stop == depth_lines
-            left, width = _tile_holding(
-                0 if wraps else min(stop + block_lines, depth_lines) - 1, depth
-            )
-            coming = _at(_tile_of(dense, left, width), (first + lines * wraps) * LANES, 0)
-            ahead = Region(coming.address, lines * LANES * width if wraps or left >= stop else 0)
-            _add_block(
-                lines,
-                target,
-                before,
-                scale,
-                sparse,
-                block,
-                blocks_in(depth),
-                sums,
-                rows,
-                turned,
-                ahead,
-            )
+    first, lines = tile_lines(columns, tile)
+    target, before = _tile_of(result, first, lines), _tile_of(addend, first, lines)
+    turned, sums = Dense(scratch, lines * LINE), scratch + SCRATCH_BYTES
+    blocks, block_lines = blocks_in(depth.lines * LANES), BLOCK // LANES
+    for block in range(blocks):
+        start, stop = block * block_lines, min((block + 1) * block_lines, depth.lines)
+        for line in range(start, stop):
+            left, width = _tile_holding(line, depth)
+            source = _tile_of(dense, left, width)
+            for down in range(lines):
+                square = _at(source, (first + down) * LANES, line - left)
+                place = _at(turned, (line - start) * LANES, down)
+                transpose(square.address, square.pitch, place.address, place.pitch)
+        # The next block ends in the weights to fetch, unless they are those just read.
+        wraps = stop == depth.lines
+        left, width = _tile_holding(0 if wraps else min(stop + block_lines, depth.lines) - 1, depth)
+        coming = _at(_tile_of(dense, left, width), (first + lines * wraps) * LANES, 0)
+        ahead = Region(coming.address, lines * LANES * width if wraps or left >= stop else 0)
+        _add_block(lines, target, before, scale, sparse, block, blocks, sums, rows, turned, ahead)
 
 
 @kernel

@@ -246,6 +246,42 @@ def prefetch(_: Any, address: Any) -> Any:
     return types.none(types.int64), build
 
 
+load_shared = _unary(types.int64, lambda b, x: b.load_atomic(_pointer(b, x, _I64), "acquire", 8))
+
+
+@intrinsic
+def add_shared(_: Any, address: Any, amount: Any) -> Any:
+    """Add atomically. Whoever loads the sum also sees this thread's earlier writes."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.atomic_rmw("add", _pointer(builder, values[0], _I64), values[1], "release")
+
+    return types.none(types.int64, types.int64), build
+
+
+@intrinsic
+def swap_shared(_: Any, address: Any, expected: Any, new: Any) -> Any:
+    """Store `new` if the word is still `expected`, atomically, and say whether it was."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        outcome = builder.cmpxchg(_pointer(builder, values[0], _I64), *values[1:], "acquire")
+        return builder.extract_value(outcome, 1)
+
+    return types.boolean(*[types.int64] * 3), build
+
+
+@intrinsic
+def pause(_: Any) -> Any:
+    """While waiting, leave the core to its other hardware thread."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        if builder.module.triple.startswith("x86"):
+            kind, name = ir.FunctionType(ir.VoidType(), []), "llvm.x86.sse2.pause"
+            builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [])
+
+    return types.none(), build
+
+
 @intrinsic
 def transpose(_: Any, source: Any, source_pitch: Any, target: Any, target_pitch: Any) -> Any:
     """Copy a 16 × 16 square of floats, transposed.

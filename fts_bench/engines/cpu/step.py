@@ -11,11 +11,11 @@ from fts_bench.engines.cpu.products import (
     BLOCK,
     Matrix,
     Sparse,
+    Tiling,
     blocks_in,
     lines_in,
     multiply_tile,
     multiply_transposed,
-    tiles_in,
     transpose_masks,
 )
 from fts_bench.engines.cpu.simd import (
@@ -36,12 +36,30 @@ from fts_bench.engines.cpu.simd import (
     where,
     zeros,
 )
+from fts_bench.engines.cpu.team import take_piece
 from fts_bench.engines.cpu.vector_math import exp
 
 register_jitable(forceinline=True)(stir)
 
 Record = Any  # one row of layout.LAYER or layout.SETTINGS
+Band = tuple[int, int]  # a range of rows
 _ONE = np.float32(1)
+_BAND = 16  # rows in a piece of elementwise work
+
+
+@inlined
+def _bands_in(rows: int) -> int:
+    return (rows + _BAND - 1) // _BAND
+
+
+@inlined
+def _band(piece: int, rows: int) -> Band:
+    return piece * _BAND, min((piece + 1) * _BAND, rows)
+
+
+@inlined
+def _tiling(layer: Record) -> Tiling:
+    return Tiling(lines_in(layer.width), layer.tiles)
 
 
 @inlined
@@ -53,13 +71,18 @@ def _put(address: int, masks: int, mask_rows: int, row: int, line: int, vector: 
 
 @kernel
 def _gather(
-    layer: Record, settings: Record, inputs: np.ndarray, pixels: bool, examples: np.ndarray
+    layer: Record,
+    settings: Record,
+    inputs: np.ndarray,
+    pixels: bool,
+    examples: np.ndarray,
+    band: Band,
 ) -> None:
-    """Copy a batch into layer 0. `inputs` holds each example's raw bytes."""
+    """Copy part of a batch into layer 0. `inputs` holds each example's raw bytes."""
     width, masks, mask_rows = layer.width, layer.value_masks, settings.mask_rows
     start, size = np.int64(inputs.ctypes.data), inputs.shape[1]
     whole, item = width // LANES, 1 if pixels else 4
-    for row in range(len(examples)):
+    for row in range(*band):
         source = start + examples[row] * size
         upcoming = start + examples[min(row + 4, len(examples) - 1)] * size
         target = layer.values + row * layer.pitch
@@ -78,14 +101,16 @@ def _gather(
 
 
 @kernel
-def _activate(layer: Record, settings: Record, rows: int, training: bool, key: int) -> None:
+def _activate(layer: Record, settings: Record, band: Band, training: bool, key: int) -> None:
     """Apply the activation and dropout in place. The slopes take the dropout factor too."""
     width, lines = layer.width, lines_in(layer.width)
     masks, mask_rows = layer.value_masks, settings.mask_rows
     cutoff, keep_scale, floor = settings.cutoff, settings.keep_scale, settings.floor
-    for row in range(rows):
+    for row in range(*band):
         offset = row * layer.pitch
-        values, slopes = layer.values + offset, layer.slopes + (offset if training else 0)
+        # Evaluation drops the slopes, so one row of them is enough.
+        slopes = layer.slopes + (row if training else band[0]) * layer.pitch
+        values = layer.values + offset
         t_slopes = layer.t_slopes + offset if training and settings.learnable else 0
         call_activation(settings.activation, values, slopes, t_slopes, lines, layer.t)
         row_key = stir(key, row)
@@ -109,15 +134,20 @@ def _forward(layers: np.ndarray, settings: Record, rows: int, training: bool, ke
         below, layer = layers[index - 1], layers[index]
         inputs = Sparse(below.values, below.pitch, 4, below.value_masks, settings.mask_rows)
         outputs, bias = Matrix(layer.values, layer.pitch, 0), Matrix(layer.bias, 0, 0)
-        shape = (rows, below.width, layer.width)
-        weights = Matrix(layer.weights, 0, layer.weight_rows)
-        if index == 1:
-            for tile in range(tiles_in(layer.width)):
-                multiply_tile(outputs, bias, _ONE, inputs, weights, shape, tile, settings.scratch)
-        else:
-            multiply_transposed(outputs, bias, _ONE, inputs, weights, shape, settings.scratch)
+        weights, scratch = Matrix(layer.weights, 0, layer.weight_rows), settings.scratch
+        while take_piece(settings, layer.tiles):
+            tile = settings.piece
+            if index == 1:
+                shape = (rows, below.width, _tiling(layer))
+                multiply_tile(outputs, bias, _ONE, inputs, weights, shape, tile, scratch)
+            else:
+                tilings = (rows, _tiling(below), _tiling(layer))
+                multiply_transposed(outputs, bias, _ONE, inputs, weights, tilings, tile, scratch)
         if index + 1 < len(layers):
-            _activate(layer, settings, rows, training, stir(key, index - 1))
+            while take_piece(settings, _bands_in(rows)):
+                _activate(
+                    layer, settings, _band(settings.piece, rows), training, stir(key, index - 1)
+                )
 
 
 @inlined
@@ -157,11 +187,11 @@ def _score(
 
 
 @kernel
-def _through_activation(layer: Record, settings: Record, rows: int) -> None:
+def _through_activation(layer: Record, settings: Record, band: Band) -> None:
     """Turn the gradient of a layer's outputs into that of its sums, and train its t."""
     lines, masks, mask_rows = lines_in(layer.width), layer.gradient_masks, settings.mask_rows
     learnable, t_gradient = settings.learnable, zeros()
-    for row in range(rows):
+    for row in range(*band):
         offset = row * layer.pitch
         gradient, slopes, t_slopes = (
             layer.gradient + offset,
@@ -189,52 +219,51 @@ def _train_bias(layer: Record, rows: int, rate: float) -> None:
 
 @kernel
 def _backward(layers: np.ndarray, settings: Record, rows: int) -> None:
-    rate = -settings.lr
+    rate, scratch, mask_rows = -settings.lr, settings.scratch, settings.mask_rows
     for index in range(len(layers) - 1, 0, -1):
         below, layer = layers[index - 1], layers[index]
-        _train_bias(layer, rows, rate)
         # The update is sparseᵀ · dense, and the weights' layout says which factor is which.
         if index == 1:
-            sparse = Sparse(below.values, below.pitch, 4, below.value_masks, settings.mask_rows)
-            dense, down, across = Matrix(layer.gradient, layer.pitch, 0), below.width, layer.width
-        else:
-            sparse = Sparse(
-                layer.gradient, layer.pitch, 4, layer.gradient_masks, settings.mask_rows
+            sparse = Sparse(below.values, below.pitch, 4, below.value_masks, mask_rows)
+            dense, down, across = (
+                Matrix(layer.gradient, layer.pitch, 0),
+                below.width,
+                _tiling(layer),
             )
-            dense, down, across = Matrix(below.values, below.pitch, 0), layer.width, below.width
+        else:
+            sparse = Sparse(layer.gradient, layer.pitch, 4, layer.gradient_masks, mask_rows)
+            dense, down, across = Matrix(below.values, below.pitch, 0), layer.width, _tiling(below)
         weights = Matrix(layer.weights, 0, layer.weight_rows)
         turned = Sparse(
             sparse.address, 4, sparse.row_step, settings.turned_masks, blocks_in(down) * BLOCK
         )
-        transpose_masks(sparse, turned, rows, down)
+        while take_piece(settings, 2):
+            if settings.piece:
+                transpose_masks(sparse, turned, rows, down)
+            else:
+                _train_bias(layer, rows, rate)
         # Tile by tile, so that the update finds the weights where the gradient left them, in L2.
-        for tile in range(tiles_in(across)):
+        passed, nothing = Matrix(below.gradient, below.pitch, 0), Matrix(settings.zeros, 0, 0)
+        while take_piece(settings, across.tiles):
+            tile = settings.piece
             if index > 1:
-                passed, nothing = (
-                    Matrix(below.gradient, below.pitch, 0),
-                    Matrix(settings.zeros, 0, 0),
-                )
-                multiply_tile(
-                    passed,
-                    nothing,
-                    _ONE,
-                    sparse,
-                    weights,
-                    (rows, down, across),
-                    tile,
-                    settings.scratch,
-                )
+                shape = (rows, down, across)
+                multiply_tile(passed, nothing, _ONE, sparse, weights, shape, tile, scratch)
             multiply_tile(
-                weights, weights, rate, turned, dense, (down, rows, across), tile, settings.scratch
+                weights, weights, rate, turned, dense, (down, rows, across), tile, scratch
             )
         if index > 1:
-            _through_activation(below, settings, rows)
+            whole = settings.learnable  # t's gradient is one sum, in a fixed order
+            while take_piece(settings, 1 if whole else _bands_in(rows)):
+                _through_activation(
+                    below, settings, (0, rows) if whole else _band(settings.piece, rows)
+                )
 
 
 @kernel
 def advance(
     layers: np.ndarray,
-    all_settings: np.ndarray,
+    own_settings: np.ndarray,
     inputs: np.ndarray,
     pixels: bool,
     labels: np.ndarray,
@@ -243,13 +272,19 @@ def advance(
     first_step: int,
     scores: np.ndarray,
 ) -> None:
-    """Take `order` in batches, training or only scoring. Each fills a row of `scores`."""
-    settings = all_settings[0]
+    """Take `order` in batches, training or only scoring. Each fills a row of `scores`.
+
+    Every thread of the team calls this, with its own row of the settings.
+    """
+    settings = own_settings[0]
     size = settings.batch_size if training else settings.mask_rows
     for batch in range(len(scores)):
         examples = order[batch * size : (batch + 1) * size]
-        _gather(layers[0], settings, inputs, pixels, examples)
-        _forward(layers, settings, len(examples), training, stir(settings.key, first_step + batch))
-        scores[batch, 0], scores[batch, 1] = _score(layers[-1], settings, labels, examples)
+        rows = len(examples)
+        while take_piece(settings, _bands_in(rows)):
+            _gather(layers[0], settings, inputs, pixels, examples, _band(settings.piece, rows))
+        _forward(layers, settings, rows, training, stir(settings.key, first_step + batch))
+        while take_piece(settings, 1):
+            scores[batch, 0], scores[batch, 1] = _score(layers[-1], settings, labels, examples)
         if training:
-            _backward(layers, settings, len(examples))
+            _backward(layers, settings, rows)
