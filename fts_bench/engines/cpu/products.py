@@ -17,11 +17,12 @@ from fts_bench.engines.cpu.simd import (
     fma_tile,
     inlined,
     kernel,
+    load,
     load_float,
     load_tile,
     load_word,
     lowest_bit,
-    prefetch,
+    prefetch_tile,
     store,
     store_tile,
     transpose,
@@ -32,6 +33,7 @@ from fts_bench.engines.cpu.simd import (
 BLOCK = 64
 # The most cache lines in a tile: what fits the registers, and L1 when 64 rows are stacked.
 TILE_LINES = 9 if WIDE else 7
+_EIGHT_IF_WIDE = min(8, TILE_LINES)  # no code is compiled for a width that never occurs
 SCRATCH_BYTES = BLOCK * TILE_LINES * LINE  # for a turned block, and for each 64 rows of sums
 
 
@@ -99,14 +101,13 @@ def _add_tile(
     ahead: Region,
 ) -> None:
     """result = addend + scale · sparse · dense, for one block and a tile as wide as `like`."""
-    fetches_per_row = (ahead.lines + rows - 1) // rows
-    fetched = 0
+    fetched, last = ahead.address, ahead.address + ahead.lines * LINE
+    bytes_per_row = (ahead.lines + rows - 1) // rows * LINE
     in_place = result.address == addend.address
     for row in range(rows):
-        stop = min(fetched + fetches_per_row, ahead.lines)
-        while fetched < stop:
-            prefetch(ahead.address + fetched * LINE)
-            fetched += 1
+        due = min(ahead.address + (row + 1) * bytes_per_row, last)
+        while fetched < due:
+            fetched = prefetch_tile(fetched, like)
         bits = load_word(sparse.masks + 8 * row)
         if bits == 0 and in_place:
             continue
@@ -163,9 +164,9 @@ def _add_block(
     elif lines == 7:
         _add_tile(zero_tile(7), *job)
     elif lines == 8:
-        _add_tile(zero_tile(8), *job)
+        _add_tile(zero_tile(_EIGHT_IF_WIDE), *job)
     else:
-        _add_tile(zero_tile(9), *job)
+        _add_tile(zero_tile(TILE_LINES), *job)
 
 
 @register_jitable(forceinline=True)
@@ -180,6 +181,14 @@ def _tile_of(matrix: Matrix, first: int, lines: int) -> Dense:
     if matrix.packed_rows:
         return Dense(matrix.address + first * LINE * matrix.packed_rows, lines * LINE)
     return Dense(matrix.address + first * LINE, matrix.pitch)
+
+
+@inlined
+def _packed_copy(block: Dense, rows: int, lines: int, address: int) -> Dense:
+    for row in range(rows):
+        for line in range(lines):
+            store(address + (row * lines + line) * LINE, load(_at(block, row, line).address))
+    return Dense(address, lines * LINE)
 
 
 @kernel
@@ -197,12 +206,15 @@ def multiply_tile(
     rows, depth, columns = shape
     first, lines = tile_lines(columns, tile)
     target, before = _tile_of(result, first, lines), _tile_of(addend, first, lines)
-    factor, sums = _tile_of(dense, first, lines), target.address if result.packed_rows else scratch
+    factor = _tile_of(dense, first, lines)
+    sums = target.address if result.packed_rows else scratch + SCRATCH_BYTES
     for block in range(blocks_in(depth)):
-        part = _at(factor, block * BLOCK, 0)
+        part, height = _at(factor, block * BLOCK, 0), min(BLOCK, depth - block * BLOCK)
         # Only weights are packed, and only they are far. The next tile follows this one's end.
-        following = part.address + min(BLOCK, depth - block * BLOCK) * part.pitch
+        following = part.address + height * part.pitch
         ahead = Region(following, BLOCK * lines if dense.packed_rows else 0)
+        if not dense.packed_rows and rows > BLOCK:
+            part = _packed_copy(part, height, lines, scratch)
         _add_block(
             lines, target, before, scale, sparse, block, blocks_in(depth), sums, rows, part, ahead
         )

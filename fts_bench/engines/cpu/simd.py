@@ -196,11 +196,14 @@ def zeros_like(_: Any, tile: Any) -> Any:
     return tile(tile), lambda context, *_: ir.Constant(context.get_value_type(tile), None)
 
 
+def _opaque(builder: Any, address: Any) -> Any:
+    """The same address, through an empty assembly block that hides how it was summed."""
+    return builder.asm(ir.FunctionType(_I64, [_I64]), "", "=r,0", [address], False)
+
+
 def _lines(builder: Any, address: Any, tile: Any) -> list[Any]:
-    # An empty assembly block hides how the address was summed. Otherwise each multiply-add would
-    # repeat that sum as an indexed operand, which is slower.
-    address = builder.asm(ir.FunctionType(_I64, [_I64]), "", "=r,0", [address], False)
-    first = _pointer(builder, address, FLOATS.llvm)
+    # Hidden, or each multiply-add would repeat the sum as an indexed operand, which is slower.
+    first = _pointer(builder, _opaque(builder, address), FLOATS.llvm)
     return [builder.gep(first, [_I32(line)]) for line in range(len(tile))]
 
 
@@ -233,17 +236,27 @@ def fma_tile(_: Any, factor: Any, tile: Any, addend: Any) -> Any:
     return tile(factor, tile, addend), build
 
 
+def _prefetch(builder: Any, address: Any) -> None:
+    kind = ir.FunctionType(ir.VoidType(), [_I8.as_pointer(), _I32, _I32, _I32])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(function, [_pointer(builder, address, _I8), _I32(0), _I32(2), _I32(1)])
+
+
+# Asks for a line to be brought into L2. Any address is safe.
+prefetch = _unary(types.none, _prefetch)
+
+
 @intrinsic
-def prefetch(_: Any, address: Any) -> Any:
-    """Ask for a line to be brought into L2. Any address is safe."""
+def prefetch_tile(_: Any, address: Any, like: Any) -> Any:
+    """Prefetch as many lines as `like` has, and give the address after them."""
 
-    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        pointer = _pointer(builder, values[0], _I8)
-        kind = ir.FunctionType(ir.VoidType(), [pointer.type, _I32, _I32, _I32])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [pointer, _I32(0), _I32(2), _I32(1)])
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        for line in range(len(like)):
+            _prefetch(builder, builder.add(values[0], _I64(line * LINE)))
+        # Hidden, or LLVM would unroll a loop that mostly runs once.
+        return _opaque(builder, builder.add(values[0], _I64(len(like) * LINE)))
 
-    return types.none(types.int64), build
+    return types.int64(types.int64, like), build
 
 
 load_shared = _unary(types.int64, lambda b, x: b.load_atomic(_pointer(b, x, _I64), "acquire", 8))
