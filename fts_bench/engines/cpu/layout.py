@@ -10,7 +10,8 @@ from fts_bench.engines.cpu.simd import LANES
 from fts_bench.engines.cpu.team import COUNTER_BYTES
 
 _HUGE_PAGE = 2 << 20
-_NARROWEST_SHARE = 4  # cache lines; a narrower tile waits on its own sums
+# In cache lines. A narrower tile waits on its own sums, and a block could span three of them.
+_NARROWEST_SHARE = BLOCK // LANES
 _ADDRESSES = "weights bias values slopes t_slopes gradient value_masks gradient_masks"
 _RUN = "activation learnable key cutoff batch_size mask_rows"
 _BUFFERS = "scratch zeros turned_masks"

@@ -225,6 +225,22 @@ def _tile_holding(line: int, tiling: Tiling) -> tuple[int, int]:
     return tile_lines(tiling, ((line + 1) * tiling.tiles - 1) // tiling.lines)
 
 
+@inlined
+def _turn(
+    dense: Matrix, tiling: Tiling, first: int, squares: int, start: int, stop: int, turned: Dense
+) -> None:
+    """Transpose lines `start` to `stop` of some squares of rows. They span two tiles at most."""
+    left, width = _tile_holding(start, tiling)
+    edge, near = left + width, _at(_tile_of(dense, left, width), first * LANES, -left)
+    left, width = _tile_holding(stop - 1, tiling)
+    far = _at(_tile_of(dense, left, width), first * LANES, -left)
+    for down in range(squares):
+        for line in range(start, stop):
+            square = _at(near if line < edge else far, down * LANES, line)
+            place = _at(turned, (line - start) * LANES, down)
+            transpose(square.address, square.pitch, place.address, place.pitch)
+
+
 @kernel
 def multiply_transposed(
     result: Matrix,
@@ -244,13 +260,7 @@ def multiply_transposed(
     blocks, block_lines = blocks_in(depth.lines * LANES), BLOCK // LANES
     for block in range(blocks):
         start, stop = block * block_lines, min((block + 1) * block_lines, depth.lines)
-        for line in range(start, stop):
-            left, width = _tile_holding(line, depth)
-            source = _tile_of(dense, left, width)
-            for down in range(lines):
-                square = _at(source, (first + down) * LANES, line - left)
-                place = _at(turned, (line - start) * LANES, down)
-                transpose(square.address, square.pitch, place.address, place.pitch)
+        _turn(dense, depth, first, lines, start, stop, turned)
         # The next block ends in the weights to fetch, unless they are those just read.
         wraps = stop == depth.lines
         left, width = _tile_holding(0 if wraps else min(stop + block_lines, depth.lines) - 1, depth)
