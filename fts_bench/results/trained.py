@@ -64,6 +64,10 @@ class StudyResult(Result):
             return f"{len(seeds)} seeds ({seeds[0]} to {seeds[-1]})"
         return f"{count(len(seeds), 'seed')} ({_distinct(seeds)})"
 
+    @property
+    def _rates(self) -> str:
+        return " or ".join(f"{rate:g}" for rate in self.study.options.rates)
+
     def setting(self, models: Sequence[Model] | None = None) -> str:
         """What every table names: data, widths, epochs, seeds and device."""
         widths = ", ".join(f"{m.label} ({self._widths(m)})" for m in models or self.study.models)
@@ -73,8 +77,8 @@ class StudyResult(Result):
 
     def figure_caption(self, title: str) -> str:
         """A figure travels alone, so it names its setting and the runs that it cannot draw."""
-        rates = " or ".join(f"{rate:g}" for rate in self.study.options.rates)
-        lines = [self.titled(title), f"{self.setting()} · learning rate {rates}"]
+        rates = f"learning rate {self._rates}".replace(" ", "\N{NO-BREAK SPACE}", 2)
+        lines = [self.titled(title), f"{self.setting()} · {rates}"]
         broken = [(m, a) for m, a, runs in self.cells() if {r.status for r in runs} != {"ok"}]
         if broken:
             names = [f"{activation.label} on {model.label}" for model, activation in broken]
@@ -86,8 +90,7 @@ class StudyResult(Result):
         options, data = self.study.options, self.study.data
         protocols = [run.protocol for run in self.runs]
         parts = [
-            {"sgd": "SGD", "adam": "Adam"}[options.optimizer]
-            + f" at {' or '.join(f'{rate:g}' for rate in options.rates)}",
+            {"sgd": "SGD", "adam": "Adam"}[options.optimizer] + f" at {self._rates}",
             *[f"momentum {options.momentum:g}"] * bool(options.momentum),
             *[f"weight decay {options.weight_decay:g}"] * bool(options.weight_decay),
             f"batch {options.batch_size}",
