@@ -73,6 +73,8 @@ def beside_jax(folder: Path) -> None:
         shown = {key: f"{value:.1f} s" for key, value in times.items()}
         rows.append({"Command": f"`{line}`", **shown, "Ratio": f"{jax / cli:.2f}×"})
     print_table(rows)
+    alone = timed(partial(command, "train -m dfnn-5a --epochs 5 --no-cache --jobs 1"))
+    print(f"That `train` on one core: {alone:.1f} s\n")
 
 
 def waits(scratch: Path) -> None:

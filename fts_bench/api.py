@@ -1,7 +1,6 @@
 """The commands as Python functions. `options` are those of `Options`; docs/python.md has more."""
 
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 from typing import Any, TypeVar
 
 from fts_bench import rows
@@ -9,7 +8,6 @@ from fts_bench.activations.activation import Activation, ActivationLike
 from fts_bench.activations.catalogue import CATALOGUE, PAPER_FTS, PAPER_RIVALS
 from fts_bench.analysis.claims import CONVERGENCE_MODEL
 from fts_bench.errors import Incomplete, InputError, Interrupted
-from fts_bench.files import check_writable
 from fts_bench.options import USUAL_EVALUATIONS, USUAL_MARGIN, Options, PathLike, as_list
 from fts_bench.phrases import count
 from fts_bench.records import Plan
@@ -18,6 +16,7 @@ from fts_bench.report.progress import Display
 from fts_bench.results.base import Result
 from fts_bench.results.comparison import CompareResult
 from fts_bench.results.convergence import ConvergeResult
+from fts_bench.results.folder import checked_folder, write_folder
 from fts_bench.results.functions import CatalogueResult
 from fts_bench.results.reproduction import CONVERGENCE_ROWS, ReproduceResult
 from fts_bench.results.thresholds import SweepResult
@@ -127,16 +126,6 @@ def reproduce(
     output: PathLike = "reproduction", *, plot: Paths = None, **options: Any
 ) -> ReproduceResult:
     """Run the paper's whole study, and write its tables, figures and a report into a folder."""
-    Options.of(options)  # before the folder is made
-    draw = _file_writer(None, plot)
-    folder = Path(output).expanduser()
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(
-            f"Cannot make the folder {folder}: {error.strerror}. Choose another with --output."
-        ) from None
-    check_writable(folder / "report.html")
     *rivals, fts = rows.listed(None, [*PAPER_RIVALS, "fts"])
     swept = rows.settings(fts, None, None, None)
 
@@ -144,13 +133,16 @@ def reproduce(
         watched = model.name == CONVERGENCE_MODEL and row.name in CONVERGENCE_ROWS
         return Plan(USUAL_EVALUATIONS, timed=True) if watched else Plan()
 
-    def finish(result: ReproduceResult) -> None:
-        result.write_folder(folder)
-        draw(result)
-        Display(result.study.options.quiet).note(f"The report is {folder / 'report.html'}.")
+    with checked_folder(output) as folder:
+        draw = _file_writer(None, plot)
 
-    table = [*rivals, *swept]
-    return _run("all", table, planner, options, lambda s: ReproduceResult(s, swept), finish)
+        def finish(result: ReproduceResult) -> None:
+            write_folder(result, folder)
+            draw(result)
+            Display(result.study.options.quiet).note(f"The report is {folder / 'report.html'}.")
+
+        table = [*rivals, *swept]
+        return _run("all", table, planner, options, lambda s: ReproduceResult(s, swept), finish)
 
 
 def catalogue(
@@ -200,6 +192,8 @@ def _run(
             finish(result)
         except (OSError, InputError) as error:
             raise Incomplete(f"A file could not be written: {error}", result) from error
+        except KeyboardInterrupt:
+            raise Interrupted("Stopped while writing files. Run it again.", result) from None
     if study.failures or not result:
         first = study.failures[0]
         raise Incomplete(

@@ -65,7 +65,7 @@ class Options:
     def of(cls, given: dict[str, Any]) -> "Options":
         names = [field.name for field in fields(cls)]
         for name in given.keys() - set(names):
-            hint = suggestion(name, [*names, "activation", "model"])
+            hint = suggestion(name, {*names, "activation", "model"} - {name})
             raise InputError(f"There is no option '{name}' here.{hint}")
         words = ("optimizer", "init", "device", "engine", "precision")
         lowered: dict[str, Any] = {key: str(given[key]).lower() for key in words if given.get(key)}

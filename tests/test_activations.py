@@ -161,7 +161,7 @@ def test_other_code_is_left_to_the_reference_engine(code):
         ("leaky_relu:0.25", "lrelu:0.25"),
         ("FTS:−0.20", "fts:-0.2"),
         ("fts:-0", "fts:0"),
-        ("telu = x*tanh(exp(x))", "telu"),
+        ("mine = x*tanh(exp(x))", "mine"),
         ("relu=x*x", "my relu"),
         ("x*sigmoid(t*x):2", "x*sigmoid(t*x):2"),
     ],

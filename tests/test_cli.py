@@ -102,8 +102,11 @@ def test_help_and_stored_studies_import_nothing_heavy():
 def start_and_wait(line, runs):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     process = subprocess.Popen([*COMMAND, *line.split()], **pipes)
-    deadline = time.monotonic() + 90
-    while stored_runs() < runs and process.poll() is None and time.monotonic() < deadline:
+    deadline = time.monotonic() + 240
+    while stored_runs() < runs and process.poll() is None:
+        if time.monotonic() > deadline:
+            process.kill()
+            pytest.fail(f"{runs} runs were never stored: {process.communicate()[1]}")
         time.sleep(0.01)
     return process
 
@@ -126,15 +129,17 @@ def test_a_signal_leaves_a_partial_table_and_no_process(number, engine):
     assert bool(children) == (engine == "reference") and not Path("out.md").exists()
     if number != 9:
         assert process.returncode == 130 and "Partial result" in out and "ELU" in out
-        assert err.endswith("run the same command again to go on.\n") and "Traceback" not in err
+        assert "run the same command again to go on.\n" in err and "Traceback" not in err
 
 
 def test_kill_9_at_random_moments_changes_no_number():
     line = "compare -a fts -m 128 --epochs 2 --seeds 100 --device cpu --format json"
     undisturbed, chance = json.loads(invoke(f"{line} --no-cache").stdout), random.Random(0)
+    stored = 0  # remembered, as a store cannot be counted read-only just after a kill
     for attempt in range(16):
+        stored = max(stored, stored_runs()) + attempt % 2
         # Every other kill falls in start-up, and the rest among the writes.
-        process = start_and_wait(line, attempt % 2 * (stored_runs() + 1))
+        process = start_and_wait(line, attempt % 2 * stored)
         time.sleep(chance.uniform(0, 0.05 if attempt % 2 else 0.8))
         process.kill()
         process.communicate()

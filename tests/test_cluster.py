@@ -41,7 +41,7 @@ def test_the_numbers_equal_the_local_ones(client):
 
 
 def test_a_worker_killed_in_mid_run_costs_no_result(client):
-    options = LOCAL | {"dataset": "mnist-5k", "model": "256", "epochs": 8, "batch_size": 64}
+    options = LOCAL | {"dataset": "mnist-5k", "model": "256", "epochs": 20, "batch_size": 64}
     local = fts_bench.compare("fts", **options)
     pids = client.run(os.getpid)
     with ThreadPoolExecutor(1) as pool:

@@ -7,9 +7,11 @@ the new losses under it.
 import pytest
 
 import fts_bench
-from fts_bench.activations.catalogue import CATALOGUE
 from fts_bench.runner.identity import NUMERICS_VERSION
 
+# Not the catalogue itself: a new entry changes no stored run.
+RELEASED = """relu lrelu elu softplus swish frelu fts pfts prelu gelu mish selu hardswish tanh
+sigmoid relu2"""
 LOSSES = {1: {"cpu": 197036.67207447783, "reference": 10047.586}}
 
 
@@ -21,7 +23,7 @@ def total_loss(**options):
 
 def test_the_cpu_engine_gives_the_released_numbers():
     # Its arithmetic is fixed to the last bit. Only the logarithm that reports the loss is libm's.
-    assert total_loss(activation=list(CATALOGUE)) == pytest.approx(
+    assert total_loss(activation=RELEASED.split()) == pytest.approx(
         LOSSES[NUMERICS_VERSION]["cpu"], rel=1e-12
     )
 

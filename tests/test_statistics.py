@@ -172,6 +172,9 @@ def test_the_scorecards_rules():
     assert claims.judge_all_positive([sharp, sharp]) == "reproduced"
     assert claims.judge_all_positive([sharp, vague]) == "inconclusive"
     assert claims.judge_all_positive([sharp, Estimate(-0.7, 0.1, 5)]) == "not reproduced"
+    small_and_sure, large_and_unsure = Estimate(0.13, 0.05, 5), Estimate(0.6, 0.9, 5)
+    assert claims.deciding([None, small_and_sure, large_and_unsure]) == 2
+    assert claims.deciding([Estimate(-0.3, 0.5, 5), Estimate(-0.1, 0.01, 5), sharp]) == 1
     intervals = [(1.6, 2.5), (1.1, 1.4), (1.2, math.e), None]
     assert list(map(claims.judge_speedup, intervals)) == [
         "reproduced",
@@ -199,6 +202,11 @@ def test_a_whole_scorecard():
     assert outcomes[2] == outcomes[3] == outcomes[4] == outcomes[7] == ["reproduced"]
     assert set(outcomes[5] + outcomes[6]) == {"not reproduced"}
     assert "widths are inferred" in result.to_text()
+    for claim in result.claims[1:6]:
+        low, high = claim.predicted
+        assert (low <= float(claim.paper) <= high) == (claim.outcome == "reproduced")
+        assert low < claim.ci[0] < claim.estimate and f"{high:+.2f}" in claim.measured
+    assert "{[}$-$" in result.to_text("latex") and "{[}-" not in result.to_text("latex")
     for row, unproven in (("fts:0", {3, 4, 5, 6}), ("relu", {1, 2, 4, 7})):
         broken = invented_study(curves | {row: [None, *curves[row][1:]]}, PAPER_MODELS, "mnist")
         card = ReproduceResult(broken, broken.activations[7:]).claims

@@ -16,6 +16,9 @@ class Entry:
     explained: str = ""  # the mathematics, where the formula only names a function
     rival: bool = True  # an established function, which FTS is set against
 
+    def __post_init__(self) -> None:
+        assert bool(self.symbol) == (self.default is not None), "a t needs a symbol and a default"
+
 
 _FTS = "x*sigmoid(x) + t for x >= 0, else t"
 _LEAKY = "where(x > 0, x, t*x)"

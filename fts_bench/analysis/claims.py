@@ -1,7 +1,7 @@
 """The paper's claims, and the fixed rules that judge them. docs/paper.md gives both in words."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fts_bench.activations.catalogue import PAPER_FTS, PAPER_RIVALS
 from fts_bench.analysis.accuracy import accuracies, difference, score, summarise
@@ -17,6 +17,14 @@ _GAINS = {"dfnn-5a": 0.13, "dfnn-5": 0.70, "dfnn-6": 0.67, "dfnn-7": 1.07, "dfnn
 _ALMOST_ALL = 0.9
 _TWICE_AS_FAST = 1.5
 _SHARP_ENOUGH = 0.5  # points, for the whole interval of an accuracy
+OUTCOMES = ("reproduced", "not reproduced", "inconclusive")
+RULES = (
+    "The paper's figures are means of a few runs too. So a figure counts against the paper only "
+    "outside the range in which five more of our runs would average. A difference is reproduced "
+    "only if its sign is established.",
+    "Where one row must beat several, the pair that decides is shown. The speed-up is reproduced "
+    f"if its interval lies above {_TWICE_AS_FAST}, and not if it lies below.",
+)
 
 
 @dataclass(frozen=True)
@@ -26,9 +34,15 @@ class Claim:
     paper: str
     measured: str
     outcome: str
+    # The numbers in `measured`, where it has them.
+    estimate: float | None = None
+    ci: tuple[float, float] | None = None
+    predicted: tuple[float, float] | None = None
 
 
 def why_not_judged(study: Study) -> str | None:
+    if study.smoke:
+        return "it is a smoke run on a small sample"
     if study.data.name != "mnist":
         return "the data is not MNIST"
     if study.data.validation or any(record.protocol != Protocol() for record in study.records):
@@ -54,11 +68,21 @@ def judge_size(estimate: Estimate | None, stated: float) -> str:
     return outcome(same_sign, opposite_sign or not low <= stated <= high)
 
 
+def _losses(estimates: list[Estimate | None]) -> list[bool]:
+    adjusted = holm([estimate.p_value if estimate else 1.0 for estimate in estimates])
+    return [bool(e and e.mean < 0 and p < ALPHA) for e, p in zip(estimates, adjusted, strict=True)]
+
+
 def judge_all_positive(estimates: list[Estimate | None]) -> str:
     """All must pass, so holding needs no correction. One loss refutes, so failing needs Holm's."""
-    adjusted = holm([estimate.p_value if estimate else 1.0 for estimate in estimates])
-    fails = any(e and e.mean < 0 and p < ALPHA for e, p in zip(estimates, adjusted, strict=True))
-    return outcome(all(e and e.interval[0] > 0 for e in estimates), fails)
+    return outcome(all(e and e.interval[0] > 0 for e in estimates), any(_losses(estimates)))
+
+
+def deciding(estimates: list[Estimate | None]) -> int:
+    """Which to show: the one whose interval reaches lowest, among the losses if there are any."""
+    losses = _losses(estimates)
+    lows = [estimate.interval[0] if estimate else math.inf for estimate in estimates]
+    return min(range(len(estimates)), key=lambda place: (not losses[place], lows[place]))
 
 
 def judge_speedup(interval: tuple[float, float] | None) -> str:
@@ -66,11 +90,27 @@ def judge_speedup(interval: tuple[float, float] | None) -> str:
     return outcome(low > _TWICE_AS_FAST, high < _TWICE_AS_FAST)
 
 
-def _spell(estimate: Estimate | None, style: str = "+.2f") -> str:
+def _measured(claim: Claim, estimate: Estimate | None, style: str = "+.2f") -> Claim:
+    """Put the estimate where the claim's `measured` has `{}`."""
     if not estimate:
-        return "a run diverged"
+        return replace(claim, measured=claim.measured.format("a run diverged"))
     low, high = estimate.interval
-    return f"{estimate.mean:{style}} [{low:{style}}, {high:{style}}]"
+    text = f"{estimate.mean:{style}} [{low:{style}}, {high:{style}}]"
+    return replace(
+        claim, measured=claim.measured.format(text), estimate=estimate.mean, ci=(low, high)
+    )
+
+
+def _figure(
+    number: int, text: str, stated: float, estimate: Estimate | None, result: str, style: str
+) -> Claim:
+    """A claim of one number, which is held against the predicted range."""
+    claim = _measured(Claim(number, text, f"{stated:{style}}", "{}", result), estimate, style)
+    if not estimate:
+        return claim
+    least, most = estimate.prediction(PAPER_RUNS)
+    measured = f"{claim.measured}; range {least:{style}} to {most:{style}}"
+    return replace(claim, measured=measured, predicted=(least, most))
 
 
 def scorecard(study: Study) -> list[Claim]:
@@ -98,22 +138,17 @@ class _Scorecard:
     def size(self, number: int, model: str, row: str, other: str, stated: float) -> None:
         gap = self.gap(model, row, other)
         text = f"{self.rows[row].label} minus {self.rows[other].label}, {self.models[model].label}"
-        self.claims.append(
-            Claim(number, text, f"{stated:+.2f}", _spell(gap), judge_size(gap, stated))
-        )
+        self.claims.append(_figure(number, text, stated, gap, judge_size(gap, stated), "+.2f"))
 
     def beats_all(
         self, number: int, text: str, paper: str, gaps: dict[str, Estimate | None], lead: str = ""
     ) -> None:
-        means = {name: gap.mean for name, gap in gaps.items() if gap}
-        weakest = min(gaps, key=lambda name: means.get(name, math.inf))
-        measured = f"{lead}least: {_spell(gaps[weakest])} {weakest}"
-        measured += f"; {len(gaps) - len(means)} untested, as runs diverged" * (
-            means.keys() != gaps.keys()
-        )
-        self.claims.append(
-            Claim(number, text, paper, measured, judge_all_positive(list(gaps.values())))
-        )
+        estimates = list(gaps.values())
+        pair, untested = list(gaps)[deciding(estimates)], estimates.count(None)
+        measured = f"{lead}{{}} {pair}"
+        measured += f"; {untested} untested, as runs diverged" * bool(untested)
+        claim = Claim(number, text, paper, measured, judge_all_positive(estimates))
+        self.claims.append(_measured(claim, gaps[pair]))
 
     def gains_over_relu(self) -> None:
         gaps = {f"on {self.models[m].label}": self.gap(m, PAPER_FTS, "relu") for m in _GAINS}
@@ -138,7 +173,9 @@ class _Scorecard:
             ours, theirs = (
                 over_models(study, study.models, self.rows[n]) for n in (PAPER_FTS, name)
             )
-            return None if ours is None or theirs is None else Estimate.of(ours - theirs)
+            if ours is None or theirs is None:
+                return None
+            return Estimate.of(ours - theirs, 100 / len(study.data.test))
 
         others = [name for name in self.swept if name != PAPER_FTS]
         gaps = {f"against T = {self.rows[name].setting}": lead(name) for name in others}
@@ -167,7 +204,7 @@ class _Scorecard:
             (low, high), (least, most) = level.interval, level.prediction(PAPER_RUNS)
             result = outcome(high - low < _SHARP_ENOUGH, not least <= stated <= most)
         text = "Accuracy of FTS (T = 0.00), DFNN-5a"
-        self.claims.append(Claim(5, text, f"{stated}", _spell(level, ".2f"), result))
+        self.claims.append(_figure(5, text, stated, level, result, ".2f"))
         self.size(5, "dfnn-5a", "fts:0", "relu", 0.07)
         self.size(5, "dfnn-5a", "fts:0", "lrelu:0.01", 0.02)
         gaps = {
@@ -190,4 +227,5 @@ class _Scorecard:
         elif row:
             measured = f"{row.reached} of {row.runs} runs reach {row.target:.2f}%"
         text = "FTS (T = -0.20) converges faster than ReLU, DFNN-8"
-        self.claims.append(Claim(7, text, "about 2×", measured, judge_speedup(interval)))
+        result, speedup = judge_speedup(interval), row.speedup if row else None
+        self.claims.append(Claim(7, text, "about 2×", measured, result, speedup, interval))

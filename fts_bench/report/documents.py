@@ -51,7 +51,7 @@ def markdown(blocks: list[Block]) -> str:
 
 def _latex_text(text: str) -> str:
     escaped = re.sub("-(?=-)", "-{}", _one_line(text).translate(_LATEX))
-    return re.sub(r"(?<![\w}-])-(?=\d)", "$-$", escaped)
+    return re.sub(r"(?:(?<![\w}-])|(?<=\[\}))-(?=\d)", "$-$", escaped)
 
 
 def _latex_cell(text: str) -> str:

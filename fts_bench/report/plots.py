@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from fts_bench.files import replacing
 
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "0.55")
 _DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
 _MARKERS = {"better": "^", "worse": "v", "equivalent": "s", "inconclusive": "o"}
 _PANEL = (3.9, 3.0)  # inches

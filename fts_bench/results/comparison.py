@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from fts_bench.activations.activation import Activation
 from fts_bench.analysis.accuracy import Comparison, Summary, against_baseline, score, summarise
 from fts_bench.options import USUAL_MARGIN
-from fts_bench.phrases import count, listing
+from fts_bench.phrases import listing
 from fts_bench.report.blocks import Block, Bold, Command, Table
 from fts_bench.results.trained import StudyResult
 from fts_bench.spec import Model
@@ -49,7 +49,7 @@ class CompareResult(StudyResult):
 
     def blocks(self) -> list[Block]:
         return [
-            *self.accuracy_table(),
+            self.accuracy_table(),
             *self.verdicts(),
             *self.details(),
             *self.ending(self.conclusion),
@@ -57,7 +57,7 @@ class CompareResult(StudyResult):
 
     def accuracy_table(
         self, title: str = "Test accuracy (%)", spread: bool = True, scored: bool = False
-    ) -> list[Block]:
+    ) -> Table:
         study, rows = self.study, []
         for activation in study.activations:
             cells = [cell for cell in self.table if cell.activation == activation.name]
@@ -70,7 +70,7 @@ class CompareResult(StudyResult):
         legend = "An asterisk marks the best rival, and bold what beats it."
         legend *= bool(self.rivals)
         legend += " Score counts a row's bold values." * scored
-        return [Table(self.titled(title), header, rows, self.setting(), legend=legend)]
+        return Table(self.titled(title), header, rows, self.setting(), legend=legend)
 
     def _spell(self, cell: Summary, spread: bool) -> str:
         if cell.mean is None:
@@ -148,7 +148,7 @@ class CompareResult(StudyResult):
         study = self.study
         if study.smoke or not self.comparisons:
             return ""
-        scope = f"On {self.data_title} after {count(study.options.epochs, 'epoch')}"
+        scope = self.scope()
         if len(study.seeds) < 2:
             return f"{scope}, one seed gives no verdict: use --seeds 5 or more."
         model = f", with {study.models[0].label}" if len(study.models) == 1 else ""

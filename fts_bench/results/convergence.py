@@ -43,7 +43,7 @@ class ConvergeResult(StudyResult):
         if any(row.too_early for row in self.arrivals):
             blocks.append(
                 "≤ means that a run was there by its first evaluation, so the time is only a "
-                "bound. --evals-per-epoch looks more often."
+                "bound. `converge --evals-per-epoch` looks more often."
             )
         return [*blocks, *self.details(), *self.ending(self.conclusion)]
 
@@ -107,8 +107,7 @@ class ConvergeResult(StudyResult):
                     f"{self.baseline.label} on {model.label} diverged or failed, which leaves no "
                     "headline target"
                 )
-        scope = f"On {self.data_title} within {count(self.study.options.epochs, 'epoch')}"
-        return f"{scope}, {'; '.join(clauses)}." if clauses else ""
+        return f"{self.scope('within')}, {'; '.join(clauses)}." if clauses else ""
 
     def _finding(self, model: Model, row: Arrival) -> str:
         start = f"{self.labels[row.activation]} on {model.label} reaches {row.target:.2f}%"
@@ -143,5 +142,5 @@ class ConvergeResult(StudyResult):
             "conclusion": self.conclusion or None,
         }
 
-    def _figure(self) -> "Figure":
-        return curve_figure(self, "Training and test accuracy", _ACCURACIES, zoom=True)
+    def _figure(self, title: str = "Training and test accuracy") -> "Figure":
+        return curve_figure(self, title, _ACCURACIES, zoom=True)

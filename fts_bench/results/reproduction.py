@@ -1,18 +1,14 @@
 """The result of `reproduce`: the paper's tables and figures in our numbers, and a scorecard."""
 
-import base64
-import html
 from collections import Counter
-from dataclasses import asdict
-from pathlib import Path
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 from fts_bench.activations.activation import Activation
 from fts_bench.activations.catalogue import PAPER_FTS, PAPER_RIVALS
-from fts_bench.analysis.claims import CONVERGENCE_MODEL, scorecard, why_not_judged
-from fts_bench.files import write_text
+from fts_bench.analysis.claims import CONVERGENCE_MODEL, OUTCOMES, RULES, scorecard, why_not_judged
 from fts_bench.options import USUAL_MARGIN
-from fts_bench.phrases import count
+from fts_bench.phrases import listing
 from fts_bench.report.blocks import Block, Table
 from fts_bench.results.comparison import CompareResult
 from fts_bench.results.convergence import ConvergeResult
@@ -38,26 +34,12 @@ _FIGURES = {
     5: ("The derivatives of FTS and ReLU", (), (PAPER_FTS, "relu")),
     6: ("All the functions", (PAPER_FTS, *PAPER_RIVALS), ()),
 }
-_PAGE = """<!doctype html>
-<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
-<title>{title}</title>
-<style>
-body {{ font: 16px/1.5 system-ui, sans-serif; max-width: 62rem; margin: auto; padding: 1rem }}
-table {{ border-collapse: collapse; display: block; overflow: auto }}
-th, td {{ padding: .2rem .7rem; border-bottom: 1px solid #ddd }}
-td[style] {{ white-space: nowrap }}
-h3 {{ margin: 2rem 0 0 }} small {{ color: #555 }} pre {{ white-space: pre-wrap }}
-img {{ max-width: 100%; zoom: .5 }}
-summary {{ cursor: pointer; margin: 1rem 0 }}
-</style>
-<h1>{title}</h1>
-{body}
-</html>
-"""
 
 
 class ReproduceResult(SweepResult):
     """`claims` is the scorecard. It is empty unless the study follows the paper."""
+
+    _divergence_advice = ""  # another rate would void the scorecard
 
     def __init__(self, study: Study, swept: list[Activation]) -> None:
         self._rows = {row.name: row for row in study.activations}
@@ -80,20 +62,21 @@ class ReproduceResult(SweepResult):
             Table("Scorecard of the paper's claims", header, rows, self.setting(), (0, 1, 2, 3)),
             "Differences are in points. The layer widths are inferred, not stated by the paper, so "
             "a miss may be ours and not the paper's. Intervals cover the seeds, on this test set.",
-            "The paper's figures are means of a few runs too. So a figure counts against the paper "
-            "only outside the range in which five more of our runs would average, which is wider "
-            "than the interval shown. A difference is reproduced only if its sign is established.",
+            *RULES,
         ]
 
     def _table_5(self) -> list[Block]:
-        return self.accuracy_table("Table 5. Test accuracy (%)", spread=False, scored=True)
+        return _as_in_the_paper(self, 5, spread=False, scored=True)
 
     def blocks(self) -> list[Block]:
+        return [*self.scorecard(), *self._table_5(), *self.details(), *self.ending(self.conclusion)]
+
+    @property
+    def conclusion(self) -> str:
+        """The scorecard in one sentence."""
         tally = Counter(claim.outcome for claim in self.claims)
-        outcomes = ", ".join(f"{number} {outcome}" for outcome, number in tally.items())
-        scope = f"On {self.data_title} after {count(self.study.options.epochs, 'epoch')}"
-        conclusion = f"{scope}, of {len(self.claims)} checks: {outcomes}." if tally else ""
-        return [*self.scorecard(), *self._table_5(), *self.details(), *self.ending(conclusion)]
+        outcomes = listing([f"{tally[word]} {word}" for word in OUTCOMES])
+        return f"{self.scope()}, of {len(self.claims)} checks: {outcomes}." if tally else ""
 
     def to_json(self) -> dict[str, Any]:
         return super().to_json() | {
@@ -102,59 +85,32 @@ class ReproduceResult(SweepResult):
             "convergence": self.convergence.to_json()["convergence"],
         }
 
-    def _tables(self) -> dict[int, list[Block]]:
-        tables = {}
+    def paper_tables(self) -> list[list[Block]]:
+        """Tables 2 to 5."""
+        tables = []
         for number, (model, names) in _TABLES.items():
             part = self._part(model, names)
             rivals = [row for row in part.activations if row.name in PAPER_RIVALS]
             result = CompareResult(part, part.activations[0], USUAL_MARGIN, rivals)
-            tables[number] = result.accuracy_table(f"Table {number}. Test accuracy (%)")
-        return tables | {5: self._table_5()}
+            tables.append(_as_in_the_paper(result, number))
+        return [*tables, self._table_5()]
 
-    def _figures(self) -> dict[str, "Figure"]:
+    def paper_figures(self) -> list["Figure"]:
+        """Figs. 1 to 7."""
         from fts_bench.report.plots import Panel, line_chart
 
-        figures = {}
+        figures = []
         for number, (title, functions, derivatives) in _FIGURES.items():
             panels = [
                 Panel("", "x", axis, [shape_of(self._rows[name])[kind] for name in names])
                 for kind, (axis, names) in enumerate([("f(x)", functions), ("f′(x)", derivatives)])
                 if names
             ]
-            figures[f"fig-{number}"] = line_chart(panels, f"Fig. {number}. {title}")
-        return figures | {"fig-7": self.convergence.plot(), "thresholds": self.plot()}
+            figures.append(line_chart(panels, f"Fig. {number}. {title}"))
+        return [*figures, self.convergence._figure("Fig. 7. Training and test accuracy")]
 
-    def write_folder(self, folder: Path) -> None:
-        from fts_bench.report import documents, plots
 
-        write_text(folder / "runs.json", self.to_text("json"))
-        write_text(folder / "runs.csv", documents.csv_text(self.run_rows()))
-        tables = self._tables()
-        texts = {f"table-{number}": blocks for number, blocks in tables.items()}
-        for name, blocks in (texts | {"scorecard": self.scorecard()}).items():
-            write_text(folder / f"{name}.md", documents.markdown(blocks))
-            write_text(folder / f"{name}.tex", documents.latex(blocks))
-        images = {}
-        for name, figure in self._figures().items():
-            for suffix in ("pdf", "png"):
-                plots.save(figure, folder / f"{name}.{suffix}")
-            encoded = base64.b64encode((folder / f"{name}.png").read_bytes()).decode()
-            about = html.escape(figure.get_suptitle())
-            images[name] = f'<img alt="{about}" src="data:image/png;base64,{encoded}">'
-        fragment = documents.html_fragment
-        verdicts = self.verdicts()
-        sections = [
-            fragment([*self.scorecard(), *self.details(), *self.ending()]),
-            "<h2>Accuracy</h2>",
-            *map(fragment, [*tables.values(), self.best_table()]),
-            images.pop("thresholds"),
-            f"<details><summary>Each row against ReLU</summary>{fragment(verdicts)}</details>"
-            * bool(verdicts),
-            "<h2>Convergence (Fig. 7)</h2>",
-            images.pop("fig-7"),
-            fragment(self.convergence.blocks()),
-            "<h2>The functions</h2>",
-            *images.values(),
-        ]
-        title = html.escape(self.titled(f"Flatten-T Swish (arXiv 1812.06247) on {self.data_title}"))
-        write_text(folder / "report.html", _PAGE.format(title=title, body="\n".join(sections)))
+def _as_in_the_paper(result: CompareResult, number: int, **layout: bool) -> list[Block]:
+    """Such a table is copied on its own, so it says whose numbers it holds."""
+    table = result.accuracy_table(f"The paper's Table {number}, rerun: test accuracy (%)", **layout)
+    return [replace(table, legend=f"{table.legend} The layer widths are inferred.".lstrip())]

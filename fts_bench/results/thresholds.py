@@ -36,7 +36,7 @@ class SweepResult(CompareResult):
     def blocks(self) -> list[Block]:
         spread = len(self.study.models) <= _ROOM_FOR_SPREAD
         return [
-            *self.accuracy_table(spread=spread, scored=True),
+            self.accuracy_table(spread=spread, scored=True),
             *self.verdicts(),
             *self.best_table(),
             *self.details(),

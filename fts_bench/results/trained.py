@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
+from functools import cached_property
 from statistics import fmean, stdev
 from typing import Any
 
@@ -12,7 +13,7 @@ from fts_bench.phrases import count, listing
 from fts_bench.records import RunRecord
 from fts_bench.report.blocks import Block, Table
 from fts_bench.results.base import Result
-from fts_bench.spec import Model
+from fts_bench.spec import Model, Protocol
 from fts_bench.study import Study
 
 _GET_MNIST = (
@@ -31,7 +32,22 @@ def _distinct(values: Iterable[object], joint: str = ", ") -> str:
     return joint.join(dict.fromkeys(map(str, values)))
 
 
+def _in_words(protocols: Sequence[Protocol]) -> list[str]:
+    """A study's runs may differ in the rate, and with own networks in dropout and weights."""
+    first, rates = protocols[0], _distinct((f"{p.lr:g}" for p in protocols), " or ")
+    return [
+        f"{'Adam' if first.optimizer == 'adam' else 'SGD'} at {rates}",
+        *[f"momentum {first.momentum:g}"] * bool(first.momentum),
+        *[f"weight decay {first.weight_decay:g}"] * bool(first.weight_decay),
+        f"batch {first.batch_size}",
+        f"dropout {_distinct((f'{p.dropout:g}' for p in protocols), ' or ')}",
+        f"{_distinct((p.init for p in protocols), ' or ')} initial weights",
+    ]
+
+
 class StudyResult(Result):
+    _divergence_advice = " A lower --lr may help."
+
     def __init__(self, study: Study) -> None:
         self.study = study
         self.labels = {row.name: row.label for row in study.activations}
@@ -50,6 +66,10 @@ class StudyResult(Result):
         name = self.study.data.name
         return NAMED_SETS[name].title if name in NAMED_SETS else name
 
+    def scope(self, when: str = "after") -> str:
+        """How a conclusion starts."""
+        return f"On {self.data_title} {when} {count(self.study.options.epochs, 'epoch')}"
+
     def titled(self, title: str) -> str:
         marks = ["Smoke run"] * self.study.smoke + ["Partial result"] * self.study.partial
         return ": ".join([*marks, title])
@@ -64,21 +84,29 @@ class StudyResult(Result):
             return f"{len(seeds)} seeds ({seeds[0]} to {seeds[-1]})"
         return f"{count(len(seeds), 'seed')} ({_distinct(seeds)})"
 
-    @property
-    def _rates(self) -> str:
-        return " or ".join(f"{rate:g}" for rate in self.study.options.rates)
+    @cached_property
+    def _protocol(self) -> list[str]:
+        return _in_words(list(dict.fromkeys(run.protocol for run in self.runs)))
 
     def setting(self, models: Sequence[Model] | None = None) -> str:
-        """What every table names: data, widths, epochs, seeds and device."""
-        widths = ", ".join(f"{m.label} ({self._widths(m)})" for m in models or self.study.models)
-        epochs = count(self.study.options.epochs, "epoch")
-        devices = _distinct(f"{run.device} ({run.precision})" for run in self.runs)
-        return f"{self.data_title} · {widths} · {epochs} · {self._seeds} · {devices}"
+        """Data, widths, epochs, seeds, device, and whatever departs from the paper's protocol."""
+        study, usual = self.study, _in_words([Protocol()])
+        changes = [part for part in self._protocol if part not in usual]
+        if study.data.validation:
+            changes.append(f"{count(len(study.data.validation), 'example')} held out")
+        parts = [
+            self.data_title,
+            ", ".join(f"{m.label} ({self._widths(m)})" for m in models or study.models),
+            count(study.options.epochs, "epoch"),
+            ", ".join(changes),
+            self._seeds,
+            _distinct(f"{run.device} ({run.precision})" for run in self.runs),
+        ]
+        return " · ".join(filter(None, parts))
 
     def figure_caption(self, title: str) -> str:
         """A figure travels alone, so it names its setting and the runs that it cannot draw."""
-        rates = f"learning rate {self._rates}".replace(" ", "\N{NO-BREAK SPACE}", 2)
-        lines = [self.titled(title), f"{self.setting()} · {rates}"]
+        lines = [self.titled(title), self.setting()]
         broken = [(m, a) for m, a, runs in self.cells() if {r.status for r in runs} != {"ok"}]
         if broken:
             names = [f"{activation.label} on {model.label}" for model, activation in broken]
@@ -87,17 +115,8 @@ class StudyResult(Result):
         return "\n".join(lines)
 
     def _method(self) -> str:
-        options, data = self.study.options, self.study.data
-        protocols = [run.protocol for run in self.runs]
-        parts = [
-            {"sgd": "SGD", "adam": "Adam"}[options.optimizer] + f" at {self._rates}",
-            *[f"momentum {options.momentum:g}"] * bool(options.momentum),
-            *[f"weight decay {options.weight_decay:g}"] * bool(options.weight_decay),
-            f"batch {options.batch_size}",
-            f"dropout {_distinct((f'{p.dropout:g}' for p in protocols), ' or ')}",
-            f"{_distinct((p.init for p in protocols), ' or ')} initial weights",
-            f"{_distinct((run.engine for run in self.runs), ' and ')} engine",
-        ]
+        data = self.study.data
+        parts = [*self._protocol, f"{_distinct((run.engine for run in self.runs), ' and ')} engine"]
         sizes = {"training": data.train, "held-out": data.validation, "test": data.test}
         examples = listing([f"{len(split):,} {role}" for role, split in sizes.items() if split])
         return f"Method: {', '.join(parts)}; {examples} examples."
@@ -110,8 +129,8 @@ class StudyResult(Result):
                 when = listing([f"{run.seed} (epoch {run.diverged_at:.3g})" for run in broken[:5]])
                 blocks.append(
                     f"{activation.label} diverged on {model.label} in {len(broken)} of "
-                    f"{count(len(runs), 'run')}, {'first ' * (len(broken) > 5)}with seed {when}. "
-                    "A lower --lr may help."
+                    f"{count(len(runs), 'run')}, {'first ' * (len(broken) > 5)}with seed {when}."
+                    + self._divergence_advice
                 )
         failures = {(f.activation, f.model, f.error): 0 for f in self.study.failures}
         blocks += [f"{row} failed on {model}: {error}." for row, model, error in failures]

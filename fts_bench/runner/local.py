@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import loky
@@ -17,13 +16,10 @@ from fts_bench.memory import available_memory, require_memory
 from fts_bench.options import Options
 from fts_bench.phrases import count
 from fts_bench.records import RunRecord
+from fts_bench.runner.needs import bytes_needed, with_cores
 from fts_bench.runner.process import Process
 from fts_bench.runner.workers import Stopped
 from fts_bench.trainer import Job, train_job
-
-_TORCH_PROCESS_BYTES = 700_000_000
-# Cores that share a run pass weights to one another, which only enough arithmetic makes up for.
-_WEIGHTS_PER_CORE, _LEAST_BATCH, _MOST_CORES = 40_000, 32, 4
 
 
 class LocalWorkers:
@@ -42,14 +38,14 @@ class LocalWorkers:
 
     def start(self, jobs: Sequence[Job], data: Dataset) -> tuple[str, list[Future[Any]]]:
         backend = jobs[0].backend
-        needed = max(_bytes_needed(job, data) for job in jobs)
+        needed = max(bytes_needed(job, data) for job in jobs)
         require_memory(needed, "One run", "Use a smaller model or batch size.")
         cores = self.options.jobs or loky.cpu_count()
         at_once = min(cores, len(jobs), available_memory() // needed)
         at_once = max(at_once, 1) if backend.device == "cpu" else 1
         each = min(cores, loky.cpu_count()) // at_once
         if each > 1:
-            jobs = [_with_cores(job, data, each) for job in jobs]
+            jobs = [with_cores(job, data, each) for job in jobs]
         apart = at_once > 1 and sum(job.backend.engine == "reference" for job in jobs) > 1
         self._threads = ThreadPoolExecutor(at_once, "fts-bench")
         futures = [
@@ -95,25 +91,6 @@ class LocalWorkers:
             time.sleep(0.01)
         for process in list(self._processes.values()):
             process.close()
-
-
-def _with_cores(job: Job, data: Dataset, offered: int) -> Job:
-    """Give a run more than one core, if it is large enough to gain."""
-    run = job.runs[0]
-    if job.backend.engine != "cpu" or job.plan.timed or run.protocol.batch_size < _LEAST_BATCH:
-        return job
-    weights_per_layer = run.model.weight_count(data) // (len(run.model.hidden) + 1)
-    cores = min(offered, _MOST_CORES, max(1, weights_per_layer // _WEIGHTS_PER_CORE))
-    return replace(job, backend=replace(job.backend, cores=cores))
-
-
-def _bytes_needed(job: Job, data: Dataset) -> int:
-    run = job.runs[0]
-    rows = max(min(run.protocol.batch_size, len(data.train)), 128)
-    floats = 3 * run.model.weight_count(data) + 5 * rows * sum(run.model.widths(data))
-    if job.backend.engine != "reference":
-        return 4 * floats
-    return 8 * floats + _TORCH_PROCESS_BYTES + 2 * data.train.inputs.nbytes
 
 
 def _pickled(job: Job) -> bytes | None:

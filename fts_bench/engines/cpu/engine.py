@@ -62,9 +62,10 @@ class CpuEngine:
         work: tuple[Any, ...] = raw, pixels, split.labels, order, training, first_step, scores
         own, *others = self.space.settings[:, None]
         with ThreadPoolExecutor(1 + len(others)) as team:
-            for settings in others:
-                team.submit(self.advance, self.space.layers, settings, *work)
+            helpers = [team.submit(self.advance, self.space.layers, row, *work) for row in others]
             self.advance(self.space.layers, own, *work)
+        for helper in helpers:
+            helper.result()  # one that missed a pass would be out of step in the next
         return scores
 
     def train(self, orders: Mapping[int, np.ndarray], first_step: int) -> Scores:
