@@ -79,10 +79,12 @@ def judge_all_positive(estimates: list[Estimate | None]) -> str:
 
 
 def deciding(estimates: list[Estimate | None]) -> int:
-    """Which to show: the one whose interval reaches lowest, among the losses if there are any."""
-    losses = _losses(estimates)
-    lows = [estimate.interval[0] if estimate else math.inf for estimate in estimates]
-    return min(range(len(estimates)), key=lambda place: (not losses[place], lows[place]))
+    """Which to show: the lowest of the losses, or else of the unproven, or else of all."""
+    ranks = [
+        (not loss, e.interval[0] > 0, e.mean) if e else (True, True, math.inf)
+        for e, loss in zip(estimates, _losses(estimates), strict=True)
+    ]
+    return ranks.index(min(ranks))
 
 
 def judge_speedup(interval: tuple[float, float] | None) -> str:
