@@ -130,7 +130,7 @@ def process(cores: list[int]) -> ProcessPoolExecutor:
 def main(folders: dict[str, Path], suites: list[str]) -> None:
     print_machine("numba", "jax", "torch")
     pinned, whole = [process([core]) for core in CORES], process(CORES)
-    barrier, peak = Manager().Barrier(len(CORES)), peak_flops()
+    barrier, peak = Manager().Barrier(len(CORES), timeout=300), peak_flops()
     print(f"A core's peak: {peak / 1e9:.0f} GFLOP/s\n")
     for suite in suites:
         rows, ratios = [], []

@@ -1,4 +1,5 @@
 import math
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from types import SimpleNamespace
 
@@ -208,3 +209,9 @@ def test_rows_keep_different_code_apart():
 )
 def test_a_sweep_includes_both_ends(bounds, expected):
     assert [r.setting for r in rows.settings(parse_activation("fts"), *bounds)] == expected.split()
+
+
+def test_threads_can_trace_at_once():
+    functions = [parse_activation(lambda x, n=n: x * torch.tanh(n * x)) for n in range(2, 14)]
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(program_of, functions)) == list(map(program_of, functions))

@@ -2,6 +2,7 @@
 
 import inspect
 import random
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -12,6 +13,10 @@ import numpy as np
 from torch import Tensor, nn
 
 from fts_bench.usercode import is_library
+
+# Held by whatever uses state that the whole process shares: the global generators, PyTorch's
+# settings, and its tracer.
+GLOBAL_STATE = threading.RLock()
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from fts_bench.activations import symbolic as s
 from fts_bench.activations.activation import Activation
 from fts_bench.activations.modules import Formula, make_module, value_and_slope
 from fts_bench.activations.program import PRIMITIVES, NotElementwise, Program
-from fts_bench.activations.state import keeps_python_state, python_chance
+from fts_bench.activations.state import GLOBAL_STATE, keeps_python_state, python_chance
 from fts_bench.errors import summary
 
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {
@@ -70,6 +70,7 @@ def trace(activation: Activation, shapes: Iterable[tuple[int, int]]) -> Program:
     """Raises `NotElementwise`, with the reason, for what the fast engines cannot run."""
     try:
         with (
+            GLOBAL_STATE,
             torch.random.fork_rng(devices=[]),
             python_chance(0),
             torch.enable_grad(),

@@ -1,6 +1,5 @@
 """The oracle: nn.Module, autograd and torch.optim. It runs anything, on any device."""
 
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 
@@ -9,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from fts_bench.activations.state import python_chance
+from fts_bench.activations.state import GLOBAL_STATE, python_chance
 from fts_bench.data.dataset import Dataset, Split
 from fts_bench.engines import chance
 from fts_bench.engines.backend import Backend
@@ -18,7 +17,6 @@ from fts_bench.engines.networks import Network, PairedDropout, as_tensor
 from fts_bench.spec import Run
 
 EVALUATION_BATCH = 500
-_GLOBAL_STATE = threading.RLock()
 
 
 @contextmanager
@@ -34,7 +32,7 @@ def torch_settings(backend: Backend, seed: int = 0) -> Iterator[None]:
         (cudnn, "benchmark", False),
         (cudnn, "deterministic", True),
     ] * (device.type == "cuda")
-    with _GLOBAL_STATE, python_chance(seed), torch.enable_grad():
+    with GLOBAL_STATE, python_chance(seed), torch.enable_grad():
         generators = [torch.default_generator]
         if device.type == "cuda":
             torch.cuda.init()
