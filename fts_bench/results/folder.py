@@ -11,7 +11,7 @@ from fts_bench import __version__
 from fts_bench.errors import InputError
 from fts_bench.files import check_writable, replacing, write_text
 from fts_bench.options import PathLike
-from fts_bench.report.blocks import Command
+from fts_bench.report.blocks import Block, Command
 from fts_bench.results.reproduction import ReproduceResult
 
 _TEXTS = ("scorecard", *(f"table-{number}" for number in range(2, 6)))
@@ -67,11 +67,12 @@ def write_folder(result: ReproduceResult, folder: Path) -> None:
     """No file is replaced until all are made, or a stop would leave parts of two studies."""
     from fts_bench.report import documents, plots
 
+    texts = [result.scorecard(), *result.paper_tables()]
     with ExitStack() as together:
         drafts = {name: together.enter_context(replacing(folder / name)) for name in _FILES}
         write_text(drafts["runs.json"], result.to_text("json"))
         write_text(drafts["runs.csv"], documents.csv_text(result.run_rows()))
-        for name, blocks in zip(_TEXTS, [result.scorecard(), *result.paper_tables()], strict=True):
+        for name, blocks in zip(_TEXTS, texts, strict=True):
             write_text(drafts[f"{name}.md"], documents.markdown(blocks))
             write_text(drafts[f"{name}.tex"], documents.latex(blocks))
         images = []
@@ -81,19 +82,20 @@ def write_folder(result: ReproduceResult, folder: Path) -> None:
             encoded = base64.b64encode(drafts[f"{name}.png"].read_bytes()).decode()
             about = html.escape(figure.get_suptitle())
             images.append(f'<img alt="{about}" src="data:image/png;base64,{encoded}">')
-        write_text(drafts["report.html"], _page(result, images))
+        write_text(drafts["report.html"], _page(result, texts, images))
 
 
-def _page(result: ReproduceResult, images: list[str]) -> str:
+def _page(result: ReproduceResult, texts: list[list[Block]], images: list[str]) -> str:
     from fts_bench.report.documents import html_fragment as fragment
 
+    scorecard, *tables = texts
     *functions, convergence, thresholds = images
     # The page gets passed on, and commands hold local paths.
     verdicts = [block for block in result.verdicts() if not isinstance(block, Command)]
     sections = [
-        fragment([*result.ending(result.conclusion), *result.scorecard(), *result.details()]),
+        fragment([*result.ending(result.conclusion), *scorecard, *result.details()]),
         "<h2>Accuracy</h2>",
-        *map(fragment, [*result.paper_tables(), result.best_table()]),
+        *map(fragment, [*tables, result.best_table()]),
         thresholds,
         f"<details><summary>Each row against ReLU</summary>{fragment(verdicts)}</details>"
         * bool(verdicts),

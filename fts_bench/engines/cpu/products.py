@@ -185,6 +185,7 @@ def _tile_of(matrix: Matrix, first: int, lines: int) -> Dense:
 
 @inlined
 def _packed_copy(block: Dense, rows: int, lines: int, address: int) -> Dense:
+    """Rows that lie together stay in L1 better, which repays the copy if many sums read them."""
     for row in range(rows):
         for line in range(lines):
             store(address + (row * lines + line) * LINE, load(_at(block, row, line).address))
