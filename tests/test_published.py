@@ -1,0 +1,28 @@
+"""The published runs stay within reach, so every user's stored runs of the protocol do too."""
+
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from support import random_data
+
+import fts_bench
+from fts_bench.data.named import NAMED_SETS
+
+PUBLISHED = Path(__file__).parents[1] / "docs/results/runs.sqlite"
+
+
+def test_the_papers_sweep_computes_the_keys_of_all_published_runs(monkeypatch):
+    # A key holds only the data's fingerprint, so a stand-in under MNIST's will do.
+    mnist = random_data(64, 784, 10)
+    vars(mnist).update(name="mnist", fingerprint=NAMED_SETS["mnist"].fingerprint)
+    monkeypatch.setattr("fts_bench.runner.studies.load_dataset", lambda *_: mnist)
+    monkeypatch.setattr("fts_bench.runner.local.train_job", None)  # nothing may be trained
+    shutil.copy(PUBLISHED, "published.sqlite")
+    with closing(sqlite3.connect("published.sqlite")) as database:
+        assert database.execute("SELECT count(DISTINCT key) FROM runs").fetchone() == (400,)
+
+    result = fts_bench.sweep(store="published.sqlite", device="cpu")
+
+    assert [run.cached for run in result.runs] == [True] * 400
