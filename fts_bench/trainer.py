@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fts_bench import __version__
-from fts_bench.activations.program import library_version
 from fts_bench.data.dataset import Dataset, Split
 from fts_bench.engines import chance
 from fts_bench.engines.backend import Backend, start_engine
 from fts_bench.engines.contract import Scores
 from fts_bench.records import Checkpoint, Plan, RunRecord
 from fts_bench.spec import Run
+from fts_bench.versions import library_version
 
 # The engine comes back about this often, for progress and Ctrl-C. No result depends on it.
 _SLICE_SECONDS = 0.25

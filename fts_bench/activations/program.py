@@ -4,11 +4,10 @@ import json
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from functools import cache
-from importlib.metadata import version
 
 from fts_bench.activations.activation import Activation
 from fts_bench.files import cache_dir, digest, source_digest, write_text
+from fts_bench.versions import library_version
 
 # What a program may call, besides operators. Each fast engine supplies these.
 PRIMITIVES = ("abs", "cos", "erf", "exp", "floor", "log", "sin", "sqrt", "where")
@@ -28,11 +27,6 @@ class Program:
 
     def start(self, activation: Activation) -> float:
         return self.initial if activation.parameter is None else activation.parameter
-
-
-@cache
-def library_version(name: str) -> str:
-    return version(name)
 
 
 def program_of(activation: Activation, shapes: Iterable[tuple[int, int]] = ()) -> Program:

@@ -6,12 +6,12 @@ import platform
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from fts_bench.activations.program import library_version
 from fts_bench.data.dataset import Dataset
 from fts_bench.engines.contract import Engine
 from fts_bench.errors import InputError
 from fts_bench.phrases import count
 from fts_bench.spec import Run
+from fts_bench.versions import library_version
 
 
 @dataclass(frozen=True)

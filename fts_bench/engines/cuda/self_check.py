@@ -8,13 +8,14 @@ from importlib.util import find_spec
 import numpy as np
 
 from fts_bench.activations.activation import parse_activation
-from fts_bench.activations.program import library_version, program_of
+from fts_bench.activations.program import program_of
 from fts_bench.data.dataset import Dataset, Split
 from fts_bench.engines import chance
 from fts_bench.engines.backend import Backend, start_engine
 from fts_bench.errors import summary
 from fts_bench.files import cache_dir, digest, source_digest
 from fts_bench.spec import Model, Protocol, Run
+from fts_bench.versions import library_version
 
 # Between them, these use every primitive.
 _ACTIVATIONS = ("fts", "pfts", "gelu", "mish", "sin(x) + sqrt(abs(x) + 1) + floor(x/1000 + 0.5)")
