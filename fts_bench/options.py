@@ -50,6 +50,8 @@ class Options:
     dataset: Any = None
     data_dir: PathLike | None = None
     label_column: str | None = None
+    drop_column: str | Sequence[str] | None = None
+    keep_column: str | Sequence[str] | None = None
     offline: bool = False
     mirror: str | None = None
     device: str = "auto"

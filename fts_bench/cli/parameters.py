@@ -82,7 +82,11 @@ _STUDY_OPTIONS = {
         "image files.  [default: mnist]",
     ),
     "data_dir": option(_Text, "DIR", "Where named sets are kept.  [env: FTS_BENCH_DATA_DIR]"),
-    "label_column": option(_Text, "NAME|N", "Which column of a CSV file holds the labels."),
+    "label_column": option(_Text, "NAME|N", "Which column of a table holds the labels."),
+    "drop_column": option(list[str] | None, "NAME|N", "Leave this column out. Repeatable."),
+    "keep_column": option(
+        list[str] | None, "NAME|N", "Keep a column that would be left out. Repeatable."
+    ),
     "offline": option(bool, None, "Never download.  [env: FTS_BENCH_OFFLINE]", "--offline"),
     "mirror": option(_Text, "URL", "Download a named set from here."),
     "device": option(str, "DEVICE", "auto, cpu, cuda, cuda:N or mps."),

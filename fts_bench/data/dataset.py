@@ -10,6 +10,15 @@ from fts_bench.files import digest
 SAMPLE = "mnist-5k"  # bundled, for smoke runs
 
 
+@dataclass(frozen=True)
+class ColumnChoices:
+    """What the user said of a table's columns, each by its heading or its number from 1."""
+
+    label: str | None = None
+    drop: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True, eq=False)
 class Split:
     inputs: np.ndarray  # [example, feature]: uint8 pixels, to be divided by 255, or scaled float32
@@ -31,6 +40,7 @@ class Dataset:
     classes: int
     validation: Split | None = None
     notes: tuple[str, ...] = ()  # what was decided for the user while reading it
+    reading: str = ""  # the label, classes and inputs, and what was left out; empty for a named set
 
     @property
     def features(self) -> int:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fts_bench.data.arrays import from_python, read_npz
-from fts_bench.data.dataset import SAMPLE, Dataset
+from fts_bench.data.dataset import SAMPLE, ColumnChoices, Dataset
 from fts_bench.data.decoded import decode_once
 from fts_bench.data.download import Unavailable
 from fts_bench.data.idx import has_idx_header, idx_files, read_idx_set
@@ -29,7 +29,7 @@ def load_dataset(
     data_dir: Path | None = None,
     offline: bool = False,
     mirror: str | None = None,
-    label_column: str | None = None,
+    columns: ColumnChoices | None = None,
     listener: Listener | None = None,
 ) -> Dataset:
     listener = listener or Listener()
@@ -46,7 +46,7 @@ def load_dataset(
                 listener.warn(f"{problem} Doing a smoke run on the bundled {SAMPLE} instead.")
                 return load_dataset(SAMPLE)
     if isinstance(dataset, str | os.PathLike):
-        data = _from_path(Path(dataset).expanduser(), label_column)
+        data = _from_path(Path(dataset).expanduser(), (columns or ColumnChoices()).label)
     else:
         data = prepare(from_python(dataset), "arrays")
     by_contents = {known.fingerprint: known.name for known in NAMED_SETS.values()}

@@ -4,12 +4,12 @@ from concurrent.futures import CancelledError
 from contextlib import ExitStack, closing
 
 from fts_bench.activations.activation import Activation
-from fts_bench.data.dataset import Dataset
+from fts_bench.data.dataset import ColumnChoices, Dataset
 from fts_bench.data.load import load_dataset
 from fts_bench.data.prepare import with_validation
 from fts_bench.errors import Incomplete, InputError, Interrupted
 from fts_bench.listener import Listener
-from fts_bench.options import Options
+from fts_bench.options import Options, as_list
 from fts_bench.runner.dispatch import Dispatcher
 from fts_bench.runner.local import LocalWorkers
 from fts_bench.runner.tasks import Planner, list_tasks
@@ -80,7 +80,11 @@ def _load(options: Options, listener: Listener) -> Dataset:
         options.data_folder,
         options.stays_offline,
         options.mirror,
-        options.label_column,
+        ColumnChoices(
+            None if options.label_column is None else str(options.label_column),
+            tuple(map(str, as_list(options.drop_column))),
+            tuple(map(str, as_list(options.keep_column))),
+        ),
         listener,
     )
     if options.validation is not None:
