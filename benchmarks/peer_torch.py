@@ -1,8 +1,7 @@
 """The same training in PyTorch, in the ways that people write it."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
-from itertools import groupby, pairwise
+from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -13,9 +12,9 @@ from torch.utils.data import DataLoader
 
 from fts_bench.data.dataset import Dataset
 
-FUNCTIONS: dict[str, Callable[[Tensor, float], Tensor]] = {
+FUNCTIONS: dict[str, Callable[[Tensor, Any], Tensor]] = {
     "relu": lambda x, t: x.relu(),
-    "lrelu": functional.leaky_relu,
+    "lrelu": lambda x, t: torch.where(x > 0, x, t * x),
     "elu": lambda x, t: functional.elu(x),
     "softplus": lambda x, t: functional.softplus(x),
     "swish": lambda x, t: functional.silu(x),
@@ -29,7 +28,7 @@ def _function(name: str) -> Callable[[Tensor], Tensor]:
     return lambda x: FUNCTIONS[family](x, float(value or 0))
 
 
-def _preloaded(data: Dataset, device: str) -> tuple[Tensor, Tensor]:
+def preloaded(data: Dataset, device: str) -> tuple[Tensor, Tensor]:
     inputs, labels = (
         torch.tensor(a, device=device) for a in (data.train.inputs, data.train.labels)
     )
@@ -72,7 +71,7 @@ def single(work: Work, data: Dataset, manner: str, device: str = "cpu") -> Calla
     network = Network(work, data).to(device)
     optimizer = torch.optim.SGD(network.parameters(), 0.1)
     loss_of = torch.compile(network, dynamic=False) if manner == "compile" else network
-    inputs, labels = _preloaded(data, device)
+    inputs, labels = preloaded(data, device)
 
     def batches() -> Any:
         if manner == "loader":
@@ -89,49 +88,3 @@ def single(work: Work, data: Dataset, manner: str, device: str = "cpu") -> Calla
         assert loss.isfinite()
 
     return epoch
-
-
-def stacked(work: Work, data: Dataset, names: Sequence[str], device: str) -> Callable[[], None]:
-    """An epoch of many runs, with `baddbmm`, replayed as a CUDA graph."""
-    inputs, labels = _preloaded(data, device)
-    runs, stretches = len(names), [(_function(n), len(list(g))) for n, g in groupby(names)]
-    weights, biases = [], []
-    for down, across in pairwise(work.widths(data)):
-        start = nn.init.xavier_uniform_(torch.empty(down, across, device=device))
-        weights.append(start.repeat(runs, 1, 1).requires_grad_())
-        biases.append(torch.zeros(runs, 1, across, device=device, requires_grad=True))
-    rows = torch.zeros(runs, work.batch_size, dtype=torch.long, device=device)
-
-    def step() -> None:
-        x = inputs[rows]
-        for weight, bias in zip(weights[:-1], biases[:-1], strict=True):
-            parts = torch.baddbmm(bias, x, weight).split([size for _, size in stretches])
-            x = torch.cat([f(part) for (f, _), part in zip(stretches, parts, strict=True)])
-            x = functional.dropout(x, work.dropout)
-        logits = torch.baddbmm(biases[-1], x, weights[-1])
-        loss = runs * functional.cross_entropy(logits.flatten(0, 1), labels[rows].flatten())
-        slopes = torch.autograd.grad(loss, weights + biases)
-        with torch.no_grad():
-            torch._foreach_add_(weights + biases, slopes, alpha=-0.1)
-
-    replay = _graphed(step) if inputs.is_cuda else step
-    orders = torch.rand(runs, len(labels), device=device).argsort()
-
-    def epoch() -> None:
-        for batch in orders.split(work.batch_size, 1)[: len(labels) // work.batch_size]:
-            rows.copy_(batch)
-            replay()
-        biases[-1].sum().item()  # waits for the device
-
-    return epoch
-
-
-def _graphed(step: Callable[[], None]) -> Callable[[], None]:
-    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-    torch.cuda.synchronize()
-    with torch.cuda.stream(stream):
-        for _ in range(3):
-            step()
-    with torch.cuda.graph(graph, stream=stream):
-        step()
-    return partial(torch.cuda.CUDAGraph.replay, graph)
