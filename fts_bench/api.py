@@ -8,7 +8,7 @@ from fts_bench.activations.activation import Activation, ActivationLike
 from fts_bench.activations.catalogue import CATALOGUE, PAPER_FTS, PAPER_RIVALS
 from fts_bench.analysis.claims import CONVERGENCE_MODEL
 from fts_bench.errors import Incomplete, InputError, Interrupted
-from fts_bench.options import USUAL_EVALUATIONS, USUAL_MARGIN, Options, PathLike, as_list
+from fts_bench.options import USUAL_EVALUATIONS, USUAL_MARGIN, Options, PathLike, as_list, only_one
 from fts_bench.phrases import count
 from fts_bench.records import Plan
 from fts_bench.report.formats import checked_path
@@ -41,7 +41,7 @@ def train(
     plot: Paths = None,
     **options: Any,
 ) -> TrainResult:
-    """Train FTS, or the activations given, with loss and accuracy for each epoch."""
+    """Train FTS, or the activations given, with loss and accuracy by epoch."""
     table = rows.distinct(rows.listed(activation, [PAPER_FTS]))
     finish = _file_writer(output, plot)
     plan = Plan(1, bool(layers))
@@ -61,7 +61,7 @@ def compare(
     """The paper's Tables 2 and 3, with a verdict on each row against the baseline."""
     _require_margin(margin)
     given = rows.listed(activation, [*PAPER_RIVALS, "fts:0", PAPER_FTS])
-    table, base = rows.with_baseline(given, baseline)
+    table, base = _with_baseline(given, baseline)
     rivals = [row for row in table if row is base or rows.is_rival(row)]
 
     def conclude(study: Study) -> CompareResult:
@@ -89,7 +89,7 @@ def sweep(
     free = rows.to_sweep(given)
     swept = [rows.settings(row, t_min, t_max, step) for row in free]
     fixed = [row for row in given if row.pinned or row not in free]
-    table, base = rows.with_baseline([*fixed, *(row for part in swept for row in part)], baseline)
+    table, base = _with_baseline([*fixed, *(row for part in swept for row in part)], baseline)
 
     def conclude(study: Study) -> SweepResult:
         return SweepResult(study, base, margin, swept)
@@ -113,7 +113,7 @@ def converge(
     targets = [float(value) for value in as_list(target)]
     for value in targets:
         require(1 < value <= 100, "target", value, "a percentage above 1, such as 96.5")
-    table, base = rows.with_baseline(rows.listed(activation, [PAPER_FTS]), baseline)
+    table, base = _with_baseline(rows.listed(activation, [PAPER_FTS]), baseline)
     plan = Plan(int(evals_per_epoch), timed=True)
 
     def conclude(study: Study) -> ConvergeResult:
@@ -152,6 +152,12 @@ def catalogue(
     result = CatalogueResult(rows.distinct(rows.listed(activation, CATALOGUE)))
     _file_writer(output, plot)(result)
     return result
+
+
+def _with_baseline(
+    table: list[Activation], baseline: ActivationLike
+) -> tuple[list[Activation], Activation]:
+    return rows.with_baseline(table, only_one("baseline", baseline))
 
 
 def _require_margin(margin: float) -> None:

@@ -5,20 +5,30 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 from fts_bench.errors import InputError, suggestion
 from fts_bench.files import default_store
-from fts_bench.spec import MAX_BATCH, MAX_EPOCHS, MAX_RUNS, Model, Protocol, require, require_count
+from fts_bench.spec import (
+    MAX_BATCH,
+    MAX_EPOCHS,
+    MAX_RUNS,
+    USUAL_RATES,
+    Model,
+    Protocol,
+    require,
+    require_count,
+)
 
 PathLike = str | os.PathLike[str]
 USUAL_MARGIN = 0.1  # points
 USUAL_EVALUATIONS = 8  # for each epoch of `converge`
 
 # Without these, a command would give other numbers or find no data.
-_REPEATED = """dataset data_dir label_column validation epochs batch_size lr dropout optimizer
-momentum weight_decay init device engine precision store scheduler"""
+_REPEATED = """dataset data_dir label_column drop_column keep_column validation epochs batch_size lr
+dropout optimizer momentum weight_decay init device engine precision store scheduler"""
 
 
 def as_list(given: Any) -> list[Any]:
@@ -27,6 +37,22 @@ def as_list(given: Any) -> list[Any]:
         return []
     several = hasattr(given, "__iter__") and not isinstance(given, str | os.PathLike)
     return list(given) if several and not callable(given) else [given]
+
+
+def only_one(option: str, given: Any) -> Any:
+    """The value of an option that a study has one of, so that a second is not silently lost."""
+    values = as_list(given)
+    if len(values) != 1:
+        raise InputError(
+            f"--{option} is given {len(values)} times, but a study has one. Run one study for each."
+        )
+    return values[0]
+
+
+def _names_data(given: Any) -> bool:
+    """Tells a list of data sets from one set's arrays, which come in a list or tuple too."""
+    several = isinstance(given, list | tuple | set)
+    return several and any(isinstance(item, str | os.PathLike) for item in given)
 
 
 def _path(given: PathLike | None, variable: str) -> Path | None:
@@ -38,9 +64,9 @@ def _path(given: PathLike | None, variable: str) -> Path | None:
 class Options:
     seeds: int = 5
     seed: int = 0
-    epochs: int = Protocol.epochs
+    epochs: int | None = None  # the recipe's, which depends on the data
     batch_size: int = Protocol.batch_size
-    lr: float | Sequence[float] = Protocol.lr
+    lr: float | Sequence[float] | None = None  # the optimizer's usual rate
     dropout: float | None = None  # the paper's, unless the user's network takes none
     optimizer: str = Protocol.optimizer
     momentum: float = Protocol.momentum
@@ -71,6 +97,8 @@ class Options:
             raise InputError(f"There is no option '{name}' here.{hint}")
         words = ("optimizer", "init", "device", "engine", "precision")
         lowered: dict[str, Any] = {key: str(given[key]).lower() for key in words if given.get(key)}
+        if _names_data(given.get("dataset")):
+            given = given | {"dataset": only_one("dataset", given["dataset"])}
         try:
             return cls(**given | lowered)
         except InputError:
@@ -81,7 +109,8 @@ class Options:
     def __post_init__(self) -> None:
         require_count("seeds", self.seeds, 1, MAX_RUNS)
         require_count("seed", self.seed, 0, 2**32 - 1)
-        require_count("epochs", self.epochs, 1, MAX_EPOCHS)
+        if self.epochs is not None:
+            require_count("epochs", self.epochs, 1, MAX_EPOCHS)
         require_count("batch-size", self.batch_size, 1, MAX_BATCH)
         if self.jobs is not None:
             require_count("jobs", self.jobs, 1, 4096)
@@ -96,6 +125,8 @@ class Options:
 
     @property
     def rates(self) -> list[float]:
+        if self.lr is None:
+            return [USUAL_RATES.get(self.optimizer, Protocol.lr)]
         return list(dict.fromkeys(map(float, as_list(self.lr))))
 
     @property
@@ -120,7 +151,7 @@ class Options:
         usual_dropout = Protocol.dropout if has_dropout else 0
         # Plain ints and floats, so that 0 and 0.0 find the same stored run.
         return Protocol(
-            epochs=int(self.epochs),
+            epochs=int(self.epochs or Protocol.epochs),
             batch_size=int(self.batch_size),
             lr=rate,
             dropout=float(usual_dropout if self.dropout is None else self.dropout),
@@ -136,8 +167,8 @@ class Options:
             return None
         words = []
         for name in _REPEATED.split():
-            given, default = getattr(self, name), getattr(Options, name)
-            if isinstance(given, str | os.PathLike | int | float) or name == "lr":
-                values = as_list(given) if as_list(given) != [default] else []
+            given = self.rates if name == "lr" and self.lr is not None else getattr(self, name)
+            values = [v for v in as_list(given) if isinstance(v, str | os.PathLike | Real)]
+            if values != [getattr(Options, name)]:
                 words += [w for v in values for w in (f"--{name.replace('_', '-')}", str(v))]
         return words

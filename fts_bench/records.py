@@ -6,6 +6,14 @@ from typing import Any
 
 from fts_bench.spec import Protocol
 
+_MILESTONES = 20
+_FINEST_SHARE = 128  # evaluations need be no closer than the time so far, divided by this
+
+
+def milestones(epochs: int) -> range:
+    """At most 20 evenly spaced epochs, which end with the last."""
+    return range(epochs, 0, epochs // -_MILESTONES)[::-1]
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -16,11 +24,19 @@ class Plan:
     timed: bool = False  # its seconds will be set against other runs', so each gets one core
 
     def steps(self, epochs: int, steps_per_epoch: int) -> list[int]:
-        """The steps after which to evaluate."""
+        """The steps after which to evaluate.
+
+        From the 256th on, ever more are skipped, so that thousands of epochs leave a small record.
+        Times are compared as ratios, and each is still known to about 1%.
+        """
         if not self.evaluations_per_epoch:
             return [epochs * steps_per_epoch]
         parts = min(self.evaluations_per_epoch, steps_per_epoch)
-        return [part * steps_per_epoch // parts for part in range(1, epochs * parts + 1)]
+        kept, part = {epoch * parts for epoch in milestones(epochs)}, 1
+        while part < epochs * parts:
+            kept.add(part)
+            part += 1 << (part // (2 * _FINEST_SHARE)).bit_length()
+        return [part * steps_per_epoch // parts for part in sorted(kept)]
 
 
 @dataclass(frozen=True)

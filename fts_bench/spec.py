@@ -28,6 +28,8 @@ MAX_WEIGHTS = 1_000_000_000
 MAX_RUNS = 100_000
 MAX_EPOCHS = 10_000
 MAX_BATCH = 100_000_000
+LEAST_STEPS = 5_000  # by default, on a user's own data; even at one an epoch, within MAX_EPOCHS
+USUAL_RATES = {"sgd": 0.1, "adam": 0.001}
 
 ModelLike = str | Callable[..., Any]
 
@@ -56,7 +58,7 @@ class Protocol:
     def __post_init__(self) -> None:
         require(0 < self.lr < 1e38, "lr", self.lr, "a finite number above 0")
         require(0 <= self.dropout < 1, "dropout", self.dropout, "at least 0 and below 1")
-        require(self.optimizer in ("sgd", "adam"), "optimizer", self.optimizer, "sgd or adam")
+        require(self.optimizer in USUAL_RATES, "optimizer", self.optimizer, "sgd or adam")
         require(0 <= self.momentum < 1, "momentum", self.momentum, "at least 0 and below 1")
         if self.optimizer == "adam":
             require(not self.momentum, "momentum", self.momentum, "0 with Adam, which has its own")
@@ -68,6 +70,10 @@ class Protocol:
 
     def steps_per_epoch(self, examples: int) -> int:
         return -(-examples // self.batch_size)
+
+    def epochs_for(self, steps: int, examples: int) -> int:
+        """The fewest whole epochs that make this many steps."""
+        return -(-steps // self.steps_per_epoch(examples))
 
 
 @dataclass(frozen=True)

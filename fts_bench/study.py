@@ -6,9 +6,22 @@ from statistics import fmean
 
 from fts_bench.activations.activation import Activation
 from fts_bench.data.dataset import SAMPLE, Dataset
+from fts_bench.data.named import NAMED_SETS
 from fts_bench.options import Options
 from fts_bench.records import RunRecord
-from fts_bench.spec import Model
+from fts_bench.spec import LEAST_STEPS, Model, Protocol
+
+
+def _is_own(data: Dataset) -> bool:
+    return data.name not in (*NAMED_SETS, SAMPLE)
+
+
+def recipe_epochs(data: Dataset, batch_size: int) -> int:
+    """The budget with no `--epochs`. On a small table, the paper's epochs are too few steps."""
+    paper = Protocol(batch_size=int(batch_size))
+    if not _is_own(data):
+        return paper.epochs
+    return max(paper.epochs, paper.epochs_for(LEAST_STEPS, len(data.train)))
 
 
 @dataclass(frozen=True)
@@ -35,6 +48,31 @@ class Study:
         return self.data.name == SAMPLE
 
     @property
+    def own_data(self) -> bool:
+        return _is_own(self.data)
+
+    @property
+    def recipe_epochs(self) -> int:
+        return recipe_epochs(self.data, self.options.batch_size)
+
+    @property
+    def epochs(self) -> int:
+        return int(self.options.epochs or self.recipe_epochs)
+
+    @property
+    def steps_per_epoch(self) -> int:
+        protocol = Protocol(batch_size=int(self.options.batch_size))
+        return protocol.steps_per_epoch(len(self.data.train))
+
+    @property
+    def steps(self) -> int:
+        return self.epochs * self.steps_per_epoch
+
+    @property
+    def recipe_steps(self) -> int:
+        return self.recipe_epochs * self.steps_per_epoch
+
+    @property
     def testable(self) -> bool:
         """Whether differences may be judged."""
         return len(self.seeds) > 1 and not self.smoke
@@ -55,6 +93,9 @@ class Study:
     def runs(self, model: Model, activation: Activation) -> list[RunRecord]:
         """One for each seed, at the rate that did best on held-out data. Empty if one failed."""
         return self._chosen.get((model.name, activation.name), [])
+
+    def cells(self) -> list[tuple[Model, Activation, list[RunRecord]]]:
+        return [(m, a, self.runs(m, a)) for m in self.models for a in self.activations]
 
     def narrowed(self, models: list[Model], activations: list[Activation]) -> "Study":
         cells = {(model.name, activation.name) for model in models for activation in activations}

@@ -83,7 +83,7 @@ def invented_study(curves, models=("dfnn-5",), name="invented", validation=None)
                     "validation_accuracy": validation and validation[row][seed],
                 }
                 records.append(replace(_RECORD, model=model, activation=row, seed=seed, **fields))
-    split = Split(np.zeros((10_000, 1), np.uint8), np.zeros(10_000, np.int32))
+    split = Split(np.zeros((10_000, 1), np.uint8), np.arange(10_000, dtype=np.int32) % 10)
     data = Dataset(name, split, split, (1,), 10, split[:] if validation else None)
     seeds = sorted({record.seed for record in records})
     columns = [parse_models(model)[0] for model in models]

@@ -126,6 +126,10 @@ def test_a_users_network_is_paired_and_stored():
         ({"activation": "x*t"}, "uses t"),
         ({"activations": ["elu"]}, "Did you mean 'activation'"),
         ({"validation": 96}, "--validation"),
+        ({"baseline": ["relu", "elu"]}, "--baseline is given 2 times"),
+        ({"dataset": ("mnist-5k", Path("a.csv"))}, "--dataset is given 2 times"),
+        ({"dataset": ["mnist-5k", blobs()]}, "--dataset is given 2 times"),
+        ({"optimizer": "lion"}, "sgd or adam"),
     ],
 )
 def test_bad_input_is_refused(options, message):

@@ -1,6 +1,7 @@
 import json
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -27,9 +28,17 @@ def test_offline_ci_gets_a_smoke_run_with_no_conclusion(command):
     assert done.exit_code == 0 and "Doing a smoke run" in done.stderr
     assert done.stdout.lstrip().startswith("Smoke run") and "IDX files" in done.stdout[-40:]
     assert not [w for w in ("Verdict", "Best", "Speed-up", "better", "×") if w in done.stdout]
+    text = " ".join(done.stdout.split())
+    assert "63 steps on the sample show only that everything runs" in text
+    assert not re.search(r"\d[*†‡]|Score|asterisk|learned", text)
     saved = json.loads(Path("out.json").read_text())
     assert {run["dataset"] for run in saved["runs"]} == {"mnist-5k"}
     assert not any(row["verdict"] for row in saved["comparisons"]) and not saved.get("best")
+    assert not any(
+        cell["best_rival"] or cell["beats_best_rival"] for cell in saved.get("table", [])
+    )
+    assert not saved.get("scores") and not saved.get("conclusion")
+    assert not any(row["headline"] for row in saved.get("convergence", []))
 
 
 def test_the_json_contract():
@@ -60,6 +69,10 @@ def test_the_json_contract():
         ("compare --margin 0", "--margin"),
         ("compare --data-dir nowhere", "Put train-images"),
         ("compare --dataset nowhere", "no data set"),
+        ("compare --dataset mnist-5k --dataset mnist", "--dataset is given 2 times"),
+        ("compare --baseline elu --baseline relu", "--baseline is given 2 times"),
+        ("sweep --baseline elu --baseline relu", "--baseline is given 2 times"),
+        ("converge --baseline elu --baseline relu", "--baseline is given 2 times"),
         ("converge --target 0.96", "percentage"),
         ("train --epochs 0", "--epochs"),
         ("train --lr nan", "--lr"),

@@ -144,7 +144,7 @@ def test_equal_settings_are_seldom_told_apart():
 
 def test_arriving_at_the_same_evaluation_is_no_certainty():
     study = invented_study({"relu": [[20, 90]] * 3, "elu": [[30, 95]] * 3})
-    last = arrivals(study, study.models[0], study.activations[0])[-1]
+    *_, last = (r for r in arrivals(study, study.models[0], study.activations[0]) if r.headline)
     assert last.ci[0] < 0.8 and last.speedup == 1 and last.ci[1] > 1.2
 
 
@@ -154,8 +154,12 @@ def test_convergence_by_hand():
     stuck = [[30, 90, 90, 90, 90, 90], [30, 50, 60, 60, 60, 60]]
     study = invented_study({"relu": slow, "fts:-0.2": quick, "elu": stuck})
     found = arrivals(study, study.models[0], study.activations[0], [25])
-    base, fts, elu = (row for row in found if row.headline)
-    assert (base.target, base.median_epochs, fts.median_epochs) == (90, 5, 2.5)
+    at = {(row.activation, row.target): row for row in found}
+    # Each row shares a target with the baseline, so a weak third row does not lower FTS's.
+    headlines = {key for key, row in at.items() if row.headline}
+    assert headlines == {("relu", 90), ("fts:-0.2", 90), ("relu", 60), ("elu", 60)}
+    base, fts, elu = (at[row.name, 90] for row in study.activations)
+    assert (base.median_epochs, fts.median_epochs) == (5, 2.5)
     logs = np.log([6 / 2, 4 / 3])
     assert fts.speedup == pytest.approx(2)
     assert fts.ci == pytest.approx(np.exp(stats.ttest_1samp(logs, 0).confidence_interval()))

@@ -7,6 +7,7 @@ from statistics import fmean, stdev
 import numpy as np
 
 from fts_bench.activations.activation import Activation
+from fts_bench.analysis.learning import NOT_LEARNED, has_learned, neither_learned
 from fts_bench.analysis.statistics import Estimate, holm, seeds_needed, verdict
 from fts_bench.records import RunRecord
 from fts_bench.spec import Model
@@ -15,7 +16,10 @@ from fts_bench.study import Study
 
 @dataclass(frozen=True)
 class Summary:
-    """One cell of the table. With a diverged or failed run it has no mean, and earns no mark."""
+    """One cell of the table. With a diverged or failed run it has no mean.
+
+    Only a cell that has learned earns a mark.
+    """
 
     model: str
     activation: str
@@ -25,6 +29,7 @@ class Summary:
     std: float | None = None
     best_rival: bool = False  # the paper's asterisk
     beats_best_rival: bool = False  # the paper's bold
+    has_learned: bool | None = None  # None with no mean, and in a smoke run
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,9 @@ class Comparison:
     p_adjusted: float | None = None
     verdict: str | None = None
     seeds_needed: int | None = None
+    ci_90: tuple[float, float] | None = None  # which decides `equivalent`
+    has_learned: bool | None = None
+    baseline_has_learned: bool | None = None
 
 
 def accuracies(runs: Sequence[RunRecord], held_out: bool = False) -> np.ndarray | None:
@@ -56,14 +64,14 @@ def summarise(study: Study, model: Model, rivals: Sequence[Activation]) -> list[
         if (values := accuracies(runs)) is not None:
             spread = round(stdev(values), 10) if len(values) > 1 else None
             cell = replace(cell, mean=round(fmean(values), 10), std=spread)
-        cells.append(cell)
+        cells.append(replace(cell, has_learned=has_learned(study, runs)))
     names = {rival.name for rival in rivals}
     best = max(
         (c.mean for c in cells if c.activation in names and c.mean is not None), default=None
     )
     return [
         cell
-        if best is None or cell.mean is None
+        if best is None or cell.mean is None or not cell.has_learned
         else replace(
             cell,
             best_rival=cell.activation in names and cell.mean == best,
@@ -92,15 +100,19 @@ def against_baseline(
 ) -> list[Comparison]:
     """Holm's correction runs over the column. A row that cannot be tested still counts in it."""
     rows = [activation for activation in study.activations if activation.name != baseline.name]
-    estimates = [difference(study, model, row, baseline) for row in rows]
+    counted = [_counted(study, model, row, baseline) for row in rows]
+    estimates = [
+        None if comparison.verdict else difference(study, model, row, baseline)
+        for row, comparison in zip(rows, counted, strict=True)
+    ]
     adjusted = holm([estimate.p_value if estimate else 1.0 for estimate in estimates])
     comparisons = []
-    for row, estimate, p_adjusted in zip(rows, estimates, adjusted, strict=True):
-        comparison = _counted(study, model, row, baseline)
+    for comparison, estimate, p_adjusted in zip(counted, estimates, adjusted, strict=True):
         if estimate:
             comparison = replace(
                 comparison,
                 ci=estimate.interval,
+                ci_90=estimate.interval_90,
                 p_value=estimate.p_value,
                 p_adjusted=p_adjusted,
                 verdict=verdict(estimate, p_adjusted, margin),
@@ -117,14 +129,18 @@ def against_baseline(
 
 def _counted(study: Study, model: Model, row: Activation, baseline: Activation) -> Comparison:
     """What can be said without a test."""
-    comparison = Comparison(model.name, row.name, baseline.name)
     ours, theirs = study.runs(model, row), study.runs(model, baseline)
+    learned = has_learned(study, ours), has_learned(study, theirs)
+    comparison = Comparison(
+        model.name, row.name, baseline.name, has_learned=learned[0], baseline_has_learned=learned[1]
+    )
     if not ours or not theirs:
         return comparison
     pairs = [(a.test_accuracy, b.test_accuracy) for a, b in zip(ours, theirs, strict=True)]
     won = sum(a is not None and (b is None or a > b) for a, b in pairs)
     gaps = [a - b for a, b in pairs if a is not None and b is not None]
     if len(gaps) == len(pairs):
-        return replace(comparison, seeds_won=won, difference=round(fmean(gaps), 10) + 0.0)
+        comparison = replace(comparison, seeds_won=won, difference=round(fmean(gaps), 10) + 0.0)
+        return replace(comparison, verdict=NOT_LEARNED if neither_learned(*learned) else None)
     whose = "diverged" if accuracies(ours) is None else "baseline diverged"
     return replace(comparison, seeds_won=won, verdict=whose)

@@ -22,8 +22,8 @@ RULES = (
     "The paper's figures are means of a few runs too. So a figure counts against the paper only "
     "outside the range in which five more of our runs would average. A difference is reproduced "
     "only if its sign is established.",
-    "Where one row must beat several, the pair that decides is shown. The speed-up is reproduced "
-    f"if its interval lies above {_TWICE_AS_FAST}, and not if it lies below.",
+    "Where one row must beat several, the pair that decides is shown. The speed-up, in epochs, "
+    f"is reproduced if its interval lies above {_TWICE_AS_FAST}, and not if it lies below.",
 )
 
 
@@ -223,11 +223,12 @@ class _Scorecard:
         model, rows = self.models[CONVERGENCE_MODEL], [self.rows["relu"], self.rows[PAPER_FTS]]
         found = arrivals(self.study.narrowed([model], rows), model, rows[0])
         row = next((row for row in found if row.headline and row.activation == PAPER_FTS), None)
-        measured, interval = "ReLU diverged", row.ci if row else None
-        if row and row.ci:
-            measured = f"{row.speedup:.2f}× [{row.ci[0]:.2f}, {row.ci[1]:.2f}] to {row.target:.2f}%"
-        elif row:
-            measured = f"{row.reached} of {row.runs} runs reach {row.target:.2f}%"
+        measured, interval = "no speed-up, as a run diverged or could not be timed", None
+        if row and (interval := row.ci):
+            measured = (
+                f"{row.speedup:.2f}× in epochs [{interval[0]:.2f}, {interval[1]:.2f}] "
+                f"to {row.target:.2f}%"
+            )
         text = "FTS (T = -0.20) converges faster than ReLU, DFNN-8"
         result, speedup = judge_speedup(interval), row.speedup if row else None
         self.claims.append(Claim(7, text, "about 2×", measured, result, speedup, interval))

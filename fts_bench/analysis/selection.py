@@ -1,4 +1,4 @@
-"""The best setting in a sweep, and those that cannot be told apart from it."""
+"""Choices among settings: the best in a sweep, and whether a tuned rate can be trusted."""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +8,9 @@ import numpy as np
 
 from fts_bench.activations.activation import Activation
 from fts_bench.analysis.accuracy import accuracies
+from fts_bench.analysis.learning import has_learned
 from fts_bench.analysis.statistics import ALPHA, Estimate
+from fts_bench.records import RunRecord
 from fts_bench.spec import Model
 from fts_bench.study import Study
 
@@ -32,6 +34,7 @@ def over_models(
 
 
 def best_setting(study: Study, models: Sequence[Model], rows: Sequence[Activation]) -> Best | None:
+    """None in a smoke run, or if the best mean has learned on no model: luck picked that one."""
     judge = study.data.validation or study.data.test
     held_out = judge is not study.data.test
     scores = {
@@ -42,6 +45,9 @@ def best_setting(study: Study, models: Sequence[Model], rows: Sequence[Activatio
     if not scores:
         return None
     best = max(scores, key=lambda name: round(scores[name].mean(), 9))
+    winner = next(row for row in rows if row.name == best)
+    if not any(has_learned(study, study.runs(model, winner)) for model in models):
+        return None
     tied = None
     if study.testable:
         # The best is picked after seeing the data, so every pair was in effect compared.
@@ -52,7 +58,7 @@ def best_setting(study: Study, models: Sequence[Model], rows: Sequence[Activatio
             if name != best
             and pairs * Estimate.of(scores[best] - values, 100 / len(judge)).p_value >= ALPHA
         ]
-    tested = over_models(study, models, next(row for row in rows if row.name == best))
+    tested = over_models(study, models, winner)
     assert tested is not None
     return Best(
         models[0].name if len(models) == 1 else "all",
@@ -61,3 +67,10 @@ def best_setting(study: Study, models: Sequence[Model], rows: Sequence[Activatio
         round(float(tested.mean()), 10),
         tied,
     )
+
+
+def rate_edge(rates: Sequence[float], runs: Sequence[RunRecord]) -> str | None:
+    """`lowest` or `highest`, if the runs' tuned rate is that: a better one may lie beyond it."""
+    if len(rates) < 2 or not runs:
+        return None
+    return {min(rates): "lowest", max(rates): "highest"}.get(runs[0].protocol.lr)

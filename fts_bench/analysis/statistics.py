@@ -58,9 +58,13 @@ class Estimate:
             return float(not self.mean)
         return float(2 * stdtr(self.count - 1, -abs(self.mean) / self.error))
 
+    @property
+    def interval_90(self) -> tuple[float, float]:
+        return self._around(self.error, 2 * ALPHA)
+
     def within(self, margin: float) -> bool:
         """Two one-sided tests at 5% each, which is to say that the 90% interval lies inside."""
-        low, high = self._around(self.error, 2 * ALPHA)
+        low, high = self.interval_90
         return -margin < low and high < margin
 
 

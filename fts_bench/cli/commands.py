@@ -62,7 +62,7 @@ def train(
     seeds: p.Seeds = 1,
     **options: Any,
 ) -> None:
-    """Train one activation, with loss and accuracy per epoch."""
+    """Train one activation, with loss and accuracy by epoch."""
     carry_out("train", locals())
 
 
@@ -77,7 +77,7 @@ def train(
 def compare(
     activation: p.activations("the paper's rivals, fts:0 and fts:-0.2") = None,
     model: p.models("dfnn-5a") = None,
-    baseline: p.Baseline = "relu",
+    baseline: p.Baseline = None,
     margin: p.Margin = USUAL_MARGIN,
     format: p.Printed = "table",
     output: p.Output = None,
@@ -102,7 +102,7 @@ def sweep(
     t_min: p.bound("The lowest value.  [default: -0.4, or the activation's own range]") = None,
     t_max: p.bound("The highest value.  [default: 0]") = None,
     step: p.bound("From one value to the next.  [default: 0.05]") = None,
-    baseline: p.Baseline = "relu",
+    baseline: p.Baseline = None,
     margin: p.Margin = USUAL_MARGIN,
     format: p.Printed = "table",
     output: p.Output = None,
@@ -118,7 +118,7 @@ def sweep(
 def converge(
     activation: p.activations("fts:-0.2") = None,
     model: p.models("dfnn-8") = None,
-    baseline: p.Baseline = "relu",
+    baseline: p.Baseline = None,
     target: p.option(list[float] | None, "PERCENT", "Another accuracy to time. Repeatable.") = None,
     evals_per_epoch: p.option(int, "N", "How often to evaluate.") = USUAL_EVALUATIONS,
     format: p.Printed = "table",

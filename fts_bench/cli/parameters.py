@@ -10,6 +10,7 @@ from typer import Option
 from fts_bench.activations.activation import PASTED_SIGNS
 from fts_bench.options import Options
 from fts_bench.report.formats import FORMATS
+from fts_bench.spec import LEAST_STEPS, USUAL_RATES, Protocol
 
 Format = StrEnum("Format", list(FORMATS.values()))  # type: ignore[misc]
 
@@ -48,7 +49,10 @@ def bound(help: str) -> Any:
     return option(float | None, "NUMBER", help, parser=number)
 
 
-Baseline = option(str, "TEXT", "The row that the others are tested against.")
+# --baseline and --dataset are lists so that the API sees a second one, and can refuse it.
+Baseline = option(
+    list[str] | None, "TEXT", "The row that the others are tested against.  [default: relu]"
+)
 Margin = option(float, "POINTS", "The largest difference that counts as equivalent.")
 Seeds = option(int, "N", "How many seeds to train.")
 Printed = option(Format, None, "How to print the result.", "--format", case_sensitive=False)
@@ -61,13 +65,18 @@ _Text = str | None
 _STUDY_OPTIONS = {
     "seeds": Seeds,
     "seed": option(int, "S", "The first seed."),
-    "epochs": option(int, "N", "Passes over the training examples."),
+    "epochs": option(
+        int | None,
+        "N",
+        f"Passes over the training examples.  [default: {Protocol.epochs}; on your own data, "
+        f"more if needed to make {LEAST_STEPS:,} steps]",
+    ),
     "batch_size": option(int, "N", "Examples in a step."),
     "lr": option(
-        list[float],
+        list[float] | None,
         "RATE",
         "The learning rate. Repeat it, and each row gets the one that does best on held-out "
-        "training examples.",
+        f"training examples.  [default: {USUAL_RATES['sgd']}; with Adam, {USUAL_RATES['adam']}]",
     ),
     "dropout": option(float | None, "RATE", "After each hidden layer.  [default: 0.5]"),
     "optimizer": option(str, "sgd|adam", "Only plain SGD runs on the fast engines."),
@@ -76,7 +85,7 @@ _STUDY_OPTIONS = {
     "init": option(_Text, "xavier|he", "Initial weights.  [default: xavier, or your network's]"),
     "validation": option(int | None, "N", "Hold out N training examples to choose T and --lr on."),
     "dataset": option(
-        _Text,
+        list[str] | None,
         "NAME|PATH",
         "mnist, fashion-mnist, kmnist, cifar-10, svhn, mnist-5k, or your own IDX, .npz, CSV or "
         "image files.  [default: mnist]",
@@ -108,7 +117,7 @@ def with_study_options(command: Callable[..., None]) -> Callable[..., None]:
             name,
             inspect.Parameter.KEYWORD_ONLY,
             annotation=annotation,
-            default=[Options.lr] if name == "lr" else getattr(Options, name),
+            default=getattr(Options, name),
         )
         for name, annotation in _STUDY_OPTIONS.items()
         if name not in command.__annotations__

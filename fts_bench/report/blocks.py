@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+NOT_LEARNED_MARK = "‡"
+
 
 class Bold(str):
     """A cell in the paper's bold."""

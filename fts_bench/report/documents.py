@@ -9,13 +9,14 @@ from typing import Any
 
 from tabulate import LATEX_ESCAPE_RULES, tabulate
 
-from fts_bench.report.blocks import Block, Bold, Command, Curves, Table
+from fts_bench.report.blocks import NOT_LEARNED_MARK, Block, Bold, Command, Curves, Table
 
 _LATEX_LINE = 84  # characters of a table that fit the article class's line
 _LATEX = str.maketrans(
     LATEX_ESCAPE_RULES
     | {"|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}", "·": r"$\cdot$"}
     | {"α": r"$\alpha$", "β": r"$\beta$", "±": r"$\pm$", "×": r"$\times$", "≤": r"$\le$"}
+    | {NOT_LEARNED_MARK: r"\ddag{}"}
 )
 
 
@@ -55,8 +56,9 @@ def _latex_text(text: str) -> str:
 
 
 def _latex_cell(text: str) -> str:
-    """An asterisk hangs in the margin, so that the digits line up."""
-    return re.sub(r"(?<=\d)\{\*\}$", r"\\rlap{*}", _latex_text(text))
+    """A mark hangs in the margin, so that the digits line up."""
+    hung = re.sub(r"(?<=\d)\{\*\}$", r"\\rlap{*}", _latex_text(text))
+    return re.sub(r"(?<=\d)\\ddag\{\}$", r"\\rlap{\\ddag}", hung)
 
 
 def _latex_columns(table: Table) -> str:

@@ -38,9 +38,9 @@ class Panel:
 
 
 @dataclass(frozen=True)
-class Gap:
+class Dot:
     label: str
-    difference: float | None
+    value: float | None
     interval: tuple[float, float] | None
     verdict: str | None
 
@@ -105,30 +105,33 @@ def line_chart(panels: Sequence[Panel], caption: str, across: int = 2) -> Figure
     return figure
 
 
-def gap_chart(panels: dict[str, list[Gap]], baseline: str, margin: float, caption: str) -> Figure:
-    """Differences from the baseline, with their intervals. The grey band is the margin."""
+def dot_chart(
+    panels: dict[str, list[Dot]], axis: str, caption: str, margin: float | None = None
+) -> Figure:
+    """A value and its interval for each row. A margin is drawn as a grey band around 0."""
     rows = max(map(len, panels.values()))
     figure, axes = _canvas(len(panels), 3, 1.0 + 0.27 * rows, caption)
     handles: dict[str, Any] = {}
-    for place, (ax, (title, gaps)) in enumerate(zip(axes, panels.items(), strict=True)):
-        ax.axvspan(-margin, margin, color="0.9", zorder=0)
-        ax.axvline(0, color="0.3", linewidth=0.8)
-        for row, gap in enumerate(gaps):
-            if gap.difference is None:
+    for place, (ax, (title, dots)) in enumerate(zip(axes, panels.items(), strict=True)):
+        if margin is not None:
+            ax.axvspan(-margin, margin, color="0.9", zorder=0)
+            ax.axvline(0, color="0.3", linewidth=0.8)
+        for row, dot in enumerate(dots):
+            if dot.value is None:
                 where = ax.get_yaxis_transform()
-                ax.text(0.02, row, gap.verdict or "no result", transform=where, va="center")
+                ax.text(0.02, row, dot.verdict or "no result", transform=where, va="center")
                 continue
-            kind = list(_MARKERS).index(gap.verdict) if gap.verdict in _MARKERS else -1
+            kind = list(_MARKERS).index(dot.verdict) if dot.verdict in _MARKERS else -1
             colour = ("#0072B2", "#D55E00", "#009E73", "0.35")[kind]
-            if gap.interval:
-                ax.plot(gap.interval, [row, row], color=colour)
-            marker = _MARKERS.get(gap.verdict or "", "o")
-            (point,) = ax.plot(gap.difference, row, marker, color=colour)
-            handles |= {gap.verdict: point} if gap.verdict else {}
-        names = [_plain(textwrap.fill(gap.label, 32)) if place % 3 == 0 else "" for gap in gaps]
-        ax.set_yticks(range(len(gaps)), names)
-        ax.set_ylim(max(len(gaps), 1) - 0.5, -0.5)
-        ax.set_xlabel(_plain(f"Test accuracy minus {baseline} (points)"))
+            if dot.interval:
+                ax.plot(dot.interval, [row, row], color=colour)
+            marker = _MARKERS.get(dot.verdict or "", "o")
+            (point,) = ax.plot(dot.value, row, marker, color=colour)
+            handles |= {dot.verdict: point} if dot.verdict else {}
+        names = [_plain(textwrap.fill(dot.label, 32)) if place % 3 == 0 else "" for dot in dots]
+        ax.set_yticks(range(len(dots)), names)
+        ax.set_ylim(max(len(dots), 1) - 0.5, -0.5)
+        ax.set_xlabel(_plain(axis))
         ax.set_title(_plain(title), fontsize=10)
     if handles:
         entries = list(handles.values()), list(handles)

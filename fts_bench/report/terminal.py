@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from fts_bench.report.blocks import Block, Bold, Command, Curves, Table
+from fts_bench.report.blocks import NOT_LEARNED_MARK, Block, Bold, Command, Curves, Table
 
 BOLD_MARK = "†"
 _GAP = 2
@@ -90,7 +90,7 @@ def _cell(text: str) -> Text:
 
 def _align_marks(cells: list[Text]) -> None:
     """Leave room for the marks in the other cells, so that the digits line up."""
-    marked = [cell.plain.endswith(("*", BOLD_MARK)) for cell in cells]
+    marked = [cell.plain.endswith(("*", BOLD_MARK, NOT_LEARNED_MARK)) for cell in cells]
     if any(marked):
         for cell, has_mark in zip(cells, marked, strict=True):
             cell.append("" if has_mark else "\N{NO-BREAK SPACE}")

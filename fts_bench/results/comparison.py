@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from fts_bench.activations.activation import Activation
 from fts_bench.analysis.accuracy import Comparison, Summary, against_baseline, score, summarise
+from fts_bench.analysis.learning import NOT_LEARNED, Trivial, neither_learned
 from fts_bench.options import USUAL_MARGIN
 from fts_bench.phrases import listing
-from fts_bench.report.blocks import Block, Bold, Command, Table
+from fts_bench.report.blocks import NOT_LEARNED_MARK, Block, Bold, Command, Table
+from fts_bench.results import caveats
 from fts_bench.results.trained import StudyResult
 from fts_bench.spec import Model
 from fts_bench.study import Study
@@ -18,11 +20,13 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_SEEDS_TO_ADVISE = 300
+_ONE_SEED = "one seed gives no verdict: use --seeds 5 or more"
 _FINDINGS = {
     "better": "better than {}",
     "worse": "worse than {}",
     "equivalent": "equivalent to {}",
     "inconclusive": "inconclusive against {}",
+    NOT_LEARNED: "untested against {}, since neither learned",
     "diverged": "diverged",
     "baseline diverged": "untested, since {} diverged",
     None: "untested, since runs failed",
@@ -39,7 +43,9 @@ class CompareResult(StudyResult):
         self.baseline, self.margin, self.rivals = baseline, margin, rivals
         self.table = [cell for model in study.models for cell in summarise(study, model, rivals)]
         self.scores = {
-            row.name: score(self.table, row.name) for row in study.activations if row not in rivals
+            row.name: score(self.table, row.name)
+            for row in study.activations
+            if row not in rivals and not study.smoke
         }
         self.comparisons = [
             row
@@ -59,6 +65,7 @@ class CompareResult(StudyResult):
         self, title: str = "Test accuracy (%)", spread: bool = True, scored: bool = False
     ) -> Table:
         study, rows = self.study, []
+        scored = scored and not study.smoke
         for activation in study.activations:
             cells = [cell for cell in self.table if cell.activation == activation.name]
             rows.append([activation.label, *(self._spell(cell, spread) for cell in cells)])
@@ -68,9 +75,11 @@ class CompareResult(StudyResult):
             title += ", mean ± standard deviation" if spread else ", mean"
         header = ["Activation", *(model.label for model in study.models), *["Score"] * scored]
         legend = "An asterisk marks the best rival, and bold what beats it."
-        legend *= bool(self.rivals)
+        legend *= any(cell.best_rival or cell.beats_best_rival for cell in self.table)
         legend += " Score counts a row's bold values." * scored
-        return Table(self.titled(title), header, rows, self.setting(), legend=legend)
+        if any(cell.has_learned is False for cell in self.table):
+            legend += f" {NOT_LEARNED_MARK} means not learned: {caveats.learning_rule(study)}."
+        return Table(self.titled(title), header, rows, self.setting(), legend=legend.lstrip())
 
     def _spell(self, cell: Summary, spread: bool) -> str:
         if cell.mean is None:
@@ -80,6 +89,7 @@ class CompareResult(StudyResult):
         text = f"{cell.mean:.2f}" + (
             f" ± {cell.std:.2f}" if spread and cell.std is not None else ""
         )
+        text += NOT_LEARNED_MARK * (cell.has_learned is False)
         return Bold(text) if cell.beats_best_rival else text + "*" * cell.best_rival
 
     def verdicts(self) -> list[Block]:
@@ -88,6 +98,8 @@ class CompareResult(StudyResult):
             return []
         header = ["Activation", "Diff.", "95% interval", "Won", "p", "Holm p", "Verdict"]
         legend = "Better and worse go by Holm's p. The intervals are not corrected."
+        if any(row.verdict == "equivalent" for row in self.comparisons):
+            legend += f" Equivalent means that the 90% interval lies within ±{self.margin:g}."
         for model in study.models:
             column = [row for row in self.comparisons if row.model == model.name]
             title = f"Against {self.baseline.label} on {model.label}, paired by seed, in points"
@@ -111,8 +123,14 @@ class CompareResult(StudyResult):
             "" if row.seeds_won is None else f"{row.seeds_won}/{len(self.study.seeds)}",
             chance(row.p_value),
             chance(row.p_adjusted),
-            row.verdict or "failed",
+            (row.verdict or "failed") + self._one_sided(row),
         ]
+
+    def _one_sided(self, row: Comparison) -> str:
+        """The mark for a verdict that sets a row that has learned against one that has not."""
+        if {row.has_learned, row.baseline_has_learned} != {True, False}:
+            return ""
+        return " (baseline did not learn)" if row.has_learned else " (did not learn)"
 
     def _fresh_seeds(self, model: Model, undecided: list[Comparison]) -> list[Block]:
         if not undecided or self.study.partial:
@@ -144,15 +162,21 @@ class CompareResult(StudyResult):
 
     @property
     def conclusion(self) -> str:
-        """One sentence on what the table shows."""
+        """What the table shows, and how far that holds."""
         study = self.study
         if study.smoke or not self.comparisons:
             return ""
-        scope = self.scope()
-        if len(study.seeds) < 2:
-            return f"{scope}, one seed gives no verdict: use --seeds 5 or more."
-        model = f", with {study.models[0].label}" if len(study.models) == 1 else ""
-        return f"{scope}{model}, {'; '.join(self._findings())}."
+        model = f"with {study.models[0].label}, " if len(study.models) == 1 else ""
+        if all(cell.has_learned is False for cell in self.table):
+            trivial = Trivial.of(study.data.test.labels)
+            return self.concluded(
+                f"{model}the task was not learned: no row clearly beats the commonest class's "
+                f"share of {trivial.accuracy:.2f}%, so none can be ranked"
+            )
+        findings = self._findings() if study.testable else [_ONE_SEED]
+        if unlearned := caveats.not_learned(study):
+            findings.append(f"{caveats.named(study, unlearned)} did not learn")
+        return self.concluded(model + "; ".join(findings))
 
     def _findings(self) -> list[str]:
         """Names the rows. If there are many, it names the few on trial, or else only counts."""
@@ -176,11 +200,14 @@ class CompareResult(StudyResult):
         tested = {(row.model, row.activation): row for row in self.comparisons}
         rows = []
         for (model, activation, _), cell in zip(self.cells(), self.table, strict=True):
-            blank = Comparison(model.name, activation.name, self.baseline.name)
+            blank = Comparison(
+                model.name, activation.name, self.baseline.name, has_learned=cell.has_learned
+            )
             comparison = asdict(tested.get((model.name, activation.name), blank))
-            low, high = comparison.pop("ci") or (None, None)
-            row = self.row_start(model, activation) | asdict(cell) | comparison
-            rows.append(row | {"ci_low": low, "ci_high": high})
+            for name in ("ci", "ci_90"):
+                low, high = comparison.pop(name) or (None, None)
+                comparison |= {f"{name}_low": low, f"{name}_high": high}
+            rows.append(self.row_start(model, activation) | asdict(cell) | comparison)
         return rows
 
     def to_json(self) -> dict[str, Any]:
@@ -192,15 +219,33 @@ class CompareResult(StudyResult):
         }
 
     def _figure(self) -> "Figure":
-        from fts_bench.report.plots import Gap, gap_chart
+        return self._accuracy_figure() if self.study.smoke else self._difference_figure()
+
+    def _difference_figure(self) -> "Figure":
+        from fts_bench.report.plots import Dot, dot_chart
+
+        def dot(row: Comparison) -> Dot:
+            if neither_learned(row.has_learned, row.baseline_has_learned):
+                return Dot(self.labels[row.activation], None, None, NOT_LEARNED)
+            return Dot(self.labels[row.activation], row.difference, row.ci, row.verdict)
 
         panels = {
-            model.label: [
-                Gap(self.labels[row.activation], row.difference, row.ci, row.verdict)
-                for row in self.comparisons
-                if row.model == model.name
-            ]
+            model.label: [dot(row) for row in self.comparisons if row.model == model.name]
             for model in self.study.models
         }
         title = f"Paired differences with 95% intervals; the grey band is ±{self.margin:g} points"
-        return gap_chart(panels, self.baseline.label, self.margin, self.figure_caption(title))
+        axis = f"Test accuracy minus {self.baseline.label} (points)"
+        return dot_chart(panels, axis, self.figure_caption(title), self.margin)
+
+    def _accuracy_figure(self) -> "Figure":
+        from fts_bench.report.plots import Dot, dot_chart
+
+        panels = {
+            model.label: [
+                Dot(self.labels[cell.activation], cell.mean, None, None)
+                for cell in self.table
+                if cell.model == model.name
+            ]
+            for model in self.study.models
+        }
+        return dot_chart(panels, "Test accuracy (%)", self.figure_caption("Mean over seeds"))

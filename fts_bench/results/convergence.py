@@ -3,12 +3,15 @@
 import math
 from collections.abc import Sequence
 from dataclasses import asdict
+from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from fts_bench.activations.activation import Activation
-from fts_bench.analysis.convergence import Arrival, arrivals
-from fts_bench.phrases import count
-from fts_bench.report.blocks import Block, Curves, Table
+from fts_bench.analysis.convergence import Arrival, arrivals, reach
+from fts_bench.analysis.learning import Trivial, has_learned
+from fts_bench.phrases import listing
+from fts_bench.report.blocks import NOT_LEARNED_MARK, Block, Curves, Table
+from fts_bench.results import caveats
 from fts_bench.results.curves import DROPOUT_NOTE, MEASURES, curve_figure, curves, zoomed_floor
 from fts_bench.results.trained import StudyResult
 from fts_bench.spec import Model
@@ -35,11 +38,6 @@ class ConvergeResult(StudyResult):
         for model in self.study.models:
             blocks += [*self._drawings(model), self._table(model)]
         blocks.append(DROPOUT_NOTE)
-        if any(row.headline for row in self.arrivals):
-            blocks.append(
-                "Epochs and training seconds are medians. The asterisk marks the headline target: "
-                f"the highest accuracy that every run of {self.baseline.label} reaches."
-            )
         if any(row.too_early for row in self.arrivals):
             blocks.append(
                 "≤ means that a run was there by its first evaluation, so the time is only a "
@@ -66,6 +64,7 @@ class ConvergeResult(StudyResult):
                 return "never"
             return f"≤{math.ceil(value * 100) / 100:.2f}" if row.too_early else f"{value:.2f}"
 
+        unlearned = {row.name for m, row in caveats.not_learned(self.study) if m == model}
         header = [
             "Activation",
             "Target",
@@ -77,7 +76,7 @@ class ConvergeResult(StudyResult):
         ]
         rows = [
             [
-                self.labels[row.activation],
+                self.labels[row.activation] + NOT_LEARNED_MARK * (row.activation in unlearned),
                 f"{row.target:.2f}{'*' * row.headline}",
                 f"{row.reached} of {row.runs}",
                 time(row.median_epochs, row),
@@ -90,40 +89,55 @@ class ConvergeResult(StudyResult):
         ]
         shown = 5 if self.study.smoke else len(header)
         title = self.titled(f"Time to reach a test accuracy (%) on {model.label}")
-        return Table(title, header[:shown], [row[:shown] for row in rows], self.setting([model]))
+        legend = "Epochs and training seconds are medians."
+        legend += " The speed-up is in epochs, not in seconds." * (not self.study.smoke)
+        if any(row.headline for row in self.arrivals if row.model == model.name):
+            legend += (
+                " An asterisk marks a row's headline target: the highest accuracy that all its "
+                f"runs and all those of {self.baseline.label} reach."
+            )
+        if unlearned:
+            legend += f" {NOT_LEARNED_MARK} means not learned: {caveats.learning_rule(self.study)}."
+        rows = [row[:shown] for row in rows]
+        return Table(title, header[:shown], rows, self.setting([model]), legend=legend)
 
     @property
     def conclusion(self) -> str:
-        """One sentence on the headline target."""
-        if self.study.smoke:
-            return ""
-        clauses = []
-        for model in self.study.models:
-            rows = {r.activation: r for r in self.arrivals if r.headline and r.model == model.name}
-            if rows.pop(self.baseline.name, None):
-                clauses += [self._finding(model, row) for row in rows.values()]
-            else:
-                clauses.append(
-                    f"{self.baseline.label} on {model.label} diverged or failed, which leaves no "
-                    "headline target"
-                )
-        return f"{self.scope('within')}, {'; '.join(clauses)}." if clauses else ""
+        """What each row's headline target shows, and how far that holds."""
+        study = self.study
+        rows = [row for row in study.activations if row.name != self.baseline.name]
+        clauses = [self._finding(model, row) for model in study.models for row in rows]
+        return self.concluded("; ".join(clauses), "within") if rows and not study.smoke else ""
 
-    def _finding(self, model: Model, row: Arrival) -> str:
-        start = f"{self.labels[row.activation]} on {model.label} reaches {row.target:.2f}%"
-        if row.reached < row.runs:
-            activation = next(a for a in self.study.activations if a.name == row.activation)
-            diverged = sum(run.status != "ok" for run in self.study.runs(model, activation))
-            reason = f" ({diverged} diverged)" * bool(diverged)
-            return f"{start} in only {row.reached} of {count(row.runs, 'run')}{reason}"
+    def _finding(self, model: Model, activation: Activation) -> str:
+        pair, subject = [activation, self.baseline], f"{activation.label} on {model.label}"
+        headlines = {(r.model, r.activation): r for r in self.arrivals if r.headline}
+        if not (row := headlines.get((model.name, activation.name))):
+            return f"{subject} has no headline target, since {self._obstacle(model, pair)}"
+        start = f"{subject} reaches {row.target:.2f}%"
+        # The weaker row sets the target, so a row can be first there and yet end far behind.
+        ours, theirs = (
+            fmean(run.test_accuracy or 0 for run in self.study.runs(model, side)) for side in pair
+        )
+        end = f"ends at {ours:.2f}% against {theirs:.2f}%"
         if not row.speedup:
-            return f"{start}, but some run was there too early to be timed"
+            return f"{start}, but some run was there too early to be timed, and it {end}"
         certainty = "one seed, so no interval"
         if row.ci:
             certainty = f"95% interval {row.ci[0]:.2f} to {row.ci[1]:.2f}"
-        return (
-            f"{start} {row.speedup:.2f}× as fast as {self.baseline.label} in epochs ({certainty})"
-        )
+            certainty += ", so no clear difference" * (row.ci[0] <= 1 <= row.ci[1])
+        speed = f"{row.speedup:.2f}× as fast as {self.baseline.label} in epochs"
+        return f"{start} {speed} ({certainty}), and {end}"
+
+    def _obstacle(self, model: Model, pair: list[Activation]) -> str:
+        study, trivial = self.study, Trivial.of(self.study.data.test.labels)
+        runs = {row.label: study.runs(model, row) for row in pair}
+        if broken := [label for label in runs if reach(runs[label]) is None]:
+            return f"{listing(broken)} diverged or failed"
+        if unlearned := [label for label in runs if not has_learned(study, runs[label])]:
+            return f"{listing(unlearned)} {'has' if len(unlearned) == 1 else 'have'} not learned"
+        stuck = [label for label in runs if not trivial.beaten_by(reach(runs[label]) or 0)]
+        return f"some runs of {listing(stuck)} never beat the commonest class's share"
 
     def rows(self) -> list[dict[str, Any]]:
         starts = {(m.name, a.name): self.row_start(m, a) for m, a, _ in self.cells()}

@@ -73,10 +73,12 @@ class ReproduceResult(SweepResult):
 
     @property
     def conclusion(self) -> str:
-        """The scorecard in one sentence."""
+        """The scorecard in one sentence. With no scorecard, what the sweep shows."""
+        if self.not_judged:
+            return super().conclusion
         tally = Counter(claim.outcome for claim in self.claims)
         outcomes = listing([f"{tally[word]} {word}" for word in OUTCOMES])
-        return f"{self.scope()}, of {len(self.claims)} checks: {outcomes}." if tally else ""
+        return self.concluded(f"of {len(self.claims)} checks: {outcomes}")
 
     def to_json(self) -> dict[str, Any]:
         return super().to_json() | {

@@ -31,7 +31,7 @@ class SweepResult(CompareResult):
         self.swept = swept
         scopes = [[model] for model in study.models] + [study.models] * (len(study.models) > 1)
         found = [best_setting(study, scope, rows) for rows in swept for scope in scopes]
-        self.best: list[Best] = [best for best in found if best and not study.smoke]
+        self.best: list[Best] = [best for best in found if best]
 
     def blocks(self) -> list[Block]:
         spread = len(self.study.models) <= _ROOM_FOR_SPREAD
@@ -106,5 +106,6 @@ class SweepResult(CompareResult):
                     lines.append(Line(rival.label, None, cell.mean, level=True))
             symbols = " or ".join(dict.fromkeys(rows[0].symbol for rows in self.swept))
             panels.append(Panel(model.label, symbols, "Test accuracy (%)", lines))
-        title = "Mean ± standard deviation; level lines are the baseline and the best rival"
+        title = "Mean ± standard deviation; level lines are the baseline"
+        title += " and the best rival" * any(cell.best_rival for cell in self.table)
         return line_chart(panels, self.figure_caption(title), 3)

@@ -8,19 +8,16 @@ from typing import Any
 
 from fts_bench import __version__
 from fts_bench.activations.activation import Activation
+from fts_bench.analysis.learning import Trivial, has_learned
+from fts_bench.analysis.selection import rate_edge
 from fts_bench.data.named import NAMED_SETS
 from fts_bench.phrases import count, listing
 from fts_bench.records import RunRecord
 from fts_bench.report.blocks import Block, Table
+from fts_bench.results import caveats
 from fts_bench.results.base import Result
 from fts_bench.spec import Model, Protocol
 from fts_bench.study import Study
-
-_GET_MNIST = (
-    "This smoke run only shows that the tool works: rankings on the sample do not carry over. "
-    "To get MNIST, run with --dataset mnist while online, or give --data-dir a folder that holds "
-    "its four IDX files."
-)
 
 
 def mean_and_spread(values: Sequence[float], digits: int = 2) -> str:
@@ -30,6 +27,10 @@ def mean_and_spread(values: Sequence[float], digits: int = 2) -> str:
 
 def _distinct(values: Iterable[object], joint: str = ", ") -> str:
     return joint.join(dict.fromkeys(map(str, values)))
+
+
+def _keys(cells: list[caveats.Cell]) -> list[dict[str, str]]:
+    return [{"model": model.name, "activation": row.name} for model, row in cells]
 
 
 def _in_words(protocols: Sequence[Protocol]) -> list[str]:
@@ -58,17 +59,21 @@ class StudyResult(Result):
         return self.study.records
 
     def cells(self) -> list[tuple[Model, Activation, list[RunRecord]]]:
-        study = self.study
-        return [(m, a, study.runs(m, a)) for m in study.models for a in study.activations]
+        return self.study.cells()
 
     @property
     def data_title(self) -> str:
         name = self.study.data.name
         return NAMED_SETS[name].title if name in NAMED_SETS else name
 
-    def scope(self, when: str = "after") -> str:
-        """How a conclusion starts."""
-        return f"On {self.data_title} {when} {count(self.study.options.epochs, 'epoch')}"
+    def concluded(self, finding: str, when: str = "after") -> str:
+        """A finding, with what it depends on. One shared rate can decide a ranking."""
+        study = self.study
+        rates = [f"{rate:g}" for rate in sorted(study.options.rates)]
+        rate = "each row's best learning rate" if len(rates) > 1 else "a shared learning rate"
+        scope = f"On {self.data_title} {when} {count(study.epochs, 'epoch')}"
+        limits = [*caveats.edge_notes(study), *caveats.budget_notes(study)]
+        return " ".join([f"{scope} at {rate} of {listing(rates)}, {finding}.", *limits])
 
     def titled(self, title: str) -> str:
         marks = ["Smoke run"] * self.study.smoke + ["Partial result"] * self.study.partial
@@ -89,7 +94,7 @@ class StudyResult(Result):
         return _in_words(list(dict.fromkeys(run.protocol for run in self.runs)))
 
     def setting(self, models: Sequence[Model] | None = None) -> str:
-        """Data, widths, epochs, seeds, device, and whatever departs from the paper's protocol."""
+        """Data, widths, epochs, departures from the paper, seeds, device, and what was read."""
         study, usual = self.study, _in_words([Protocol()])
         changes = [part for part in self._protocol if part not in usual]
         if study.data.validation:
@@ -97,29 +102,34 @@ class StudyResult(Result):
         parts = [
             self.data_title,
             ", ".join(f"{m.label} ({self._widths(m)})" for m in models or study.models),
-            count(study.options.epochs, "epoch"),
+            count(study.epochs, "epoch"),
             ", ".join(changes),
             self._seeds,
             _distinct(f"{run.device} ({run.precision})" for run in self.runs),
+            study.data.reading,
         ]
         return " · ".join(filter(None, parts))
 
     def figure_caption(self, title: str) -> str:
-        """A figure travels alone, so it names its setting and the runs that it cannot draw."""
-        lines = [self.titled(title), self.setting()]
-        broken = [(m, a) for m, a, runs in self.cells() if {r.status for r in runs} != {"ok"}]
-        if broken:
-            names = [f"{activation.label} on {model.label}" for model, activation in broken]
-            more = f" and {len(names) - 6} more" * (len(names) > 6)
-            lines.append(f"Diverged or failed: {', '.join(names[:6])}{more}")
-        return "\n".join(lines)
+        """A figure travels alone, so it names its setting and the rows not to take as drawn."""
+        study = self.study
+        doubts = {
+            "Diverged or failed": [
+                (m, a) for m, a, runs in self.cells() if {r.status for r in runs} != {"ok"}
+            ],
+            "Not learned": caveats.not_learned(study),
+            "Learning rate at the edge of those tried": caveats.at_edge(study),
+        }
+        lines = [f"{doubt}: {caveats.named(study, c)}" for doubt, c in doubts.items() if c]
+        return "\n".join([self.titled(title), self.setting(), *lines])
 
     def _method(self) -> str:
         data = self.study.data
         parts = [*self._protocol, f"{_distinct((run.engine for run in self.runs), ' and ')} engine"]
         sizes = {"training": data.train, "held-out": data.validation, "test": data.test}
         examples = listing([f"{len(split):,} {role}" for role, split in sizes.items() if split])
-        return f"Method: {', '.join(parts)}; {examples} examples."
+        steps = count(self.study.steps, "step")
+        return f"Method: {', '.join(parts)}; {steps}; {examples} examples."
 
     def details(self) -> list[Block]:
         """Tables and notes that any study may need."""
@@ -136,6 +146,7 @@ class StudyResult(Result):
         blocks += [f"{row} failed on {model}: {error}." for row, model, error in failures]
         reasons = {run.engine_reason: 0 for run in self.runs if run.engine_reason}
         blocks += [f"The reference engine was used, because {reason}." for reason in reasons]
+        blocks += caveats.learning_notes(self.study)
         return [*blocks, *self.study.data.notes, self._method()]
 
     def ending(self, conclusion: str = "") -> list[Block]:
@@ -145,7 +156,9 @@ class StudyResult(Result):
             lines.append(
                 f"Partial result: {len(study.seeds)} of {study.options.seeds} seeds are complete."
             )
-        return [*lines, *filter(None, [_GET_MNIST if study.smoke else conclusion])]
+        if study.smoke:
+            return [*lines, caveats.smoke_note(study)]
+        return [*lines, *([conclusion] if conclusion else caveats.edge_notes(study))]
 
     def _chosen_rates(self) -> list[Table]:
         study = self.study
@@ -154,7 +167,9 @@ class StudyResult(Result):
 
         def rate(model: Model, activation: Activation) -> str:
             runs = study.runs(model, activation)
-            return f"{runs[0].protocol.lr:g}" if runs else "failed"
+            edge = rate_edge(study.options.rates, runs)
+            flag = f" ({edge} tried)" * bool(edge)
+            return f"{runs[0].protocol.lr:g}{flag}" if runs else "failed"
 
         rows = [[a.label, *(rate(m, a) for m in study.models)] for a in study.activations]
         header = ["Activation", *(model.label for model in study.models)]
@@ -190,6 +205,21 @@ class StudyResult(Result):
             "precision": _distinct(run.precision for run in runs),
             "smoke_run": study.smoke,
             "partial": study.partial,
+            "has_learned": has_learned(study, runs),
+            "lr_edge": rate_edge(study.options.rates, runs),
+            **self._context,
+        }
+
+    @cached_property
+    def _context(self) -> dict[str, Any]:
+        """What JSON and each CSV say of the whole study, so that a figure can be judged there."""
+        study, trivial = self.study, Trivial.of(self.study.data.test.labels)
+        return {
+            "steps": study.steps,
+            "recipe_steps": study.recipe_steps,
+            "trivial_accuracy": trivial.accuracy,
+            "learned_above": trivial.bar,
+            "reading": study.data.reading,
         }
 
     def run_rows(self) -> list[dict[str, Any]]:
@@ -197,7 +227,9 @@ class StudyResult(Result):
         names = """dataset model activation seed status test_accuracy validation_accuracy
         diverged_at engine precision device cached"""
         return [
-            {name: getattr(run, name) for name in names.split()} | asdict(run.protocol)
+            {name: getattr(run, name) for name in names.split()}
+            | asdict(run.protocol)
+            | self._context
             for run in self.runs
         ]
 
@@ -207,6 +239,7 @@ class StudyResult(Result):
         return {
             "fts_bench": __version__,
             "dataset": data.name,
+            **self._context,
             "examples": {
                 "train": len(data.train),
                 "validation": len(data.validation or ()),
@@ -219,6 +252,8 @@ class StudyResult(Result):
             "partial": study.partial,
             "reused": sum(run.cached for run in self.runs),
             "notes": list(data.notes),
+            "not_learned": _keys(caveats.not_learned(study)),
+            "lr_at_edge": _keys(caveats.at_edge(study)),
             "failures": [asdict(failure) for failure in study.failures],
             "runs": [run.to_json() | {"selected": id(run) in shown} for run in self.runs],
             "comparisons": [],

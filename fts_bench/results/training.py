@@ -1,10 +1,11 @@
 """The result of `train`."""
 
+import math
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from fts_bench.activations.activation import Activation
-from fts_bench.records import RunRecord
+from fts_bench.records import RunRecord, milestones
 from fts_bench.report.blocks import Block, Table
 from fts_bench.results.curves import DROPOUT_NOTE, MEASURES, curve_figure, curves
 from fts_bench.results.trained import StudyResult, mean_and_spread
@@ -25,13 +26,15 @@ class TrainResult(StudyResult):
         return [*tables, *self.details(), *self.ending()]
 
     def _epochs(self, model: Model, activation: Activation, runs: list[RunRecord]) -> Table:
-        loss, train, test = (curves(runs, measure)[1].tolist() for measure in MEASURES)
+        epochs, shown = curves(runs, "train_loss")[0], milestones(self.study.epochs)
+        columns = (curves(runs, measure)[1].tolist() for measure in MEASURES)
         rows = [
-            [str(epoch), _loss(losses), *map(mean_and_spread, accuracies)]
-            for epoch, (losses, *accuracies) in enumerate(zip(loss, train, test, strict=True), 1)
+            [f"{epoch:.0f}", _loss(losses), *map(mean_and_spread, accuracies)]
+            for epoch, losses, *accuracies in zip(epochs, *columns, strict=True)
+            if epoch in shown
         ]
-        if any(run.status == "diverged" for run in runs):
-            rows.append([str(len(rows) + 1), "diverged", "", ""])
+        if ends := [run.diverged_at for run in runs if run.diverged_at is not None]:
+            rows.append([str(math.ceil(min(ends))), "diverged", "", ""])
         title = self.titled(f"{activation.label} on {model.label}")
         return Table(
             title, ["Epoch", *MEASURES.values()], rows, self.setting([model]), (), DROPOUT_NOTE

@@ -2,6 +2,7 @@
 
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, closing
+from dataclasses import replace
 
 from fts_bench.activations.activation import Activation
 from fts_bench.data.dataset import ColumnChoices, Dataset
@@ -14,9 +15,9 @@ from fts_bench.runner.dispatch import Dispatcher
 from fts_bench.runner.local import LocalWorkers
 from fts_bench.runner.tasks import Planner, list_tasks
 from fts_bench.runner.workers import Workers
-from fts_bench.spec import MAX_RUNS, Model
+from fts_bench.spec import LEAST_STEPS, MAX_RUNS, Model, Protocol
 from fts_bench.store import Store
-from fts_bench.study import Failure, Study
+from fts_bench.study import Failure, Study, recipe_epochs
 
 _USUAL_HELD_OUT_SHARE = 0.1
 
@@ -42,7 +43,8 @@ def run_study(
         if file := options.store_file:
             store = stack.enter_context(closing(Store(file, listener.warn)))
         data = _load(options, listener)
-        tasks = list_tasks(models, activations, planner, data, options, backend, listener)
+        budgeted = _with_epochs(options, data, listener)
+        tasks = list_tasks(models, activations, planner, data, budgeted, backend, listener)
         dispatcher = Dispatcher(tasks, data, store, listener)
         dispatcher.reuse()
         try:
@@ -92,6 +94,18 @@ def _load(options: Options, listener: Listener) -> Dataset:
     if len(options.rates) > 1:
         return with_validation(data, max(1, round(_USUAL_HELD_OUT_SHARE * len(data.train))))
     return data
+
+
+def _with_epochs(options: Options, data: Dataset, listener: Listener) -> Options:
+    if options.epochs is not None:
+        return options
+    epochs = recipe_epochs(data, options.batch_size)
+    if epochs > Protocol.epochs:
+        listener.note(
+            f"Each run takes {epochs:,} epochs, to make at least {LEAST_STEPS:,} steps. "
+            "--epochs sets another number."
+        )
+    return replace(options, epochs=epochs)
 
 
 def _gather(

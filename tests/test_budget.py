@@ -1,0 +1,122 @@
+"""The defaults that depend on the data and the optimizer, and the command that repeats them."""
+
+import json
+import shlex
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import QUICK, blobs, invented_study, random_data
+from typer.testing import CliRunner
+
+import fts_bench
+from fts_bench.cli.commands import app
+from fts_bench.data.load import SAMPLE_FILE
+from fts_bench.options import Options
+from fts_bench.records import Plan, milestones
+from fts_bench.report.blocks import Command, Table
+from fts_bench.results.comparison import CompareResult
+from fts_bench.spec import MAX_EPOCHS
+from fts_bench.study import recipe_epochs
+
+CASES = Path(__file__).parent / "cases/verdicts"
+
+
+def test_a_small_table_is_learned_with_defaults():
+    result = fts_bench.compare("fts", "dfnn-5", dataset=CASES / "few_steps.csv", quiet=True)
+    assert [cell.mean for cell in result.table] == [100, 100]
+    assert result.comparisons[0].verdict in ("inconclusive", "equivalent")
+    assert all(5000 <= run.checkpoints[-1].step < 5020 for run in result.runs)
+    assert "short of" not in result.conclusion
+
+
+def test_own_data_gets_the_fewest_epochs_that_make_5000_steps_and_named_sets_20():
+    random = np.random.RandomState(0)
+    sizes = np.exp(random.uniform(0, [11, 13], (200, 2))).astype(int).tolist()
+    for examples, batch in [(1, 1), (2, 10**8), *sizes]:
+        data, steps = random_data(examples, 1), -(-examples // batch)
+        epochs = recipe_epochs(data, batch)
+        assert 20 <= epochs <= MAX_EPOCHS and epochs * steps >= 5000
+        assert epochs == 20 or (epochs - 1) * steps < 5000
+        for name in ("mnist", "svhn", "mnist-5k"):
+            assert recipe_epochs(replace(data, name=name), batch) == 20
+
+
+def test_the_sample_keeps_20_epochs_under_any_name():
+    Path("mine.npz").write_bytes(SAMPLE_FILE.read_bytes())
+    (run,) = fts_bench.train(model="4", dataset="mine.npz", quiet=True).runs
+    assert run.protocol.epochs == 20
+
+
+def test_given_epochs_win_and_held_out_examples_do_not_count():
+    options = {"model": "4", "dataset": blobs(), "batch_size": 8, "quiet": True}
+    assert fts_bench.train(epochs=20, **options).runs[0].protocol.epochs == 20
+    assert fts_bench.train(validation=16, **options).runs[0].protocol.epochs == 5000 // 10
+
+
+def test_train_stays_small_over_thousands_of_epochs():
+    result = fts_bench.train(model="4", dataset=blobs(30), quiet=True)
+    table = next(block for block in result.blocks() if isinstance(block, Table))
+    assert [int(row[0]) for row in table.rows] == list(range(250, 5001, 250))
+    assert "5,000 epochs" in table.caption and len(result.runs[0].history) < 850
+
+
+def test_evaluations_are_thinned_only_late_and_finely():
+    random = np.random.RandomState(0)
+    for epochs, steps, often in np.exp(random.uniform(0, [9.2, 7, 6.9], (200, 3))).astype(int):
+        epochs, steps, often = int(epochs), int(steps), int(often)
+        stops, parts = Plan(often).steps(epochs, steps), min(often, steps)
+        every = [n * steps // parts for n in range(1, min(256, epochs * parts) + 1)]
+        assert stops[:256] == every and stops[-1] == epochs * steps and len(stops) < 2300
+        assert all(0 < b - a <= b / 128 + 1 for a, b in pairwise(stops[255:]))
+        shown = milestones(epochs)
+        assert min(epochs, 11) <= len(shown) <= 20 and shown[-1] == epochs
+        assert {epoch * steps for epoch in shown} <= set(stops)
+
+
+def test_the_default_rate_follows_the_optimizer():
+    assert Options().rates == [0.1] and Options(optimizer="adam", lr=0.1).rates == [0.1]
+    line = "train -m 4 --epochs 1 --optimizer Adam -j 1 --format json"
+    (run,) = json.loads(CliRunner().invoke(app, line.split()).stdout)["runs"]
+    assert run["lr"] == 0.001
+
+
+def test_a_short_run_keeps_its_marks_and_says_how_short_it_was():
+    result = fts_bench.compare("elu", **QUICK | {"epochs": 10})
+    assert any(cell.best_rival for cell in result.table)
+    assert "10 of its 417 epochs, or 120 of 5,004 steps" in result.conclusion
+    assert "2 of its 417 epochs" in fts_bench.converge(**QUICK).conclusion
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {},
+        {"epochs": 20},
+        {"optimizer": "adam"},
+        {"optimizer": "adam", "lr": 0.1},
+        {"lr": np.array([0.1, 0.3]), "batch_size": 7, "dropout": 0, "validation": 9},
+        {"dataset": Path("a b.csv"), "drop_column": ["it's", "-x", 3], "keep_column": "id"},
+    ],
+    ids=str,
+)
+def test_the_printed_command_gives_the_same_protocol(given, monkeypatch):
+    study = invented_study({"relu": [97, 97.3, 97.1], "elu": [97.2, 97, 97.2]})
+    study = replace(study, options=Options.of(given | {"seeds": 3}))
+    blocks = CompareResult(study, study.activations[0], 0.1, []).blocks()
+    words = shlex.split(next(block for block in blocks if isinstance(block, Command)))
+    heard = {}
+    monkeypatch.setattr(fts_bench, "compare", lambda **options: heard.update(options))
+    assert CliRunner().invoke(app, words[1:]).exit_code == 0
+    again = Options.of({name: heard[name] for name in heard.keys() & vars(study.options)})
+    model = study.models[0]
+
+    def decisive(options):
+        protocols = [options.protocol(model, rate) for rate in options.rates]
+        return protocols, options.epochs, options.validation, str(options.dataset)
+
+    assert decisive(again) == decisive(study.options)
+    if "drop_column" in given:
+        assert (again.drop_column, again.keep_column) == (["it's", "-x", "3"], ["id"])

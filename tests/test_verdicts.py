@@ -1,0 +1,199 @@
+"""A study that cannot answer its question says so, in every format."""
+
+import csv
+import io
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import stats
+from support import QUICK, invented_study
+
+import fts_bench
+from fts_bench.analysis.accuracy import against_baseline
+from fts_bench.analysis.convergence import arrivals
+from fts_bench.analysis.learning import Trivial, wilson_upper
+from fts_bench.options import Options
+from fts_bench.report.blocks import Table
+from fts_bench.results.comparison import CompareResult
+from fts_bench.results.convergence import ConvergeResult
+from fts_bench.results.thresholds import SweepResult
+from fts_bench.runner import studies
+
+CASES = Path(__file__).parent / "cases/verdicts"
+CHANCE, GOOD = [10.0, 10.1, 9.9, 10.2, 10.0], [97.0, 97.2, 96.9, 97.1, 97.3]
+
+
+def compared(curves, **more):
+    study = invented_study(curves, **more)
+    return CompareResult(study, study.activations[0], 0.1, study.activations[:1])
+
+
+def converged(curves):
+    study = invented_study(curves)
+    return ConvergeResult(study, study.activations[0], [])
+
+
+def csv_rows(result):
+    return list(csv.DictReader(io.StringIO(result.to_text("csv"))))
+
+
+def drawn_text(figure):
+    return " ".join(
+        " ".join(t.get_text() for t in figure.findobj(lambda a: hasattr(a, "get_text"))).split()
+    )
+
+
+def test_the_majoritys_share_is_not_learned():
+    result = fts_bench.compare("fts", "dfnn-5", dataset=CASES / "rare_class.csv", seeds=2)
+    (row,) = result.comparisons
+    assert (row.verdict, row.p_value, row.seeds_needed) == ("not learned", None, None)
+    assert not any(cell.best_rival or cell.beats_best_rival for cell in result.table)
+    assert "not learned" in result.conclusion and "97.00%" in result.conclusion
+    assert result.to_json()["trivial_accuracy"] == 97 and len(result.to_json()["not_learned"]) == 2
+    for format in ("markdown", "latex"):
+        assert "Likely causes: classes so uneven" in result.to_text(format)
+    assert r"\rlap{\ddag}" in result.to_text("latex") and "‡" not in result.to_text("latex")
+    assert [(r["verdict"], r["has_learned"]) for r in csv_rows(result)] == [
+        ("", "False"),
+        ("not learned", "False"),
+    ]
+    assert "not learned" in drawn_text(result.plot())
+
+
+@pytest.mark.parametrize(("right", "count"), [(194, 200), (1, 2), (1135, 10_000), (999, 1000)])
+def test_the_bar_is_wilsons_and_a_perfect_score_passes_it(right, count):
+    interval = stats.binomtest(right, count).proportion_ci(method="wilson")
+    assert wilson_upper(right / count, count) == pytest.approx(interval.high)
+    assert interval.high < 1
+
+
+def test_guessing_seldom_counts_as_learning():
+    random, passed = np.random.RandomState(0), 0
+    for _ in range(2000):
+        shares = random.dirichlet(np.full(random.randint(2, 6), 5))
+        labels, guesses = random.choice(len(shares), (2, random.randint(10, 400)), p=shares)
+        passed += Trivial.of(labels).beaten_by(100 * np.mean(labels == guesses))
+        assert not Trivial.of(labels).beaten_by(100 * np.mean(labels == guesses[0]))
+    assert passed / 2000 < 0.025
+
+
+def test_a_steady_gap_between_two_failures_is_no_verdict():
+    for other in (CHANCE, [value + 0.3 for value in CHANCE]):
+        result = compared({"relu": CHANCE, "elu": other})
+        assert result.comparisons[0].verdict == "not learned"
+        assert not any(cell.best_rival or cell.beats_best_rival for cell in result.table)
+
+
+def test_one_side_that_has_not_learned_is_tested_and_marked():
+    worse, better = compared({"relu": GOOD, "elu": CHANCE}), compared({"relu": CHANCE, "elu": GOOD})
+    assert [result.comparisons[0].verdict for result in (worse, better)] == ["worse", "better"]
+    assert "worse (did not learn)" in worse.to_text("markdown")
+    assert "better (baseline did not learn)" in better.to_text("markdown")
+    assert "ELU did not learn" in worse.conclusion and "ReLU did not learn" in better.conclusion
+    assert "Not learned: ELU" in drawn_text(worse.plot())
+    assert "predict the label" not in worse.to_text("markdown")  # ReLU shows that they do
+
+
+def test_a_sweep_that_learns_nothing_has_no_best_setting():
+    study = invented_study({"relu": CHANCE, "fts:0": CHANCE[::-1], "fts:-0.2": [10.4] * 5})
+    result = SweepResult(study, study.activations[0], 0.1, [study.activations[1:]])
+    assert not result.best and not any(result.scores.values())
+
+
+def test_equivalent_always_has_its_90_percent_interval_inside_the_margin():
+    random, found = np.random.RandomState(0), 0
+    for _ in range(600):
+        seeds, margin = random.randint(2, 8), random.choice([0.003, 0.02, 0.1])
+        base = 97 + random.randint(0, 3, seeds) / 100
+        row = (
+            base + random.randint(0, random.choice([1, 2, 9]), seeds) * random.choice([-1, 1]) / 100
+        )
+        study = invented_study({"relu": base.tolist(), "elu": row.tolist()})
+        (result,) = against_baseline(study, study.models[0], study.activations[0], margin)
+        if result.verdict == "equivalent":
+            found += 1
+            spread = stats.t.ppf(0.95, seeds - 1) * stats.sem(row - base)
+            assert abs(result.difference) + spread < margin
+            assert -margin < result.ci_90[0] and result.ci_90[1] < margin
+    assert found > 100
+
+
+def test_the_conclusion_names_the_rate_and_flags_the_edge_of_a_grid():
+    assert "a shared learning rate of 0.1," in compared({"relu": GOOD, "elu": GOOD}).conclusion
+    inside = fts_bench.compare("elu", lr=[1e9, 0.1, 1e-6], **QUICK)
+    assert "each row's best learning rate of 1e-06, 0.1 and 1e+09" in inside.conclusion
+    assert "edge" not in inside.to_text() and not inside.to_json()["lr_at_edge"]
+    for command in (fts_bench.train, fts_bench.compare, fts_bench.converge):
+        result = command("elu", lr=[0.1, 1e-6], **QUICK)
+        text = result.to_text("markdown")
+        assert "0.1 (highest tried)" in text and "at the edge of those tried" in text
+        assert {row["lr_edge"] for row in csv_rows(result)} == {"highest"}
+        assert {"model": "12", "activation": "elu"} in result.to_json()["lr_at_edge"]
+
+
+def test_a_smoke_run_plots_no_differences():
+    text = drawn_text(compared({"relu": GOOD, "elu": CHANCE}, name="mnist-5k").plot())
+    assert "Test accuracy (%)" in text and "minus" not in text and "learned" not in text
+
+
+def noisy_curves(random):
+    rise = 90 - 75 * np.exp(-np.arange(1, 41) / random.uniform(6, 10, (5, 1)))
+    return (rise + random.normal(0, 1, (5, 1)) + random.normal(0, 1, (5, 40))).round(1).tolist()
+
+
+def test_between_equals_there_is_a_headline_and_it_favours_neither():
+    random, found = np.random.RandomState(0), []
+    for _ in range(300):
+        study = invented_study({"relu": noisy_curves(random), "elu": noisy_curves(random)})
+        ours, theirs = (
+            next(r for r in arrivals(study, study.models[0], base) if r.headline and r.speedup)
+            for base in study.activations
+        )
+        assert ours.target == theirs.target and ours.speedup * theirs.speedup == pytest.approx(1)
+        found.append(ours)
+    assert 0.42 < np.mean([row.speedup > 1 for row in found]) < 0.58
+    assert np.mean([not row.ci[0] <= 1 <= row.ci[1] for row in found]) < 0.08
+
+
+@pytest.mark.parametrize(
+    ("relu", "elu", "reason"),
+    [
+        ([[9, 10.2, 10.1]] * 2, [[9, 10, 10.3]] * 2, "ELU and ReLU have not learned"),
+        ([[9, 50, 10]] * 2, [[9, 40, 10]] * 2, "ELU and ReLU have not learned"),
+        ([[9, 50, 90]] * 2, [[9, 10, 10]] * 2, "ELU has not learned"),
+        ([[9, 50, 90], [9, 10, 10]], [[9, 50, 90]] * 2, "some runs of ReLU never beat"),
+        ([[9, 50, 90]] * 2, [[9, 50, 90], None], "ELU diverged or failed"),
+    ],
+)
+def test_converge_says_why_there_is_no_headline(relu, elu, reason):
+    result = converged({"relu": relu, "elu": elu})
+    assert reason in result.conclusion
+    assert result.arrivals and not any(row.headline or row.speedup for row in result.arrivals)
+
+
+def test_a_row_that_is_first_to_a_low_target_is_shown_to_end_behind():
+    result = converged({"relu": [[20, 40, 50, 70, 90]] * 2, "elu": [[20, 60, 60, 60, 60]] * 2})
+    assert "reaches 60.00% 2.00× as fast as ReLU in epochs" in result.conclusion
+    assert "ends at 60.00% against 90.00%" in result.conclusion
+
+
+@pytest.mark.parametrize("command", ["train", "compare", "sweep", "converge"])
+def test_every_table_and_export_says_what_was_read(command, monkeypatch):
+    reading, load = "=label [red]$a_1$ & <b>; 9 inputs", studies.load_dataset
+    monkeypatch.setattr(studies, "load_dataset", lambda *a: replace(load(*a), reading=reading))
+    result = getattr(fts_bench, command)("pfts", lr=[0.1, 0.2], **QUICK)
+    tables = [block for block in result.blocks() if isinstance(block, Table)]
+    assert len(tables) >= 3 and all(reading in table.caption for table in tables)
+    assert reading in " ".join(result.to_text().split())
+    assert r"{[}red{]}\$a\_1\$ \&" in result.to_text("latex")
+    assert result.to_json()["reading"] == result.run_rows()[0]["reading"] == reading
+    assert {row["reading"] for row in csv_rows(result)} == {f"'{reading}"}
+    assert reading.replace("$", r"\$") in drawn_text(result.plot())
+
+
+def test_one_data_set_in_a_list_and_a_pair_of_arrays_are_not_two_sets():
+    assert Options.of({"dataset": ["mnist"]}).dataset == "mnist"
+    pair = [[[0], [1]], ["cat", "dog"]]
+    assert Options.of({"dataset": pair}).dataset is pair
