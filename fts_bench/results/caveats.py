@@ -40,7 +40,8 @@ def learning_notes(study: Study) -> list[str]:
     """Which rows have not learned, and the likely causes."""
     if not (cells := not_learned(study)):
         return []
-    causes = ["too few steps (leave out --epochs)"] * (study.steps < study.recipe_steps)
+    short = study.steps < study.recipe_steps
+    causes = ["too few steps (leave out --epochs)"] * short
     # If any row has learned, the data is not at fault.
     if not any(has_learned(study, runs) for _, _, runs in study.cells()):
         test = study.data.test
@@ -52,6 +53,7 @@ def learning_notes(study: Study) -> list[str]:
     causes += [
         "a learning rate that does not suit (repeat --lr to try several)",
         "a network too deep, or with too much dropout, for the activation (--model, --dropout)",
+        *["a slow start (raise --epochs)"] * (not short),
     ]
     return [
         f"Not learned: {named(study, cells)}. Here {learning_rule(study)}. "
