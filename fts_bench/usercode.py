@@ -1,15 +1,21 @@
 """Load a function or class that the user named as `file.py:name`."""
 
+import importlib
 import re
 import runpy
 import sys
 import traceback
 from collections.abc import Callable
 from contextlib import redirect_stdout
+from itertools import takewhile
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
-from fts_bench.errors import InputError, suggestion, summary
+from fts_bench.errors import InputError, summary
+
+# The user's package is imported below this name, as its own may be taken, say by `code` or `utils`.
+_ABOVE = "fts_bench_user"
 
 
 def is_reference(text: str) -> bool:
@@ -23,30 +29,48 @@ def load(reference: str) -> Callable[..., Any]:
         raise InputError(f"There is no file {path}. Check the path in '{reference}'.")
     names = _run(path)
     if not callable(names.get(name)):
-        own = [key for key, value in names.items() if getattr(value, "__module__", "") == path.stem]
+        module = names["__name__"]
+        own = [key for key, value in names.items() if getattr(value, "__module__", "") == module]
         problem = f"has no function or class '{name}'" if name else "needs a name after a colon"
-        raise InputError(
-            f"{path} {problem}.{suggestion(name, own)} It defines: {', '.join(own) or 'nothing'}."
-        )
+        raise InputError(f"{path} {problem}. It defines: {', '.join(own) or 'nothing'}.")
     return names[name]
 
 
 def _run(path: Path) -> dict[str, Any]:
     folder = path.resolve().parent
     known, no_bytecode = set(sys.modules), sys.dont_write_bytecode
-    sys.path.insert(0, str(folder))
+    packages = [*takewhile(lambda f: (f / "__init__.py").is_file(), [folder, *folder.parents])]
+    # The second is for imports that name the package in full.
+    added = [str(folder), *(str(package.parent) for package in packages[-1:])]
+    sys.path[:0] = added
     sys.dont_write_bytecode = True  # a .pyc hides an edit made within the same second
     try:
         with redirect_stdout(sys.stderr):  # stdout is for results
-            return runpy.run_path(str(path), run_name=path.stem)
+            return runpy.run_path(str(path), run_name=_module_name(path, len(packages)))
     except (Exception, SystemExit) as error:
         raise InputError(f"{path} failed to load ({summary(error)}). Fix it and retry.") from error
     finally:
         sys.dont_write_bytecode = no_bytecode
-        sys.path.remove(str(folder))
+        for entry in added:
+            sys.path.remove(entry)
         # Its helpers are forgotten, so that the next load sees edits and workers are sent copies.
-        for name in _modules_from(folder) - known:
+        tops = {_ABOVE, *(top.name for top in packages[-1:] if not is_library(top.name))}
+        inside = {name for name in sys.modules if name.partition(".")[0] in tops}
+        for name in (_modules_from(folder) | inside) - known:
             del sys.modules[name]
+
+
+def _module_name(path: Path, package_depth: int) -> str:
+    """A file with relative imports runs inside its package, which is imported here."""
+    dots = re.findall(rb"^\s*from +(\.+)[\w. ]*\bimport\b", path.read_bytes(), re.MULTILINE)
+    if not dots:
+        return path.stem
+    folders = path.resolve().parents[: max(package_depth, *map(len, dots))]
+    sys.modules[_ABOVE] = ModuleType(_ABOVE)
+    sys.modules[_ABOVE].__path__ = [str(folders[-1].parent)]
+    package = ".".join([_ABOVE, *(folder.name for folder in reversed(folders))])
+    importlib.import_module(package)
+    return f"{package}.{path.stem}"
 
 
 def _modules_from(folder: Path) -> set[str]:

@@ -177,7 +177,7 @@ def test_names(text, name):
     [
         ("swich", "Did you mean 'swish'"),
         ("x*tanhh(x)", r"Did you mean 'tanh'.*\n.*\n    \^"),
-        ("2x", "write products with"),
+        ("x 2", "write products with"),
         ("relu:0.1", "no parameter"),
         ("fts:nan", "finite number"),
         ("x.real", "use only numbers"),

@@ -9,7 +9,9 @@ from typing import Any
 from fts_bench import usercode
 from fts_bench.activations import formula
 from fts_bench.activations.catalogue import ALIASES, CATALOGUE, Entry
-from fts_bench.errors import InputError, suggestion
+from fts_bench.activations.code import TORCH_LAYERS, WithValue, load_code
+from fts_bench.activations.notation import SYNONYMS, misspelling_hint
+from fts_bench.errors import InputError
 
 ActivationLike = str | Callable[..., Any]
 PASTED_SIGNS = str.maketrans(dict.fromkeys("−–—‐‑‒﹣－", "-") | dict.fromkeys("×·⋅∗", "*"))
@@ -18,7 +20,7 @@ PASTED_SIGNS = str.maketrans(dict.fromkeys("−–—‐‑‒﹣－", "-") | di
 @dataclass(frozen=True)
 class Activation:
     family: str  # a catalogue name, a formula, `file.py:name` or the user's short name
-    definition: ActivationLike  # a formula, or the user's function or module
+    definition: ActivationLike | WithValue  # a formula, or the user's function or module
     parameter: float | None = None
     entry: Entry | None = None
     source: str = ""  # the text that named the definition; empty for a Python object
@@ -84,7 +86,7 @@ class Activation:
 
 
 def parse_activation(given: ActivationLike, short_name: str | None = None) -> Activation:
-    """Read `name`, `name:value`, a formula or `file.py:name`, each with an optional `short=`."""
+    """Read a name, a formula or the name of code, each with optional `short=` and `:value`."""
     if callable(given):
         return Activation("", given).renamed(short_name or usercode.name_of(given))
     if not isinstance(given, str):
@@ -92,26 +94,46 @@ def parse_activation(given: ActivationLike, short_name: str | None = None) -> Ac
     text = given.strip()
     if named := re.fullmatch(r"([^\W\d][\w .%&#+-]*?)\s*=(?!=)\s*(.*)", text, re.DOTALL):
         short_name, text = short_name or named[1], named[2]
-    if usercode.is_reference(text):
-        return Activation(text, usercode.load(text), source=text).renamed(short_name or text)
+    if named := re.fullmatch(r"([^\W\d]\w*)\(x\)\s*:?=(?!=)\s*(.*)", text, re.DOTALL):
+        short_name, text = short_name or (named[1] if len(named[1]) > 1 else None), named[2]
+    if code := _code(text):
+        return Activation(text, code, source=text).renamed(short_name or text)
     body, colon, value = (part.strip() for part in text.translate(PASTED_SIGNS).partition(":"))
-    activation = _builtin_or_formula(body)
+    activation = _builtin_or_formula(body, colon + value)
     if short_name:
         activation = activation.renamed(short_name)
     return activation.at(_number(value, given)) if colon else activation
 
 
-def _builtin_or_formula(text: str) -> Activation:
+def _code(text: str) -> Callable[..., Any] | WithValue | None:
+    if code := load_code(text):
+        return code
+    name, _, value = text.rpartition(":")
+    if not (code := load_code(name)):
+        return None
+    number = _number(value.translate(PASTED_SIGNS), text)
+    return WithValue(
+        code, int(number) if re.fullmatch(r"\W*\d+", value) and number.is_integer() else number
+    )
+
+
+def _builtin_or_formula(text: str, setting: str) -> Activation:
     word = re.sub("[- ]", "_", text.lower())
     word = ALIASES.get(word, word)
     if entry := CATALOGUE.get(word):
         return Activation(word, entry.formula, entry.default, entry, word)
-    if re.fullmatch(r"\w*", word) and not {"x", "2x"} & set(word.split("_")):
+    if formula.FUNCTIONS.get(SYNONYMS.get(word, word)) == 1:
+        return Activation(word, f"{word}(x)", source=word)
+    if re.fullmatch(r"([a-z][a-z0-9_]*)?", word) and "x" not in word.split("_"):
+        layer = TORCH_LAYERS.get(word.replace("_", ""))
+        hint = (
+            f" PyTorch's is '{layer}'." if layer else misspelling_hint(word, [*CATALOGUE, *ALIASES])
+        )
         raise InputError(
-            f"Unknown activation '{text}'.{suggestion(word, [*CATALOGUE, *ALIASES])} "
+            f"Unknown activation '{text}'.{hint} "
             "`fts-bench activations` lists the names; a formula in x or file.py:name works too."
         )
-    formula.parse(text)
+    formula.parse(text, setting)
     text = " ".join(text.split())
     return Activation(text, text, source=text)
 

@@ -1,11 +1,10 @@
 """An `Activation` as a PyTorch module."""
 
 import ast
-import copy
 import operator
 from collections.abc import Callable
-from contextlib import suppress
-from typing import Any, cast
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +12,7 @@ from torch.nn import functional
 
 from fts_bench.activations import formula
 from fts_bench.activations.activation import Activation
+from fts_bench.activations.factories import layer_from
 from fts_bench.activations.flatten_t import plain_fts
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
@@ -33,7 +33,13 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
 _FUNCTIONS: dict[str, Any] = {
     name: getattr(torch, name, None) or getattr(functional, name, None)
     for name in formula.FUNCTIONS
-} | {"fts": plain_fts, "max": torch.maximum, "min": torch.minimum}
+} | {
+    "fts": plain_fts,
+    "gelu_tanh": partial(functional.gelu, approximate="tanh"),
+    "leaky_relu": lambda x, slope: torch.where(x > 0, x, slope * x),
+    "max": torch.maximum,
+    "min": torch.minimum,
+}
 
 
 def _evaluate(node: ast.expr, x: Tensor, t: Tensor) -> Tensor:
@@ -58,7 +64,7 @@ def _evaluate(node: ast.expr, x: Tensor, t: Tensor) -> Tensor:
             return _OPERATORS[type(node.op)](number(node.left), number(node.right))
         case ast.Compare(ops=[op], comparators=[right]):
             return _OPERATORS[type(op)](number(node.left), number(right))
-        case ast.Call(func=ast.Name(id="where"), args=[test, yes, no]):
+        case ast.Call(func=ast.Name(id="where"), args=[test, yes, no]) | ast.IfExp(test, yes, no):
             return torch.where(_evaluate(test, x, t).bool(), number(yes), number(no))
         case ast.Call(func=ast.Name(id=name)):
             return _FUNCTIONS[name](*map(number, node.args))
@@ -80,40 +86,35 @@ class Formula(nn.Module):
         return _evaluate(self.tree, x, self.t).to(x.dtype)
 
 
-class Function(nn.Module):
-    def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
-        super().__init__()
-        self.function = function
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.function(x)
-
-
-def make_module(activation: Activation) -> nn.Module:
+def make_module(activation: Activation, width: int | None = None) -> nn.Module:
     """A fresh module, so that each layer of each run learns its own parameters."""
-    definition = activation.definition
-    if isinstance(definition, str):
-        return Formula(definition, activation.parameter or 0.0, activation.learnable)
-    if isinstance(definition, nn.Module):
-        return copy.deepcopy(definition)
-    if isinstance(definition, type):
-        if issubclass(definition, torch.autograd.Function):
-            return Function(definition.apply)
-        return cast(nn.Module, definition())
-    with suppress(TypeError, IndexError):  # a function of a tensor cannot be called without one
-        if isinstance(made := definition(), nn.Module):
-            return made
-    return Function(definition)
+    if isinstance(activation.definition, str):
+        return Formula(activation.definition, activation.parameter or 0.0, activation.learnable)
+    return layer_from(activation.definition, activation.family, width)
 
 
-def value_and_slope(
-    module: nn.Module, x: Tensor, incoming: Tensor | float = 1.0
-) -> tuple[Tensor, Tensor]:
+def trainable(module: nn.Module) -> dict[str, Tensor]:
+    return {name: p for name, p in module.named_parameters() if p.requires_grad}
+
+
+def passes_gradient(module: nn.Module, shape: tuple[int, ...]) -> bool:
+    """False if the value follows the input and yet the slope is zero, at every scale."""
+    values = []
+    for scale in (1.0, 0.01, 30.0):
+        # An even incoming gradient would cancel in a layer that normalises.
+        value, slope = value_and_slope(module, scale * torch.randn(shape), uneven=True)
+        if slope.any():
+            return True
+        values.append(value)
+    return all(torch.equal(value, values[0]) for value in values)
+
+
+def value_and_slope(module: nn.Module, x: Tensor, uneven: bool = False) -> tuple[Tensor, Tensor]:
     with torch.enable_grad():
         x = x.detach().requires_grad_()
         value = module(x.clone())  # the module may work in place
         if not value.requires_grad:
             return value, torch.zeros_like(x)
-        incoming = torch.ones_like(value) * incoming
+        incoming = torch.rand_like(value) if uneven else torch.ones_like(value)
         (slope,) = torch.autograd.grad(value, x, incoming, materialize_grads=True)
     return value.detach(), slope

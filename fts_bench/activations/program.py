@@ -1,9 +1,9 @@
 """An activation and its derivatives as straight-line source, which both fast engines compile."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from fts_bench.activations.activation import Activation
 from fts_bench.files import cache_dir, digest, source_digest, write_text
@@ -29,8 +29,8 @@ class Program:
         return self.initial if activation.parameter is None else activation.parameter
 
 
-def program_of(activation: Activation, shapes: Iterable[tuple[int, int]] = ()) -> Program:
-    """Trace the activation, and check the user's own code on the `shapes` that it will meet.
+def program_of(activation: Activation, shapes: Sequence[tuple[int, int]] = ()) -> Program:
+    """Trace the activation, and check the user's own code on the `shapes` of its layers.
 
     A formula's trace is kept on disk, which spares importing torch.
     """
@@ -43,15 +43,17 @@ def program_of(activation: Activation, shapes: Iterable[tuple[int, int]] = ()) -
         source_digest("activations"),
     )
     path = cache_dir("kernels") / f"{key}.json"
-    with suppress(OSError, ValueError):
-        return Program(**json.loads(path.read_text(encoding="utf-8")))
+    with suppress(OSError, ValueError, TypeError, KeyError, RecursionError):
+        saved = json.loads(path.read_text(encoding="utf-8"))
+        if saved["checksum"] == digest(key, saved["body"]):
+            return Program(saved["body"], activation.learnable)
     program = _trace(activation, ())
     with suppress(OSError):
-        write_text(path, json.dumps(asdict(program)))
+        write_text(path, json.dumps({"body": program.body, "checksum": digest(key, program.body)}))
     return program
 
 
-def _trace(activation: Activation, shapes: Iterable[tuple[int, int]]) -> Program:
+def _trace(activation: Activation, shapes: Sequence[tuple[int, int]]) -> Program:
     from fts_bench.activations.tracing import trace
 
     return trace(activation, shapes)

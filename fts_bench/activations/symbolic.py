@@ -146,6 +146,14 @@ def tanh(x: Operand) -> Operand:
     return where(x < 0, ratio, -ratio)
 
 
+def asinh(x: Operand) -> Operand:
+    size = absolute(x)
+    near = log1p(size + size * size / (1.0 + sqrt(1.0 + size * size)))
+    # Far out, the square would overflow.
+    result = where(size > 1e4, log(size) + math.log(2), near)
+    return where(x < 0, -result, result)
+
+
 def atan(x: Operand) -> Operand:
     size = absolute(x)
     # Turning by π/4 or π/2 leaves at most tan(π/8), where the series is short.

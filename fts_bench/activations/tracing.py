@@ -2,21 +2,23 @@
 
 import operator
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
+import torch._dynamo
 from torch import Tensor, fx, nn
 from torch._decomp import core_aten_decompositions, get_decompositions
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from fts_bench.activations import symbolic as s
 from fts_bench.activations.activation import Activation
-from fts_bench.activations.modules import Formula, make_module, value_and_slope
-from fts_bench.activations.program import PRIMITIVES, NotElementwise, Program
-from fts_bench.activations.state import GLOBAL_STATE, keeps_python_state, python_chance
+from fts_bench.activations.modules import Formula, passes_gradient, trainable
+from fts_bench.activations.program import NotElementwise, Program
+from fts_bench.activations.rehearsal import SMALL, Shape, fresh_layers, rehearse, require_steady
+from fts_bench.activations.state import GLOBAL_STATE, seeded, uncompiled
 from fts_bench.errors import summary
 
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {
@@ -56,6 +58,7 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "cos": s.cos,
     "tan": lambda x: s.sin(x) / s.cos(x),
     "atan": s.atan,
+    "asinh": s.asinh,
     "sinh": lambda x: (s.expm1(x) - s.expm1(-x)) * 0.5,
     "cosh": lambda x: (s.exp(x) + s.exp(-x)) * 0.5,
     "tanh": s.tanh,
@@ -66,44 +69,42 @@ _SHAPE_ONLY = {"full_like", "ones_like", "zeros_like", "new_full", "new_zeros", 
 _CONSTANTS = {"full", "ones", "zeros", "scalar_tensor", *_SHAPE_ONLY}
 
 
-def trace(activation: Activation, shapes: Iterable[tuple[int, int]]) -> Program:
+def trace(activation: Activation, shapes: Sequence[Shape]) -> Program:
     """Raises `NotElementwise`, with the reason, for what the fast engines cannot run."""
     try:
         with (
             GLOBAL_STATE,
-            torch.random.fork_rng(devices=[]),
-            python_chance(0),
+            seeded(0),
+            uncompiled(),
+            torch._dynamo.config.patch(error_on_nested_fx_trace=False),
             torch.enable_grad(),
             np.errstate(all="ignore"),
             warnings.catch_warnings(action="ignore"),
         ):
-            return _trace(activation, shapes)
+            return _trace(activation, list(shapes) or [SMALL] * 3)
     except NotElementwise:
         raise
     except Exception as error:
         raise NotElementwise(f"it cannot be traced ({summary(error)})") from error
 
 
-def _trace(activation: Activation, shapes: Iterable[tuple[int, int]]) -> Program:
-    module = make_module(activation)
-    learned: dict[str, Tensor]
-    learned = {name: p for name, p in module.named_parameters() if p.requires_grad}
-    if sum(p.numel() for p in learned.values()) > 1:
-        raise NotElementwise("it has more than one trainable value")
+def _trace(activation: Activation, shapes: list[Shape]) -> Program:
+    layers = fresh_layers(activation, shapes)
+    module, learned = layers[0], trainable(layers[0])
     if isinstance(module, Formula):
         program = Program(_body(module, {"t": module.t}, (3, 5)), bool(learned))
     else:
-        body = _body(module.train(), learned, (3, 5))
-        if keeps_python_state(module, lambda: module(torch.ones(3, 5))):
-            raise NotElementwise("it keeps state between calls, or draws random numbers")
-        if body != _body(module.eval(), learned, (4, 7)):
-            raise NotElementwise("it depends on the input's shape, the training mode or chance")
-        starts = [p.item() for p in learned.values()]
-        if starts != [p.item() for p in make_module(activation).parameters() if p.requires_grad]:
-            raise NotElementwise("its parameter starts at a random value")
-        program = Program(body, bool(learned), *starts)
-    for shape in [(16, 16), *shapes]:
-        _verify(program, module.train(), program.start(activation), shape)
+        require_steady(module, shapes[0])
+        body = _body(module, learned, (3, 5))
+        if body != _body(module, learned, (4, 7)):
+            raise NotElementwise("what it computes depends on the input's shape")
+        if body != _body(module.eval(), learned, (3, 5)):
+            raise NotElementwise("it differs between training and evaluation")
+        module.train()
+        program = Program(body, bool(learned), *(p.item() for p in learned.values()))
+    if not passes_gradient(module, shapes[0]):
+        raise NotElementwise("it passes no gradient")
+    rehearse(program, program.start(activation), layers, shapes)
     return program
 
 
@@ -165,8 +166,7 @@ class _Transcriber:
             results.append(f"{name} = {result.name}")
         for node in self.graph.graph.nodes:
             # Reading backwards would miss a write to a parameter, a buffer or part of the input.
-            writes = getattr(getattr(node.target, "_schema", None), "is_mutable", False)
-            if writes and (node not in self.known or self.tensors[node].shape != self.shape):
+            if _writes(node) and (node not in self.known or self.tensors[node].shape != self.shape):
                 raise NotElementwise("it changes its own state, or part of a tensor, in place")
         return "\n".join(self.listing.lines() + results)
 
@@ -186,7 +186,8 @@ class _Transcriber:
         if name == "sum" and self.summing:
             return self.read(node.args[0])
         if name not in _ELEMENTWISE and name not in _COPIES:
-            raise NotElementwise(f"it uses {name}, which the fast engines do not have")
+            manner = " in place" * _writes(node)
+            raise NotElementwise(f"it uses {name}{manner}, which the fast engines do not have")
         if tensor.numel() != 1 and tensor.shape != self.shape:
             raise NotElementwise("it changes the input's shape")
         if tensor.is_floating_point() and tensor.dtype != torch.float32 and tensor.numel() != 1:
@@ -200,17 +201,5 @@ class _Transcriber:
         return _ELEMENTWISE[name](*operands, **options)
 
 
-def _verify(program: Program, module: nn.Module, t: float, shape: tuple[int, int]) -> None:
-    """Catch what a trace cannot see: a detour through NumPy, a branch on the layer's width, or a
-    backward pass that is not a plain product, as with clipping."""
-    x = torch.linspace(-9.03, 9.01, shape[0] * shape[1]).reshape(shape)
-    # Powers of two from 2⁻²⁰ to 2¹⁰, of both signs, so that dividing by them is exact.
-    place = torch.arange(x.numel()).reshape(shape)
-    incoming = 2.0 ** (place % 31 - 20) * (1 - place % 2 * 2)
-    names = {name: getattr(torch, name) for name in PRIMITIVES}
-    names |= {"x": x, "t": torch.full_like(x, t), "zero": torch.zeros_like(x)}
-    exec(program.body, names)  # our own lines: operators, primitives and numbers
-    value, passed = value_and_slope(module, x, incoming)
-    for name, expected in (("value", value), ("slope", passed / incoming)):
-        if not torch.allclose(names[name], expected, rtol=1e-3, atol=1e-4, equal_nan=True):
-            raise NotElementwise(f"its trace does not give the same {name} as PyTorch")
+def _writes(node: fx.Node) -> bool:
+    return getattr(getattr(node.target, "_schema", None), "is_mutable", False)

@@ -3,19 +3,18 @@
 import torch
 from torch import Tensor, nn
 
-from fts_bench.activations.modules import value_and_slope
+from fts_bench.activations.modules import trainable, value_and_slope
 from fts_bench.data.dataset import Dataset
-from fts_bench.engines.backend import Backend
 from fts_bench.engines.contract import Engine
 from fts_bench.engines.networks import Network, as_tensor
-from fts_bench.engines.reference import EVALUATION_BATCH, ReferenceEngine, torch_settings
+from fts_bench.engines.reference import EVALUATION_BATCH, ReferenceEngine, on_cpu
 from fts_bench.records import LayerStatistics
 from fts_bench.spec import Run
 
 
 def layer_statistics(engine: Engine, index: int, run: Run, data: Dataset) -> list[LayerStatistics]:
     """One entry for each use of the activation, measured on the test set without dropout."""
-    with torch_settings(Backend("reference", "cpu", "cpu")), torch.no_grad():
+    with on_cpu(run), torch.no_grad():
         network = _trained_network(engine, index, run, data).eval()
         sums: dict[int, Tensor] = {}  # per use: [activations, zero slopes], each per unit
         for batch in as_tensor(data.test.inputs).split(EVALUATION_BATCH):
@@ -31,6 +30,16 @@ def layer_statistics(engine: Engine, index: int, run: Run, data: Dataset) -> lis
         )
         for values, zeros in sums.values()
     ]
+
+
+def parameter_sizes(run: Run, data: Dataset) -> list[dict[str, int]]:
+    """The names and sizes behind `Engine.learned`. Empty if the code cannot be built any more."""
+    try:
+        with on_cpu(run):
+            layers = Network(run, data).sized(data).activations
+    except Exception:
+        return []
+    return [{name: p.numel() for name, p in trainable(layer).items()} for layer in layers]
 
 
 def _trained_network(engine: Engine, index: int, run: Run, data: Dataset) -> Network:

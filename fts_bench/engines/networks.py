@@ -1,20 +1,26 @@
 """A run's network as a PyTorch module."""
 
-import inspect
+from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fts_bench.activations.modules import make_module
+from fts_bench.activations.modules import make_module, trainable
+from fts_bench.activations.state import rewound, seeded
 from fts_bench.data.dataset import Dataset
 from fts_bench.engines import chance
+from fts_bench.engines.builders import build_body
+from fts_bench.errors import InputError
 from fts_bench.spec import Run
 
 _WEIGHTED = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
+# An attribute of each activation, by which its copies are known too.
+_MARK = "_is_fts_bench_activation"
 
 
 class PairedDropout(nn.Module):
@@ -42,32 +48,31 @@ class Network(nn.Module):
 
     def __init__(self, run: Run, data: Dataset) -> None:
         super().__init__()
-        self.activations: list[nn.Module] = []
         self.shape = data.shape if run.model.build else (data.features,)
+        made: list[nn.Module] = []
 
-        def activation() -> nn.Module:
-            with torch.random.fork_rng(devices=[]):  # or its draws would shift the next weights
-                self.activations.append(make_module(run.activation))
-            return self.activations[-1]
+        def activation(width: Any = None, inplace: bool = False) -> nn.Module:
+            """`inplace` only saves memory, so it is accepted, also in first place, and ignored."""
+            if not isinstance(width, Integral | None):
+                raise InputError(
+                    f"{run.model.name} gives its activation factory a {type(width).__name__}. The "
+                    "factory makes a layer, from nothing or from the width: act = activation(), "
+                    "and then act(x)."
+                )
+            units = None if width is None or isinstance(width, bool) else int(width)
+            # Its own stream, or its draws would shift the next weights.
+            with seeded(chance.stir(chance.dropout_key(run.seed), -1 - len(made))):
+                made.append(make_module(run.activation, units))
+            setattr(made[-1], _MARK, True)
+            return made[-1]
 
         torch.default_generator.manual_seed(run.seed)
-        if build := run.model.build:
-            offered = {
-                "shape": data.shape,
-                "classes": data.classes,
-                "dropout": run.protocol.dropout,
-            }
-            asked = inspect.signature(build).parameters
-            self.body = build(activation, **{k: v for k, v in offered.items() if k in asked})
-            if not isinstance(self.body, nn.Module):
-                raise TypeError(f"it returned {type(self.body).__name__}, not a torch.nn.Module")
-        else:
-            *hidden, last = (nn.Linear(*sizes) for sizes in pairwise(run.model.widths(data)))
-            self.body = nn.Sequential()
-            for layer, linear in enumerate(hidden):
-                dropout = PairedDropout(run.protocol.dropout, run.seed, layer)
-                self.body.extend([linear, activation(), dropout])
-            self.body.append(last)
+        with rewound(run.activation.definition):
+            self.body = _body(run, data, activation)
+        held = [module for module in self.modules() if hasattr(module, _MARK)]
+        # One in a plain list or a closure still works, so long as it has nothing to learn.
+        self.activations = held + [m for m in made if m not in held and not trainable(m)]
+        self.activations_made = len(made)
         self.float()
         if run.protocol.init != "own":
             for layer, module in enumerate(self.weighted()):
@@ -85,7 +90,17 @@ class Network(nn.Module):
         return [parameter for module in self.weighted() for parameter in module.parameters()]
 
     def learned(self) -> list[list[Tensor]]:
-        return [[p for p in module.parameters() if p.requires_grad] for module in self.activations]
+        return [list(trainable(module).values()) for module in self.activations]
+
+    def state(self) -> list[Tensor]:
+        return [*self.parameters(), *self.buffers()]
+
+    def sized(self, data: Dataset) -> "Network":
+        """With shapes for any lazy layers, which take them from their first input."""
+        if any(map(nn.parameter.is_lazy, self.state())):
+            with torch.no_grad():
+                self.eval()(as_tensor(data.train.inputs[:2]))
+        return self.train()
 
     def forward(self, inputs: Tensor) -> Tensor:
         dtype = next(self.parameters()).dtype
@@ -93,6 +108,25 @@ class Network(nn.Module):
             inputs.to(dtype) / 255 if inputs.dtype == torch.uint8 else inputs.to(dtype, copy=True)
         )
         return self.body(scaled.view(-1, *self.shape))
+
+
+def _body(run: Run, data: Dataset, activation: Callable[..., nn.Module]) -> nn.Module:
+    dropout = run.protocol.dropout
+    if run.model.build:
+        return build_body(
+            run.model, activation, shape=data.shape, classes=data.classes, dropout=dropout
+        )
+    *hidden, last = (nn.Linear(*sizes) for sizes in pairwise(run.model.widths(data)))
+    body = nn.Sequential()
+    for layer, linear in enumerate(hidden):
+        masks = PairedDropout(dropout, run.seed, layer)
+        body.extend([linear, activation(linear.out_features), masks])
+    return body.append(last)
+
+
+def first_batch(run: Run, data: Dataset, start: int = 0) -> Tensor:
+    size = min(run.protocol.batch_size, len(data.train))
+    return as_tensor(data.train.inputs[(start + np.arange(size)) % len(data.train)])
 
 
 def as_tensor(array: np.ndarray, device: str | torch.device = "cpu") -> Tensor:

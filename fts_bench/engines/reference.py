@@ -1,14 +1,14 @@
 """The oracle: nn.Module, autograd and torch.optim. It runs anything, on any device."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from fts_bench.activations.state import GLOBAL_STATE, python_chance
+from fts_bench.activations.state import GLOBAL_STATE, python_chance, uncompiled
 from fts_bench.data.dataset import Dataset, Split
 from fts_bench.engines import chance
 from fts_bench.engines.backend import Backend
@@ -32,7 +32,7 @@ def torch_settings(backend: Backend, seed: int = 0) -> Iterator[None]:
         (cudnn, "benchmark", False),
         (cudnn, "deterministic", True),
     ] * (device.type == "cuda")
-    with GLOBAL_STATE, python_chance(seed), torch.enable_grad():
+    with GLOBAL_STATE, python_chance(seed), uncompiled(), torch.enable_grad():
         generators = [torch.default_generator]
         if device.type == "cuda":
             torch.cuda.init()
@@ -56,6 +56,11 @@ def torch_settings(backend: Backend, seed: int = 0) -> Iterator[None]:
                 setattr(*setting)
 
 
+def on_cpu(run: Run) -> AbstractContextManager[None]:
+    """The settings under which the engine builds this run's network, to look at it beforehand."""
+    return torch_settings(Backend("reference", "cpu", "cpu"), chance.dropout_key(run.seed))
+
+
 class ReferenceEngine:
     def __init__(self, run: Run, data: Dataset, backend: Backend) -> None:
         self.run, self.backend, protocol = run, backend, run.protocol
@@ -64,6 +69,8 @@ class ReferenceEngine:
         with torch_settings(backend, self.key):
             self.network = Network(run, data).to(backend.device)
         self.dropouts = [m for m in self.network.modules() if isinstance(m, PairedDropout)]
+        # The activations, by place, that no gradient has reached: they have learned nothing.
+        self.idle = dict(enumerate(self.network.learned()))
         parameters = self.network.parameters()
         self.optimizer = (
             torch.optim.Adam(
@@ -103,6 +110,7 @@ class ReferenceEngine:
         self.optimizer.zero_grad()
         (loss / len(rows)).backward()
         self.optimizer.step()
+        self.idle = {n: ps for n, ps in self.idle.items() if ps and all(p.grad is None for p in ps)}
         return loss.detach(), correct
 
     def evaluate(self, split: Split) -> Scores:
@@ -116,7 +124,8 @@ class ReferenceEngine:
 
     def learned(self, index: int) -> list[list[float]]:
         layers = [
-            [v for p in layer for v in p.flatten().tolist()] for layer in self.network.learned()
+            [v for p in layer if place not in self.idle for v in p.flatten().tolist()]
+            for place, layer in enumerate(self.network.learned())
         ]
         return layers if any(layers) else []
 

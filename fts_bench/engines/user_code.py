@@ -1,67 +1,173 @@
-"""Try a user's network or activation before any training, and tell what it computes."""
+"""Try a user's network or activation before any training, and refuse what would mislead."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor
-from torch.fx.experimental.proxy_tensor import make_fx
+import torch._dynamo  # loaded now, so that `uncompiled` also reaches a builder's torch.compile
+from torch import Tensor, nn
 
-from fts_bench.activations.state import keeps_python_state
+from fts_bench.activations.activation import Activation
+from fts_bench.activations.modules import passes_gradient
 from fts_bench.data.dataset import Dataset
-from fts_bench.engines.backend import Backend
-from fts_bench.engines.networks import Network, as_tensor
-from fts_bench.engines.reference import torch_settings
+from fts_bench.engines.networks import Network, first_batch
+from fts_bench.engines.reference import on_cpu
 from fts_bench.errors import InputError, summary
-from fts_bench.files import digest
 from fts_bench.spec import Run
 from fts_bench.usercode import where_raised
 
-_CPU = Backend("reference", "cpu", "cpu")
+# Whatever uses this activation's result shows it, even through weights that start at zero.
+_TRACER_DYE = Activation("the activation", "x*log(-1)")
 
 
 def check_network(run: Run, data: Dataset) -> int:
     """Returns the number of weights."""
-    batch, name = _batch(run, data, 0), f"{run.model.label} with {run.activation.family}"
+    name, batch = f"{run.model.label} with {run.activation.family}", first_batch(run, data)
     last = batch[: len(data.train) % len(batch) or None]
-    try:
-        with torch_settings(_CPU):
-            network, twin = Network(run, data), Network(run, data)
-            for inputs in (batch, last):
+    sizes = " or ".join(dict.fromkeys(str(len(inputs)) for inputs in (batch, last)))
+    with on_cpu(run), warnings.catch_warnings(action="ignore"):
+        with _explained(f"Building {name}"):
+            network, twin = _built(run, data), _built(replace(run, seed=run.seed + 1), data)
+        contract = (
+            f" A network takes batches of {sizes} examples of shape {list(data.shape)}, and gives "
+            f"{data.classes} logits for each."
+        )
+        with (
+            _explained(name, contract if run.model.build else ""),
+            _watched(network, run.activation.family) as inputs_seen,
+        ):
+            for inputs in (last, batch):
                 logits = network(inputs)
+                if not isinstance(logits, Tensor):
+                    raise TypeError(f"it returned {_kind(logits)}, not a tensor")
                 if logits.shape != (len(inputs), data.classes):
                     raise ValueError(f"it gave shape {list(logits.shape)}")
-                trained = _trained_through(logits.grad_fn)
-                torch.autograd.grad(logits.sum(), trained)
-    except Exception as error:
+                if trained := _trained_through(logits.grad_fn):
+                    torch.autograd.grad(logits.sum(), trained, allow_unused=True)
+        with _explained(name):
+            _require_own_state(network, twin, trained, name)
+            if run.model.build:
+                _require_logits_of_activation(run, data, network, logits)
+            _require_gradient(inputs_seen, run.activation.family)
+    if not trained:
+        raise InputError(f"No gradient reaches any weight of {name}. Look for detach or no_grad.")
+    return sum(parameter.numel() for parameter in network.parameters())
+
+
+@contextmanager
+def _explained(subject: str, advice: str = "") -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        notes = "".join(f" {note}" for note in getattr(error, "__notes__", []))
         raise InputError(
-            f"{name} fails ({summary(error)}{where_raised(error)}). A network takes batches of "
-            f"{' or '.join({str(len(b)): 0 for b in (batch, last)})} examples of shape "
-            f"{list(data.shape)}, and gives {data.classes} logits for each. An activation keeps "
-            "its input's shape."
+            f"{subject} fails ({summary(error)}{where_raised(error)}).{notes or advice}"
         ) from error
-    if not network.activations:
+
+
+def _built(run: Run, data: Dataset) -> Network:
+    network = Network(run, data)
+    if torch.initial_seed() != run.seed:
         raise InputError(
-            f"{run.model.name} never calls its activation factory, so every row would be the "
-            "same. Call its first argument for each activation layer."
+            f"{run.model.name} sets PyTorch's seed, so every run would start from the same weights "
+            "and the spread over seeds would be too small. Remove torch.manual_seed: each run is "
+            "seeded for you."
         )
-    if _state(network).keys() & _state(twin).keys():
+    return network
+
+
+@contextmanager
+def _watched(network: Network, name: str) -> Iterator[dict[nn.Module, Tensor]]:
+    """Yields an input of each activation. If the network fails, says whether that was the cause."""
+    inputs: dict[nn.Module, Tensor] = {}
+    notes: list[str] = []
+    running = f"The error came from inside {name}."
+
+    def before(layer: nn.Module, given: tuple[Tensor, ...]) -> None:
+        notes.append(running)
+        if given:
+            inputs[layer] = given[0].detach()
+
+    def after(layer: nn.Module, given: tuple[Tensor, ...], value: object) -> None:
+        notes.remove(running)
+        if not isinstance(value, Tensor):
+            raise InputError(f"{name} returned {_kind(value)}. It must return one tensor.")
+        if given and (value.shape, value.dtype) != (given[0].shape, given[0].dtype):
+            was, now = (f"{x.dtype} of shape {list(x.shape)}" for x in (given[0], value))
+            notes.append(
+                f"{name} turns {was} into {now}. An activation keeps its input's shape and type."
+            )
+
+    with ExitStack() as hooks:
+        for layer in network.activations:
+            hooks.enter_context(layer.register_forward_pre_hook(before))
+            hooks.enter_context(layer.register_forward_hook(after))
+        try:
+            yield inputs
+        except Exception as error:
+            if notes:
+                error.add_note(notes[0])
+            raise
+
+
+def _kind(value: object) -> str:
+    return "None" if value is None else f"a {type(value).__name__}"
+
+
+def _require_own_state(network: Network, twin: Network, trained: list[Tensor], name: str) -> None:
+    own = set(map(id, network.state()))
+    if own & set(map(id, twin.state())):
         raise InputError(
             f"{name} reuses a layer that was made outside its function, so each run would go on "
             "from the last. Make the layer inside, or use copy.deepcopy on it there."
         )
-    if set(map(id, trained)) - _state(network).keys():
+    if set(map(id, trained)) - own:
         raise InputError(
             f"{name} uses a trainable tensor that is no parameter of its module, so it would never "
             "be trained. Hold it in an nn.Module, or freeze it with requires_grad_(False)."
         )
-    return sum(parameter.numel() for parameter in network.parameters())
 
 
-def _state(network: Network) -> dict[int, Tensor]:
-    return {id(tensor): tensor for tensor in [*network.parameters(), *network.buffers()]}
+def _require_logits_of_activation(
+    run: Run, data: Dataset, network: Network, logits: Tensor
+) -> None:
+    if not network.activations_made:
+        raise InputError(
+            f"{run.model.name} never calls its activation factory, so every row would be the "
+            "same. Call its first argument for each activation layer."
+        )
+    dyed = Network(replace(run, activation=_TRACER_DYE), data)
+    try:
+        # Stochastic depth may skip every activation on one pass, but not in evaluation.
+        outputs = [dyed.train(mode)(first_batch(run, data)) for mode in (True, False)]
+    except Exception:  # it checks for NaN, or relies on this very activation
+        outputs = []
+    if outputs and not any(output.isnan().any() for output in outputs):
+        raise InputError(
+            f"{run.model.name} makes an activation that is never used, so every row would be the "
+            "same. Pass the hidden values through it in forward, and keep its result."
+        )
+    sums_to_one = (logits >= 0).all() and ((logits.sum(1) - 1).abs() < 1e-4).all()
+    ends_in_sigmoid = outputs and type(outputs[0].grad_fn).__name__.startswith("Sigmoid")
+    if sums_to_one or ends_in_sigmoid:
+        raise InputError(
+            f"{run.model.name} returns probabilities, but the loss takes logits and applies "
+            f"softmax itself. Remove the last {'softmax' if sums_to_one else 'sigmoid'}."
+        )
+
+
+def _require_gradient(inputs_seen: dict[nn.Module, Tensor], name: str) -> None:
+    if not all(passes_gradient(layer, x.shape) for layer, x in inputs_seen.items()):
+        raise InputError(
+            f"No gradient reaches the input of {name}, so the layers before it would never learn. "
+            "NumPy, .data and detach() cut the gradient, and steps such as sign have none. Use "
+            "PyTorch's operations, or give it a backward pass with torch.autograd.Function."
+        )
 
 
 def _trained_through(last_operation: Any) -> list[Tensor]:
@@ -71,51 +177,3 @@ def _trained_through(last_operation: Any) -> list[Tensor]:
             seen.add(node)
             waiting += [earlier for earlier, _ in node.next_functions]
     return [node.variable for node in seen if hasattr(node, "variable")]
-
-
-def _batch(run: Run, data: Dataset, start: int) -> Tensor:
-    size = min(run.protocol.batch_size, len(data.train))
-    return as_tensor(data.train.inputs[(start + np.arange(size)) % len(data.train)])
-
-
-def computation_digest(run: Run, data: Dataset) -> str | None:
-    """A digest of the initial state and of every operation, forward and backward.
-
-    None if a trace would miss something: branches on values, Python's own chance or counters,
-    or arithmetic done outside PyTorch, which shows as constants that follow the input.
-    """
-    run = replace(run, seed=0)
-    try:
-        with torch_settings(_CPU), warnings.catch_warnings(action="ignore"):
-            first, second = (_describe(run, data, _batch(run, data, start)) for start in (0, 1))
-            return first if first == second else None
-    except Exception:
-        return None
-
-
-def _describe(run: Run, data: Dataset, batch: Tensor) -> str | None:
-    network = Network(run, data)
-    with torch.no_grad():
-        network.eval()(batch)  # lazy layers take their shapes
-    state = _state(network)
-    parts = [_contents(tensor) for tensor in state.values()]
-    trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
-
-    def step(batch: Tensor) -> object:
-        logits = network.train()(batch)
-        return logits, torch.autograd.grad(logits.sum(), trained, allow_unused=True)
-
-    for traced in (step, lambda batch: network.eval()(batch)):
-        graph = make_fx(traced)(batch)
-        parts.append(graph.code)
-        for node in graph.graph.nodes:
-            if getattr(node.target, "namespace", "aten") != "aten":
-                return None
-            if node.op == "get_attr" and id(constant := getattr(graph, node.target)) not in state:
-                parts.append(_contents(constant))
-    return None if keeps_python_state(network.train(), lambda: step(batch)) else digest(*parts)
-
-
-def _contents(tensor: Tensor) -> str:
-    raw = tensor.detach().contiguous().flatten().view(torch.uint8).numpy()
-    return digest(f"{tensor.dtype} {tensor.shape}", raw.data)

@@ -80,13 +80,16 @@ def shape_of(activation: Activation) -> tuple["Line", "Line"]:
     import torch
 
     from fts_bench.activations.modules import make_module, value_and_slope
+    from fts_bench.activations.state import rewound, seeded, uncompiled
     from fts_bench.report.plots import Line
 
     x = torch.linspace(-3.5, 3.5, 800)
     try:
-        with torch.random.fork_rng(devices=[]):
-            curves = value_and_slope(make_module(activation).eval(), x[None])
+        with seeded(0), uncompiled(), rewound(activation.definition):
+            curves = value_and_slope(make_module(activation, len(x)).eval(), x[None])
         value, slope = (curve.reshape(x.shape).numpy() for curve in curves)
+    except InputError:
+        raise
     except Exception as error:
         raise InputError(
             f"Cannot draw {activation.family} ({summary(error)}). It must be elementwise."

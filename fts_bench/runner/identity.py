@@ -1,6 +1,7 @@
 """The key under which a run is stored: everything that decides its numbers."""
 
 import json
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
 from fts_bench.data.dataset import Dataset
@@ -12,16 +13,18 @@ from fts_bench.spec import Run
 NUMERICS_VERSION = 1
 
 
-def code_identity(run: Run, data: Dataset, backend: Backend) -> object:
-    """What the activation and network compute, for any seed. None if that cannot be told safely."""
-    activation = run.activation
-    if backend.engine != "reference" and run.program:
-        return [run.program.body, run.program.learnable, run.program.start(activation)]
-    if isinstance(activation.definition, str) and not run.model.build:
-        return [activation.definition, activation.learnable, activation.parameter]
-    from fts_bench.engines.user_code import computation_digest
+def code_identities(
+    run: Run, data: Dataset, backend: Backend, seeds: Sequence[int]
+) -> Mapping[int, object]:
+    """What the activation and network compute on each seed. Empty if that cannot be told safely."""
+    activation, program = run.activation, run.program
+    if backend.engine != "reference" and program:
+        return dict.fromkeys(seeds, (program.body, program.learnable, program.start(activation)))
+    if isinstance(text := activation.definition, str) and not run.model.build:
+        return dict.fromkeys(seeds, (text, activation.learnable, activation.parameter))
+    from fts_bench.engines.fingerprint import computation_digests
 
-    return computation_digest(run, data)
+    return computation_digests(run, data, seeds)
 
 
 def run_key(run: Run, data: Dataset, backend: Backend, code: object) -> str:

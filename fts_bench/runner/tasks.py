@@ -11,7 +11,7 @@ from fts_bench.errors import InputError
 from fts_bench.listener import Listener
 from fts_bench.options import Options
 from fts_bench.records import Plan
-from fts_bench.runner.identity import code_identity, run_key
+from fts_bench.runner.identity import code_identities, run_key
 from fts_bench.spec import MAX_WEIGHTS, Model, Run
 
 Planner = Callable[[Model, Activation], Plan]
@@ -23,6 +23,7 @@ class Task:
     backend: Backend
     plan: Plan
     key: str | None  # None for a run that is not to be stored
+    weights: int  # in the whole network
 
 
 def list_tasks(
@@ -39,46 +40,60 @@ def list_tasks(
         _require_size(model, model.weight_count(data))
     fast = best.engine != "reference" and not all(model.build for model in models)
     rows = min(options.batch_size, len(data.train), 512)
-    shapes = {(rows, width) for model in models for width in model.hidden}
-    traced = [_trace(activation, shapes) if fast else (None, "") for activation in activations]
+    shapes = [(rows, width) for model in models for width in model.hidden]
+    # A formula's trace is kept on disk, so it vouches for the formula without importing torch.
+    traced = [
+        _trace(row, shapes) if fast or (_is_formula(row) and not row.entry) else (None, "")
+        for row in activations
+    ]
+    seeds = range(options.seed, options.seed + options.seeds)
     cells, unidentified = [], {}
     for model in sorted(models, key=lambda model: -model.weight_count(data)):
         for activation, (program, why_not) in zip(activations, traced, strict=True):
             run = Run(model, activation, 0, options.protocol(model, options.rates[0]), program)
             backend = best.for_run(run, why_not)
-            if backend.engine == "reference":
-                _try_user_code(run, data)
-            code = None if options.no_cache else code_identity(run, data, backend)
-            if not code and not options.no_cache:
+            weights = _checked_size(run, data, backend)
+            codes = {} if options.no_cache else code_identities(run, data, backend, seeds)
+            if not codes and not options.no_cache:
                 unidentified[model.name if model.build else activation.family] = True
-            cells.append((run, backend, code))
+            cells.append((run, backend, codes, weights))
     if unidentified:
         listener.warn(
             f"Runs of {', '.join(unidentified)} are not stored or reused: a trace cannot show all "
             "that the code computes, so an edit could go unnoticed."
         )
     tasks = []
-    for seed in range(options.seed, options.seed + options.seeds):
-        for cell, backend, code in cells:
+    for seed in seeds:
+        for cell, backend, codes, weights in cells:
             for rate in options.rates:
                 run = replace(cell, seed=seed, protocol=replace(cell.protocol, lr=rate))
-                key = run_key(run, data, backend, code) if code else None
-                tasks.append(Task(run, backend, planner(run.model, run.activation), key))
+                key = run_key(run, data, backend, codes[seed]) if codes else None
+                tasks.append(Task(run, backend, planner(run.model, run.activation), key, weights))
     return tasks
 
 
-def _trace(activation: Activation, shapes: set[tuple[int, int]]) -> tuple[Program | None, str]:
+def _trace(activation: Activation, shapes: list[tuple[int, int]]) -> tuple[Program | None, str]:
     try:
         return program_of(activation, shapes), ""
     except NotElementwise as reason:
         return None, str(reason)
 
 
-def _try_user_code(run: Run, data: Dataset) -> None:
-    if run.model.build or not run.activation.entry:
-        from fts_bench.engines.user_code import check_network
+def _is_formula(activation: Activation) -> bool:
+    return isinstance(activation.definition, str)
 
-        _require_size(run.model, check_network(run, data))
+
+def _checked_size(run: Run, data: Dataset, backend: Backend) -> int:
+    """The number of weights, after trying whatever code no trace has vouched for."""
+    row = run.activation
+    vouched = row.entry or (run.program and (_is_formula(row) or backend.engine != "reference"))
+    if vouched and not run.model.build:
+        return run.model.weight_count(data)
+    from fts_bench.engines.user_code import check_network
+
+    weights = check_network(run, data)
+    _require_size(run.model, weights)
+    return weights
 
 
 def _require_size(model: Model, weights: int) -> None:

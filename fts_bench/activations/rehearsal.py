@@ -1,0 +1,110 @@
+"""Hold a traced program against the user's own modules, in real steps, before trusting it."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from fts_bench.activations.activation import Activation
+from fts_bench.activations.factories import has_gradient_hooks
+from fts_bench.activations.modules import make_module, trainable
+from fts_bench.activations.program import PRIMITIVES, NotElementwise, Program
+from fts_bench.activations.recording import Recording, contents, memory_of
+from fts_bench.activations.state import chance_state, keeps_python_state, rewound, seeded
+
+Shape = tuple[int, int]
+SMALL = (16, 16)
+# Far larger than an optimizer's steps, to reach in four what training might in thousands.
+_UPDATES = (0.375, -1.0, 2.5, -5.0)
+
+
+def fresh_layers(activation: Activation, shapes: Sequence[Shape]) -> list[nn.Module]:
+    """A module for each shape on each of two seeds, if a single program can stand for them all."""
+    layers = []
+    for seed in (0, 1):
+        with seeded(seed), rewound(activation.definition):
+            before = chance_state()
+            layers += [make_module(activation, width).train() for _, width in shapes]
+            if chance_state() != before:
+                raise NotElementwise("it draws random numbers when a layer is made")
+    parameters = [p for layer in layers for p in trainable(layer).values()]
+    if len(set(map(id, parameters))) < len(parameters):
+        raise NotElementwise("its layers share a parameter")
+    if any(sum(p.numel() for p in trainable(layer).values()) > 1 for layer in layers):
+        raise NotElementwise("it has more than one trainable value")
+    return layers
+
+
+def require_steady(layer: nn.Module, shape: Shape) -> None:
+    """Rule out, each with its own reason, what would only make a trace fail obscurely."""
+    x, before = torch.ones(shape), chance_state()
+    recording = Recording([x])
+
+    def call() -> None:
+        with recording:
+            layer(x)
+
+    keeps_state = keeps_python_state(layer, call)
+    if chance_state() != before:
+        raise NotElementwise("it draws random numbers")
+    if keeps_state:
+        raise NotElementwise("it keeps state between calls")
+    if recording.gap:
+        raise NotElementwise(f"it {recording.gap}")
+
+
+def rehearse(program: Program, start: float, layers: list[nn.Module], shapes: list[Shape]) -> None:
+    """Catch what a trace cannot see: hooks, writes to `.data`, layers that differ, a detour through
+    NumPy, a branch on the layer's width, or a backward pass that is no plain product."""
+    if len({_operations(layer) for layer in layers}) > 1:
+        raise NotElementwise("it differs from one layer or seed to the next")
+    if any(map(has_gradient_hooks, layers)):
+        raise NotElementwise("a hook acts on its parameter's gradient")
+    for shape, layer in dict(zip(shapes, layers, strict=False)).items():
+        _step(program, layer, start, shape)
+    for layer in (layers[0], layers[-1]):
+        for parameter in trainable(layer).values():
+            for update in _UPDATES:
+                with torch.no_grad():
+                    parameter += update
+                _step(program, layer, parameter.item(), SMALL, one_sign=update > 0)
+
+
+def _operations(layer: nn.Module) -> tuple[str, ...]:
+    x, parameters = torch.ones(3, 5, requires_grad=True), list(trainable(layer).values())
+    before = [(memory_of(p), contents(p)) for p in parameters]
+    with Recording([x, *parameters]) as recording:
+        if (value := layer(x.clone())).requires_grad:
+            value.sum().backward()
+    if before != [(memory_of(p), contents(p)) for p in parameters]:
+        raise NotElementwise("it writes to its own parameter")
+    return (*recording.lines, *(start for _, start in before))
+
+
+def _step(
+    program: Program, layer: nn.Module, t: float, shape: Shape, one_sign: bool = False
+) -> None:
+    x = torch.linspace(-9.03, 9.01, shape[0] * shape[1]).reshape(shape)
+    # Powers of two from 2⁻²⁰ to 2¹⁰, so that dividing by them is exact.
+    place = torch.arange(x.numel()).reshape(shape)
+    incoming = 2.0 ** (place % 31 - 20) * (1 if one_sign else 1 - place % 2 * 2)
+    ours = {name: getattr(torch, name) for name in PRIMITIVES}
+    ours |= {"x": x, "t": torch.full_like(x, t), "zero": torch.zeros_like(x)}
+    exec(program.body, ours)  # our own lines: operators, primitives and numbers
+
+    leaf = x.clone().requires_grad_()
+    layer.zero_grad()
+    if (value := layer(leaf.clone())).requires_grad:
+        value.backward(incoming)
+    for name, theirs in (("value", value), ("slope", _gradient(leaf) / incoming)):
+        if not torch.allclose(ours[name], theirs, rtol=1e-3, atol=1e-4, equal_nan=True):
+            raise NotElementwise(f"its trace does not give the same {name} as PyTorch")
+    for parameter in trainable(layer).values():
+        terms, theirs = ours["t_slope"] * incoming, _gradient(parameter).sum()
+        allowed = 1e-3 * terms.abs().sum() + 1e-6 * incoming.abs().sum()
+        if (terms.sum() - theirs).abs() > allowed:
+            raise NotElementwise("its trace does not give its parameter PyTorch's gradient")
+
+
+def _gradient(leaf: Tensor) -> Tensor:
+    return torch.zeros_like(leaf) if leaf.grad is None else leaf.grad

@@ -1,0 +1,336 @@
+"""What trains is the user's code, it is stored as that code, and each message about it is true."""
+
+import copy
+import itertools
+import random
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import CPU, QUICK, numbers, random_data
+from torch import nn
+from torch.nn import functional as F
+
+import fts_bench
+from fts_bench import InputError
+from fts_bench.activations.activation import parse_activation
+from fts_bench.activations.program import NotElementwise, program_of
+from fts_bench.listener import Listener
+from fts_bench.options import Options
+from fts_bench.records import Plan
+from fts_bench.results.learned import learned_tables
+from fts_bench.runner.tasks import list_tasks
+from fts_bench.spec import parse_models
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+CASES = Path(__file__).with_name("cases") / "code"
+SMALL = QUICK | {"model": "12-10", "seeds": 2, "jobs": 1, "device": "cpu"}
+DIGITS = SMALL | {"dataset": "mnist-5k", "epochs": 1, "batch_size": 500}
+
+
+def act(name):
+    return f"{CASES / 'acts.py'}:{name}"
+
+
+def net(name):
+    return f"{CASES / 'nets.py'}:{name}"
+
+
+def outcome(result):
+    return [numbers(run) for run in result.runs]
+
+
+def learned(result):
+    (table,) = learned_tables(result)
+    return {(int(layer), name): cell for _, _, layer, name, cell in table.rows}
+
+
+def tasks(activation="relu", model="12-10", **options):
+    row, options = parse_activation(activation), Options(**{"seeds": 2} | options)
+    data = random_data(70, 9, 3)
+    return list_tasks(parse_models(model), [row], lambda *_: Plan(), data, options, CPU, Listener())
+
+
+def keys(*code, **options):
+    return [task.key for task in tasks(*code, **options)]
+
+
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [
+        ("Bounded", "writes to its own parameter"),
+        ("Hooked", "a hook acts"),
+        ("RandomSlope", "draws random numbers when a layer is made"),
+        ("GainAndShift", "more than one trainable value"),
+        ("PerUnit", "more than one trainable value"),
+        ("shrink", "uses softshrink_backward"),
+        ("mask_assigned", "uses index_put in place"),
+    ],
+)
+def test_what_a_trace_would_change_trains_on_the_reference(name, reason):
+    result = fts_bench.train(act(name), **SMALL)
+    assert all(reason in run.engine_reason for run in result.runs)
+    assert outcome(result) == outcome(
+        fts_bench.train(act(name), engine="reference", no_cache=True, **SMALL)
+    )
+    assert all(run.cached for run in fts_bench.train(act(name), **SMALL).runs)
+
+
+def test_a_bound_holds():
+    result = fts_bench.train(act("Bounded"), lr=0.5, **SMALL | {"epochs": 10})
+    assert all(0.05 <= round(v, 6) <= 0.15 for run in result.runs for (v,) in run.learned)
+
+
+def scripted(x):
+    return F.silu(x) + 0.1 * x.tanh()
+
+
+@pytest.mark.parametrize(
+    ("text", "meaning"),
+    [
+        (act("scripted"), scripted),
+        (act("CallsScripted"), scripted),
+        (f"{CASES / 'compiled.py'}:compiled", scripted),
+        (f"{CASES / 'pkg/acts.py'}:tilted", lambda x: x.tanh() + 0.1 * x),
+        (act("with_argument:2"), lambda x: x * (2 * x).sigmoid()),
+        (act("in_place"), partial(F.leaky_relu, negative_slope=0.2)),
+        (act("inverse_sinh"), torch.asinh),
+    ],
+    ids=lambda value: value.rpartition(".py:")[2] if isinstance(value, str) else "",
+)
+def test_what_people_write_trains_on_the_fast_engine(text, meaning):
+    (fast,) = fts_bench.train(text, **SMALL | {"seeds": 1}).runs
+    assert fast.engine == "cpu", fast.engine_reason
+    for code in (text, meaning):
+        (slow,) = fts_bench.train(code, engine="reference", **SMALL | {"seeds": 1}).runs
+        assert fast.checkpoints[-1].loss == pytest.approx(slow.checkpoints[-1].loss, rel=1e-4)
+
+
+@pytest.mark.parametrize("engine", ["auto", "reference"])
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        (act("through_numpy"), "No gradient reaches the input"),
+        (act("through_data"), "No gradient reaches the input"),
+        ("sign(x)", "No gradient reaches the input"),
+        (act("forgets_return"), "returned None"),
+        (act("with_argument"), "needs a value for 'sharpness'"),
+        (act("in_place:2"), "no argument that could take 2"),
+        (parse_activation(act("Hooked")).definition(), "its copies would lose"),
+        (partial(lambda layer: layer, nn.PReLU()), "made outside"),
+        (nn.GLU, "keeps its input's shape"),
+    ],
+    ids=itertools.count(),
+)
+def test_an_activation_is_refused_with_the_cause(code, message, engine):
+    with pytest.raises(InputError, match=message):
+        fts_bench.train(code, engine=engine, **SMALL)
+
+
+def test_a_constant_has_its_true_gradient_and_is_not_refused():
+    assert [task.backend.engine for task in tasks("0*x")] == ["cpu"] * 2
+
+
+def test_parameters_are_shown_by_name_and_never_averaged():
+    result = fts_bench.train(act("GainAndShift"), **SMALL | {"seeds": 1})
+    (run,) = result.runs
+    assert learned(result) == {
+        (layer, name): f"{value:.3f}"
+        for layer, values in enumerate(run.learned, 1)
+        for name, value in zip(("gain", "shift"), values, strict=True)
+    }
+    result = fts_bench.train(act("PerUnit"), **SMALL | {"seeds": 1, "model": "12-2"})
+    wide, narrow = result.runs[0].learned
+    assert learned(result) == {
+        (1, "gain, lowest of 12"): f"{min(wide):.3f}",
+        (1, "gain, highest of 12"): f"{max(wide):.3f}",
+        (2, "gain[0]"): f"{narrow[0]:.3f}",
+        (2, "gain[1]"): f"{narrow[1]:.3f}",
+    }
+    assert list(learned(fts_bench.train("pfts", **SMALL))) == [(1, "T"), (2, "T")]
+
+
+def by_count():
+    depths = itertools.count(1)
+    return lambda: nn.LeakyReLU(next(depths) / 8)
+
+
+def by_list():
+    slopes = [2 / 8, 1 / 8]
+    return lambda: nn.LeakyReLU(slopes.pop())
+
+
+def by_generator():
+    slopes = (depth / 8 for depth in range(1, 99))
+    return lambda: nn.LeakyReLU(next(slopes))
+
+
+def by_class():
+    class Deeper(nn.LeakyReLU):
+        made = 0
+
+        def __init__(self):
+            Deeper.made += 1
+            super().__init__(Deeper.made / 8)
+
+    return Deeper
+
+
+@pytest.mark.parametrize("varying", [by_count, by_list, by_generator, by_class])
+def test_a_factory_that_varies_by_layer_starts_each_run_from_its_first(varying):
+    def by_width(width):
+        return nn.LeakyReLU({12: 1 / 8, 10: 2 / 8}[width])
+
+    ours, right = (fts_bench.train(f, no_cache=True, **SMALL) for f in (varying(), by_width))
+    assert outcome(ours) == outcome(right)
+    assert "differs from one layer" in ours.runs[0].engine_reason
+
+
+class Leaky(nn.Module):
+    def __init__(self, bound=None, damping=None):
+        super().__init__()
+        self.slope, self.bound = nn.Parameter(torch.tensor(0.1)), bound
+        if damping:
+            self.slope.register_hook(lambda gradient: damping * gradient)
+
+    def forward(self, x):
+        if self.bound:
+            self.slope.data = self.slope.data.clamp(-self.bound, self.bound)
+        return torch.where(x > 0, x, self.slope * x)
+
+
+@settings(max_examples=4, derandomize=True, deadline=None, database=None)
+@given(st.sampled_from(["bound", "damping"]), st.floats(0.2, 1e6))
+def test_any_change_to_the_updates_leaves_the_fast_engine_and_changes_the_key(option, value):
+    variants = [partial(Leaky, **{option: v}) for v in (None, value, 2 * value)]
+    assert [tasks(code)[0].backend.engine for code in variants] == ["cpu", "reference", "reference"]
+    assert len({keys(code, momentum=0.5, seeds=1)[0] for code in variants} - {None}) == 3
+
+
+def test_a_parameter_read_outside_autograd_is_not_frozen_into_the_program():
+    class Gated(Leaky):
+        def forward(self, x):
+            return super().forward(x) * float(np.exp(self.slope.detach().tolist()))
+
+    with pytest.raises(NotElementwise):
+        program_of(parse_activation(Gated))
+
+
+def test_code_that_differs_on_one_seed_has_another_key_on_that_seed():
+    def factory(rare):
+        return lambda: nn.LeakyReLU(rare if random.random() < 0.2 else 0.1)
+
+    first, second = (keys(factory(rare), seeds=12) for rare in (0.2, 0.3))
+    assert {a == b for a, b in zip(first, second, strict=True)} == {True, False}
+    assert keys(factory(0.2), seed=5, seeds=2) == first[5:7]
+
+
+@pytest.mark.parametrize("name", ["copied", "passes_inplace"])
+def test_a_network_trains_as_its_plain_twin(name):
+    ours, plain = (
+        fts_bench.train("prelu", no_cache=True, layers=True, **DIGITS | {"model": net(n)})
+        for n in (name, "plain")
+    )
+    assert outcome(ours) == outcome(plain)
+    assert [run.layers for run in ours.runs] == [run.layers for run in plain.runs]
+    assert all(len(run.learned) == 1 and run.learned != [[0.25]] for run in ours.runs)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("MadeButUnused", "never used"),
+        ("probabilities", "returns probabilities"),
+        ("seeds_itself", "sets PyTorch's seed"),
+        ("NoArgument", "takes no activation factory, and holds no activation"),
+    ],
+)
+def test_a_network_is_refused_with_the_cause(name, message):
+    with pytest.raises(InputError, match=message) as refusal:
+        fts_bench.compare("prelu", **DIGITS | {"model": net(name)})
+    assert "batches" not in str(refusal.value)
+
+
+def around(*layers):
+    return nn.Sequential(nn.Linear(9, 6), *layers, nn.Linear(6, 3))
+
+
+class Forgetful(nn.Sequential):
+    def forward(self, x):
+        self[0](x)
+        return self[1](x)
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda make: Forgetful(make(), around()), "never used"),
+        (lambda make: around(make()).append(nn.Sigmoid()), "last sigmoid"),
+        (lambda: around(nn.ReLU()), "replace its 1 activation layer"),
+        (lambda hidden=4: nn.Linear(9, hidden), "'hidden', is given the activation factory"),
+        (lambda make: around(make(0.2)), "gives its activation factory a float"),
+    ],
+)
+def test_other_faults_of_a_network_are_named(build, message):
+    with pytest.raises(InputError, match=message):
+        tasks("relu", build)
+
+
+FROZEN = nn.Linear(6, 6)
+
+
+def zeroed(make):
+    network = around(make())
+    nn.init.zeros_(network[-1].weight)
+    return network
+
+
+@pytest.mark.parametrize(
+    ("build", "weights"),
+    [
+        (zeroed, 82),
+        (lambda make: around(make(True)).append(nn.LogSoftmax(1)), 82),
+        (lambda classes, activation: around(activation(6)), 82),
+        (lambda make: around(*[make()] * 2), 82),
+        (lambda make: around(copy.deepcopy(FROZEN), make()), 124),
+        (lambda make: nn.Sequential(nn.LazyLinear(6), make(), nn.LazyLinear(3)), 82),
+        (lambda make: torch.compile(around(make())), 82),
+    ],
+)
+def test_sound_networks_are_stored_and_know_their_size(build, weights):
+    assert [(bool(task.key), task.weights) for task in tasks("prelu", build)] == [
+        (True, weights)
+    ] * 2
+
+
+def test_a_users_network_hands_on_the_width():
+    assert tasks(act("PerUnit"), lambda make: around(make(6)))[0].weights == 87
+    with pytest.raises(InputError, match=r"activation\(64\)"):
+        tasks(act("PerUnit"), lambda make: around(make()))
+
+
+def test_an_idle_activation_has_learned_nothing():
+    def build(make):
+        network = around(make())
+        network[0].spare = make()
+        return network
+
+    assert list(learned(fts_bench.train("prelu", **SMALL | {"model": build}))) == [(2, "α")]
+
+
+def test_a_stored_study_of_formulas_does_not_import_torch():
+    script = (
+        "import sys, fts_bench\nfrom fts_bench.results.learned import learned_tables\n"
+        "options = dict(dataset='mnist-5k', epochs=1, seeds=1, jobs=1, device='cpu', momentum=.5)\n"
+        "result = fts_bench.train(['prelu', '0.3x + tanh(x)'], '8', batch_size=999, **options)\n"
+        "print(len(learned_tables(result)), 'torch' in sys.modules)"
+    )
+    command = [sys.executable, "-c", script]
+    printed = [subprocess.run(command, capture_output=True, text=True).stdout for _ in range(2)]
+    assert printed == ["1 True\n", "1 False\n"]
