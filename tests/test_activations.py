@@ -67,7 +67,10 @@ def test_every_function_of_the_formula_language_compiles(name):
     arguments = {"clamp": "x, -1, 2", "where": "x > 1, x, -x", "pow": "abs(x) + 1, x/40"}
     usual = ", ".join(["x", "0.5"][: FUNCTIONS[name]])
     x = GRID.abs() + 0.01 if name in ("log", "log1p", "sqrt") else GRID
-    assert_compiles_right(f"{name}({arguments.get(name, usual)})", x / 60 if name == "tan" else x)
+    formula = f"{name}({arguments.get(name, usual)})"
+    # On its own, a step passes no gradient and is refused.
+    formula += " + x" * (name in ("floor", "sign"))
+    assert_compiles_right(formula, x / 60 if name == "tan" else x)
 
 
 @pytest.mark.parametrize("formula", ["exp(x)", "log(x)", "sqrt(x)", "tanh(x)", "erf(x)", "relu(x)"])

@@ -64,7 +64,7 @@ def keys(*code, **options):
 @pytest.mark.parametrize(
     ("name", "reason"),
     [
-        ("Bounded", "writes to its own parameter"),
+        ("Bounded", "assigns to a tensor's .data"),
         ("Hooked", "a hook acts"),
         ("RandomSlope", "draws random numbers when a layer is made"),
         ("GainAndShift", "more than one trainable value"),
@@ -213,13 +213,54 @@ def test_any_change_to_the_updates_leaves_the_fast_engine_and_changes_the_key(op
     assert len({keys(code, momentum=0.5, seeds=1)[0] for code in variants} - {None}) == 3
 
 
-def test_a_parameter_read_outside_autograd_is_not_frozen_into_the_program():
-    class Gated(Leaky):
-        def forward(self, x):
-            return super().forward(x) * float(np.exp(self.slope.detach().tolist()))
+class Gated(Leaky):
+    def forward(self, x):
+        return super().forward(x) * float(np.exp(self.slope.detach().tolist()))
 
-    with pytest.raises(NotElementwise):
-        program_of(parse_activation(Gated))
+
+def far_bound(x):
+    x.data = x.data.clamp(-1e3, 1e3)
+    return x.relu()
+
+
+def far_clip(x):
+    if x.requires_grad:
+        x.register_hook(lambda gradient: gradient.clamp(-1e9, 1e9))
+    return x.relu()
+
+
+@pytest.mark.parametrize(
+    ("code", "reason"),
+    [
+        (Gated, "outside PyTorch"),
+        (far_bound, "assigns to"),
+        (far_clip, "a hook acts"),
+        (nn.RReLU, "draws random numbers"),
+        (lambda x: x if x.sum() > 0 else -x, "reads a tensor's value"),
+    ],
+)
+def test_what_a_trace_drops_is_named_however_rarely_it_acts(code, reason):
+    with pytest.raises(NotElementwise, match=reason):
+        program_of(parse_activation(code))
+
+
+def test_a_parameter_made_in_forward_is_refused():
+    class Late(nn.Module):
+        def forward(self, x):
+            if not hasattr(self, "gain"):
+                self.gain = nn.Parameter(torch.ones(()))
+            return self.gain * x
+
+    with pytest.raises(InputError, match="never be trained"):
+        tasks(Late)
+
+
+def test_a_scripted_module_learns_as_its_source_does():
+    ours, right = (
+        fts_bench.train(code, engine="reference", no_cache=True, **SMALL)
+        for code in (torch.jit.script(nn.PReLU()), nn.PReLU)
+    )
+    assert outcome(ours) == outcome(right)
 
 
 def test_code_that_differs_on_one_seed_has_another_key_on_that_seed():
@@ -273,6 +314,7 @@ class Forgetful(nn.Sequential):
         (lambda make: Forgetful(make(), around()), "never used"),
         (lambda make: around(make()).append(nn.Sigmoid()), "last sigmoid"),
         (lambda: around(nn.ReLU()), "replace its 1 activation layer"),
+        (lambda *, weights=None: around(), "takes no activation factory"),
         (lambda hidden=4: nn.Linear(9, hidden), "'hidden', is given the activation factory"),
         (lambda make: around(make(0.2)), "gives its activation factory a float"),
     ],

@@ -47,7 +47,7 @@ def layer_from(
                 f"{name} is a finished module with a gradient hook, which its copies would lose. "
                 "Give its class, or a function that makes it."
             )
-        return _as_layer(copy.deepcopy(code))
+        return _as_layer(_copy_of(code))
     if isinstance(code, type) and issubclass(code, torch.autograd.Function):
         return Function(code.apply, *values)
     try:
@@ -70,6 +70,15 @@ def layer_from(
 
 def has_gradient_hooks(module: nn.Module) -> bool:
     return any(p._backward_hooks or p._post_accumulate_grad_hooks for p in module.parameters())
+
+
+def _copy_of(module: nn.Module) -> nn.Module:
+    # A scripted module clones its parameters, which would otherwise stay tied to the originals.
+    with torch.no_grad():
+        twin = copy.deepcopy(module)
+    for ours, theirs in zip(twin.parameters(), module.parameters(), strict=True):
+        ours.requires_grad = theirs.requires_grad
+    return twin
 
 
 def _as_layer(made: Any) -> nn.Module:

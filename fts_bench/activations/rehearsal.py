@@ -1,9 +1,11 @@
 """Hold a traced program against the user's own modules, in real steps, before trusting it."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from fts_bench.activations.activation import Activation
 from fts_bench.activations.factories import has_gradient_hooks
@@ -16,6 +18,24 @@ Shape = tuple[int, int]
 SMALL = (16, 16)
 # Far larger than an optimizer's steps, to reach in four what training might in thousands.
 _UPDATES = (0.375, -1.0, 2.5, -5.0)
+
+
+_UNSEEN_BY_A_TRACE = {
+    Tensor.data.__set__: "it assigns to a tensor's .data",  # type: ignore[attr-defined]
+    Tensor.register_hook: "a hook acts on a gradient",
+    **dict.fromkeys(
+        (Tensor.numpy, Tensor.tolist, Tensor.__array__), "it computes with values outside PyTorch"
+    ),
+}
+
+
+class _Traceable(TorchFunctionMode):
+    """Stops at a call that a trace drops. Its effect may lie beyond any values that we try."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in _UNSEEN_BY_A_TRACE:
+            raise NotElementwise(_UNSEEN_BY_A_TRACE[func])
+        return func(*args, **(kwargs or {}))
 
 
 def fresh_layers(activation: Activation, shapes: Sequence[Shape]) -> list[nn.Module]:
@@ -37,12 +57,12 @@ def fresh_layers(activation: Activation, shapes: Sequence[Shape]) -> list[nn.Mod
 
 def require_steady(layer: nn.Module, shape: Shape) -> None:
     """Rule out, each with its own reason, what would only make a trace fail obscurely."""
-    x, before = torch.ones(shape), chance_state()
+    x, before = _grid(shape).requires_grad_(), chance_state()
     recording = Recording([x])
 
     def call() -> None:
-        with recording:
-            layer(x)
+        with recording, _Traceable():
+            layer(x.clone())
 
     keeps_state = keeps_python_state(layer, call)
     if chance_state() != before:
@@ -54,8 +74,8 @@ def require_steady(layer: nn.Module, shape: Shape) -> None:
 
 
 def rehearse(program: Program, start: float, layers: list[nn.Module], shapes: list[Shape]) -> None:
-    """Catch what a trace cannot see: hooks, writes to `.data`, layers that differ, a detour through
-    NumPy, a branch on the layer's width, or a backward pass that is no plain product."""
+    """Catch what a trace cannot see: layers that differ, a parameter that is written to or read
+    as a constant, a branch on the layer's width, or a backward pass that is no plain product."""
     if len({_operations(layer) for layer in layers}) > 1:
         raise NotElementwise("it differs from one layer or seed to the next")
     if any(map(has_gradient_hooks, layers)):
@@ -84,7 +104,7 @@ def _operations(layer: nn.Module) -> tuple[str, ...]:
 def _step(
     program: Program, layer: nn.Module, t: float, shape: Shape, one_sign: bool = False
 ) -> None:
-    x = torch.linspace(-9.03, 9.01, shape[0] * shape[1]).reshape(shape)
+    x = _grid(shape)
     # Powers of two from 2⁻²⁰ to 2¹⁰, so that dividing by them is exact.
     place = torch.arange(x.numel()).reshape(shape)
     incoming = 2.0 ** (place % 31 - 20) * (1 if one_sign else 1 - place % 2 * 2)
@@ -104,6 +124,10 @@ def _step(
         allowed = 1e-3 * terms.abs().sum() + 1e-6 * incoming.abs().sum()
         if (terms.sum() - theirs).abs() > allowed:
             raise NotElementwise("its trace does not give its parameter PyTorch's gradient")
+
+
+def _grid(shape: Shape) -> Tensor:
+    return torch.linspace(-9.03, 9.01, shape[0] * shape[1]).reshape(shape)
 
 
 def _gradient(leaf: Tensor) -> Tensor:

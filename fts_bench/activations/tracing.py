@@ -36,6 +36,7 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("logical_not", "bitwise_not"), lambda x: x == 0),
     **dict.fromkeys(("sign", "sgn"), s.sign),
     "isnan": lambda x: x != x,
+    "copy": lambda old, new: new,
     "where": s.where,
     "masked_fill": lambda x, mask, fill: s.where(mask, fill, x),
     "maximum": s.maximum,

@@ -19,7 +19,9 @@ def build_body(model: Model, factory: Callable[..., nn.Module], **offered: Any) 
     first = next(iter(asked.values()), None)
     if "activation" in asked and not (first and first.kind is first.POSITIONAL_ONLY):
         body = model.build(activation=factory, **given)
-    elif not first or first.name in offered or first.kind is first.VAR_KEYWORD:
+    elif (
+        not first or first.name in offered or first.kind in (first.KEYWORD_ONLY, first.VAR_KEYWORD)
+    ):
         raise InputError(
             f"{model.name} takes no activation factory{_held(model.build, given)}. Give it a first "
             "argument, and call that for each activation layer."

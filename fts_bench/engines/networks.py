@@ -49,6 +49,7 @@ class Network(nn.Module):
     def __init__(self, run: Run, data: Dataset) -> None:
         super().__init__()
         self.shape = data.shape if run.model.build else (data.features,)
+        self.factory_called = False
         made: list[nn.Module] = []
 
         def activation(width: Any = None, inplace: bool = False) -> nn.Module:
@@ -64,6 +65,7 @@ class Network(nn.Module):
             with seeded(chance.stir(chance.dropout_key(run.seed), -1 - len(made))):
                 made.append(make_module(run.activation, units))
             setattr(made[-1], _MARK, True)
+            self.factory_called = True
             return made[-1]
 
         torch.default_generator.manual_seed(run.seed)
@@ -72,7 +74,6 @@ class Network(nn.Module):
         held = [module for module in self.modules() if hasattr(module, _MARK)]
         # One in a plain list or a closure still works, so long as it has nothing to learn.
         self.activations = held + [m for m in made if m not in held and not trainable(m)]
-        self.activations_made = len(made)
         self.float()
         if run.protocol.init != "own":
             for layer, module in enumerate(self.weighted()):

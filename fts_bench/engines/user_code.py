@@ -1,7 +1,7 @@
 """Try a user's network or activation before any training, and refuse what would mislead."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
@@ -31,6 +31,7 @@ def check_network(run: Run, data: Dataset) -> int:
     with on_cpu(run), warnings.catch_warnings(action="ignore"):
         with _explained(f"Building {name}"):
             network, twin = _built(run, data), _built(replace(run, seed=run.seed + 1), data)
+        optimized = list(network.parameters())  # as the engine lists them, before any pass
         contract = (
             f" A network takes batches of {sizes} examples of shape {list(data.shape)}, and gives "
             f"{data.classes} logits for each."
@@ -48,7 +49,8 @@ def check_network(run: Run, data: Dataset) -> int:
                 if trained := _trained_through(logits.grad_fn):
                     torch.autograd.grad(logits.sum(), trained, allow_unused=True)
         with _explained(name):
-            _require_own_state(network, twin, trained, name)
+            _require_own_state(network, twin, name)
+            _require_optimized(trained, optimized, name)
             if run.model.build:
                 _require_logits_of_activation(run, data, network, logits)
             _require_gradient(inputs_seen, run.activation.family)
@@ -105,6 +107,8 @@ def _watched(network: Network, name: str) -> Iterator[dict[nn.Module, Tensor]]:
 
     with ExitStack() as hooks:
         for layer in network.activations:
+            if isinstance(layer, torch.jit.ScriptModule):  # which takes no hooks
+                continue
             hooks.enter_context(layer.register_forward_pre_hook(before))
             hooks.enter_context(layer.register_forward_hook(after))
         try:
@@ -119,30 +123,33 @@ def _kind(value: object) -> str:
     return "None" if value is None else f"a {type(value).__name__}"
 
 
-def _require_own_state(network: Network, twin: Network, trained: list[Tensor], name: str) -> None:
-    own = set(map(id, network.state()))
-    if own & set(map(id, twin.state())):
+def _require_own_state(network: Network, twin: Network, name: str) -> None:
+    if set(map(id, network.state())) & set(map(id, twin.state())):
         raise InputError(
             f"{name} reuses a layer that was made outside its function, so each run would go on "
             "from the last. Make the layer inside, or use copy.deepcopy on it there."
         )
-    if set(map(id, trained)) - own:
+
+
+def _require_optimized(trained: list[Tensor], optimized: Iterable[Tensor], name: str) -> None:
+    if set(map(id, trained)) - set(map(id, optimized)):
         raise InputError(
-            f"{name} uses a trainable tensor that is no parameter of its module, so it would never "
-            "be trained. Hold it in an nn.Module, or freeze it with requires_grad_(False)."
+            f"{name} uses a trainable tensor that is no parameter of its module once built, "
+            "so it would never be trained. Make it in an nn.Module's __init__, or freeze it with "
+            "requires_grad_(False)."
         )
 
 
 def _require_logits_of_activation(
     run: Run, data: Dataset, network: Network, logits: Tensor
 ) -> None:
-    if not network.activations_made:
+    if not network.factory_called:
         raise InputError(
             f"{run.model.name} never calls its activation factory, so every row would be the "
             "same. Call its first argument for each activation layer."
         )
-    dyed = Network(replace(run, activation=_TRACER_DYE), data)
     try:
+        dyed = Network(replace(run, activation=_TRACER_DYE), data)
         # Stochastic depth may skip every activation on one pass, but not in evaluation.
         outputs = [dyed.train(mode)(first_batch(run, data)) for mode in (True, False)]
     except Exception:  # it checks for NaN, or relies on this very activation
