@@ -3,13 +3,14 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
 
-from fts_bench.data.prepare import Part, Raw, require_room
+from fts_bench.data.raw import Part, Raw, require_room
 from fts_bench.data.reading import VALIDATION_NAMES, opened
-from fts_bench.errors import InputError
+from fts_bench.errors import InputError, summary
 
 _INPUTS, _LABELS = (
     {"x", "images", "data", "inputs", "features"},
@@ -18,16 +19,23 @@ _INPUTS, _LABELS = (
 
 
 def read_npz(path: Path) -> Raw:
-    with opened(path) as file, np.load(file, allow_pickle=False) as archive:
-        require_room(path, sum(entry.file_size for entry in archive.zip.infolist()), 1)
-        if not all(name.endswith(".npy") for name in archive.zip.namelist()):
-            raise InputError(f"{path} is a zip archive. Unpack it, and give the folder or file.")
+    with opened(path) as file:
         try:
-            return _from_named(archive, str(path))
-        except ValueError as error:
-            if isinstance(error, InputError):
-                raise
-            cause = "pickled objects, which are never loaded" if "pickle" in str(error) else error
+            with np.load(file, allow_pickle=False) as archive:
+                entries = archive.zip.infolist()
+                if not all(entry.filename.endswith(".npy") for entry in entries):
+                    raise InputError(
+                        f"{path} is a zip archive, such as a workbook. Unpack it and give the "
+                        "folder or file, or save the table as CSV."
+                    )
+                require_room(path, sum(entry.file_size for entry in entries), 1)
+                return _from_named(archive, str(path))
+        except InputError:
+            raise
+        # A damaged array's header fails in Python's own parser, and a zip's flags in zipfile.
+        except (ValueError, SyntaxError, TokenError, RuntimeError, OverflowError) as error:
+            pickled = "pickle" in str(error)
+            cause = "pickled objects, which are never loaded" if pickled else summary(error)[:100]
             raise InputError(
                 f"Cannot read {path}: {cause}. Save plain numeric or text arrays."
             ) from None

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from fts_bench.errors import InputError
 from fts_bench.files import digest
 
 SAMPLE = "mnist-5k"  # bundled, for smoke runs
@@ -17,6 +18,15 @@ class ColumnChoices:
     label: str | None = None
     drop: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
+
+    def refuse(self, source: str, only_label: bool = False) -> None:
+        """For data that is no table, or with `only_label`, whose labels are in no column."""
+        given = {"label": self.label is not None}
+        if not only_label:
+            given |= {"drop": bool(self.drop), "keep": bool(self.keep)}
+        for verb in filter(given.get, given):
+            problem = "has its labels apart from its inputs" if only_label else "is not a table"
+            raise InputError(f"{source} {problem}, so --{verb}-column does not apply. Remove it.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +51,7 @@ class Dataset:
     validation: Split | None = None
     notes: tuple[str, ...] = ()  # what was decided for the user while reading it
     reading: str = ""  # the label, classes and inputs, and what was left out; empty for a named set
+    groups_copies: bool = False  # whether a split keeps equal inputs on one side
 
     @property
     def features(self) -> int:

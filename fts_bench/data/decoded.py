@@ -30,15 +30,18 @@ def decode_once(files: Sequence[Path], options: str, decode: Callable[[], Datase
         suppress(OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile),
         np.load(path) as saved,
     ):
-        name, shape, classes, notes = json.loads(saved["about"].item())
+        name, shape, classes, notes, reading, groups_copies = json.loads(saved["about"].item())
         train, test = (Split(saved[f"x_{part}"], saved[f"y_{part}"]) for part in ("train", "test"))
-        return Dataset(name, train, test, tuple(shape), classes, notes=tuple(notes))
+        return Dataset(
+            name, train, test, tuple(shape), classes, None, tuple(notes), reading, groups_copies
+        )
     data = decode()
-    with suppress(OSError):
+    about = data.name, data.shape, data.classes, data.notes
+    with suppress(OSError, MemoryError):
         with replacing(path) as draft:
             np.savez(
                 draft,
-                about=json.dumps([data.name, data.shape, data.classes, data.notes]),
+                about=json.dumps([*about, data.reading, data.groups_copies]),
                 x_train=data.train.inputs,
                 y_train=data.train.labels,
                 x_test=data.test.inputs,

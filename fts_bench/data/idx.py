@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fts_bench.data.prepare import Part, Raw, require_room
+from fts_bench.data.raw import Part, Raw, require_room
 from fts_bench.data.reading import head, opened, role, visible
 from fts_bench.errors import InputError
 from fts_bench.phrases import count

@@ -1,7 +1,7 @@
 """From what the user gave as `--dataset` to a `Dataset`."""
 
 import os
-from dataclasses import replace
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +12,17 @@ from fts_bench.data.download import Unavailable
 from fts_bench.data.idx import has_idx_header, idx_files, read_idx_set
 from fts_bench.data.images import image_files, read_images
 from fts_bench.data.named import NAMED_SETS, load_named, plain_name
-from fts_bench.data.prepare import prepare
+from fts_bench.data.prepare import prepare, prepare_published
+from fts_bench.data.raw import Raw
 from fts_bench.data.reading import VALIDATION_NAMES, head, role, visible
-from fts_bench.data.tables import read_csv
+from fts_bench.data.tables import read_tables
 from fts_bench.errors import InputError, suggestion
 from fts_bench.files import default_data_dir
 from fts_bench.listener import Listener
 
 SAMPLE_FILE = Path(__file__).with_name(f"{SAMPLE}.npz")
 _SAMPLE_FINGERPRINT = "9584b18a9ffb23195cb2e449aacfada2"
-_TABLE_SUFFIXES = {".csv", ".tsv"}
+_TABLE_SUFFIXES = {".csv", ".tsv", ".parquet", ".data", ".train", ".test"}
 
 
 def load_dataset(
@@ -32,12 +33,32 @@ def load_dataset(
     columns: ColumnChoices | None = None,
     listener: Listener | None = None,
 ) -> Dataset:
-    listener = listener or Listener()
+    columns = columns or ColumnChoices()
+    try:
+        return _load(dataset, data_dir, offline, mirror, columns, listener or Listener())
+    except MemoryError:
+        pass  # leaving this block frees what was read, and the message needs room
+    source = dataset if isinstance(dataset, str | os.PathLike) else "the data"
+    raise InputError(
+        f"Ran out of memory while reading {source}. Use a subset, or allow more memory."
+    )
+
+
+def _load(
+    dataset: Any,
+    data_dir: Path | None,
+    offline: bool,
+    mirror: str | None,
+    columns: ColumnChoices,
+    listener: Listener,
+) -> Dataset:
     if dataset is None or isinstance(dataset, str):
         name = plain_name("mnist" if dataset is None else dataset)
         if name == plain_name(SAMPLE):
-            return prepare(read_npz(SAMPLE_FILE), SAMPLE)
+            columns.refuse(SAMPLE)
+            return prepare_published(read_npz(SAMPLE_FILE), SAMPLE)
         for known in (known for known in NAMED_SETS.values() if plain_name(known.name) == name):
+            columns.refuse(known.title)
             try:
                 return load_named(known, data_dir or default_data_dir(), offline, mirror, listener)
             except Unavailable as problem:
@@ -46,15 +67,16 @@ def load_dataset(
                 listener.warn(f"{problem} Doing a smoke run on the bundled {SAMPLE} instead.")
                 return load_dataset(SAMPLE)
     if isinstance(dataset, str | os.PathLike):
-        data = _from_path(Path(dataset).expanduser(), (columns or ColumnChoices()).label)
-    else:
-        data = prepare(from_python(dataset), "arrays")
-    by_contents = {known.fingerprint: known.name for known in NAMED_SETS.values()}
-    by_contents[_SAMPLE_FINGERPRINT] = SAMPLE
-    return replace(data, name=by_contents.get(data.fingerprint, data.name))
+        return _from_path(Path(dataset).expanduser(), columns)
+    return prepare(from_python(dataset), "arrays", columns, _published())
 
 
-def _from_path(path: Path, label_column: str | None) -> Dataset:
+def _published() -> dict[str, str]:
+    names = {known.fingerprint: known.name for known in NAMED_SETS.values()}
+    return names | {_SAMPLE_FINGERPRINT: SAMPLE}
+
+
+def _from_path(path: Path, columns: ColumnChoices) -> Dataset:
     if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises where access is denied)
         names = [*NAMED_SETS, SAMPLE]
         raise InputError(
@@ -64,11 +86,13 @@ def _from_path(path: Path, label_column: str | None) -> Dataset:
     # A folder that is merely called mnist must not pass for the real thing in a table.
     borrowed = plain_name(str(path)) in map(plain_name, [*NAMED_SETS, SAMPLE])
     name = f"./{path}" if borrowed else str(path)
-    files, read = _reader(path, label_column)
-    return decode_once(files, f"{name} {label_column}", lambda: prepare(read(), name))
+    files, read = _reader(path, columns)
+    return decode_once(
+        files, ascii((name, columns)), lambda: prepare(read(), name, columns, _published())
+    )
 
 
-def _reader(path: Path, label_column: str | None) -> tuple[list[Path], Any]:
+def _reader(path: Path, columns: ColumnChoices) -> tuple[list[Path], Callable[[], Raw]]:
     """The files that make up the set, and a function that reads them."""
     if path.is_file():
         start = head(path)
@@ -76,14 +100,14 @@ def _reader(path: Path, label_column: str | None) -> tuple[list[Path], Any]:
             raise InputError(
                 f"{path} is one IDX file of a set. Give the folder that holds them all."
             )
-        if start.startswith(b"PK"):
+        if start.startswith((b"PK\3", b"PK\5")):
             return [path], lambda: read_npz(path)
-        return [path], lambda: read_csv(path, None, label_column)
+        return [path], lambda: read_tables(path, None, columns)
     if files := idx_files(path):
         return files, lambda: read_idx_set(files)
     train, test = image_files(path)
     if train:
-        return train + test, lambda: read_images(train, test)
+        return [*train, *test], lambda: read_images(train, test)
     entries = visible(path)
     tables = [
         file
@@ -94,13 +118,18 @@ def _reader(path: Path, label_column: str | None) -> tuple[list[Path], Any]:
     tests = tests or [
         file for file in tables if file.name.lower().split(".")[0] in VALIDATION_NAMES
     ]
+    # UCI names its parts adult.data and adult.test.
+    trains = trains or [
+        f for f in tables if f.suffix == ".data" and f.with_suffix(".test") in tests
+    ]
     if len(trains) == 1 and len(tests) <= 1:
-        return trains + tests, lambda: read_csv(trains[0], next(iter(tests), None), label_column)
+        return trains + tests, lambda: read_tables(trains[0], next(iter(tests), None), columns)
     inner = tables + [file for file in entries if file.suffix.lower() == ".npz"]
     inner = inner or [folder for folder in entries if folder.is_dir()]
     if len(inner) == 1:
-        return _reader(inner[0], label_column)
+        return _reader(inner[0], columns)
     raise InputError(
-        f"{path} holds no single labelled data set. Give a .npz or CSV file, or a folder with "
-        "IDX files, with train.csv and test.csv, or with one folder of images for each class."
+        f"{path} holds no single labelled data set. Give a .npz, CSV or Parquet file, or a "
+        "folder with IDX files, with train.csv and test.csv, or with one folder of images for each "
+        "class."
     )

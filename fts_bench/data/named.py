@@ -12,7 +12,8 @@ from fts_bench.data.dataset import Dataset
 from fts_bench.data.decoded import decode_once, file_checksum
 from fts_bench.data.download import Unavailable, download
 from fts_bench.data.idx import idx_files, read_idx, read_idx_set
-from fts_bench.data.prepare import Part, Raw, prepare
+from fts_bench.data.prepare import prepare_published
+from fts_bench.data.raw import Part, Raw
 from fts_bench.data.reading import opened
 from fts_bench.errors import InputError
 from fts_bench.listener import Listener
@@ -157,7 +158,7 @@ def _load(known: NamedSet, candidates: list[Path]) -> Dataset:
             if not strangers:
                 raise _NotHere(f"{candidates[0].parent} lacks {', '.join(missing)}.")
             raise _NotHere(_describe(known, strangers[0]))
-        return prepare(_read(known, [found[file] for file in known.files]), known.name)
+        return prepare_published(_read(known, [found[file] for file in known.files]), known.name)
 
     return decode_once(candidates, known.name, decode)
 

@@ -1,240 +1,166 @@
 """From examples as they were read to a `Dataset`. Every source of data ends here."""
 
 import math
-import unicodedata
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fts_bench.data.dataset import Dataset, Split
-from fts_bench.engines.chance import generator
-from fts_bench.errors import InputError, summary
-from fts_bench.memory import require_memory
+from fts_bench.data import remarks
+from fts_bench.data.checks import checked, require_classes, require_finite
+from fts_bench.data.columns import choose_inputs
+from fts_bench.data.dataset import ColumnChoices, Dataset, Split
+from fts_bench.data.encoding import comparable, encoded, fit, side_by_side
+from fts_bench.data.labels import class_numbers
+from fts_bench.data.pixels import as_pixels, image_shape
+from fts_bench.data.raw import Column, Part, Raw
+from fts_bench.data.splitting import (
+    content_order,
+    copies_by_chance,
+    found_among,
+    held_out,
+    originals,
+)
+from fts_bench.errors import InputError
 from fts_bench.phrases import count
 from fts_bench.spec import require_count
 
-MAX_VALUES = 20_000_000_000
-MAX_CLASSES = 10_000
 TEST_SHARE = 0.2
-# k/255 is this far from exact, in pixel levels, when it was saved as fp16 or with three decimals.
-_ROUNDING = 0.13
-_CHUNK = 4096
-_NO_LABEL = ("", "nan", "na", "n/a", "#n/a", "<na>", "null", "?")
 
 
-@dataclass
-class Part:
-    source: str  # the file, for messages
-    inputs: np.ndarray
-    labels: np.ndarray
+@dataclass(frozen=True)
+class _Division:
+    train: np.ndarray  # rows of the first part
+    test: np.ndarray  # rows of the last part, which is the first if there is only one
+    leaked: np.ndarray  # marks those of `test` that are copies of a training example
+    groups_copies: bool
+    notes: list[str]
 
 
-@dataclass
-class Raw:
-    train: Part
-    test: Part | None = None
-    notes: list[str] = field(default_factory=list)
+def prepare_published(raw: Raw, name: str) -> Dataset:
+    """A named set's images and parts stay as published, copies and all."""
+    assert raw.test
+    (train, shape), (test, _) = checked(raw.train), checked(raw.test)
+    names, labels = class_numbers([train, test])
+    splits = []
+    for part, numbers in zip((train, test), labels, strict=True):
+        pixels = np.ascontiguousarray(part.inputs).reshape(len(numbers), -1)
+        splits.append(Split(pixels, numbers)[content_order(pixels, numbers)])
+    return Dataset(name, splits[0], splits[1], shape, len(names))
 
 
-def require_room(source: object, values: int, item_bytes: int) -> None:
-    if values > MAX_VALUES:
-        raise InputError(
-            f"{source} holds {values:,} values. Use a subset of at most {MAX_VALUES:,}."
+def prepare(raw: Raw, name: str, choices: ColumnChoices, published: Mapping[str, str]) -> Dataset:
+    """A user's own data. `published` gives the named sets' names by their fingerprints."""
+    source = raw.train.source
+    parts, shape = _checked_parts(raw)
+    flat = len(shape) == 1
+    if not raw.label:
+        choices.refuse(source, only_label=flat)
+    names, labels = class_numbers(parts)
+    columns = [_columns(part) for part in parts]
+    label, vouched = raw.label or Column(0, "y", labels[0]), False
+    left_out: dict[Column, str] = {}
+    if flat:
+        left_out, vouched = choose_inputs(source, columns[0], label, labels[0], choices)
+        used = [column not in left_out for column in columns[0]]
+        columns = [[c for c, use in zip(part, used, strict=True) if use] for part in columns]
+    for part, its_columns in zip(parts, columns, strict=True):
+        require_finite(part.source, its_columns)
+
+    if pixels := as_pixels(name, columns, flat):
+        division = _divide(source, pixels, labels)
+        inputs = pixels[0][division.train], pixels[-1][division.test]
+        shape = image_shape(len(columns[0])) if flat else shape
+        described, notes = remarks.image_inputs(shape), []
+    else:
+        if flat and not vouched:
+            require_classes(source, label, names, labels[0])
+        values = comparable(columns)
+        division = _divide(source, list(map(side_by_side, values)), labels)
+        encoders = [
+            fit(cells[division.train], bool(column.words))
+            for cells, column in zip(values[0], columns[0], strict=True)
+        ]
+        inputs = (
+            encoded(values[0], division.train, encoders),
+            encoded(values[-1], division.test, encoders),
         )
-    copies = item_bytes + (2 if item_bytes == 1 else 12)
-    require_memory(values * copies, f"Reading {source}", "Use a subset of it.")
+        shape = inputs[0].shape[1:] if flat else shape
+        described, notes = remarks.table_inputs(encoders), remarks.encoding_notes(columns, encoders)
 
-
-def prepare(raw: Raw, name: str) -> Dataset:
-    parts = [_checked(part) for part in (raw.train, raw.test) if part]
-    shape = parts[0].inputs.shape[1:]
-    if math.prod(parts[-1].inputs.shape[1:]) != math.prod(shape):
-        raise InputError(
-            f"The examples in {parts[-1].source} have shape {parts[-1].inputs.shape[1:]}, but "
-            f"those in {parts[0].source} have {shape}. Give both parts the same inputs."
-        )
-    parts = _narrowed(parts)
-    names, numbers = _class_numbers(parts)
-    classes = len(names)
-    splits = [_in_content_order(p.inputs, labels) for p, labels in zip(parts, numbers, strict=True)]
-    notes = list(raw.notes)
-    if any(isinstance(name, str) for name in names):  # a misspelt word would be a class of its own
-        sizes = np.bincount(numbers[0])
-        rarest = [f"{names[n]} ({sizes[n]:,})" for n in np.argsort(sizes, kind="stable")[:10]]
-        notes.append(f"{classes:,} classes, the rarest first: {', '.join(rarest)}.")
-    if raw.test is None:
-        splits = list(_stratified(splits[0], round(TEST_SHARE * len(splits[0]))))
-        if not all(map(len, splits)):
-            raise InputError(
-                f"{raw.train.source} has too few examples per class to split. Add more."
-            )
-        notes.append(
-            f"No labelled test part: {len(splits[1]):,} of {sum(map(len, splits)):,} examples "
-            "were held out by a seeded, stratified split."
-        )
-    if (splits[0].inputs.min(axis=0) == splits[0].inputs.max(axis=0)).all():
-        raise InputError(f"All examples in {raw.train.source} are the same. Check the inputs.")
-    train, test = _scaled(*splits)
-    if train.inputs.dtype == np.uint8 and test.inputs.dtype != np.uint8:
-        brightest = test.inputs.max()
-        if brightest < 0.004 or brightest > 100:
-            raise InputError(
-                f"One part of {name} has pixels from 0 to 255, and the other from 0 to 1. "
-                "Save both on one scale."
-            )
-    if train.inputs.dtype != np.uint8:
-        notes.append("Each input was scaled to 0-1 by its range in the training part.")
-    elif len(shape) == 1 and (side := math.isqrt(shape[0])) ** 2 == shape[0] >= 64:
-        shape = (1, side, side)
-    return Dataset(name, train, test, shape, classes, notes=tuple(notes))
+    train = Split(inputs[0], labels[0][division.train])
+    test = Split(inputs[1], labels[-1][division.test])
+    data = Dataset(name, train, test, shape, len(names))
+    if pixels and data.fingerprint in published:
+        return replace(data, name=published[data.fingerprint])
+    return replace(
+        data,
+        test=test[~division.leaked] if division.leaked.any() else test,
+        notes=(*remarks.class_sizes(names, labels[0]), *division.notes, *notes),
+        reading=remarks.reading(raw.label, len(names), described, left_out),
+        groups_copies=division.groups_copies,
+    )
 
 
 def with_validation(data: Dataset, examples: int) -> Dataset:
     require_count("validation", examples, 1, len(data.train) - data.classes)
-    train, validation = _stratified(data.train, examples)
-    return replace(data, train=train, validation=validation)
+    groups = originals(data.train.inputs) if data.groups_copies else None
+    held = held_out(data.train.labels, examples, groups)
+    if not held.any():
+        raise InputError(f"{data.name} has too few different examples for validation. Add more.")
+    return replace(data, train=data.train[~held], validation=data.train[held])
 
 
-def _checked(part: Part) -> Part:
-    source = part.source
-    try:
-        inputs, labels = np.asarray(part.inputs), np.asarray(part.labels)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise InputError(f"{source} cannot become an array ({summary(error)}).") from None
-    if inputs.dtype.kind not in "biuf" or inputs.ndim < 2 or not inputs.size:
+def _checked_parts(raw: Raw) -> tuple[list[Part], tuple[int, ...]]:
+    parts, shapes = zip(*(checked(part) for part in (raw.train, raw.test) if part), strict=True)
+    if math.prod(shapes[-1]) != math.prod(shapes[0]):
         raise InputError(
-            f"{source} has inputs of type {inputs.dtype} and shape {inputs.shape}. "
-            "They must be numbers, with one row or image for each example."
+            f"The examples in {parts[-1].source} have shape {shapes[-1]}, but those in "
+            f"{parts[0].source} have {shapes[0]}. Give both parts the same inputs."
         )
-    require_room(source, inputs.size, inputs.itemsize)
-    wide = labels.ndim == 2 and labels.shape[1] > 1 and labels.dtype.kind in "biuf"
-    if wide and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
-        labels = labels.argmax(axis=1)
-    if labels.size != len(inputs):
-        raise InputError(
-            f"{source} has {len(inputs):,} examples but {labels.size:,} labels. "
-            "Each example needs one label: check that the files belong together."
-        )
-    if inputs.dtype.kind == "f":
-        sizes = np.abs(inputs).reshape(len(inputs), -1).max(axis=1)
-        if not (finite := sizes.astype(float) < 1e38).all():
+    return list(parts), shapes[0]
+
+
+def _columns(part: Part) -> list[Column]:
+    if isinstance(part.inputs, list):
+        return part.inputs
+    table = part.inputs.reshape(len(part.inputs), -1)
+    table = table.view(np.uint8) if table.dtype == bool else table
+    return [Column(number, "", values) for number, values in enumerate(table.T, 1)]
+
+
+def _divide(source: str, inputs: list[np.ndarray], labels: list[np.ndarray]) -> _Division:
+    order, *given = (content_order(*part) for part in zip(inputs, labels, strict=True))
+    first = originals(inputs[0])
+    if not first.any():
+        raise InputError(f"All examples in {source} are the same. Check the inputs.")
+    shared = found_among(inputs[1], inputs[0])[given[0]] if given else np.zeros(0, bool)
+    by_chance, natural = copies_by_chance(inputs[0], first, int(shared.sum()))
+    if given:
+        leaked = shared & (not by_chance)
+        if leaked.all():
             raise InputError(
-                f"{source} has a missing or infinite value in example {finite.argmin() + 1}. "
-                "Fill it in or remove the example."
+                f"Every test example is a copy of one in {source}. Give a test part of other "
+                "examples, or none."
             )
-    if inputs.ndim == 3:
-        inputs = inputs[:, None]
-    elif inputs.ndim == 4 and inputs.shape[3] <= 4 < inputs.shape[1]:
-        inputs = inputs.transpose(0, 3, 1, 2)
-    return Part(source, inputs, labels.ravel())
+        note = (
+            f"Left out {count(int(leaked.sum()), 'test example')} that the training part has too."
+        )
+        return _Division(order, given[0], leaked, not natural, [note] * bool(leaked.any()))
 
-
-def _narrowed(parts: list[Part]) -> list[Part]:
-    """As bytes or fp32. An input far from 0, such as a time, is moved first, to keep its detail."""
-    if all(part.inputs.dtype == np.uint8 for part in parts):
-        return parts
-    flat = [part.inputs.reshape(len(part.inputs), -1) for part in parts]
-    low, high = flat[0].min(axis=0).astype(float), flat[0].max(axis=0).astype(float)
-    offset = np.where((low < high) & (np.abs(low) > 1000 * (high - low)), low, 0)
-    moved = (inputs - offset if offset.any() else inputs for inputs in flat)
-    # Adding 0 turns -0.0 into 0.0.
-    return [
-        replace(part, inputs=inputs.astype(np.float32) + np.float32(0))
-        for part, inputs in zip(parts, moved, strict=True)
+    wanted = round(TEST_SHARE * len(order))
+    held = held_out(labels[0][order], wanted, None if natural else first[order])
+    if not held.any():
+        raise InputError(f"{source} has too few different examples per class to split. Add more.")
+    notes = [
+        f"No labelled test part: {held.sum():,} of {len(held):,} examples were held out by a "
+        "seeded, stratified split."
     ]
-
-
-def _class_name(label: object, source: str) -> tuple[bool, int | str]:
-    """Sorts numbers by value, before words. `7`, `7.0` and `"07"` are one class."""
-    text = (label.decode(errors="replace") if isinstance(label, bytes) else str(label)).strip()
-    if text.lower() in _NO_LABEL:
-        raise InputError(
-            f"{source} has an example whose label is missing ('{text}'). Add it or remove the "
-            "example. If that is a class, rename it."
+    if copies := int((first != np.arange(len(first))).sum()):
+        fate = (
+            "With so few categories that is natural, so they may be on both sides of the split."
+            if natural
+            else "Copies stay on one side of the split."
         )
-    try:
-        number = float(text)
-    except ValueError:
-        return True, " ".join(unicodedata.normalize("NFKC", text).casefold().rstrip(".").split())
-    if not number.is_integer():
-        raise InputError(
-            f"{source} has the label {text}. Labels are classes: whole numbers or words."
-        )
-    return False, int(number)
-
-
-def _class_numbers(parts: list[Part]) -> tuple[list[int | str], list[np.ndarray]]:
-    found = []
-    for part in parts:
-        labels = part.labels
-        if labels.dtype == object:
-            labels = np.array(["" if label is None else str(label) for label in labels])
-        distinct, which = np.unique(labels, return_inverse=True)
-        found.append(([_class_name(label, part.source) for label in distinct.tolist()], which))
-    classes = {name: number for number, name in enumerate(sorted(set(found[0][0])))}
-    if not 2 <= len(classes) <= MAX_CLASSES:
-        raise InputError(
-            f"{parts[0].source} has {count(len(classes), 'distinct label')}, and 2 to "
-            f"{MAX_CLASSES:,} are needed. Check that the labels are the examples' classes."
-        )
-    if unseen := sorted(set(found[-1][0]) - set(classes)):
-        raise InputError(
-            f"{parts[-1].source} has the label '{unseen[0][1]}', which no training example has. "
-            "Use the same labels in both parts."
-        )
-    numbers = [np.array([classes[n] for n in names], np.int32)[which] for names, which in found]
-    return [name for _, name in classes], numbers
-
-
-def _in_content_order(inputs: np.ndarray, labels: np.ndarray) -> Split:
-    """Folders of images have no order of their own, so no source's order may reach the result."""
-    inputs = np.ascontiguousarray(inputs).reshape(len(inputs), -1)
-    # Big-endian bytes sort as the numbers do, so pixels give one order in any type and scale.
-    keys = inputs.astype(inputs.dtype.newbyteorder(">"), copy=False)
-    rows = keys.view(f"V{keys.strides[0]}").ravel()
-    return Split(inputs, labels)[np.lexsort((labels, rows))]
-
-
-def _stratified(split: Split, wanted: int) -> tuple[Split, Split]:
-    """The rest, and `wanted` examples drawn from each class in proportion to its size."""
-    shuffled = generator(0).permutation(len(split))
-    by_class = shuffled[np.argsort(split.labels[shuffled], kind="stable")]
-    sizes = np.bincount(split.labels)
-    rank = np.arange(len(split)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-    size = np.repeat(sizes, sizes)
-    spare = rank + 1 < size  # each class keeps an example to train on
-    drawn = by_class[spare][np.argsort(((rank + 0.5) / size)[spare], kind="stable")[:wanted]]
-    held = np.zeros(len(split), bool)
-    held[drawn] = True
-    return split[~held], split[held]
-
-
-def _as_pixels(inputs: np.ndarray, factor: int) -> np.ndarray | None:
-    if inputs.dtype == np.uint8 and factor == 1:
-        return inputs
-    pixels = np.empty(inputs.shape, np.uint8)
-    for start in range(0, len(inputs), _CHUNK):
-        levels = inputs[start : start + _CHUNK] * np.float32(factor)
-        nearest = np.rint(levels).clip(0, 255)
-        if np.abs(levels - nearest).max() > (_ROUNDING if factor > 1 else 1e-3):
-            return None
-        pixels[start : start + _CHUNK] = nearest
-    return pixels
-
-
-def _scaled(train: Split, test: Split) -> tuple[Split, Split]:
-    """The one scaling rule, fitted on the training part. docs/data.md states it."""
-    brightest = float(train.inputs.max())
-    factor = 255 if brightest <= 1 else 1
-    pixels = _as_pixels(train.inputs, factor) if brightest * factor > 127.5 else None
-    if pixels is not None:
-        test_inputs = _as_pixels(test.inputs, factor)
-        if test_inputs is None:
-            test_inputs = test.inputs * np.float32(factor / 255)
-        return Split(pixels, train.labels), Split(test_inputs, test.labels)
-    low = train.inputs.min(axis=0).astype(np.float32)
-    span = train.inputs.max(axis=0) - low
-    span[span == 0] = np.inf  # an input that never varies teaches nothing, and becomes 0
-    return Split((train.inputs - low) / span, train.labels), Split(
-        (test.inputs - low) / span, test.labels
-    )
+        notes.append(f"The inputs of {count(copies, 'example')} repeat another's. {fate}")
+    return _Division(order[~held], order[held], np.zeros(held.sum(), bool), not natural, notes)

@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from textwrap import shorten
 
 from fts_bench.errors import InputError
 
@@ -21,7 +22,8 @@ def opened(path: Path) -> Iterator[io.BufferedIOBase]:
         with path.open("rb") as file:
             yield gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
     except (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile) as error:
-        raise InputError(f"{path} is cut short or damaged ({error}). Get a fresh copy.") from None
+        cause = shorten(str(error), 80)  # zipfile may quote the whole file
+        raise InputError(f"{path} is cut short or damaged ({cause}). Get a fresh copy.") from None
     except OSError as error:
         raise InputError(
             f"Cannot read {path}: {error.strerror}. Check the path and its permissions."

@@ -1,0 +1,69 @@
+"""What every reader's examples must satisfy."""
+
+import numpy as np
+
+from fts_bench.data.columns import option_for
+from fts_bench.data.labels import could_be_classes
+from fts_bench.data.raw import Column, Part, require_room
+from fts_bench.errors import InputError, summary
+
+
+def checked(part: Part) -> tuple[Part, tuple[int, ...]]:
+    """The part with one label for each example, and an example's shape, channels first."""
+    source = part.source
+    if isinstance(part.inputs, list) and part.inputs and isinstance(part.inputs[0], Column):
+        return part, (len(part.inputs),)
+    try:
+        inputs, labels = np.asarray(part.inputs), np.asarray(part.labels)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(f"{source} cannot become an array ({summary(error)}).") from None
+    if inputs.dtype.kind not in "biuf" or inputs.ndim < 2 or not inputs.size:
+        raise InputError(
+            f"{source} has inputs of type {inputs.dtype} and shape {inputs.shape}. "
+            "They must be numbers, with one row or image for each example."
+        )
+    require_room(source, inputs.size, inputs.itemsize)
+    wide = labels.ndim == 2 and labels.shape[1] > 1 and labels.dtype.kind in "biuf"
+    if wide and len(labels) == len(inputs):
+        one_hot = np.isin(labels, (0, 1)).all(axis=1) & (labels.sum(axis=1) == 1)
+        if not one_hot.all():
+            raise InputError(
+                f"{source} is multi-label: the {labels.shape[1]} labels of example "
+                f"{one_hot.argmin() + 1} are not one-hot. Give each example exactly one class."
+            )
+        labels = labels.argmax(axis=1)
+    if labels.size != len(inputs):
+        raise InputError(
+            f"{source} has {len(inputs):,} examples but {labels.size:,} labels. "
+            "Each example needs one label: check that the files belong together."
+        )
+    if inputs.ndim > 2 and inputs.dtype.kind == "f" and np.isnan(inputs.max()):
+        example = np.isnan(inputs).reshape(len(inputs), -1).any(axis=1).argmax() + 1
+        raise InputError(
+            f"{source} has a missing value in example {example}. Fill it in or remove the example."
+        )
+    if inputs.ndim == 3:
+        inputs = inputs[:, None]
+    elif inputs.ndim == 4 and inputs.shape[3] <= 4 < inputs.shape[1]:
+        inputs = inputs.transpose(0, 3, 1, 2)
+    return Part(source, inputs, labels.ravel()), inputs.shape[1:]
+
+
+def require_finite(source: str, columns: list[Column]) -> None:
+    for column in (column for column in columns if column.values.dtype.kind == "f"):
+        if (huge := np.abs(column.values) >= np.float64(1e38)).any():
+            raise InputError(
+                f"{source} has an infinite value in example {huge.argmax() + 1}, {column}. "
+                "Replace it or remove the example."
+            )
+
+
+def require_classes(source: str, label: Column, names: list[int | str], labels: np.ndarray) -> None:
+    if all(isinstance(name, int) for name in names) and not could_be_classes(
+        np.array(names, float)[labels]
+    ):
+        raise InputError(
+            f"{source} has {len(names):,} different labels from {names[0]} to {names[-1]} in "
+            f"{label}. Are they classes, or a quantity? Regression is not supported: group a "
+            f"quantity into a few ranges. If they are classes, add {option_for('keep', label)}."
+        )

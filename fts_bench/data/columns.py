@@ -1,0 +1,114 @@
+"""Which of a table's columns are inputs: none that the user dropped, and none that leaks."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+
+from fts_bench.data.dataset import ColumnChoices
+from fts_bench.data.raw import Column
+from fts_bench.errors import InputError, suggestion
+
+_ROW_NUMBER_HEADING = re.compile(r".*(id|index)|unnamed: 0")
+_ENOUGH_ROWS = 10  # fewer fit any pattern by chance
+
+
+def find_column(source: str, columns: list[Column], wanted: str, option: str) -> Column:
+    """By heading, in any letter case, or else by number."""
+    name = " ".join(wanted.lower().split())
+    headed = {column.heading.lower(): column for column in columns if column.heading}
+    if found := ({str(column.number): column for column in columns} | headed).get(name):
+        return found
+    raise InputError(
+        f"{source} has no column '{wanted}'.{suggestion(name, headed)} "
+        f"Give {option} a name from the header, or a number from 1."
+    )
+
+
+def choose_inputs(
+    source: str, columns: list[Column], label: Column, classes: np.ndarray, choices: ColumnChoices
+) -> tuple[dict[Column, str], bool]:
+    """Why each column that is no input is left out, and whether the user vouched for the labels."""
+
+    def find(names: Iterable[str], option: str) -> set[Column]:
+        return {find_column(source, [*columns, label], name, option) for name in names}
+
+    dropped, kept = find(choices.drop, "--drop-column"), find(choices.keep, "--keep-column")
+    for column in dropped & {label, *kept}:
+        other = "holds the labels" if column is label else "--keep-column names too"
+        raise InputError(f"--drop-column names {column}, which {other}. Choose one or the other.")
+    left_out = {}
+    for column in columns:
+        if column in dropped:
+            left_out[column] = "as asked"
+        elif not len(column.filled()):
+            left_out[column] = "empty"
+        elif column in kept:
+            continue
+        elif column.fault and not _is_headed_as_id(column):
+            raise InputError(
+                f"{column.fault}. Or {option_for('drop', column)} leaves the column out, and "
+                f"{option_for('keep', column)} reads it as text."
+            )
+        elif identifies_rows(column, columns):
+            left_out[column] = "names the rows" if column.words else "numbers the rows"
+        elif _repeats(column.values, classes):
+            raise InputError(
+                f"In {source}, {column} merely repeats the label, so any network would score "
+                f"100%. Leave it out with {option_for('drop', column)}, or insist with "
+                f"{option_for('keep', column)}."
+            )
+    if len(left_out) == len(columns):
+        raise InputError(
+            f"{source} has no column left as an input. Add some, or keep one with --keep-column."
+        )
+    return left_out, label in kept
+
+
+def identifies_rows(column: Column, table: list[Column]) -> bool:
+    """Goes by the values alone, never by their order, which must not reach the result."""
+    values = column.filled()
+    if not len(values) or (values != values.round()).any():
+        return False
+    distinct = np.unique(values).astype(float)
+    if column.words or _is_headed_as_id(column):
+        share = 0.5 if column.words and len(distinct) >= _ENOUGH_ROWS else 0.9
+        if len(distinct) > share * max(len(values), 2):
+            return True
+    if column.words or len(distinct) < _ENOUGH_ROWS or np.abs(distinct).max() > 2**53:
+        return False
+    # A measurement whose values lay this close together would repeat about so many of them.
+    steps = np.diff(distinct).astype(np.int64)
+    repeats_by_chance = len(distinct) / (3 * np.median(steps) / np.gcd.reduce(steps))
+    if repeats_by_chance < 10 and steps.min() < steps.max():
+        return False
+    repeats = len(values) - len(distinct)
+    return repeats <= repeats_by_chance / 20 or _repeats_only_in_copies(column, table)
+
+
+def _is_headed_as_id(column: Column) -> bool:
+    return bool(_ROW_NUMBER_HEADING.fullmatch(column.heading.lower()))
+
+
+def _repeats_only_in_copies(column: Column, table: list[Column]) -> bool:
+    _, first, which = np.unique(column.values, return_index=True, return_inverse=True)
+    twin = first[which]
+    return len(table) > 2 and all(
+        np.array_equal(other.values[twin], other.values, equal_nan=True) for other in table
+    )
+
+
+def _repeats(values: np.ndarray, classes: np.ndarray) -> bool:
+    """Whether each class has one value of its own, wherever the column is filled."""
+    filled = ~np.isnan(values)
+    values, classes = values[filled], classes[filled]
+    by_class = np.full(classes.max() + 1, np.nan)
+    by_class[classes] = values
+    seen = by_class[~np.isnan(by_class)]
+    enough = len(values) >= max(_ENOUGH_ROWS, 2 * len(seen))
+    return enough and len(set(seen)) == len(seen) > 1 and bool((by_class[classes] == values).all())
+
+
+def option_for(verb: str, column: Column) -> str:
+    plain = re.fullmatch(r"\w[\w.-]*", column.heading)
+    return f"--{verb}-column {column.heading if plain else column.number}"

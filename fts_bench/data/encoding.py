@@ -1,0 +1,96 @@
+"""From a table's columns to a network's inputs. Everything is fitted on the training rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from fts_bench.data.raw import Column, row_blocks
+from fts_bench.data.splitting import FEW_VALUES
+from fts_bench.memory import require_memory
+
+_LIMIT = 8  # standard deviations: no scaled input lies further out
+_RANKS = 1000  # the most points on a column's curve of ranks
+
+
+@dataclass(frozen=True)
+class Encoder:
+    kind: str  # "text", "flag", "standard" or "rank"
+    width: int
+    filler: float  # for gaps
+    encode: Callable[[np.ndarray], np.ndarray]  # [example] to [example] or [example, width]
+
+
+def comparable(parts: list[list[Column]]) -> list[list[np.ndarray]]:
+    """Moves each input that is far from 0, such as a time, so that it keeps its detail in fp32."""
+    moved: list[list[np.ndarray]] = [[] for _ in parts]
+    for twins in zip(*parts, strict=True):
+        known = twins[0].filled()
+        low, high = float(known.min()), float(known.max())
+        far = not twins[0].words and 0 < 1000 * (high - low) < abs(low)
+        for found, column in zip(moved, twins, strict=True):
+            found.append(column.values.astype(float) - low if far else column.values)
+    return moved
+
+
+def side_by_side(columns: list[np.ndarray]) -> np.ndarray:
+    """[example, column] in fp32, where equal examples have equal bytes."""
+    table = np.empty((len(columns[0]), len(columns)), np.float32)
+    for rows, block in row_blocks(columns):
+        # Adding 0 turns -0.0 into 0.0.
+        table[rows] = np.where(np.isnan(block), np.nan, block.astype(np.float32) + np.float32(0))
+    return table
+
+
+def fit(values: np.ndarray, is_text: bool) -> Encoder:
+    values = values.astype(np.float32)
+    known = values[~np.isnan(values)].astype(float)
+    distinct, counts = np.unique(known, return_counts=True)
+    if len(distinct) < 2:  # an input that never varies teaches nothing
+        return Encoder("text" if is_text else "flag", 1, 0, np.zeros_like)
+    if is_text:
+        return _one_hot(distinct, counts)
+    median = float(distinct[np.searchsorted(np.cumsum(counts), len(known) / 2)])
+    if len(distinct) == 2:
+        low, span = distinct[0], distinct[1] - distinct[0]
+        return Encoder("flag", 1, median, lambda x: ((x - low) / span).clip(-_LIMIT, _LIMIT))
+    mean, deviation = known.mean(), known.std()
+    # Over distinct values, a sentinel such as -999 counts once, however many rows have it.
+    usual_spread = np.median(np.abs(distinct - np.median(distinct)))
+    if deviation <= 3 * usual_spread and np.abs(distinct - mean).max() <= _LIMIT * deviation:
+        return Encoder(
+            "standard", 1, median, lambda x: ((x - mean) / deviation).clip(-_LIMIT, _LIMIT)
+        )
+    return _normal_scores(distinct, counts, median)
+
+
+def _normal_scores(distinct: np.ndarray, counts: np.ndarray, median: float) -> Encoder:
+    from scipy.special import ndtri
+
+    scores = ndtri((np.cumsum(counts) - counts / 2) / counts.sum())
+    knots = np.unique(np.searchsorted(scores, np.linspace(scores[0], scores[-1], _RANKS)))
+    points, heights = distinct[knots], scores[knots]
+    return Encoder("rank", 1, median, lambda x: np.interp(x, points, heights))
+
+
+def _one_hot(distinct: np.ndarray, counts: np.ndarray) -> Encoder:
+    common = np.sort(distinct[np.argsort(-counts, kind="stable")[:FEW_VALUES]])
+    pooled = len(distinct) > FEW_VALUES
+
+    def encode(values: np.ndarray) -> np.ndarray:
+        flags = values[:, None] == common
+        return np.column_stack([flags, ~flags.any(axis=1)]) if pooled else flags
+
+    return Encoder("text", len(common) + pooled, float(distinct[counts.argmax()]), encode)
+
+
+def encoded(columns: list[np.ndarray], rows: np.ndarray, encoders: list[Encoder]) -> np.ndarray:
+    width = sum(encoder.width for encoder in encoders)
+    require_memory(4 * len(rows) * width, "Encoding the inputs", "Use fewer rows or columns.")
+    inputs, start = np.empty((len(rows), width), np.float32), 0
+    for column, encoder in zip(columns, encoders, strict=True):
+        values = column[rows].astype(np.float32).astype(float) + 0
+        values[np.isnan(values)] = encoder.filler
+        inputs[:, start : start + encoder.width] = encoder.encode(values).reshape(len(rows), -1)
+        start += encoder.width
+    return inputs
