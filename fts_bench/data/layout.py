@@ -117,12 +117,12 @@ class _Body:
         among_numbers = {n: cell for n, cell in cells.items() if n in self.numbers}
         numbers = {n: cell for n, cell in among_numbers.items() if _NUMBER.fullmatch(cell)}
         strangers = [cell for n, cell in among_numbers.items() if n not in numbers]
-        if strangers and 2 * len(strangers) >= len(numbers):
-            return False
         new = [
             cells[n] for n, seen in self.categories.items() if n in cells and cells[n] not in seen
         ]
-        if LABEL_HEADINGS & {*strangers, *new}:
+        if not new and cells.keys() & self.categories and len(row) == self.width:
+            return True  # its words recur below, so a stranger among its numbers is a bad cell
+        if len(strangers) > len(numbers) or LABEL_HEADINGS & {*strangers, *new}:
             return False
         if strangers or 2 * len(new) > len(self.categories):
             return not self._are_headings(numbers)
