@@ -1,4 +1,5 @@
 import gzip
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +8,7 @@ from PIL import Image
 from support import idx_bytes
 
 from fts_bench import InputError
-from fts_bench.data.load import load_dataset
+from fts_bench.data.load import SAMPLE_FILE, load_dataset
 from fts_bench.data.prepare import with_validation
 
 IMAGES = np.random.RandomState(0).randint(0, 256, (60, 4, 4)).astype(np.uint8)
@@ -98,10 +99,9 @@ def test_a_test_part_without_labels_gives_a_stratified_split():
 
 
 def test_scaling_is_fitted_on_the_training_part():
-    data = load_dataset((([[10.5, -1], [20.5, 1]], [0, 1]), ([[30.5, 0]], [1])))
-    assert data.train.inputs.tolist() == [[0, 0], [1, 1]] and data.test.inputs.tolist() == [
-        [2, 0.5]
-    ]
+    train = [[10.5, -1], [20.5, 1], [10.5, 1], [20.5, -1]], [0, 1, 0, 1]
+    data = load_dataset((train, ([[30.5, 0]], [1])))
+    assert set(data.train.inputs.ravel()) == {0, 1} and data.test.inputs.tolist() == [[2, 0.5]]
 
 
 def test_held_out_examples_leave_the_training_part():
@@ -130,7 +130,7 @@ IMAGE_FILE = "train-images-idx3-ubyte"
         (lambda: write_npz(IMAGES * np.nan), "set.npz", bytes, "missing"),
         (write_csv, "train.csv", lambda b: b[:-20], "line 46.*missing"),
         (write_csv, "train.csv", lambda b: b.replace(b"Label", b"pixel"), "no label column"),
-        (write_csv, "train.csv", lambda b: b.replace(b",172,", b",n/a,"), "'n/a' is not a number"),
+        (write_csv, "train.csv", lambda b: b.replace(b",172,", b",1o2,"), "'1o2' is not a number"),
         (write_images, "train/ant/0.PNG", lambda b: b[:50], "not a whole image"),
     ],
 )
@@ -166,15 +166,18 @@ def test_columns_are_told_apart(header, row):
     )
 
 
-def test_a_first_row_that_counts_up_is_data():
-    data = load_dataset(table("1,2,3,cat"))
+@pytest.mark.parametrize("first", ["1,2,3,cat", ",,3,cat", "2,4,1,owl"])
+def test_an_unusual_first_row_is_data(first):
+    data = load_dataset(table(first))
     assert len(data.train) + len(data.test) == 21
 
 
 @pytest.mark.parametrize(
     ("write", "cause"),
     [
-        (lambda: table(",,3,cat"), "line 1.*missing"),
+        (lambda: table("4,2,3"), "line 1.*missing"),
+        (lambda: table("a,b,c,label", rows=[*ROWS, (1, 1, "1,1", "cat")]), "line 22.*too many"),
+        (lambda: table("a,b,c,label", rows=[*ROWS, (1, "inf", 1, "cat")]), "infinite.*'b'"),
         (lambda: table("a;b;c;label", "{},5;1.33{};{};{}"), "'1.330' is not a number"),
         (lambda: table("a,b,c,label", rows=[*ROWS, (1, 1, 1, "NA")]), "label is missing"),
         (lambda: table("a,b,c,label", rows=[*ROWS, (1, 1, 1, "do")]), "cut short"),
@@ -198,13 +201,59 @@ def test_idx_parts_of_one_size_are_not_mixed_up():
         load_dataset(".")
 
 
-def test_images_below_a_class_are_not_skipped():
+def test_images_below_a_class_belong_to_it():
     write_images()
     Path("train/ant").rename("ant")
     Path("train/ant").mkdir()
     Path("ant").rename("train/ant/more")
-    with pytest.raises(InputError, match="below a class"):
+    assert load_dataset(".").fingerprint == expected()
+
+
+def test_two_levels_that_could_be_the_classes_are_refused():
+    write_images()
+    Path("train").rename("monday")
+    Path("test").rename("tuesday")
+    with pytest.raises(InputError, match="either level"):
         load_dataset(".")
+
+
+def test_a_folder_that_only_wraps_the_classes_is_no_class():
+    write_images()
+    Path("outer").mkdir()
+    Path("train").rename("outer/pictures")
+    assert load_dataset("outer").classes == 3
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_any_damage_to_an_npz_file_is_a_short_error(save):
+    save("whole.npz", x=np.tile(IMAGES, (9, 1, 1)), y=np.tile(LABELS, 9))
+    whole, random = Path("whole.npz").read_bytes(), np.random.RandomState(0)
+    right = load_dataset("whole.npz").fingerprint
+    for place in [*range(0, 180, 3), *range(len(whole) - 130, len(whole), 2)]:
+        flipped = whole[:place] + bytes([random.randint(256)]) + whole[place + 1 :]
+        for content in (flipped, whole[:place]):
+            Path("set.npz").write_bytes(content)
+            try:
+                assert load_dataset("set.npz").fingerprint == right
+            except InputError as error:
+                assert "set.npz" in str(error) and len(str(error)) < 300
+
+
+def test_an_npz_file_that_does_not_fit_is_refused():
+    with zipfile.ZipFile("set.npz", "w") as archive:
+        for name in ("x.npy", "y.npy"):
+            with archive.open(name, "w") as entry:
+                header = {"descr": "<f8", "fortran_order": False, "shape": (10**9, 10**8)}
+                np.lib.format.write_array_header_1_0(entry, header)
+    with pytest.raises(InputError, match=r"out of memory while reading set\.npz"):
+        load_dataset("set.npz")
+
+
+def test_the_sample_and_its_validation_split_are_as_released():
+    data = load_dataset("mnist-5k")
+    assert (data.fingerprint, data.reading) == ("9584b18a9ffb23195cb2e449aacfada2", "")
+    assert with_validation(data, 500).fingerprint == "da815d3699a959f14cb75ebf8a08c221"
+    assert load_dataset(SAMPLE_FILE).name == "mnist-5k" and not load_dataset(SAMPLE_FILE).reading
 
 
 def test_the_sample_is_balanced():
