@@ -2,17 +2,14 @@
 
 import atexit
 import hashlib
-import importlib.util
 import os
 import shutil
-import sys
 import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from types import ModuleType
 
 from platformdirs import user_cache_path, user_data_path
 
@@ -89,21 +86,3 @@ def check_writable(path: Path) -> None:
         raise InputError(
             f"Cannot write {path}: {error.strerror}. Choose a folder that exists and is writable."
         ) from None
-
-
-def generated_module(source: str) -> ModuleType:
-    """Import code that we generated. Numba's cache and Triton both need it to be in a file."""
-    name = f"fts_bench_generated_{digest(source)}"
-    if name not in sys.modules:
-        path = cache_dir("kernels") / f"{name}.py"
-        if not path.exists():
-            write_text(path, source)
-        spec = importlib.util.spec_from_file_location(name, path)
-        assert spec and spec.loader
-        sys.modules[name] = importlib.util.module_from_spec(spec)
-        try:
-            spec.loader.exec_module(sys.modules[name])
-        except BaseException:
-            del sys.modules[name]
-            raise
-    return sys.modules[name]

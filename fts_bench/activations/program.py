@@ -1,12 +1,11 @@
 """An activation and its derivatives as straight-line source, which both fast engines compile."""
 
-import json
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 from fts_bench.activations.activation import Activation
-from fts_bench.files import cache_dir, digest, source_digest, write_text
+from fts_bench.cache import recall, remember
+from fts_bench.files import digest, source_digest
 from fts_bench.versions import library_version
 
 # What a program may call, besides operators. Each fast engine supplies these.
@@ -42,14 +41,10 @@ def program_of(activation: Activation, shapes: Sequence[tuple[int, int]] = ()) -
         library_version("torch"),
         source_digest("activations"),
     )
-    path = cache_dir("kernels") / f"{key}.json"
-    with suppress(OSError, ValueError, TypeError, KeyError, RecursionError):
-        saved = json.loads(path.read_text(encoding="utf-8"))
-        if saved["checksum"] == digest(key, saved["body"]):
-            return Program(saved["body"], activation.learnable)
+    if body := recall(key):
+        return Program(body.decode(), activation.learnable)
     program = _trace(activation, ())
-    with suppress(OSError):
-        write_text(path, json.dumps({"body": program.body, "checksum": digest(key, program.body)}))
+    remember(key, program.body.encode())
     return program
 
 

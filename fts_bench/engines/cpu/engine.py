@@ -9,7 +9,7 @@ import numpy as np
 from fts_bench.data.dataset import Dataset, Split
 from fts_bench.engines import chance
 from fts_bench.engines.contract import Scores
-from fts_bench.engines.cpu.compiled import compiled_activation, compiled_step
+from fts_bench.engines.cpu.compiled import advance, compiled_activation
 from fts_bench.engines.cpu.layout import Workspace
 from fts_bench.engines.cpu.simd import LANES
 from fts_bench.spec import Run
@@ -41,7 +41,6 @@ class CpuEngine:
         settings["batch_size"] = self.batch_size
         settings["lr"] = protocol.lr
         settings["floor"] = 0 if self.learnable else self._flat_value()
-        self.advance = compiled_step()
         self._pass(data.train, np.empty(0, np.int32), self.batch_size, True)  # compiles, untimed
 
     def _flat_value(self) -> float:
@@ -62,8 +61,8 @@ class CpuEngine:
         work: tuple[Any, ...] = raw, pixels, split.labels, order, training, first_step, scores
         own, *others = self.space.settings[:, None]
         with ThreadPoolExecutor(1 + len(others)) as team:
-            helpers = [team.submit(self.advance, self.space.layers, row, *work) for row in others]
-            self.advance(self.space.layers, own, *work)
+            helpers = [team.submit(advance, self.space.layers, row, *work) for row in others]
+            advance(self.space.layers, own, *work)
         for helper in helpers:
             helper.result()  # one that missed a pass would be out of step in the next
         return scores

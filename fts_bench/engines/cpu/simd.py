@@ -23,7 +23,7 @@ _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False
 _INNER: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 kernel: Any = njit(**_INNER)
 inlined: Any = njit(**_INNER, forceinline=True)
-entry_point: Any = njit(**_OPTIONS, cache=True)
+entry_point: Any = njit(**_OPTIONS)
 intrinsic: Any = extending.intrinsic
 
 _F32, _I1, _I8, _I32, _I64 = ir.FloatType(), *map(ir.IntType, (1, 8, 32, 64))

@@ -260,7 +260,6 @@ def _backward(layers: np.ndarray, settings: Record, rows: int) -> None:
                 )
 
 
-@kernel
 def advance(
     layers: np.ndarray,
     own_settings: np.ndarray,

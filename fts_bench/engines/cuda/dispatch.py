@@ -6,9 +6,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from fts_bench.activations.program import PRIMITIVES, Program
-from fts_bench.files import generated_module
+from fts_bench.engines.generated import generated_module
+
+# What `activate` does for a kind that is no program's. The self-check uses it.
+NO_ACTIVATION = -1
+IDENTITY = Program("value, slope, t_slope = x, zero + 1, x", learnable=True)
 
 _CALL = re.compile(rf"\b({'|'.join(PRIMITIVES)})\(")
+# Triton takes a number beyond fp32's normal range for fp64, and then the branches' types differ.
+_EXTREME = re.compile(r"\b\d[\d.]*e[+-](3[89]|[4-9]\d|\d{3})\b")
 _MODULE = """\
 import triton
 import triton.language as tl
@@ -18,7 +24,7 @@ import triton.language as tl
 def activate(kind, x, parameter):
     zero = tl.zeros_like(x)
     t = zero + parameter
-    value, slope, t_slope = zero, zero, zero
+    {identity}
 {branches}
     return value, slope, t_slope
 """
@@ -40,11 +46,16 @@ def dispatcher(programs: Sequence[Program]) -> tuple[Any, list[int]]:
     """The function, and the `kind` that selects each program."""
     bodies = sorted({program.body for program in programs})
     functions = (
-        _FUNCTION.format(kind=kind, body=textwrap.indent(_CALL.sub(r"tl.\1(", body), "    "))
+        _FUNCTION.format(kind=kind, body=textwrap.indent(_in_triton(body), "    "))
         for kind, body in enumerate(bodies)
     )
     source = _MODULE.format(
+        identity=IDENTITY.body,
         functions="".join(functions),
         branches="".join(_BRANCH.format(kind=kind) for kind in range(len(bodies))),
     )
     return generated_module(source).activate, [bodies.index(p.body) for p in programs]
+
+
+def _in_triton(body: str) -> str:
+    return _EXTREME.sub(r"tl.full((), \g<0>, tl.float32)", _CALL.sub(r"tl.\1(", body))
