@@ -1,8 +1,10 @@
 """The one training loop: epochs, evaluation and divergence, for any engine."""
 
 import platform
+import threading
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,6 +20,9 @@ from fts_bench.versions import library_version
 
 # The engine comes back about this often, for progress and Ctrl-C. No result depends on it.
 _SLICE_SECONDS = 0.25
+# A process can record only one CUDA graph at a time, and little else meanwhile. Threads, as a
+# Dask worker has, lose nothing by taking turns: one stack fills the card.
+_GPU = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,7 @@ class Job:
     runs: tuple[Run, ...]
     backend: Backend
     plan: Plan
+    weights: int = 0  # in each run's network, for estimates of time and memory
 
 
 def train_job(
@@ -34,7 +40,9 @@ def train_job(
 ) -> list[RunRecord]:
     """Train the job's runs. `advanced` hears what share is done, and may raise to stop them."""
     try:
-        return _Trainer(job, data, advanced).run()
+        with nullcontext() if job.backend.device == "cpu" else _GPU:
+            advanced(0)
+            return _Trainer(job, data, advanced).run()
     except MemoryError:
         if len(job.runs) == 1:
             raise

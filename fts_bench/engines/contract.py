@@ -8,6 +8,10 @@ import numpy as np
 from fts_bench.data.dataset import Split
 
 
+class EngineFault(Exception):
+    """Why an engine cannot be used on this machine. The study goes on with another."""
+
+
 class Scores(NamedTuple):
     """Sums over the examples of each batch, as [run, batch]."""
 

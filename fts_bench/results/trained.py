@@ -16,6 +16,7 @@ from fts_bench.records import RunRecord
 from fts_bench.report.blocks import Block, Table
 from fts_bench.results import caveats
 from fts_bench.results.base import Result
+from fts_bench.results.learned import learned_tables
 from fts_bench.spec import Model, Protocol
 from fts_bench.study import Study
 
@@ -133,7 +134,7 @@ class StudyResult(Result):
 
     def details(self) -> list[Block]:
         """Tables and notes that any study may need."""
-        blocks: list[Block] = [*self._chosen_rates(), *self._learned()]
+        blocks: list[Block] = [*self._chosen_rates(), *learned_tables(self)]
         for model, activation, runs in self.cells():
             if broken := [run for run in runs if run.diverged_at is not None]:
                 when = listing([f"{run.seed} (epoch {run.diverged_at:.3g})" for run in broken[:5]])
@@ -144,8 +145,8 @@ class StudyResult(Result):
                 )
         failures = {(f.activation, f.model, f.error): 0 for f in self.study.failures}
         blocks += [f"{row} failed on {model}: {error}." for row, model, error in failures]
-        reasons = {run.engine_reason: 0 for run in self.runs if run.engine_reason}
-        blocks += [f"The reference engine was used, because {reason}." for reason in reasons]
+        reasons = {(run.engine, run.engine_reason): 0 for run in self.runs if run.engine_reason}
+        blocks += [f"The {engine} engine was used, because {why}." for engine, why in reasons]
         blocks += caveats.learning_notes(self.study)
         return [*blocks, *self.study.data.notes, self._method()]
 
@@ -175,18 +176,6 @@ class StudyResult(Result):
         header = ["Activation", *(model.label for model in study.models)]
         title = "Learning rate, chosen on held-out training examples"
         return [Table(self.titled(title), header, rows, self.setting())]
-
-    def _learned(self) -> list[Table]:
-        rows = []
-        for model, activation, runs in self.cells():
-            if all(run.learned for run in runs):
-                for layer, values in enumerate(zip(*(r.learned for r in runs), strict=True), 1):
-                    note = f" (mean of {len(values[0])})" if len(values[0]) > 1 else ""
-                    cell = mean_and_spread([fmean(v or [0]) for v in values], 3) + note
-                    rows.append([activation.label, model.label, str(layer), cell])
-        header = ["Activation", "Model", "Layer", "Learned value"]
-        title = self.titled("Learned parameters of the activation")
-        return [Table(title, header, rows, self.setting(), (0, 1))] if rows else []
 
     def row_start(self, model: Model, activation: Activation) -> dict[str, Any]:
         """The columns that say what a row of CSV is about."""

@@ -29,7 +29,7 @@ _RELEASE = f"{__version__} (numerics {NUMERICS_VERSION})"
 class ClusterWorkers:
     def __init__(self, options: Options, listener: Listener) -> None:
         self.options, self.shares = options, dict[int, float]()
-        self.name, self.futures = f"fts-bench-{uuid.uuid4().hex}", list[Any]()
+        self.name, self.futures = "", list[Any]()
         self.borrowed = isinstance(options.scheduler, Client)
         self.client = options.scheduler if self.borrowed else _connect(options.scheduler)
         try:
@@ -64,9 +64,7 @@ class ClusterWorkers:
                 f"The workers differ ({'; '.join(kinds)}), and a table never mixes those. "
                 "Choose what they all have with --device, --engine or --precision fp32."
             )
-        devices = " + ".join(sorted({backend.description for backend in offers.values()}))
-        software = " + ".join(sorted({backend.software for backend in offers.values()}))
-        return replace(next(iter(offers.values())), description=devices, software=software)
+        return _merged(list(offers.values()))
 
     def start(self, jobs: Sequence[Job], data: Dataset) -> tuple[str, list[Any]]:
         try:
@@ -76,6 +74,7 @@ class ClusterWorkers:
                 f"Your activation or network cannot be sent to workers ({summary(error)}). "
                 "Remove what cannot be pickled, or run without a scheduler."
             ) from error
+        self.name, self.futures = f"fts-bench-{uuid.uuid4().hex}", []
         # Unlike scattered data, a plugin also reaches workers that join or restart later.
         self.client.register_plugin(_Study(message, data, self.wishes), self.name)
         for number in range(len(jobs)):
@@ -85,12 +84,16 @@ class ClusterWorkers:
             )
         return count(self.devices, "Dask worker"), self.futures
 
-    def close(self) -> None:
+    def cancel(self) -> None:
         with suppress(Exception):  # the scheduler may be gone
             if self.futures and self.client.status == "running":
                 self.client.cancel(self.futures)
                 self.client.unregister_worker_plugin(self.name)
-            if not self.borrowed:
+
+    def close(self) -> None:
+        self.cancel()
+        if not self.borrowed:
+            with suppress(Exception):
                 self.client.close(timeout=1)
 
 
@@ -107,6 +110,16 @@ def _connect(address: Any) -> Client:
 
 def _other_release(finding: str, wanted: str) -> str:
     return f"{finding}, but the study needs {wanted}. Install the same version everywhere."
+
+
+def _merged(offers: list[Backend]) -> Backend:
+    fallbacks = [offer.fallback for offer in offers if offer.fallback]
+    return replace(
+        offers[0],
+        description=" + ".join(sorted({offer.description for offer in offers})),
+        software=" + ".join(sorted({offer.software for offer in offers})),
+        fallback=_merged(fallbacks) if fallbacks else None,
+    )
 
 
 def _kind(backend: Backend) -> str:
@@ -142,7 +155,8 @@ class _Study(WorkerPlugin):
             raise RuntimeError(_other_release(f"A worker has fts-bench {_RELEASE}", self.release))
         self.jobs = self.jobs or pickle.loads(self.message)
         job, own = self.jobs[number], choose_backend(*self.wishes)
-        if _kind(replace(own, engine=job.backend.engine)) != _kind(job.backend):
+        offers = (replace(offer, engine=job.backend.engine) for offer in (own, own.fallback or own))
+        if _kind(job.backend) not in map(_kind, offers):
             raise RuntimeError(f"a worker offers only the {_kind(own)}")
         return train_job(job, self.data, self.advanced)
 

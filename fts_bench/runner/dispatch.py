@@ -1,7 +1,6 @@
 """Reuse the stored runs, hand out the rest, and save each as it finishes."""
 
 import queue
-from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
 from dataclasses import replace
@@ -9,16 +8,17 @@ from functools import partial
 from typing import Any
 
 from fts_bench.data.dataset import Dataset
+from fts_bench.engines.contract import EngineFault
 from fts_bench.errors import summary
 from fts_bench.listener import Listener
 from fts_bench.phrases import count
 from fts_bench.records import RunRecord
+from fts_bench.runner.stacks import stacks_of
 from fts_bench.runner.tasks import Task
 from fts_bench.runner.workers import Workers
 from fts_bench.store import Store
 from fts_bench.trainer import Job
 
-_LARGEST_STACK = 1024
 # A step takes as long as this many more weights would, whatever the model. For the time left.
 _FIXED_COST = 50_000
 
@@ -32,8 +32,9 @@ class Dispatcher:
         self.tasks, self.data, self.store, self.listener = tasks, data, store, listener
         self.records: dict[int, RunRecord] = {}
         self.failures: dict[int, str] = {}
+        self._reuse()
 
-    def reuse(self) -> None:
+    def _reuse(self) -> None:
         for number, task in enumerate(self.tasks):
             if self.store and task.key and (record := self.store.find(task.key, task.plan)):
                 # Names are no part of the key, so the run may have been stored under others.
@@ -49,16 +50,16 @@ class Dispatcher:
     def train(self, workers: Workers) -> None:
         total, reused = len(self.tasks), len(self.records)
         counts = f"{count(total, 'run')}: {reused:,} reused, {total - reused:,} to train"
-        if not (stacks := self._stacks(workers.devices)):
+        missing = {n: task for n, task in enumerate(self.tasks) if n not in self.records}
+        if not (stacks := stacks_of(missing, self.data, workers.devices)):
             return self.listener.note(f"{counts}.")
         jobs = [self._job(stack) for stack in stacks]
-        costs = [
-            len(j.runs) * (j.runs[0].model.weight_count(self.data) + _FIXED_COST) for j in jobs
-        ]
+        costs = [len(job.runs) * (job.weights + _FIXED_COST) for job in jobs]
         where, futures = workers.start(jobs, self.data)
         self.listener.note(f"{counts} on {where}.")
-        for reason in dict.fromkeys(job.backend.reason for job in jobs if job.backend.reason):
-            self.listener.note(f"Using the slower reference engine, because {reason}.")
+        for engine, reason in dict.fromkeys((j.backend.engine, j.backend.reason) for j in jobs):
+            if reason:
+                self.listener.note(f"Using the slower {engine} engine, because {reason}.")
         finished: queue.SimpleQueue[int] = queue.SimpleQueue()
         for number, future in enumerate(futures):
             future.add_done_callback(partial(lambda number, _: finished.put(number), number))
@@ -79,22 +80,10 @@ class Dispatcher:
             self._collect([(stacks[number], futures[number]) for number in ready])
             raise
 
-    def _stacks(self, devices: int) -> list[list[int]]:
-        """The tasks still to do, in groups that train together."""
-        groups = defaultdict(list)
-        for number, task in enumerate(self.tasks):
-            if number not in self.records:
-                stacked = task.backend.engine == "cuda"
-                groups[(task.run.model.name, task.plan) if stacked else number].append(number)
-        stacks = []
-        for group in groups.values():
-            size = min(-(-len(group) // devices), _LARGEST_STACK)
-            stacks += [group[start : start + size] for start in range(0, len(group), size)]
-        return stacks
-
     def _job(self, stack: list[int]) -> Job:
         first = self.tasks[stack[0]]
-        return Job(tuple(self.tasks[number].run for number in stack), first.backend, first.plan)
+        runs = tuple(self.tasks[number].run for number in stack)
+        return Job(runs, first.backend, first.plan, first.weights)
 
     def _collect(self, finished: list[tuple[list[int], Any]]) -> None:
         """Take in stacks with their futures. One write saves them all, as a disk may be slow."""
@@ -103,8 +92,8 @@ class Dispatcher:
         for stack, future in finished:
             try:
                 records.update(zip(stack, future.result(), strict=True))
-            except CancelledError as error:
-                lost = error  # the cluster is gone, which is no failure of this run
+            except (CancelledError, EngineFault) as error:
+                lost = error  # the cluster or the engine is gone, which is no failure of this run
             except (Exception, SystemExit) as error:
                 self.failures |= dict.fromkeys(stack, summary(error))
         if self.store:

@@ -1,5 +1,6 @@
 """This machine's cores. The fast engines release the GIL; the reference engine needs processes."""
 
+import os
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -40,24 +41,27 @@ class LocalWorkers:
         backend = jobs[0].backend
         needed = max(bytes_needed(job, data) for job in jobs)
         require_memory(needed, "One run", "Use a smaller model or batch size.")
-        cores = self.options.jobs or loky.cpu_count()
+        cores = self.options.jobs or _usable_cores()
         at_once = min(cores, len(jobs), available_memory() // needed)
         at_once = max(at_once, 1) if backend.device == "cpu" else 1
-        each = min(cores, loky.cpu_count()) // at_once
+        each = min(cores, _usable_cores()) // at_once
         if each > 1:
             jobs = [with_cores(job, data, each) for job in jobs]
         apart = at_once > 1 and sum(job.backend.engine == "reference" for job in jobs) > 1
+        self._stopping = threading.Event()
         self._threads = ThreadPoolExecutor(at_once, "fts-bench")
         futures = [
-            self._threads.submit(self._train, number, job, data, apart)
+            self._threads.submit(self._train, number, job, data, apart, self._stopping)
             for number, job in enumerate(jobs)
         ]
         busy = count(sum(job.backend.cores for job in jobs[:at_once]), "core")
         return busy if backend.device == "cpu" else backend.description, futures
 
-    def _train(self, number: int, job: Job, data: Dataset, apart: bool) -> list[RunRecord]:
+    def _train(
+        self, number: int, job: Job, data: Dataset, apart: bool, stopping: threading.Event
+    ) -> list[RunRecord]:
         def advanced(share: float) -> None:
-            if self._stopping.is_set():
+            if stopping.is_set():
                 raise Stopped
             self.shares[number] = share
 
@@ -78,10 +82,11 @@ class LocalWorkers:
         try:
             return self._processes[thread].train(message, advanced)
         except loky.BrokenProcessPool:
-            self._processes.pop(thread).close()
+            if process := self._processes.pop(thread, None):
+                process.close()
             raise RuntimeError("its process died, perhaps for lack of memory") from None
 
-    def close(self) -> None:
+    def cancel(self) -> None:
         self._stopping.set()
         if self._threads:
             self._threads.shutdown(wait=False, cancel_futures=True)
@@ -89,8 +94,16 @@ class LocalWorkers:
         deadline = time.monotonic() + 0.6
         while self.shares and time.monotonic() < deadline:
             time.sleep(0.01)
-        for process in list(self._processes.values()):
-            process.close()
+        while self._processes:
+            self._processes.popitem()[1].close()
+
+    def close(self) -> None:
+        self.cancel()
+
+
+def _usable_cores() -> int:
+    """loky knows of affinity and of a container's quota, but Slurm need not use either."""
+    return min(loky.cpu_count(), int(os.environ.get("SLURM_CPUS_ON_NODE") or loky.cpu_count()))
 
 
 def _pickled(job: Job) -> bytes | None:

@@ -23,7 +23,7 @@ def with_cores(job: Job, data: Dataset, offered: int) -> Job:
 def bytes_needed(job: Job, data: Dataset) -> int:
     run = job.runs[0]
     rows = max(min(run.protocol.batch_size, len(data.train)), 128)
-    floats = 3 * run.model.weight_count(data) + 5 * rows * sum(run.model.widths(data))
+    floats = 3 * job.weights + 5 * rows * sum(run.model.widths(data))
     if job.backend.engine != "reference":
         return 4 * floats
     return 8 * floats + _TORCH_PROCESS_BYTES + 2 * data.train.inputs.nbytes

@@ -8,6 +8,8 @@ from fts_bench.activations.activation import Activation
 from fts_bench.data.dataset import ColumnChoices, Dataset
 from fts_bench.data.load import load_dataset
 from fts_bench.data.prepare import with_validation
+from fts_bench.engines.backend import Backend
+from fts_bench.engines.contract import EngineFault
 from fts_bench.errors import Incomplete, InputError, Interrupted
 from fts_bench.listener import Listener
 from fts_bench.options import Options, as_list
@@ -44,14 +46,24 @@ def run_study(
             store = stack.enter_context(closing(Store(file, listener.warn)))
         data = _load(options, listener)
         budgeted = _with_epochs(options, data, listener)
-        tasks = list_tasks(models, activations, planner, data, budgeted, backend, listener)
-        dispatcher = Dispatcher(tasks, data, store, listener)
-        dispatcher.reuse()
+
+        def planned(backend: Backend) -> Dispatcher:
+            tasks = list_tasks(models, activations, planner, data, budgeted, backend, listener)
+            return Dispatcher(tasks, data, store, listener)
+
+        dispatcher = planned(backend)
         try:
-            dispatcher.train(workers)
+            try:
+                dispatcher.train(workers)
+            except EngineFault as fault:
+                # All of the study moves, since a table never mixes devices or precisions.
+                assert backend.fallback
+                workers.cancel()
+                dispatcher = planned(replace(backend.fallback, reason=str(fault)))
+                dispatcher.train(workers)
         except (KeyboardInterrupt, CancelledError) as stop:
             study = _gather(models, activations, options, dispatcher)
-            kept = store and store.saved_all and all(task.key for task in tasks)
+            kept = store and store.saved_all and all(task.key for task in dispatcher.tasks)
             state = f"with {len(dispatcher.records):,} of {count:,} runs done. " + (
                 "Finished runs are stored: run the same command again to go on."
                 if kept

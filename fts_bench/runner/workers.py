@@ -22,5 +22,8 @@ class Workers(Protocol):
     def start(self, jobs: Sequence[Job], data: Dataset) -> tuple[str, list[Any]]:
         """Queue the jobs in order. Returns the workers in words, and a future for each job."""
 
+    def cancel(self) -> None:
+        """Drop what is queued and stop what is running. `start` may follow."""
+
     def close(self) -> None:
-        """Drop what is queued and stop what is running."""
+        """Cancel, and let go of the workers."""

@@ -1,17 +1,20 @@
 """Many runs of one model on one GPU."""
 
 import gc
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from itertools import pairwise
 
 import numpy as np
 import torch
+import triton
 from torch import Tensor
 
 from fts_bench.data.dataset import Dataset, Split
+from fts_bench.engines import chance
 from fts_bench.engines.backend import Backend
 from fts_bench.engines.contract import Scores
+from fts_bench.engines.cuda import self_check
 from fts_bench.engines.cuda.stack import EVALUATION_ROWS, Stack
 from fts_bench.engines.networks import as_tensor
 from fts_bench.errors import summary
@@ -33,8 +36,11 @@ class CudaEngine:
                 for split in (data.train, data.test, data.validation)
                 if split
             }
+            self._build()
             if self.device.type == "cuda":
                 self._record_graphs()
+            self_check.check(self.stack, self._trial_step, min(len(data.test), EVALUATION_ROWS))
+            self.stack.start()
 
     @contextmanager
     def _on_device(self) -> Iterator[None]:
@@ -46,9 +52,22 @@ class CudaEngine:
                 raise
             raise MemoryError(summary(error)) from None  # the trainer then splits the stack
 
+    def _build(self) -> None:
+        def launch_each_kernel() -> None:
+            for split, tensors in self.splits.items():
+                self.stack.clock.zero_()  # no examples
+                self.stack.step(*tensors, split is self.data.train)
+
+        try:
+            launch_each_kernel()
+        except Exception:
+            # Triton trusts its cache, and stops at a damaged file or a full disk.
+            scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+            with scratch as folder, triton.knobs.cache.scope():
+                triton.knobs.cache.dir = folder
+                launch_each_kernel()
+
     def _record_graphs(self) -> None:
-        # Compiling cannot be recorded. With no examples on the clock, this step changes nothing.
-        self.stack.step(*self.splits[self.data.train], True)
         gc.collect()  # freeing an earlier engine's graphs would break a recording
         for steps in GRAPH_STEPS:
             graph = self.graphs[steps] = torch.cuda.CUDAGraph()
@@ -57,45 +76,40 @@ class CudaEngine:
                 for _ in range(steps):
                     self.stack.step(*self.splits[self.data.train], True)
 
-    def _set_up(self, orders: np.ndarray, first_step: int) -> None:
-        seeds, examples = orders.shape
-        self.stack.orders[:seeds, :examples] = torch.from_numpy(orders).to(self.device)
-        self.stack.clock.copy_(torch.tensor([0, first_step, examples], device="cpu"))
+    def _trial_step(self, training: bool, rows: int) -> tuple[Tensor, Tensor, Tensor]:
+        split, stack = self.data.train if training else self.data.test, self.stack
+        seeds = stack.seeds if training else [0]
+        orders = np.stack([chance.batch_order(seed, 0, len(split))[:rows] for seed in seeds])
+        self._advance(split, orders, self_check.STEP, training)
+        sources = stack.by_seed if training else stack.shared
+        examples = torch.from_numpy(orders).to(self.device)[sources]
+        inputs, labels = (tensor[examples] for tensor in self.splits[split])
+        return inputs / 255 if inputs.dtype == torch.uint8 else inputs, labels, stack.scores[0]
 
-    def _scores(self, batches: int) -> Scores:
-        loss, correct = self.stack.scores[:batches].numpy(force=True).astype(float).T
-        return Scores(loss, correct)
-
-    def train(self, orders: Mapping[int, np.ndarray], first_step: int) -> Scores:
-        stacked = np.stack([orders[seed] for seed in self.stack.seeds])
-        left = batches = -(-stacked.shape[1] // self.stack.batch_size)
+    def _advance(self, split: Split, orders: np.ndarray, first_step: int, training: bool) -> Scores:
+        stack, (seeds, examples) = self.stack, orders.shape
+        left = batches = -(-examples // (stack.batch_size if training else EVALUATION_ROWS))
         with self._on_device():
-            self._set_up(stacked, first_step)
-            for steps, graph in self.graphs.items():
+            stack.orders[:seeds, :examples] = torch.from_numpy(orders).to(self.device)
+            stack.clock.copy_(torch.tensor([0, first_step, examples], device="cpu"))
+            for steps, graph in self.graphs.items() if training else ():
                 replays, left = divmod(left, steps)
                 for _ in range(replays):
                     graph.replay()
             for _ in range(left):
-                self.stack.step(*self.splits[self.data.train], True)
-            return self._scores(batches)
+                stack.step(*self.splits[split], training)
+            return Scores(*stack.scores[:batches].numpy(force=True).astype(float).T)
+
+    def train(self, orders: Mapping[int, np.ndarray], first_step: int) -> Scores:
+        stacked = np.stack([orders[seed] for seed in self.stack.seeds])
+        return self._advance(self.data.train, stacked, first_step, True)
 
     def evaluate(self, split: Split) -> Scores:
-        batches = -(-len(split) // EVALUATION_ROWS)
-        with self._on_device():
-            self._set_up(np.arange(len(split), dtype=np.int32)[None], 0)
-            for _ in range(batches):
-                self.stack.step(*self.splits[split], False)
-            return self._scores(batches)
+        return self._advance(split, np.arange(len(split), dtype=np.int32)[None], 0, False)
 
     def weights(self, index: int) -> list[np.ndarray]:
-        return [
-            tensor.numpy(force=True).copy()
-            for below, layer in pairwise(self.stack.layers)
-            for tensor in (
-                layer.weights[index, : below.width, : layer.width].T,
-                layer.biases[index, : layer.width],
-            )
-        ]
+        pairs = self.stack.parameters(index)
+        return [tensor.numpy(force=True).T.copy() for pair in pairs for tensor in pair]
 
     def learned(self, index: int) -> list[list[float]]:
         return self.stack.ts[index, :, None].tolist() if self.stack.learnable[index] else []

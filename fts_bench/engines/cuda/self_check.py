@@ -1,74 +1,156 @@
-"""Hold the kernels against the reference, once for each kind of GPU and library version."""
+"""Hold the very binaries that will train against PyTorch, since Triton has miscompiled some shapes.
 
-from contextlib import suppress
-from dataclasses import replace
-from functools import cache
-from importlib.util import find_spec
+Each kernel is checked on the inputs that it really had, so no error builds up from layer to layer.
+No rounding can move a unit across a kink either: the products are checked with no activation, and
+the activations with no weights. That allows bounds that one lost row of a batch exceeds.
+"""
 
-import numpy as np
+from collections.abc import Callable
+from itertools import pairwise
 
-from fts_bench.activations.activation import parse_activation
-from fts_bench.activations.program import program_of
-from fts_bench.data.dataset import Dataset, Split
+import torch
+from torch import Tensor
+
+from fts_bench.activations.program import PRIMITIVES, Program
 from fts_bench.engines import chance
-from fts_bench.engines.backend import Backend, start_engine
-from fts_bench.errors import summary
-from fts_bench.files import cache_dir, digest, source_digest
-from fts_bench.spec import Model, Protocol, Run
-from fts_bench.versions import library_version
+from fts_bench.engines.contract import EngineFault
+from fts_bench.engines.cuda.dispatch import IDENTITY, NO_ACTIVATION
+from fts_bench.engines.cuda.stack import Layer, Stack
 
-# Between them, these use every primitive.
-_ACTIVATIONS = ("fts", "pfts", "gelu", "mish", "sin(x) + sqrt(abs(x) + 1) + floor(x/1000 + 0.5)")
-_STEPS = 18  # enough to replay graphs of both lengths
-# The error in what the steps changed. Wrong masks or a lost update give about 1. TF32 is this
-# loose because its rounding moves some units across a kink.
-_TOLERANCE = {"fp32": 0.01, "tf32": 0.25}
-
-
-@cache
-def problem_with(backend: Backend) -> str:
-    """Why the cuda engine cannot be used. Only a pass is remembered: a failure may be mended."""
-    if not find_spec("triton"):
-        return "Triton is not installed"
-    versions = map(library_version, backend.libraries)
-    key = digest(backend.description, backend.precision, source_digest("engines"), *versions)
-    passed = cache_dir("kernels") / f"{key}.passed"
-    try:
-        if backend.device != "cpu":
-            import triton
-
-            triton.runtime.driver.active.get_current_target()  # fails without a C compiler
-        if passed.exists():
-            return ""
-        for precision in dict.fromkeys(["fp32", backend.precision]):
-            if not (error := _error(replace(backend, precision=precision))) < _TOLERANCE[precision]:
-                return f"the cuda engine disagrees with it on this GPU (by {error:.1%})"
-    except Exception as error:
-        return f"the cuda engine cannot run here ({summary(error)})"
-    with suppress(OSError):
-        passed.touch()
-    return ""
+# Takes step number STEP, in training or not, on that many examples. Gives each run's inputs,
+# labels and (loss, correct).
+Step = Callable[[bool, int], tuple[Tensor, Tensor, Tensor]]
+STEP = 3
+_ROUNDING = 2.0**-23
+_TF32_ROUNDING = 2.0**-8  # twice what cutting both factors to 10 bits can lose
+_FUNCTION_ROUNDING = 1e-3  # exp and division are approximate, and a formula may magnify that
 
 
-def _error(backend: Backend) -> float:
-    random, protocol = chance.generator(0), Protocol()
-    examples = _STEPS * protocol.batch_size - 5
-    pixels = random.randint(0, 256, (examples, 50)).astype(np.uint8)
-    split = Split(pixels, pixels[:, :7].argmax(axis=1).astype(np.int32))
-    data = Dataset("self-check", split, split[:100], (50,), 7)
-    runs = [
-        Run(Model("self-check", (70, 33)), activation, place % 2, protocol, program_of(activation))
-        for place, activation in enumerate(map(parse_activation, _ACTIVATIONS))
-    ]
-    orders = {seed: chance.batch_order(seed, 0, examples) for seed in (0, 1)}
-    fused = start_engine(backend, runs, data)
-    fused.train(orders, 0)
-    losses, errors = fused.evaluate(data.test).loss.sum(axis=1), []
-    for index, run in enumerate(runs):
-        oracle = start_engine(replace(backend, engine="reference", precision="fp32"), [run], data)
-        start = oracle.weights(0)
-        oracle.train(orders, 0)
-        for ours, right, first in zip(fused.weights(index), oracle.weights(0), start, strict=True):
-            errors.append(np.linalg.norm(ours - right) / np.linalg.norm(right - first))
-        errors.append(abs(losses[index] / oracle.evaluate(data.test).loss.sum() - 1))
-    return float(np.max(errors))
+def check(stack: Stack, step: Step, test_rows: int) -> None:
+    """Raises EngineFault. It leaves the stack's weights spoilt."""
+    one_of_each = {program.body: run for run, program in enumerate(stack.programs)}
+    generator = torch.Generator(stack.device).manual_seed(0)
+    full, partial = (True, stack.batch_size), (True, max(1, stack.batch_size * 2 // 3))
+    for weighted, batches in ((False, [full]), (True, [full, partial])):
+        for training, rows in [*batches, (False, test_rows)]:
+            _scramble(stack, generator, weighted)
+            runs = {0, stack.count - 1} if weighted else one_of_each.values()
+            trials = [_Trial(stack, run, training, rows, weighted) for run in runs]
+            inputs, labels, scores = step(training, rows)
+            for trial in trials:
+                trial.verify(inputs[trial.run], labels[trial.run], scores[trial.run])
+
+
+def _scramble(stack: Stack, generator: torch.Generator, weighted: bool) -> None:
+    stack.clear()
+    stack.rates.fill_(1)  # a small update would hide in the weights' rounding
+    stack.t_rates.sign_()
+    if weighted:
+        stack.kinds.fill_(NO_ACTIVATION)
+    for below, layer in pairwise(stack.layers):
+        bound = (3 / below.width / stack.keep_scale) ** 0.5 * weighted
+        layer.weights[:, : below.width, : layer.width].uniform_(-bound, bound, generator=generator)
+        spread = 0.1 if weighted else 4
+        layer.biases[:, : layer.width].uniform_(-spread, spread, generator=generator)
+
+
+class _Trial:
+    """One run through one step. It is made before the step, and keeps what that will change."""
+
+    def __init__(self, stack: Stack, run: int, training: bool, rows: int, weighted: bool) -> None:
+        self.stack, self.run, self.training, self.rows = stack, run, training, rows
+        self.weighted, self.program = weighted, IDENTITY if weighted else stack.programs[run]
+        self.before = [[part.clone() for part in pair] for pair in stack.parameters(run)]
+        self.ts = stack.ts[run].clone()
+
+    def verify(self, inputs: Tensor, labels: Tensor, scores: Tensor) -> None:
+        layers = self.stack.layers[1:]
+        self.values = [inputs.double(), *(self._read(layer, layer.values) for layer in layers)]
+        self._forward()
+        self._score(labels.long(), scores)
+        if self.training and self.weighted:
+            self._backward()
+
+    def _read(self, layer: Layer, tensor: Tensor) -> Tensor:
+        return tensor[self.run, : self.rows, : layer.width].double()
+
+    def _product(self, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+        """The exact product, and the most that rounding can do to it."""
+        a, b = a.double(), b.double()
+        rounding = (len(b) + 8) * _ROUNDING + _TF32_ROUNDING * self.stack.tf32
+        return a @ b, rounding * (a.abs() @ b.abs())
+
+    def _kept(self, index: int, layer: Layer) -> Tensor:
+        rows, units = (torch.arange(n, device=self.stack.device) for n in (self.rows, layer.width))
+        key = chance.stir(chance.stir(int(self.stack.keys[self.run]), STEP), index)
+        bits = chance.stir(chance.stir(key, rows)[:, None], units)
+        return (bits >= self.stack.cutoff).double() * self.stack.keep_scale
+
+    def _forward(self) -> None:
+        for index, layer in enumerate(self.stack.layers[1:]):
+            weights, bias = self.before[index]
+            x, slack = self._product(self.values[index], weights)
+            x, slack = x + bias, slack + 4 * _ROUNDING * (x.abs() + bias.abs())
+            if layer is self.stack.layers[-1]:
+                return _expect("logits", self.values[-1], x, slack)
+            value, slope, t_slope = _apply(self.program, x.float(), self.ts[index])
+            outputs = [("activations", layer.values, value)]
+            if self.training:
+                outputs += [("slopes", layer.slopes, slope)]
+            if self.training and self.stack.learnable[self.run]:
+                outputs += [("slopes", layer.t_slopes, t_slope)]
+            kept = self._kept(index, layer) if self.training else 1
+            for name, tensor, right in outputs:
+                loose = slack if self.weighted else _FUNCTION_ROUNDING * (1 + right.abs())
+                _expect(name, self._read(layer, tensor), right * kept, loose * kept)
+
+    def _score(self, labels: Tensor, scores: Tensor) -> None:
+        logits, last = self.values[-1], self.stack.layers[-1]
+        if not self.weighted:
+            return  # an activation may have given NaN, which has no largest logit
+        wanted = torch.nn.functional.one_hot(labels, last.width)
+        loss = -(logits.log_softmax(1) * wanted).sum()
+        _expect("losses", scores[0], loss, 1e-4 * (loss + 1))
+        _expect("accuracies", scores[1], (logits.argmax(1) == labels).sum(), 0)
+        if self.training:
+            gradient = (logits.softmax(1) - wanted) / self.rows
+            _expect("gradients", self._read(last, last.gradient), gradient, 1e-4 / self.rows)
+
+    def _backward(self) -> None:
+        after = self.stack.parameters(self.run)
+        for index, (below, layer) in enumerate(pairwise(self.stack.layers)):
+            gradient = self._read(layer, layer.gradient)
+            factors = {"weights": self.values[index].T, "biases": gradient.new_ones(self.rows)}
+            for place, (name, factor) in enumerate(factors.items()):
+                change, slack = self._product(factor, gradient)
+                _expect_step(name, self.before[index][place], after[index][place], change, slack)
+            if below.slopes is None:
+                continue
+            passed, slack = self._product(gradient, self.before[index][0].T)
+            slopes = self._read(below, below.slopes)
+            ours = self._read(below, below.gradient)
+            _expect("gradients", ours, passed * slopes, slack * slopes.abs())
+            if self.stack.learnable[self.run]:
+                slopes = self._read(below, below.t_slopes)
+                ts = self.ts[index - 1], self.stack.ts[self.run, index - 1]
+                total, loose = (passed * slopes).sum(), 2 * (slack * slopes.abs()).sum()
+                _expect_step("learned parameters", *ts, total, loose)
+
+
+def _apply(program: Program, x: Tensor, t: Tensor) -> list[Tensor]:
+    zero = torch.zeros_like(x)
+    names = {name: getattr(torch, name) for name in PRIMITIVES}
+    names |= {"x": x, "t": zero + t, "zero": zero}
+    exec(program.body, names)
+    return [names[name].double() for name in ("value", "slope", "t_slope")]
+
+
+def _expect_step(name: str, before: Tensor, after: Tensor, change: Tensor, slack: Tensor) -> None:
+    _expect(name, after, before - change, slack + 2 * _ROUNDING * before.abs())
+
+
+def _expect(name: str, ours: Tensor, right: Tensor, slack: Tensor | float) -> None:
+    # Whether a number at either end of fp32's range survives is no fault of the kernel's.
+    close = ((ours - right).abs() <= slack + 1e-30) | ~(right.abs() < 1e30)
+    if not close.all():
+        raise EngineFault(f"the cuda engine gives wrong {name} on this GPU")

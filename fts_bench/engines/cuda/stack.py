@@ -40,12 +40,15 @@ class Layer:
 class Stack:
     def __init__(self, runs: Sequence[Run], data: Dataset, backend: Backend) -> None:
         self.device, self.count = torch.device(backend.device), len(runs)
-        protocol, programs = runs[0].protocol, [run.program for run in runs if run.program]
+        self.runs, protocol = runs, runs[0].protocol
+        self.programs = [run.program for run in runs if run.program]
         self.seeds = sorted({run.seed for run in runs})
         self.batch_size = min(protocol.batch_size, len(data.train))
         self.height = ROWS * cdiv(max(self.batch_size, EVALUATION_ROWS), ROWS)
-        self.dropout = chance.dropout_cutoff(protocol.dropout), 1 / (1 - protocol.dropout)
-        precision = "tf32" if backend.precision == "tf32" else "ieee"
+        self.cutoff = chance.dropout_cutoff(protocol.dropout)
+        self.keep_scale = 1 / (1 - protocol.dropout)
+        self.tf32 = backend.precision == "tf32"
+        precision = "tf32" if self.tf32 else "ieee"
         # Anything but TF32 on one tile of rows would spill the registers of four warps.
         chunk, warps = (
             CHUNKS[precision],
@@ -53,17 +56,15 @@ class Stack:
         )
         self.tiling = {"PRECISION": precision, "ROWS": ROWS, "UNITS": UNITS, "CHUNK": chunk}
         self.tiling["num_warps"] = warps
-        self.activate, kinds = dispatcher(programs)
-        self.learnable = [program.learnable for program in programs]
+        self.activate, self._kinds = dispatcher(self.programs)
+        self.learnable = [program.learnable for program in self.programs]
 
-        self.kinds = self._ints(kinds)
+        self.kinds = self._ints(self._kinds)
         self.keys = self._ints([chance.dropout_key(run.seed) for run in runs])
         self.own, self.shared = self._ints(range(self.count)), self._ints([0] * self.count)
         self.by_seed = self._ints([self.seeds.index(run.seed) for run in runs])
-        self.rates = self._floats([run.protocol.lr for run in runs])
-        self.t_rates = self.rates * self._floats(self.learnable)
-        starts = [p.start(run.activation) for p, run in zip(programs, runs, strict=True)]
-        self.ts = self._floats([[start] * len(runs[0].model.hidden) for start in starts])
+        self.rates, self.t_rates = self._zeros(self.count), self._zeros(self.count)
+        self.ts = self._zeros(self.count, len(runs[0].model.hidden))
 
         longest = max(len(split or ()) for split in (data.train, data.test, data.validation))
         self.clock = self._zeros(3, dtype=torch.int32)
@@ -71,7 +72,34 @@ class Stack:
         self.batch_labels = self._zeros(len(self.seeds), self.height, dtype=torch.int32)
         batches = max(cdiv(len(data.train), self.batch_size), cdiv(longest, EVALUATION_ROWS))
         self.scores = self._zeros(batches, self.count, 2)
-        self.layers = self._layers(runs[0].model.widths(data), protocol.init)
+        self.layers = self._layers(runs[0].model.widths(data))
+
+    def clear(self) -> None:
+        """Give each run its activation and rate, and no weights. Graphs keep their addresses."""
+        self.kinds.copy_(self._ints(self._kinds))
+        self.rates.copy_(self._floats([run.protocol.lr for run in self.runs]))
+        self.t_rates.copy_(self.rates * self._floats(self.learnable))
+        pairs = zip(self.programs, self.runs, strict=True)
+        self.ts.copy_(self._floats([[program.start(run.activation)] for program, run in pairs]))
+        for layer in self.layers[1:]:
+            layer.weights.zero_()
+            layer.biases.zero_()
+
+    def start(self) -> None:
+        self.clear()
+        for index, (below, layer) in enumerate(pairwise(self.layers)):
+            shape, init = (layer.width, below.width), self.runs[0].protocol.init
+            for place, seed in enumerate(self.seeds):
+                start = chance.initial_weights(seed, index, shape, init)
+                where = self.by_seed == place, slice(below.width), slice(layer.width)
+                layer.weights[where] = torch.from_numpy(start).to(self.device).T
+
+    def parameters(self, run: int) -> list[tuple[Tensor, Tensor]]:
+        """Views of each layer's weights, as [inputs, outputs], and biases."""
+        return [
+            (layer.weights[run, : below.width, : layer.width], layer.biases[run, : layer.width])
+            for below, layer in pairwise(self.layers)
+        ]
 
     def _ints(self, values: Any) -> Tensor:
         return torch.tensor(values, dtype=torch.int32, device=self.device)
@@ -82,18 +110,14 @@ class Stack:
     def _zeros(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
         return torch.zeros(shape, dtype=dtype, device=self.device)
 
-    def _layers(self, widths: tuple[int, ...], init: str) -> list[Layer]:
+    def _layers(self, widths: tuple[int, ...]) -> list[Layer]:
         layers = []
         for index, width in enumerate(widths):
             pitch = 16 * cdiv(width, 16)
             copies = self.count if index else len(self.seeds)
             layers.append(Layer(width, pitch, self._zeros(copies, self.height, pitch)))
-        for index, (below, layer) in enumerate(pairwise(layers)):
+        for below, layer in pairwise(layers):
             layer.weights = self._zeros(self.count, below.pitch, layer.pitch)
-            for place, seed in enumerate(self.seeds):
-                start = chance.initial_weights(seed, index, (layer.width, below.width), init)
-                where = self.by_seed == place, slice(below.width), slice(layer.width)
-                layer.weights[where] = torch.from_numpy(start).to(self.device).T
             layer.biases = self._zeros(self.count, layer.pitch)
             layer.gradient = torch.zeros_like(layer.values)
         for layer in layers[1:-1]:
@@ -119,7 +143,8 @@ class Stack:
                 below.values, self.own if index else sources, layer.weights, layer.biases,
                 layer.values, *slopes, self.kinds, self.ts, self.keys, self.clock, size,
                 self.height, below.pitch, layer.width, layer.pitch, index, self.ts.shape[1],
-                *self.dropout, None if layer is last else self.activate, **self.tiling,
+                self.cutoff, self.keep_scale, None if layer is last else self.activate,
+                **self.tiling,
             )
         across = next_power_of_2(last.pitch)
         kernels.score[(self.count,)](
