@@ -1,7 +1,6 @@
 """Errors that reach users as one short message."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
 from typing import Any
 
 
@@ -27,6 +26,8 @@ class Incomplete(RuntimeError):
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """A sentence, with a leading space, that offers the nearest choice; empty if none is near."""
+    from difflib import get_close_matches  # this module loads before Ctrl-C can be caught
+
     nearest = get_close_matches(word.lower(), list(choices), n=1)
     return f" Did you mean '{nearest[0]}'?" if nearest else ""
 

@@ -19,6 +19,7 @@ from triton.backends.compiler import GPUTarget
 from fts_bench.activations import flatten_t_fused
 from fts_bench.activations.catalogue import CATALOGUE
 from fts_bench.engines.backend import Backend, start_engine
+from fts_bench.engines.cuda import self_check
 
 
 def main(capability):
@@ -42,10 +43,11 @@ def main(capability):
         built[kernel.hash] = kernel.name, kernel.metadata.shared, spilled
 
     triton.JITFunction.run = build_only
-    every = [*CATALOGUE, "sin(x) + sqrt(abs(x)) + floor(x)"]
+    self_check.check = lambda *_: None  # nothing runs here
+    every = [*CATALOGUE, "sin(x) + sqrt(abs(x)) + floor(x)", "x + 1e-40*x"]
     usual = "tf32" if capability >= 80 else "fp32"
     for precision, names, batch_size, pixels in (
-        (usual, every if capability == 90 else ["pfts", "relu"], 64, True),
+        (usual, every if capability == 90 else ["pfts", "x + 1e-40*x"], 64, True),
         (usual, ["fts"], 100, False),
         ("fp32", ["fts"], 100, False),
     ):

@@ -3,6 +3,8 @@
 import os
 import signal
 import socket
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -71,11 +73,16 @@ def test_another_version_on_a_worker_is_refused(client):
         client.run(set_version, fts_bench.__version__)
 
 
-def test_a_lost_scheduler_leaves_a_partial_table():
+@pytest.fixture
+def impatient():
+    with dask.config.set({"distributed.comm.timeouts.connect": "2s"}):
+        yield
+
+
+def test_a_lost_scheduler_leaves_a_partial_table(impatient):
     options = QUICK | {"dataset": "mnist-5k", "seeds": 500, "device": "cpu"}
     cluster = LocalCluster(n_workers=1, processes=False, protocol="tcp", **LOOPBACK)
-    impatient = dask.config.set({"distributed.comm.timeouts.connect": "2s"})
-    with cluster, impatient, ThreadPoolExecutor(1) as pool:
+    with cluster, ThreadPoolExecutor(1) as pool:
         study = pool.submit(
             fts_bench.compare, "fts", scheduler=cluster.scheduler_address, **options
         )
@@ -93,3 +100,19 @@ def test_a_wrong_address_is_refused(monkeypatch):
         closed.bind(("127.0.0.1", 0))
         with pytest.raises(fts_bench.InputError, match="No Dask scheduler answers"):
             fts_bench.train(scheduler=f"127.0.0.1:{closed.getsockname()[1]}", **LOCAL)
+
+
+@pytest.mark.parametrize("workers", [0, 1], ids=["waiting", "training"])
+def test_a_lost_scheduler_leaves_no_traceback(workers, impatient):
+    with LocalCluster(n_workers=workers, processes=False, protocol="tcp", **LOOPBACK) as cluster:
+        line = (
+            f"compare -a fts -m 8 --seeds 500 --device cpu --scheduler {cluster.scheduler_address}"
+        )
+        command = [sys.executable, "-m", "fts_bench", *line.split(), "--dataset", "mnist-5k"]
+        process = subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        )
+        assert ("to train" if workers else "Waiting") in process.stderr.readline()
+        cluster.sync(cluster.scheduler.close)
+        _, errors = process.communicate(timeout=60)
+    assert process.returncode == 1 and "was lost" in errors and "Traceback" not in errors

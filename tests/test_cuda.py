@@ -6,14 +6,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
-from support import cuda_backend, make_run, numbers, random_data
+from support import cuda_backend, make_run, random_data
 
 import fts_bench
-from fts_bench.engines.backend import choose_backend, start_engine
-from fts_bench.records import Plan
-from fts_bench.trainer import Job, train_job
+from fts_bench.engines.backend import start_engine
+from fts_bench.engines.contract import EngineFault
+from fts_bench.trainer import train_job
 
 # The most that one block may use, from the CUDA programming guide's table of compute capabilities.
 # The cards of 8.6 and 8.9 run code built like 8.0's, with less room.
@@ -36,36 +35,83 @@ def test_every_kernel_compiles_and_fits(capability):
     assert max(spilled for _, _, spilled in built) <= 128  # a sine keeps a small table there
 
 
-@pytest.fixture
-def self_check(tmp_path, monkeypatch):
-    cuda_backend()
-    from fts_bench.engines.cuda import self_check
+class Sabotaged:
+    """Stands in for a kernel, and launches it with a fault."""
 
-    monkeypatch.setattr(self_check, "cache_dir", lambda part: tmp_path)
-    monkeypatch.setattr(self_check, "_STEPS", 2)
-    return self_check.problem_with.__wrapped__
+    def __init__(self, kernel, fault):
+        self.kernel, self.fault = kernel, fault
 
+    def __getitem__(self, grid):
+        def launch(*arguments, **options):
+            given = dict(zip(self.kernel.arg_names, arguments, strict=False))
+            self.fault(given, lambda **changed: self.kernel[grid](**given | changed, **options))
 
-def test_the_self_check_passes_once_and_is_remembered(self_check, monkeypatch):
-    assert self_check(cuda_backend()) == ""
-    monkeypatch.setattr("fts_bench.engines.cuda.engine.Stack", None)
-    assert self_check(cuda_backend()) == ""
+        return launch
 
 
-def test_the_self_check_notices_wrong_masks(self_check, monkeypatch):
-    from fts_bench.engines.cuda.engine import CudaEngine
-
-    train = CudaEngine.train
-    monkeypatch.setattr(CudaEngine, "train", lambda self, orders, step: train(self, orders, 1))
-    assert "disagrees" in self_check(cuda_backend())
+def no_bias_update(given, launch):
+    launch(biases=given["biases"] if given["biases"] is None else given["biases"].clone())
 
 
-def test_the_self_check_names_a_failed_build(self_check, monkeypatch):
-    def no_compiler(*_):
-        raise RuntimeError("Failed to find C compiler")
+def a_lost_row(given, launch):
+    below = given["below"].clone()
+    below[:, 40] = 0
+    launch(below=below)
 
-    monkeypatch.setattr("fts_bench.engines.cuda.engine.Stack", no_compiler)
-    assert "C compiler" in self_check(cuda_backend())
+
+def other_masks(given, launch):
+    launch(keys=given["keys"] + 1)
+
+
+def another_activation(given, launch):
+    launch(kinds=given["kinds"].clamp(max=0))
+
+
+def no_training_of_t(given, launch):
+    launch(t_rates=given["t_rates"] * 0)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "fault", "found", "batch_size"),
+    [
+        ("backward", no_bias_update, "biases", 64),
+        ("score", no_bias_update, "biases", 64),
+        ("backward", a_lost_row, "weights", 64),
+        ("backward", a_lost_row, "weights", 128),
+        ("forward", a_lost_row, "activations", 64),
+        ("forward", other_masks, "activations", 64),
+        ("forward", another_activation, "activations", 64),
+        ("train_t", no_training_of_t, "learned parameters", 64),
+    ],
+)
+def test_the_self_check_finds_a_faulty_kernel_even_in_tf32(
+    kernel, fault, found, batch_size, monkeypatch
+):
+    backend = cuda_backend("tf32")
+    from fts_bench.engines.cuda import kernels
+
+    monkeypatch.setattr(kernels, kernel, Sabotaged(getattr(kernels, kernel), fault))
+    runs = [make_run(name, "33", batch_size=batch_size) for name in ("pfts", "relu")]
+    with pytest.raises(EngineFault, match=f"gives wrong {found}"):
+        start_engine(backend, runs, random_data())
+
+
+def test_a_damaged_cache_of_tritons_is_passed_over(monkeypatch):
+    backend = cuda_backend()
+    import triton
+
+    from fts_bench.engines.cuda import kernels
+
+    def reads_its_cache(given, launch):
+        if triton.knobs.cache.dir == usual and not passed_over:
+            raise json.JSONDecodeError("Unterminated string", "", 0)
+        passed_over.append(True)
+        launch()
+
+    usual, passed_over = triton.knobs.cache.dir, []
+    monkeypatch.setattr(kernels, "gather", Sabotaged(kernels.gather, reads_its_cache))
+    start_engine(backend, [make_run(model="9")], random_data())
+    assert passed_over and triton.knobs.cache.dir == usual
 
 
 def test_a_study_trains_one_stack_for_each_model(monkeypatch):
@@ -79,40 +125,3 @@ def test_a_study_trains_one_stack_for_each_model(monkeypatch):
     arrays = [(split.inputs, split.labels) for split in (data.train, data.test[:20])]
     result = fts_bench.compare("fts", ["9", "5"], dataset=arrays, epochs=1, seeds=2, jobs=1)
     assert stacks == [4, 4] and {run.engine for run in result.runs} == {"cuda"}
-
-
-@pytest.mark.gpu
-def test_this_gpu_passes_the_self_check():
-    backend = choose_backend("cuda", "auto", "auto")
-    assert (backend.engine, backend.reason) == ("cuda", "")
-
-
-@pytest.mark.gpu
-def test_graph_replays_draw_fresh_masks():
-    data, run = random_data(), make_run("fts", batch_size=8, lr=1e-30)
-    same_batch = {0: np.tile(np.arange(8, dtype=np.int32), 18)}
-    replayed, launched = (start_engine(cuda_backend(), [run], data) for _ in range(2))
-    launched.graphs.clear()
-    losses = replayed.train(same_batch, 0).loss[0]
-    assert len(set(losses)) == 18
-    np.testing.assert_array_equal(losses, launched.train(same_batch, 0).loss[0])
-
-
-@pytest.mark.gpu
-def test_the_same_numbers_twice_and_in_any_stack():
-    data, backend = random_data(3000, 784, 10), choose_backend("cuda", "auto", "auto")
-    names = ("relu", "pfts", "gelu", "fts")
-    runs = tuple(make_run(a, "dfnn-5", seed, epochs=2) for a in names for seed in (0, 1))
-    first, second = (train_job(Job(runs, backend, Plan(1)), data) for _ in range(2))
-    assert list(map(numbers, first)) == list(map(numbers, second))
-    for run, stacked in zip(runs, first, strict=True):
-        assert numbers(train_job(Job((run,), backend, Plan(1)), data)[0]) == numbers(stacked)
-
-
-@pytest.mark.gpu
-@pytest.mark.skipif(not os.environ.get("TEST_MNIST_DIR"), reason="set TEST_MNIST_DIR")
-def test_mnist_accuracy_matches_an_independent_implementation():
-    expected = {"relu": 97.04, "softplus": 94.68, "swish": 97.84, "fts:-0.2": 97.70}
-    result = fts_bench.compare(expected.keys(), "dfnn-5", data_dir=os.environ["TEST_MNIST_DIR"])
-    assert {run.engine for run in result.runs} == {"cuda"}
-    assert {c.activation: c.mean for c in result.table} == pytest.approx(expected, abs=0.3)

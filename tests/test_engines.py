@@ -1,6 +1,7 @@
 """The fast engines against the reference. Without a GPU, Triton's interpreter runs the kernels."""
 
 from dataclasses import replace
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -18,6 +19,13 @@ from fts_bench.trainer import Job, train_job
 
 ACTIVATIONS = [*CATALOGUE, "x*tanh(exp(x))", "x + sin(t*x)**2:0.7", "sqrt(x*x + 1) - atan(x)"]
 EPSILON = np.finfo(np.float32).eps
+
+
+@pytest.fixture(autouse=True)
+def no_self_check_when_interpreted(monkeypatch):
+    """It is slow there, and test_cuda.py tries it."""
+    if not torch.cuda.is_available() and find_spec("triton"):
+        monkeypatch.setattr("fts_bench.engines.cuda.self_check.check", lambda *_: None)
 
 
 def reference_weights(run, data, order, dtype):

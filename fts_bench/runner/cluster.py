@@ -3,17 +3,19 @@
 import logging
 import pickle
 import uuid
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
 from distributed import Client, WorkerPlugin, get_worker
+from distributed.client import ClosedClientError
 
 from fts_bench import __version__, usercode
 from fts_bench.data.dataset import Dataset
 from fts_bench.engines.backend import Backend, choose_backend
-from fts_bench.errors import InputError, summary
+from fts_bench.errors import Incomplete, InputError, summary
 from fts_bench.listener import Listener
 from fts_bench.options import Options
 from fts_bench.phrases import count
@@ -26,7 +28,19 @@ _CONNECT_SECONDS = 4
 _RELEASE = f"{__version__} (numerics {NUMERICS_VERSION})"
 
 
+@contextmanager
+def _connected() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, CancelledError, ClosedClientError) as error:
+        raise Incomplete(
+            f"The Dask cluster was lost before any training ({summary(error)}). "
+            "Start it again, and run the same command."
+        ) from None
+
+
 class ClusterWorkers:
+    @_connected()
     def __init__(self, options: Options, listener: Listener) -> None:
         self.options, self.shares = options, dict[int, float]()
         self.name, self.futures = "", list[Any]()
@@ -54,6 +68,7 @@ class ClusterWorkers:
                 has = "no fts-bench" if isinstance(found, Exception) else f"fts-bench {found}"
                 raise InputError(_other_release(f"The worker {worker} has {has}", _RELEASE))
 
+    @_connected()
     def backend(self) -> Backend:
         options = self.options
         self.wishes = options.device, options.engine, options.precision
@@ -66,6 +81,7 @@ class ClusterWorkers:
             )
         return _merged(list(offers.values()))
 
+    @_connected()
     def start(self, jobs: Sequence[Job], data: Dataset) -> tuple[str, list[Any]]:
         try:
             message = usercode.pickled([_without_needless_code(job) for job in jobs])
@@ -98,7 +114,9 @@ class ClusterWorkers:
 
 
 def _connect(address: Any) -> Client:
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # its failures come with tracebacks
+    # Its failures come with tracebacks. Dask gives the client's log a level of its own.
+    for log in ("distributed", "distributed.client"):
+        logging.getLogger(log).setLevel(logging.CRITICAL)
     try:
         return Client(str(address), timeout=_CONNECT_SECONDS, set_as_default=False)
     except Exception as error:

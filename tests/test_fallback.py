@@ -1,0 +1,124 @@
+"""A GPU that lets the study down, with stand-ins for the card."""
+
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from importlib.metadata import PackageNotFoundError
+from types import SimpleNamespace
+
+import pytest
+import torch
+from distributed import Client, LocalCluster
+from support import CPU, QUICK, REFERENCE, make_run, numbers, random_data
+
+import fts_bench
+from fts_bench import trainer, versions
+from fts_bench.engines import backend as backends
+from fts_bench.engines.backend import choose_backend
+from fts_bench.records import Plan
+from fts_bench.trainer import Job, train_job
+
+
+@pytest.fixture
+def card(monkeypatch):
+    """PyTorch lists a card and computes on it, but the cuda engine cannot be built."""
+
+    def no_compiler(*_):
+        raise RuntimeError("Failed to find C compiler")
+
+    pytest.importorskip("triton")
+    properties = SimpleNamespace(name="Tesla V100", major=7, multi_processor_count=80)
+    monkeypatch.setattr(backends, "_has_cuda", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda index: properties)
+    ones = torch.ones
+    monkeypatch.setattr(torch, "ones", lambda *shape, device=None, **more: ones(*shape, **more))
+    monkeypatch.setattr("fts_bench.engines.cuda.engine.CudaEngine", no_compiler)
+
+
+@pytest.fixture
+def unsupported_card(card, monkeypatch):
+    def no_kernels(*_, **__):
+        raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
+
+    monkeypatch.setattr(torch, "ones", no_kernels)
+
+
+def test_a_card_that_pytorch_cannot_use_is_passed_over(unsupported_card):
+    result = fts_bench.compare("fts", **QUICK)
+    assert {(run.engine, run.device) for run in result.runs} == {("cpu", "cpu")}
+    assert "cannot compute on the Tesla V100" in " ".join(result.to_text().split())
+    assert choose_backend("auto", "reference", "auto").device == "cpu"
+
+
+def test_a_named_card_that_pytorch_cannot_use_is_refused(unsupported_card):
+    with pytest.raises(fts_bench.InputError, match=r"no kernel image.*Use --device cpu"):
+        fts_bench.compare("fts", device="cuda", **QUICK)
+
+
+def test_without_a_compiler_the_cpu_engine_trains_and_its_runs_are_stored(card):
+    result, again = (fts_bench.compare("fts", **QUICK) for _ in range(2))
+    assert {run.engine for run in result.runs} == {"cpu"}
+    assert "C compiler" in result.runs[0].engine_reason
+    on_cpu = fts_bench.compare("fts", device="cpu", **QUICK)
+    assert all(run.cached for run in [*again.runs, *on_cpu.runs])
+
+
+def test_a_named_card_stays_in_use(card, monkeypatch):
+    used = []
+
+    def on_the_cpu_instead(run, data, backend):
+        used.append(backend.device)
+        return reference(run, data, REFERENCE)
+
+    from fts_bench.engines.reference import ReferenceEngine as reference
+
+    monkeypatch.setattr("fts_bench.engines.reference.ReferenceEngine", on_the_cpu_instead)
+    result = fts_bench.compare("fts", device="cuda", **QUICK)
+    assert used == ["cuda:0"] * 6
+    assert {(run.engine, run.device) for run in result.runs} == {("reference", "Tesla V100")}
+
+
+def test_dask_workers_fall_back_too(card):
+    loopback = {"host": "127.0.0.1", "dashboard_address": None, "processes": False}
+    with (
+        LocalCluster(n_workers=1, protocol="tcp", **loopback) as cluster,
+        Client(cluster) as client,
+    ):
+        remote = fts_bench.compare("fts", scheduler=client, no_cache=True, **QUICK)
+    local = fts_bench.compare("fts", device="cpu", **QUICK)
+    assert list(map(numbers, remote.runs)) == list(map(numbers, local.runs))
+
+
+def test_triton_may_be_installed_under_another_name_or_not_at_all(card, monkeypatch):
+    def by_another_name(name):
+        if name == "triton":
+            raise PackageNotFoundError(name)
+        return "1"
+
+    monkeypatch.setattr(versions, "version", by_another_name)
+    monkeypatch.setattr(backends, "library_version", versions.library_version.__wrapped__)
+    software = choose_backend("auto", "auto", "auto").software
+    assert software.endswith(f"triton {sys.modules['triton'].__version__}")
+    monkeypatch.setitem(sys.modules, "triton", None)
+    monkeypatch.delitem(sys.modules, "fts_bench.engines.cuda.engine")
+    first = fts_bench.compare("fts", **QUICK).runs[0]
+    assert first.engine == "cpu" and "triton" in first.engine_reason
+
+
+def test_threads_take_turns_on_a_gpu(monkeypatch):
+    starting, start_engine = threading.Lock(), trainer.start_engine
+
+    def recording_graphs(backend, runs, data):
+        assert starting.acquire(blocking=False), "two captures at once"
+        time.sleep(0.05)
+        starting.release()
+        return start_engine(CPU, runs, data)
+
+    monkeypatch.setattr(trainer, "start_engine", recording_graphs)
+    job = Job((make_run(epochs=1),), replace(CPU, device="cuda:0"), Plan())
+    with ThreadPoolExecutor(4) as pool:
+        assert len(list(pool.map(train_job, [job] * 4, [random_data()] * 4))) == 4
