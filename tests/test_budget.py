@@ -27,7 +27,9 @@ CASES = Path(__file__).parent / "cases/verdicts"
 def test_a_small_table_is_learned_with_defaults():
     result = fts_bench.compare("fts", "dfnn-5", dataset=CASES / "few_steps.csv", quiet=True)
     assert [cell.mean for cell in result.table] == [100, 100]
-    assert result.comparisons[0].verdict in ("inconclusive", "equivalent")
+    assert (result.comparisons[0].verdict, result.comparisons[0].ci) == ("both perfect", None)
+    assert "harder data" in result.to_text() and "--seeds" not in result.to_text()
+    assert "at 100% on every seed" in result.conclusion
     assert all(5000 <= run.checkpoints[-1].step < 5020 for run in result.runs)
     assert "short of" not in result.conclusion
 

@@ -37,12 +37,12 @@ def examples(split):
 @pytest.mark.parametrize(
     ("case", "sizes", "features", "reading"),
     [
-        ("row_numbers.csv", (240, 60), 2, "2 inputs; left out column 1 (numbers the rows)."),
+        ("row_numbers.csv", (240, 60), 2, "2 inputs; left out column 1 (row numbers)."),
         ("numeric_header.csv", (480, 120), 4, "2 classes from column 'species'; 4 inputs."),
         ("thousands_spaces.csv", (120, 30), 3, "3 classes from column 4; 3 inputs."),
         ("letter_case.csv", (240, 60), 3, "3 classes from column 'label'"),
         ("text_input.csv", (24, 6), 4, "3 inputs, 1 of them text."),
-        ("name_column.csv", (24, 6), 2, "left out column 1 (names the rows)."),
+        ("name_column.csv", (24, 6), 2, "left out column 1 (row names)."),
         ("gap.csv", (24, 6), 3, "3 classes from column 4; 3 inputs."),
         ("counts_line.csv", (24, 6), 4, "3 classes from column 5; 4 inputs."),
         ("uci_pair", (21, 9), 2, "3 classes from column 3; 2 inputs."),
@@ -141,6 +141,47 @@ def test_a_measurement_is_kept_though_all_its_values_differ():
     assert len(set(prices)) == 200 and load(trees().assign(price=prices)).features == 3
 
 
+@pytest.mark.parametrize(
+    ("heading", "features"),
+    [
+        ("amount_paid", 3),
+        ("Lipid", 3),
+        ("price_index", 3),
+        ("user_id", 2),
+        ("UserID", 2),
+        ("id", 2),
+    ],
+)
+def test_only_the_word_id_heads_row_numbers(heading, features):
+    values = np.random.RandomState(0).randint(10**6, size=200)
+    assert load(trees().assign(**{heading: values})).features == features
+
+
+@pytest.mark.parametrize("tick", ["yes", 1])
+def test_a_column_of_ticks_and_blanks_is_a_flag(tick):
+    table = trees()
+    data = load(table.assign(smoker=[tick, None, None, None] * 50))
+    assert data.train.inputs[:, 2].sum() + data.test.inputs[:, 2].sum() == 50
+    assert "gaps" not in str(data.notes)
+    with pytest.raises(InputError, match="'is_oak' merely repeats"):
+        load(table.assign(is_oak=table["label"].map({"oak": tick})))
+
+
+def test_a_rare_word_among_a_few_numbers_is_a_category_unless_it_is_a_slip():
+    children = ["0", "1", "2", "0"] * 48
+    assert load(trees().assign(children=children + ["3+"] * 8)).features == 2 + 4
+    with pytest.raises(InputError, match="'l' is not a number"):
+        load(trees().assign(children=children + ["1"] * 7 + ["l"]))
+
+
+def test_quotes_around_a_heading_are_no_part_of_it():
+    assert "from column 'label'" in load(trees().rename(columns="'{}'".format)).reading
+
+
+def test_a_cut_list_of_classes_says_so():
+    assert "and 2 more." in load(trees(240).assign(label=list("abcdefghijkl") * 20)).notes[0]
+
+
 def test_a_column_that_repeats_the_label_stops_the_command():
     table = trees()
     table["code"] = table["label"].map({"oak": 7, "elm": 3}).mask(table.index % 9 == 0)
@@ -209,7 +250,8 @@ def test_only_images_are_pixels():
     random = np.random.RandomState(0)
     pixels, labels = random.randint(0, 256, (90, 64)), np.arange(90) % 3
     assert load((pixels, labels)).shape == (1, 8, 8)
-    for table in (pixels[:, :5], pixels // np.r_[1, [100] * 63], pixels[:, :16] % 2):
+    with_flag = np.column_stack([pixels, pixels[:, 0] % 2])
+    for table in (pixels[:, :5], pixels // np.r_[1, [100] * 63], pixels[:, :16] % 2, with_flag):
         assert load((table, labels)).train.inputs.dtype == np.float32
 
 

@@ -13,6 +13,9 @@ from fts_bench.records import RunRecord
 from fts_bench.spec import Model
 from fts_bench.study import Study
 
+# At the ceiling no gain could show, so a tie there is no sign of equivalence.
+BOTH_PERFECT = "both perfect"
+
 
 @dataclass(frozen=True)
 class Summary:
@@ -141,6 +144,8 @@ def _counted(study: Study, model: Model, row: Activation, baseline: Activation) 
     gaps = [a - b for a, b in pairs if a is not None and b is not None]
     if len(gaps) == len(pairs):
         comparison = replace(comparison, seeds_won=won, difference=round(fmean(gaps), 10) + 0.0)
-        return replace(comparison, verdict=NOT_LEARNED if neither_learned(*learned) else None)
+        if neither_learned(*learned):
+            return replace(comparison, verdict=NOT_LEARNED)
+        return replace(comparison, verdict=BOTH_PERFECT if set(pairs) == {(100, 100)} else None)
     whose = "diverged" if accuracies(ours) is None else "baseline diverged"
     return replace(comparison, seeds_won=won, verdict=whose)

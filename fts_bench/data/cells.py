@@ -17,6 +17,8 @@ _NUMBERS = {
     )
     for decimal, group in (".,", ",.")
 }
+_FEW_NUMBERS = 10
+_RECURS = 5  # times: a word seen so often is no slip
 _TRUTH = {"false": 0.0, "true": 1.0}
 
 
@@ -42,9 +44,11 @@ def typed(column: Column, decimal: str | None, place: Callable[[int], str]) -> C
     column = replace(column, values=values, words=tuple(vocabulary))
 
     sizes = np.bincount(codes[codes >= 0])
-    nearly_all_numbers = 10 * sizes[strays].sum() <= sizes[filled].sum()
-    measured = strays.sum() <= 3 and (filled & ~strays).sum() > 10  # beside "unknown" or "<0.1"
-    if not (nearly_all_numbers or measured or not (strays & ~unclear).any()):
+    if (filled & ~strays).sum() > _FEW_NUMBERS:  # measurements, beside "unknown" or "<0.1"
+        is_text = strays.sum() > 3 and 10 * sizes[strays].sum() > sizes[filled].sum()
+    else:  # categories such as 0, 1, 2 and "3+", unless the word is a slip
+        is_text = 10 * sizes[strays].sum() > sizes[filled].sum() or sizes[strays].min() >= _RECURS
+    if is_text and (strays & ~unclear).any():
         return column
     stray = int(strays.argmax())
     problem, remedy = "is not a number, as the column's other cells are", "Correct or empty it"

@@ -9,7 +9,9 @@ from fts_bench.data.dataset import ColumnChoices
 from fts_bench.data.raw import Column
 from fts_bench.errors import InputError, suggestion
 
-_ROW_NUMBER_HEADING = re.compile(r".*(id|index)|unnamed: 0")
+AS_ASKED = "as asked"
+# "Id" must be a word of its own, and "index" alone: "amount_paid" and "price_index" are inputs.
+_ROW_NUMBER_HEADING = re.compile(r"(?i:(.*[\W_])?id|(row.?)?index|unnamed: 0)|.*[a-z]I[dD]")
 _ENOUGH_ROWS = 10  # fewer fit any pattern by chance
 
 
@@ -26,7 +28,12 @@ def find_column(source: str, columns: list[Column], wanted: str, option: str) ->
 
 
 def choose_inputs(
-    source: str, columns: list[Column], label: Column, classes: np.ndarray, choices: ColumnChoices
+    source: str,
+    columns: list[Column],
+    label: Column,
+    classes: np.ndarray,
+    choices: ColumnChoices,
+    as_ids: bool,
 ) -> tuple[dict[Column, str], bool]:
     """Why each column that is no input is left out, and whether the user vouched for the labels."""
 
@@ -40,7 +47,7 @@ def choose_inputs(
     left_out = {}
     for column in columns:
         if column in dropped:
-            left_out[column] = "as asked"
+            left_out[column] = AS_ASKED
         elif not len(column.filled()):
             left_out[column] = "empty"
         elif column in kept:
@@ -50,8 +57,8 @@ def choose_inputs(
                 f"{column.fault}. Or {option_for('drop', column)} leaves the column out, and "
                 f"{option_for('keep', column)} reads it as text."
             )
-        elif identifies_rows(column, columns):
-            left_out[column] = "names the rows" if column.words else "numbers the rows"
+        elif not as_ids and identifies_rows(column, columns):
+            left_out[column] = "row names" if column.words else "row numbers"
         elif _repeats(column.values, classes):
             raise InputError(
                 f"In {source}, {column} merely repeats the label, so any network would score "
@@ -87,7 +94,7 @@ def identifies_rows(column: Column, table: list[Column]) -> bool:
 
 
 def _is_headed_as_id(column: Column) -> bool:
-    return bool(_ROW_NUMBER_HEADING.fullmatch(column.heading.lower()))
+    return bool(_ROW_NUMBER_HEADING.fullmatch(column.heading))
 
 
 def _repeats_only_in_copies(column: Column, table: list[Column]) -> bool:
@@ -101,6 +108,8 @@ def _repeats_only_in_copies(column: Column, table: list[Column]) -> bool:
 def _repeats(values: np.ndarray, classes: np.ndarray) -> bool:
     """Whether each class has one value of its own, wherever the column is filled."""
     filled = ~np.isnan(values)
+    if values[filled].min() == values[filled].max():  # a tick or a blank, so the gaps tell too
+        values, filled = filled.astype(float), np.ones_like(filled)
     values, classes = values[filled], classes[filled]
     by_class = np.full(classes.max() + 1, np.nan)
     by_class[classes] = values

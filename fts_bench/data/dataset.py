@@ -31,7 +31,7 @@ class ColumnChoices:
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    inputs: np.ndarray  # [example, feature]: uint8 pixels, to be divided by 255, or scaled float32
+    inputs: np.ndarray  # [example, feature]: uint8 pixels (to divide by 255), float32 or int64 ids
     labels: np.ndarray  # int32 class numbers
 
     def __len__(self) -> int:
@@ -52,6 +52,7 @@ class Dataset:
     notes: tuple[str, ...] = ()  # what was decided for the user while reading it
     reading: str = ""  # the label, classes and inputs, and what was left out; empty for a named set
     groups_copies: bool = False  # whether a split keeps equal inputs on one side
+    given_shape: tuple[int, ...] = ()  # `shape`, were the inputs passed on unchanged
 
     @property
     def features(self) -> int:

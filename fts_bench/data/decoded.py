@@ -5,6 +5,7 @@ import json
 import zipfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
@@ -30,18 +31,17 @@ def decode_once(files: Sequence[Path], options: str, decode: Callable[[], Datase
         suppress(OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile),
         np.load(path) as saved,
     ):
-        name, shape, classes, notes, reading, groups_copies = json.loads(saved["about"].item())
+        about = json.loads(saved["about"].item())
         train, test = (Split(saved[f"x_{part}"], saved[f"y_{part}"]) for part in ("train", "test"))
-        return Dataset(
-            name, train, test, tuple(shape), classes, None, tuple(notes), reading, groups_copies
-        )
+        about |= {key: tuple(value) for key, value in about.items() if isinstance(value, list)}
+        return Dataset(train=train, test=test, **about)
     data = decode()
-    about = data.name, data.shape, data.classes, data.notes
+    about = {f.name: getattr(data, f.name) for f in fields(data) if f.name not in ("train", "test")}
     with suppress(OSError, MemoryError):
         with replacing(path) as draft:
             np.savez(
                 draft,
-                about=json.dumps([*about, data.reading, data.groups_copies]),
+                about=json.dumps(about),
                 x_train=data.train.inputs,
                 y_train=data.train.labels,
                 x_test=data.test.inputs,

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fts_bench.data.columns import option_for
 from fts_bench.data.raw import Column, row_blocks
 from fts_bench.data.splitting import FEW_VALUES
+from fts_bench.errors import InputError
 from fts_bench.memory import require_memory
 
 _LIMIT = 8  # standard deviations: no scaled input lies further out
@@ -15,7 +17,7 @@ _RANKS = 1000  # the most points on a column's curve of ranks
 
 @dataclass(frozen=True)
 class Encoder:
-    kind: str  # "text", "flag", "standard" or "rank"
+    kind: str  # "text", "flag", "tick", "constant", "standard" or "rank"
     width: int
     filler: float  # for gaps
     encode: Callable[[np.ndarray], np.ndarray]  # [example] to [example] or [example, width]
@@ -42,12 +44,30 @@ def side_by_side(columns: list[np.ndarray]) -> np.ndarray:
     return table
 
 
+def unchanged(source: str, parts: list[list[Column]]) -> list[np.ndarray]:
+    """Each part as [example, feature] for a network that looks ids up: int64 if all are whole."""
+    columns = [column for part in parts for column in part]
+    for column in columns:
+        if column.words or np.isnan(column.values).any():
+            raise InputError(
+                f"The network takes its inputs as ids, unchanged, but {column} of {source} has "
+                f"{'text' if column.words else 'gaps'}. Put a number in each cell, or add "
+                f"{option_for('drop', column)}."
+            )
+    whole = all((column.values % 1 == 0).all() for column in columns)
+    require_memory(16 * sum(len(c.values) for c in columns), "Holding the ids", "Use fewer rows.")
+    dtype = np.int64 if whole else np.float32
+    return [np.stack([c.values.astype(dtype) for c in part], axis=1) for part in parts]
+
+
 def fit(values: np.ndarray, is_text: bool) -> Encoder:
     values = values.astype(np.float32)
     known = values[~np.isnan(values)].astype(float)
     distinct, counts = np.unique(known, return_counts=True)
-    if len(distinct) < 2:  # an input that never varies teaches nothing
-        return Encoder("text" if is_text else "flag", 1, 0, np.zeros_like)
+    if len(distinct) < 2:
+        if 0 < len(known) < len(values):  # a tick or a blank, which filling would make all alike
+            return Encoder("tick", 1, np.nan, lambda x: ~np.isnan(x))
+        return Encoder("constant", 1, 0, np.zeros_like)
     if is_text:
         return _one_hot(distinct, counts)
     median = float(distinct[np.searchsorted(np.cumsum(counts), len(known) / 2)])

@@ -32,10 +32,12 @@ def load_dataset(
     mirror: str | None = None,
     columns: ColumnChoices | None = None,
     listener: Listener | None = None,
+    as_ids: bool = False,
 ) -> Dataset:
+    """With `as_ids`, the inputs of a user's own data are left unchanged."""
     columns = columns or ColumnChoices()
     try:
-        return _load(dataset, data_dir, offline, mirror, columns, listener or Listener())
+        return _load(dataset, data_dir, offline, mirror, columns, listener or Listener(), as_ids)
     except MemoryError:
         pass  # leaving this block frees what was read, and the message needs room
     source = dataset if isinstance(dataset, str | os.PathLike) else "the data"
@@ -51,6 +53,7 @@ def _load(
     mirror: str | None,
     columns: ColumnChoices,
     listener: Listener,
+    as_ids: bool,
 ) -> Dataset:
     if dataset is None or isinstance(dataset, str):
         name = plain_name("mnist" if dataset is None else dataset)
@@ -67,8 +70,8 @@ def _load(
                 listener.warn(f"{problem} Doing a smoke run on the bundled {SAMPLE} instead.")
                 return load_dataset(SAMPLE)
     if isinstance(dataset, str | os.PathLike):
-        return _from_path(Path(dataset).expanduser(), columns)
-    return prepare(from_python(dataset), "arrays", columns, _published())
+        return _from_path(Path(dataset).expanduser(), columns, as_ids)
+    return prepare(from_python(dataset), "arrays", columns, _published(), as_ids)
 
 
 def _published() -> dict[str, str]:
@@ -76,7 +79,7 @@ def _published() -> dict[str, str]:
     return names | {_SAMPLE_FINGERPRINT: SAMPLE}
 
 
-def _from_path(path: Path, columns: ColumnChoices) -> Dataset:
+def _from_path(path: Path, columns: ColumnChoices, as_ids: bool) -> Dataset:
     if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises where access is denied)
         names = [*NAMED_SETS, SAMPLE]
         raise InputError(
@@ -88,7 +91,9 @@ def _from_path(path: Path, columns: ColumnChoices) -> Dataset:
     name = f"./{path}" if borrowed else str(path)
     files, read = _reader(path, columns)
     return decode_once(
-        files, ascii((name, columns)), lambda: prepare(read(), name, columns, _published())
+        files,
+        ascii((name, columns, as_ids)),
+        lambda: prepare(read(), name, columns, _published(), as_ids),
     )
 
 

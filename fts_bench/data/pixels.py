@@ -9,6 +9,7 @@ from fts_bench.errors import InputError
 
 # k/255 is this far from exact, in pixel levels, when it was saved as fp16 or with three decimals.
 _ROUNDING = 0.13
+_FAINT = 16  # pixel levels
 _WIDE = 64  # inputs: an 8×8 image
 
 
@@ -62,6 +63,9 @@ def _rows_are_images(pixels: np.ndarray) -> bool:
         np.isin(row, (0, 255)).all() for row in np.array_split(pixels, 1 + pixels.size // 10**6)
     ):
         return is_square and features >= _WIDE  # or else they are flags
+    # A corner's pixel may be faint, but then it is seldom lit. A flag or a small count often is.
+    if ((pixels[:, (low < high) & (high < _FAINT)] > 0).mean(axis=0) > 0.05).any():
+        return False
     if features >= _WIDE:
         return bool((low < high).any() and np.median(high[low < high]) > 127)
     return is_square and bool(((high - low)[low < high] > 127).all())

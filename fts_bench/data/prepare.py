@@ -8,9 +8,9 @@ import numpy as np
 
 from fts_bench.data import remarks
 from fts_bench.data.checks import checked, require_classes, require_finite
-from fts_bench.data.columns import choose_inputs
+from fts_bench.data.columns import AS_ASKED, choose_inputs
 from fts_bench.data.dataset import ColumnChoices, Dataset, Split
-from fts_bench.data.encoding import comparable, encoded, fit, side_by_side
+from fts_bench.data.encoding import comparable, encoded, fit, side_by_side, unchanged
 from fts_bench.data.labels import class_numbers
 from fts_bench.data.pixels import as_pixels, image_shape
 from fts_bench.data.raw import Column, Part, Raw
@@ -49,7 +49,9 @@ def prepare_published(raw: Raw, name: str) -> Dataset:
     return Dataset(name, splits[0], splits[1], shape, len(names))
 
 
-def prepare(raw: Raw, name: str, choices: ColumnChoices, published: Mapping[str, str]) -> Dataset:
+def prepare(
+    raw: Raw, name: str, choices: ColumnChoices, published: Mapping[str, str], as_ids: bool
+) -> Dataset:
     """A user's own data. `published` gives the named sets' names by their fingerprints."""
     source = raw.train.source
     parts, shape = _checked_parts(raw)
@@ -60,21 +62,29 @@ def prepare(raw: Raw, name: str, choices: ColumnChoices, published: Mapping[str,
     columns = [_columns(part) for part in parts]
     label, vouched = raw.label or Column(0, "y", labels[0]), False
     left_out: dict[Column, str] = {}
+    given_shape = shape
     if flat:
-        left_out, vouched = choose_inputs(source, columns[0], label, labels[0], choices)
+        left_out, vouched = choose_inputs(source, columns[0], label, labels[0], choices, as_ids)
+        given_shape = (len(columns[0]) - list(left_out.values()).count(AS_ASKED),)
         used = [column not in left_out for column in columns[0]]
         columns = [[c for c, use in zip(part, used, strict=True) if use] for part in columns]
     for part, its_columns in zip(parts, columns, strict=True):
         require_finite(part.source, its_columns)
 
-    if pixels := as_pixels(name, columns, flat):
+    pixels = None if as_ids else as_pixels(name, columns, flat)
+    if flat and not pixels and not vouched:
+        require_classes(source, label, names, labels[0])
+    if as_ids:
+        ids = unchanged(name, columns)
+        division = _divide(source, ids, labels)
+        inputs, shape = (ids[0][division.train], ids[-1][division.test]), given_shape
+        described, notes = f"{count(len(columns[0]), 'input')}, unscaled, as ids", list[str]()
+    elif pixels:
         division = _divide(source, pixels, labels)
         inputs = pixels[0][division.train], pixels[-1][division.test]
         shape = image_shape(len(columns[0])) if flat else shape
         described, notes = remarks.image_inputs(shape), []
     else:
-        if flat and not vouched:
-            require_classes(source, label, names, labels[0])
         values = comparable(columns)
         division = _divide(source, list(map(side_by_side, values)), labels)
         encoders = [
@@ -99,6 +109,7 @@ def prepare(raw: Raw, name: str, choices: ColumnChoices, published: Mapping[str,
         notes=(*remarks.class_sizes(names, labels[0]), *division.notes, *notes),
         reading=remarks.reading(raw.label, len(names), described, left_out),
         groups_copies=division.groups_copies,
+        given_shape=given_shape,
     )
 
 

@@ -36,6 +36,7 @@ def class_sizes(names: list[int | str], labels: np.ndarray) -> list[str]:
         return []
     sizes = np.bincount(labels)
     rarest = [f"{names[n]} ({sizes[n]:,})" for n in np.argsort(sizes, kind="stable")[:10]]
+    rarest += [f"and {len(names) - len(rarest):,} more"] * (len(names) > len(rarest))
     return [f"The classes, the rarest first: {', '.join(rarest)}."]
 
 
@@ -48,8 +49,11 @@ def encoding_notes(parts: list[list[Column]], encoders: list[Encoder]) -> list[s
         steps.append(f"{_names(ranked)} had extreme values, and went by rank")
     if texts := of_kind("text"):
         steps.append(f"{_names(texts)} became one-hot")
+    if ticks := of_kind("tick"):
+        steps.append(f"{_names(ticks)} became 1 where filled and 0 where empty")
     notes = [f"Fitted on the training part: {'; '.join(steps)}."] * bool(steps)
     gaps = sum(np.array([np.isnan(column.values).sum() for column in part]) for part in parts)
+    gaps = gaps * np.array([encoder.kind != "tick" for encoder in encoders])
     if total := int(np.sum(gaps)):
         where = _names([parts[0][n] for n in np.flatnonzero(gaps)])
         notes.append(f"Filled {count(total, 'gap')} in {where} from the training part.")

@@ -100,7 +100,7 @@ def _read_csv(path: Path) -> Sheet:
 
 
 def _heading(cell: object) -> str:
-    return " ".join(str(cell).split())
+    return re.sub(r"^'(.*)'$", r"\1", " ".join(str(cell).split()))
 
 
 def _layout(path: Path, lines: list[str]) -> Layout:

@@ -104,7 +104,7 @@ class Network(nn.Module):
         return self.train()
 
     def forward(self, inputs: Tensor) -> Tensor:
-        dtype = next(self.parameters()).dtype
+        dtype = torch.int64 if inputs.dtype == torch.int64 else next(self.parameters()).dtype
         scaled = (
             inputs.to(dtype) / 255 if inputs.dtype == torch.uint8 else inputs.to(dtype, copy=True)
         )

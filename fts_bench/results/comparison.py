@@ -6,7 +6,14 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from fts_bench.activations.activation import Activation
-from fts_bench.analysis.accuracy import Comparison, Summary, against_baseline, score, summarise
+from fts_bench.analysis.accuracy import (
+    BOTH_PERFECT,
+    Comparison,
+    Summary,
+    against_baseline,
+    score,
+    summarise,
+)
 from fts_bench.analysis.learning import NOT_LEARNED, Trivial, neither_learned
 from fts_bench.options import USUAL_MARGIN
 from fts_bench.phrases import listing
@@ -27,6 +34,7 @@ _FINDINGS = {
     "equivalent": "equivalent to {}",
     "inconclusive": "inconclusive against {}",
     NOT_LEARNED: "untested against {}, since neither learned",
+    BOTH_PERFECT: "level with {} at 100% on every seed, where no difference could show",
     "diverged": "diverged",
     "baseline diverged": "untested, since {} diverged",
     None: "untested, since runs failed",
@@ -108,6 +116,11 @@ class CompareResult(StudyResult):
                 Table(self.titled(title), header, rows, self.setting([model]), (0, 6), legend)
             )
             blocks += self._fresh_seeds(model, [row for row in column if row.seeds_needed])
+        if any(row.verdict == BOTH_PERFECT for row in self.comparisons):
+            blocks.append(
+                "More seeds cannot part rows that make no errors. Use harder data or more test "
+                "examples, or compare their speed with converge."
+            )
         return blocks
 
     def _verdict_row(self, row: Comparison) -> list[str]:

@@ -1,7 +1,7 @@
 """Carry out a study, from the options to the records."""
 
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 
 from fts_bench.activations.activation import Activation
@@ -13,11 +13,12 @@ from fts_bench.engines.contract import EngineFault
 from fts_bench.errors import Incomplete, InputError, Interrupted
 from fts_bench.listener import Listener
 from fts_bench.options import Options, as_list
+from fts_bench.phrases import listing
 from fts_bench.runner.dispatch import Dispatcher
 from fts_bench.runner.local import LocalWorkers
 from fts_bench.runner.tasks import Planner, list_tasks
 from fts_bench.runner.workers import Workers
-from fts_bench.spec import LEAST_STEPS, MAX_RUNS, Model, Protocol
+from fts_bench.spec import LEAST_STEPS, MAX_RUNS, Model, Protocol, Run
 from fts_bench.store import Store
 from fts_bench.study import Failure, Study, recipe_epochs
 
@@ -45,6 +46,8 @@ def run_study(
         if file := options.store_file:
             store = stack.enter_context(closing(Store(file, listener.warn)))
         data = _load(options, listener)
+        if _take_ids(models, activations[0], data, options):
+            data = _load(options, listener, as_ids=True)
         budgeted = _with_epochs(options, data, listener)
 
         def planned(backend: Backend) -> Dispatcher:
@@ -88,7 +91,7 @@ def _workers(options: Options, listener: Listener) -> Workers:
     return ClusterWorkers(options, listener)
 
 
-def _load(options: Options, listener: Listener) -> Dataset:
+def _load(options: Options, listener: Listener, as_ids: bool = False) -> Dataset:
     data = load_dataset(
         options.dataset,
         options.data_folder,
@@ -100,12 +103,36 @@ def _load(options: Options, listener: Listener) -> Dataset:
             tuple(map(str, as_list(options.keep_column))),
         ),
         listener,
+        as_ids,
     )
     if options.validation is not None:
         return with_validation(data, options.validation)
     if len(options.rates) > 1:
         return with_validation(data, max(1, round(_USUAL_HELD_OUT_SHARE * len(data.train))))
     return data
+
+
+def _take_ids(models: list[Model], row: Activation, data: Dataset, options: Options) -> bool:
+    """Whether the networks look their inputs up, as an embedding does, so that none may change."""
+    if not data.given_shape or not any(model.build for model in models):
+        return False
+    from fts_bench.data.lookups import looks_up_inputs
+    from fts_bench.engines.networks import Network
+    from fts_bench.engines.reference import on_cpu
+
+    takers = []
+    for model in (model for model in models if model.build):
+        run = Run(model, row, 0, options.protocol(model, options.rates[0]))
+        # A network that cannot be built is refused later, with the cause.
+        with on_cpu(run), suppress(Exception, SystemExit):
+            body = Network(run, replace(data, shape=data.given_shape)).body
+            takers += [model.label] * looks_up_inputs(body.eval(), data.given_shape)
+    if takers and (others := [model.label for model in models if model.label not in takers]):
+        raise InputError(
+            f"The inputs must be unchanged ids for {listing(takers)}, but scaled numbers for "
+            f"{listing(others)}. Run a command for each kind of network."
+        )
+    return bool(takers)
 
 
 def _with_epochs(options: Options, data: Dataset, listener: Listener) -> Options:
