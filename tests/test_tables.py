@@ -178,6 +178,11 @@ def test_quotes_around_a_heading_are_no_part_of_it():
     assert "from column 'label'" in load(trees().rename(columns="'{}'".format)).reading
 
 
+def test_missing_labels_are_counted():
+    with pytest.raises(InputError, match=r"line 3.*missing, as in 50 rows"):
+        load(trees().assign(label=["oak", None, "elm", "elm"] * 50))
+
+
 def test_a_cut_list_of_classes_says_so():
     assert "and 2 more." in load(trees(240).assign(label=list("abcdefghijkl") * 20)).notes[0]
 

@@ -64,6 +64,8 @@ def test_what_cannot_be_given_unchanged_is_refused():
         (lambda x: one_hot(x.long(), 9), True),
         (lambda x: torch.eye(9)[x], True),
         (lambda x: nn.Embedding(99, 2)(x[:, :2].long() + torch.tensor([0, 50])), True),
+        (lambda x: torch.eye(9)[:, x.int()], True),
+        (lambda x: torch.eye(9).index_select(0, x.flatten()), True),
         (nn.Linear(4, 2), False),
         (lambda x: x[..., None] + nn.Embedding(4, 2)(torch.arange(4)), False),
         (lambda x: nn.Embedding(256, 2)((255 * x).long()), False),

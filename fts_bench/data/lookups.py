@@ -1,26 +1,31 @@
 """Whether a network takes its inputs as ids. The data cannot tell: ids look like any counts."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
-# The place of the indices among the arguments of each function that looks values up.
-_INDICES = {"embedding": 0, "embedding_bag": 0, "one_hot": 0, "__getitem__": 1}
+# Each takes a table, and then indices. `one_hot` comes down to a scatter.
+_LOOKUP = re.compile(r"embedding|index|gather|scatter|take")
 
 
-class _Lookups(TorchFunctionMode):
+class _Lookups(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.indices: list[Tensor] = []
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        place = _INDICES.get(getattr(func, "__name__", ""), len(args))
-        if place < len(args) and isinstance(args[place], Tensor):
-            self.indices.append(args[place].detach().double())
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if _LOOKUP.search(func.__name__):
+            given = args[1] if isinstance(args[1], list | tuple) else args[1:3]
+            self.indices += [
+                x.long().clone()
+                for x in given
+                if getattr(x, "dtype", None) in (torch.int32, torch.int64)
+            ]
         return func(*args, **(kwargs or {}))
 
 

@@ -11,6 +11,7 @@ from fts_bench.data.label_column import label_column
 from fts_bench.data.raw import Column, Part, Raw
 from fts_bench.data.sheets import Sheet, read_sheet
 from fts_bench.errors import InputError
+from fts_bench.phrases import count
 
 
 def read_tables(train_path: Path, test_path: Path | None, choices: ColumnChoices) -> Raw:
@@ -89,8 +90,9 @@ def _part(sheet: Sheet, columns: list[Column], label_number: int) -> Part:
     label = next(column for column in columns if column.number == label_number)
     if (gaps := np.isnan(label.values)).any():
         raise InputError(
-            f"{sheet.place(int(gaps.argmax()))}, {label}: the label is missing. Add it or remove "
-            "the row. If NA or ? is a class, rename it."
+            f"{sheet.place(int(gaps.argmax()))}, {label}: the label is missing, as in "
+            f"{count(int(gaps.sum()), 'row')} in all. Add labels or remove such rows. If NA or ? "
+            "is a class, rename it."
         )
     labels = label.values
     if label.words:
