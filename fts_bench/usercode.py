@@ -19,21 +19,31 @@ _ABOVE = "fts_bench_user"
 
 
 def is_reference(text: str) -> bool:
-    return re.search(r"\.py(:\w*)?$", text) is not None
+    return re.search(r"\.py(:|:[^\W\d][\w.]*)?$", text) is not None
 
 
 def load(reference: str) -> Callable[..., Any]:
-    file, _, name = reference.rpartition(".py")
-    path, name = Path(f"{file}.py").expanduser(), name.lstrip(":")
+    file, _, name = (reference if ".py:" in reference else f"{reference}:").rpartition(".py:")
+    path = Path(f"{file}.py").expanduser()
     if not path.is_file():
         raise InputError(f"There is no file {path}. Check the path in '{reference}'.")
     names = _run(path)
-    if not callable(names.get(name)):
-        module = names["__name__"]
-        own = [key for key, value in names.items() if getattr(value, "__module__", "") == module]
+    first, *attributes = name.split(".")
+    code = names.get(first)
+    for attribute in attributes:
+        code = getattr(code, attribute, None)
+    if not callable(code):
+        own = [key for key, value in names.items() if _is_own(value, names["__name__"])]
         problem = f"has no function or class '{name}'" if name else "needs a name after a colon"
         raise InputError(f"{path} {problem}. It defines: {', '.join(own) or 'nothing'}.")
-    return names[name]
+    return code
+
+
+def _is_own(value: object, module: str) -> bool:
+    """Code that the file wrote or made, such as a scripted function, and did not only import."""
+    kind = type(value)
+    made = kind.__name__ in ("ScriptFunction", "partial") or hasattr(kind, "forward")
+    return made or getattr(value, "__module__", "") == module
 
 
 def _run(path: Path) -> dict[str, Any]:
@@ -48,7 +58,8 @@ def _run(path: Path) -> dict[str, Any]:
         with redirect_stdout(sys.stderr):  # stdout is for results
             return runpy.run_path(str(path), run_name=_module_name(path, len(packages)))
     except (Exception, SystemExit) as error:
-        raise InputError(f"{path} failed to load ({summary(error)}). Fix it and retry.") from error
+        cause = summary(error) + where_raised(error)
+        raise InputError(f"{path} failed to load ({cause}). Fix it and retry.") from error
     finally:
         sys.dont_write_bytecode = no_bytecode
         for entry in added:

@@ -44,6 +44,13 @@ MEANINGS = {
     "||x| - 1| + 2|x|": (X.abs() - 1).abs() + 2 * X.abs(),
     "-x² + 2e-1x": -(X**2) + 0.2 * X,
     "2x": 2 * X,
+    "xΦ(x)": F.gelu(X),
+    "x + sin²(2(x + 1))": X + (2 * X + 2).sin() ** 2,
+    "x + tanh^2(sin^{2}(x))": X + (X.sin() ** 2).tanh() ** 2,
+    "xtanh(x) + xe^(-x²)": X * X.tanh() + X * (-(X**2)).exp(),
+    "𝑥·σ(tx):2": X * (2 * X).sigmoid(),
+    "softplus(x) - ln2": F.softplus(X) - math.log(2),
+    "(e-1)x + e - x": (math.e - 1) * X + math.e - X,
     "torch.tanh(x)": X.tanh(),
     "F.gelu": F.gelu(X),
     "F.leaky_relu:0.2": F.leaky_relu(X, 0.2),
@@ -67,7 +74,9 @@ def test_every_listed_formula_is_read_or_given_its_exact_spelling():
         parse_activation(refused)
 
 
-@pytest.mark.parametrize("text", ["1/2x", "e^2x", "e^-2x", "x/(1+x)(2+x)", "x/2tanh(x)"])
+@pytest.mark.parametrize(
+    "text", ["1/2x", "e^2x", "e^-2x", "x/(1+x)(2+x)", "x/2tanh(x)", "x/√1+x²", "√2πx", "x*√2/π"]
+)
 def test_notation_with_two_readings_is_refused(text):
     with pytest.raises(InputError, match="Add brackets"):
         parse_activation(text)
@@ -81,6 +90,24 @@ def test_a_hint_never_names_another_function(name):
         with pytest.raises(InputError) as refusal:
             parse_activation(text)
         assert "Did you mean" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("text", ["x/(1+e−x)", "xe-x", "x/(1+e-1.702x)"])
+def test_a_power_that_a_copy_flattened_is_no_difference(text):
+    with pytest.raises(InputError, match="may be a power"):
+        parse_activation(text)
+
+
+@pytest.mark.parametrize("text", ["tan⁻¹(x)", "x*sqrt2", "xθ(x)", "xφ(x)", "xSiLU(x)", "ln(1+ex)"])
+def test_no_spelling_is_offered_that_means_something_else(text):
+    with pytest.raises(InputError) as refusal:
+        parse_activation(text)
+    assert "Write" not in str(refusal.value)
+
+
+def test_a_greek_factor_is_given_its_exact_spelling():
+    with pytest.raises(InputError, match=re.escape("Write 'x*sigmoid(t*x):2'")):
+        parse_activation("xσ(βx):2")
 
 
 def test_a_layer_of_pytorch_is_given_its_full_name():

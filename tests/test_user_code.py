@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from support import CPU, QUICK, numbers, random_data
 from torch import nn
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
 import fts_bench
 from fts_bench import InputError
@@ -99,6 +100,8 @@ def scripted(x):
         (f"{CASES / 'compiled.py'}:compiled", scripted),
         (f"{CASES / 'pkg/acts.py'}:tilted", lambda x: x.tanh() + 0.1 * x),
         (act("with_argument:2"), lambda x: x * (2 * x).sigmoid()),
+        (act("with_argument(sharpness=2)"), lambda x: x * (2 * x).sigmoid()),
+        (act("nn.LeakyReLU(0.2)"), partial(F.leaky_relu, negative_slope=0.2)),
         (act("in_place"), partial(F.leaky_relu, negative_slope=0.2)),
         (act("inverse_sinh"), torch.asinh),
     ],
@@ -125,6 +128,11 @@ def test_what_people_write_trains_on_the_fast_engine(text, meaning):
         (parse_activation(act("Hooked")).definition(), "its copies would lose"),
         (partial(lambda layer: layer, nn.PReLU()), "made outside"),
         (nn.GLU, "keeps its input's shape"),
+        (act("with_argument(2)"), "Name each argument"),
+        (act("PerUnit(depth=2)"), "unexpected keyword argument 'depth'"),
+        (act("script"), "It defines: .* scripted, .* in_place"),
+        ("nn.Threshold", "arguments in brackets"),
+        (lambda x: __import__("beside_it").f(x), "import it at the top"),
     ],
     ids=itertools.count(),
 )
@@ -229,9 +237,31 @@ def far_clip(x):
     return x.relu()
 
 
+class BoundEachEpoch(Leaky):
+    def __init__(self, limit=0.15):
+        super().__init__()
+        self.limit = limit
+
+    def train(self, mode=True):
+        self.slope.data.clamp_(max=self.limit)
+        return super().train(mode)
+
+
+class BoundInTests(nn.ReLU):
+    def forward(self, x):
+        return super().forward(x) if self.training else far_bound(x)
+
+
+def test_what_a_change_of_mode_computes_is_in_the_key():
+    assert len({keys(partial(BoundEachEpoch, limit))[0] for limit in (0.2, 0.3)} - {None}) == 2
+
+
 @pytest.mark.parametrize(
     ("code", "reason"),
     [
+        (BoundEachEpoch, r"in its train\(\)"),
+        (BoundInTests, "assigns to"),
+        (lambda x: x.relu() if x.requires_grad else x.tanh(), "training and evaluation"),
         (Gated, "outside PyTorch"),
         (far_bound, "assigns to"),
         (far_clip, "a hook acts"),
@@ -308,14 +338,46 @@ class Forgetful(nn.Sequential):
         return self[1](x)
 
 
+class Apply(nn.Module):
+    def __init__(self, training, testing=None):
+        super().__init__()
+        self.functions = testing or training, training
+
+    def forward(self, x):
+        return self.functions[self.training](x)
+
+
+def ending(*functions):
+    return lambda make: around(make()).append(Apply(*functions))
+
+
+def own_generator(make):
+    network, generator = around(make()), torch.Generator().manual_seed(0)
+    for parameter in network.parameters():
+        nn.init.normal_(parameter, generator=generator)
+    return network
+
+
+def test_weights_that_are_redrawn_may_start_alike():
+    assert all(keys("relu", own_generator, init="xavier"))
+
+
 @pytest.mark.parametrize(
     ("build", "message"),
     [
+        (own_generator, "same weights on every seed"),
+        (ending(lambda y: torch.manual_seed(0) and y), "sets PyTorch's seed"),
+        (ending(torch.clone, lambda y: y.softmax(1)), "last softmax"),
+        (ending(lambda y: y.softmax(0)), "last softmax"),
+        (ending(lambda y: y[:, None].sigmoid().squeeze(1)), "last sigmoid"),
+        (ending(torch.clone, lambda y: y.argmax(1)), "Evaluating .* gave shape"),
+        (around, r"layers\(\) makes a layer"),
+        (lambda make: around(make()) + 1, r"line \d+\)\.$"),
         (lambda make: Forgetful(make(), around()), "never used"),
         (lambda make: around(make()).append(nn.Sigmoid()), "last sigmoid"),
         (lambda: around(nn.ReLU()), "replace its 1 activation layer"),
         (lambda *, weights=None: around(), "takes no activation factory"),
-        (lambda hidden=4: nn.Linear(9, hidden), "'hidden', is given the activation factory"),
+        (lambda hidden=4: nn.Linear(9, hidden), "'hidden' is given the activation factory"),
         (lambda make: around(make(0.2)), "gives its activation factory a float"),
     ],
 )
@@ -337,6 +399,10 @@ def zeroed(make):
     ("build", "weights"),
     [
         (zeroed, 82),
+        (ending(partial(checkpoint, torch.neg, use_reentrant=True)), 82),
+        (ending(lambda y: y.softmax(1).log()), 82),
+        (lambda num_classes=9, act_layer=None: around(act_layer(), nn.Linear(6, 6)), 124),
+        (lambda make, num_classes=9: around(make())[:2].append(nn.Linear(6, num_classes)), 82),
         (lambda make: around(make(True)).append(nn.LogSoftmax(1)), 82),
         (lambda classes, activation: around(activation(6)), 82),
         (lambda make: around(*[make()] * 2), 82),

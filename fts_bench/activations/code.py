@@ -1,9 +1,10 @@
-"""PyTorch code named in text: `file.py:name` or `torch.nn.CELU`, with an optional `:value`."""
+"""PyTorch code named in text: `file.py:name` or `torch.nn.CELU`, with optional arguments."""
 
 import ast
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from fts_bench import usercode
@@ -29,6 +30,12 @@ def load_code(text: str) -> Callable[..., Any] | None:
     """None if the text names no code, and so may be a formula."""
     if usercode.is_reference(text):
         return usercode.load(text)
+    if (called := re.fullmatch(r"(.*?\.py:[\w.]+)(\(.*\))", text)) is not None:
+        written = usercode.load(called[1])
+        values, options = _plain_arguments(text, called[2])
+        if values and not isinstance(written, type):  # the first would take the input's place
+            raise InputError(f"Name each argument in {text}, as in {called[1]}(beta=2).")
+        return partial(written, *values, **options)
     named = _IN_TORCH.fullmatch(text)
     if not named or (named[3] and re.search(r"\bx\b", named[3])):
         return None
@@ -44,11 +51,19 @@ def load_code(text: str) -> Callable[..., Any] | None:
         return code
     if not (isinstance(code, type) and issubclass(code, torch.nn.Module)):
         raise InputError(f"{text} is no layer. Give a function's name without brackets.")
+    values, options = _plain_arguments(text, named[3])
     try:
-        call: Any = ast.parse(f"layer{named[3]}", mode="eval").body
-        options = {option.arg: ast.literal_eval(option.value) for option in call.keywords}
-        return code(*map(ast.literal_eval, call.args), **options)
+        return code(*values, **options)
     except Exception as error:
+        raise InputError(f"Cannot make {text} ({summary(error)}).") from error
+
+
+def _plain_arguments(text: str, brackets: str) -> tuple[list[Any], dict[str, Any]]:
+    try:
+        call: Any = ast.parse(f"layer{brackets}", mode="eval").body
+        options = {option.arg: ast.literal_eval(option.value) for option in call.keywords}
+        return [ast.literal_eval(value) for value in call.args], options
+    except (SyntaxError, ValueError, TypeError, AttributeError):
         raise InputError(
-            f"Cannot make {text} ({summary(error)}). Give plain values, as in nn.CELU(alpha=0.5)."
-        ) from error
+            f"Cannot read the arguments of {text}. Give plain values, as in nn.CELU(alpha=0.5)."
+        ) from None

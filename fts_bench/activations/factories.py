@@ -50,11 +50,11 @@ def layer_from(
         return _as_layer(_copy_of(code))
     if isinstance(code, type) and issubclass(code, torch.autograd.Function):
         return Function(code.apply, *values)
+    inner = getattr(code, "func", code)  # of a functools.partial
     try:
         asked = list(inspect.signature(code).parameters.values())
-    except ValueError:  # compiled code, such as torch.tanh
-        return Function(code, *values)
-    inner = getattr(code, "func", code)  # of a functools.partial
+    except ValueError:  # compiled code, such as torch.tanh, or arguments that a call will refuse
+        return _as_layer(code(*values)) if isinstance(inner, type) else Function(code, *values)
     if isinstance(inner, type) or not asked:
         return _as_layer(code(**_arguments(asked, values, name, width)))
     # Only a call tells a factory from a function of a tensor, which fails or gives no layer.
@@ -109,10 +109,13 @@ def _arguments(
             value = left.pop()
             given[argument.name] = float(value) if isinstance(argument.default, float) else value
         elif required:
-            raise InputError(
-                f"{name} needs a value for '{argument.name}'. Give it a default, or one number "
-                f"after a colon.{' To get the layer’s width, call it width.' * sized}"
+            advice = (
+                "Give its arguments in brackets, as in 'nn.Threshold(0.1, 0)'."
+                if re.match(r"(torch\.)?nn\.[A-Z]", name)
+                else "Give it a default, or one number after a colon."
+                + " To get the layer's width, call it width." * sized
             )
+            raise InputError(f"{name} needs a value for '{argument.name}'. {advice}")
     if left:
         raise InputError(f"{name} has no argument that could take {left[0]:g}. Leave that out.")
     return given

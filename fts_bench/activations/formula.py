@@ -13,7 +13,8 @@ from fts_bench.phrases import count
 MAX_LENGTH = 500
 CONSTANTS = {"pi": math.pi, "e": math.e}
 _UNARY = """abs asinh atan cos cosh elu erf exp expm1 floor gelu gelu_tanh hardsigmoid hardswish log
-log1p logsigmoid mish relu relu6 selu sigmoid sign silu sin sinh softplus softsign sqrt tan tanh"""
+log1p logsigmoid mish normcdf relu relu6 selu sigmoid sign silu sin sinh softplus softsign sqrt tan
+tanh"""
 FUNCTIONS = dict.fromkeys(_UNARY.split(), 1) | {
     "fts": 2,
     "leaky_relu": 2,
@@ -71,8 +72,9 @@ def _require_t_as_parameter(tree: ast.expr, text: str, setting: str) -> None:
     called = {node.func for node in ast.walk(tree) if isinstance(node, ast.Call)}
     names = {n.id for n in ast.walk(tree) if isinstance(n, ast.Name) and n not in called}
     unknown = names - {"x", *CONSTANTS, *FUNCTIONS}
-    # A name with x in it, such as ax, is more likely a product.
-    if len(unknown) == 1 and "x" in names and (name := unknown.pop()) != "t" and "x" not in name:
+    if len(unknown) == 1 and "x" in names and (name := unknown.pop()) != "t":
+        if "x" in name or name.startswith((*FUNCTIONS, *SYNONYMS)):
+            return  # more likely a product or a call, as betax and sqrt2 are
         whole_name = re.compile(rf"\b{name}\b")
         if place := whole_name.search(text):
             spelling = whole_name.sub("t", text) + (setting or ":VALUE")
@@ -86,7 +88,7 @@ def _check(node: ast.expr, text: str) -> None:
         case ast.Constant(value=int() | float() as number):
             problem = "this number is too large for fp32." if number > 3e38 else ""
         case ast.Name(id=name) if name in FUNCTIONS:
-            problem = f"{name} is a function. Write {name}(x)."
+            problem = f"{name} is a function, so its argument must come next, in brackets."
         case ast.Name(id=name):
             if name not in ("x", "t", *CONSTANTS):
                 problem = f"unknown name '{name}'. The input is x and the parameter is t."

@@ -39,6 +39,7 @@ _FUNCTIONS: dict[str, Any] = {
     "leaky_relu": lambda x, slope: torch.where(x > 0, x, slope * x),
     "max": torch.maximum,
     "min": torch.minimum,
+    "normcdf": torch.special.ndtr,
 }
 
 

@@ -62,7 +62,13 @@ def require_steady(layer: nn.Module, shape: Shape) -> None:
 
     def call() -> None:
         with recording, _Traceable():
-            layer(x.clone())
+            for training in (False, True):
+                steps = len(recording.lines)
+                layer.train(training)
+                if len(recording.lines) > steps:
+                    raise NotElementwise("it computes in its train() or eval()")
+                with torch.set_grad_enabled(training):
+                    layer(x.clone())
 
     keeps_state = keeps_python_state(layer, call)
     if chance_state() != before:
@@ -116,6 +122,11 @@ def _step(
     layer.zero_grad()
     if (value := layer(leaf.clone())).requires_grad:
         value.backward(incoming)
+    with torch.no_grad():
+        tested = layer.eval()(x.clone())
+    layer.train()
+    if not torch.allclose(tested, value, equal_nan=True):
+        raise NotElementwise("it differs between training and evaluation")
     for name, theirs in (("value", value), ("slope", _gradient(leaf) / incoming)):
         if not torch.allclose(ours[name], theirs, rtol=1e-3, atol=1e-4, equal_nan=True):
             raise NotElementwise(f"its trace does not give the same {name} as PyTorch")

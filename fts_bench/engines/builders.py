@@ -1,6 +1,7 @@
 """Call the user's function that builds a network, with the arguments that it asks for."""
 
 import inspect
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -11,27 +12,50 @@ from fts_bench.errors import InputError
 from fts_bench.phrases import count
 from fts_bench.spec import Model
 
+# Each thing that a builder may ask for, with the names that people give it.
+_NAMES = {
+    "activation": r"(act|activation|nonlinearity)(_?(layer|fn|func|function|cls|class|factory))?",
+    "shape": r"((in|input)_)?shape",
+    "classes": r"((n|num|nb)_?)?classes",
+    "dropout": r"dropout",
+}
+
 
 def build_body(model: Model, factory: Callable[..., nn.Module], **offered: Any) -> nn.Module:
     assert model.build
     asked = inspect.signature(model.build).parameters
-    given = {name: value for name, value in offered.items() if name in asked}
-    first = next(iter(asked.values()), None)
-    if "activation" in asked and not (first and first.kind is first.POSITIONAL_ONLY):
-        body = model.build(activation=factory, **given)
-    elif (
-        not first or first.name in offered or first.kind in (first.KEYWORD_ONLY, first.VAR_KEYWORD)
+    roles = {name: role for name in asked for role in _NAMES if re.fullmatch(_NAMES[role], name)}
+    given = {name: offered[role] for name, role in roles.items() if role in offered}
+    named = [name for name in roles if name not in given]
+    taker = asked.get("activation") or next(map(asked.get, named or asked), None)
+    if (
+        not taker
+        or taker.name in given
+        or (not named and taker.kind in (taker.KEYWORD_ONLY, taker.VAR_KEYWORD))
     ):
         raise InputError(
             f"{model.name} takes no activation factory{_held(model.build, given)}. Give it a first "
             "argument, and call that for each activation layer."
         )
-    else:
-        try:
-            body = model.build(factory, **given)
-        except Exception as error:
-            error.add_note(f"Its first argument, '{first.name}', is given the activation factory.")
-            raise
+    called = False
+
+    def watched(*arguments: Any, **options: Any) -> nn.Module:
+        nonlocal called
+        called = True
+        return factory(*arguments, **options)
+
+    try:
+        if taker.kind in (taker.POSITIONAL_ONLY, taker.VAR_POSITIONAL):
+            body = model.build(watched, **given)
+        else:
+            body = model.build(**given, **{taker.name: watched})
+    except Exception as error:
+        if not called:
+            error.add_note(
+                f"Its argument '{taker.name}' is given the activation factory, and {taker.name}() "
+                "makes a layer. Only shape, classes and dropout are passed besides."
+            )
+        raise
     if not isinstance(body, nn.Module):
         raise TypeError(f"it returned {type(body).__name__}, not a torch.nn.Module")
     return body

@@ -52,8 +52,7 @@ def _steady_steps(run: Run, data: Dataset) -> str:
 
         if keeps_python_state(network, go_on) or steps[1] != steps[2]:
             raise _Indescribable
-        with torch.no_grad():
-            tests = [_step(network.eval(), first_batch(run, data, start)) for start in (0, 1)]
+        tests = [_step(network, first_batch(run, data, start), False) for start in (0, 1)]
         if tests[0] != tests[1]:
             raise _Indescribable
     return digest(*steps, *tests)
@@ -71,10 +70,10 @@ def _start(run: Run, data: Dataset) -> str:
             return digest(*state, _step(network, batch))
 
 
-def _step(network: Network, batch: Tensor) -> str:
+def _step(network: Network, batch: Tensor, training: bool = True) -> str:
     network.zero_grad()
-    with Recording([batch, *network.state()]) as recording:
-        logits = network(batch)
+    with torch.set_grad_enabled(training), Recording([batch, *network.state()]) as recording:
+        logits = network.train(training)(batch)  # a module's own train() may compute too
         if logits.requires_grad:
             logits.mean().backward()
     parameters = list(network.parameters())

@@ -1,5 +1,6 @@
 """Try a user's network or activation before any training, and refuse what would mislead."""
 
+import re
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -21,6 +22,9 @@ from fts_bench.usercode import where_raised
 
 # Whatever uses this activation's result shows it, even through weights that start at zero.
 _TRACER_DYE = Activation("the activation", "x*log(-1)")
+# The last is none that a person would choose, so that code which sets its own seed shows.
+_PROBE_SEEDS = (0, 1_590_317)
+_REARRANGES = re.compile(r"(Unsafe)?View|Reshape|Squeeze|Unsqueeze|Clone|Alias|Select|Slice|ToCopy")
 
 
 def check_network(run: Run, data: Dataset) -> int:
@@ -30,7 +34,9 @@ def check_network(run: Run, data: Dataset) -> int:
     sizes = " or ".join(dict.fromkeys(str(len(inputs)) for inputs in (batch, last)))
     with on_cpu(run), warnings.catch_warnings(action="ignore"):
         with _explained(f"Building {name}"):
-            network, twin = _built(run, data), _built(replace(run, seed=run.seed + 1), data)
+            twin, network = (_built(replace(run, seed=seed), data) for seed in _PROBE_SEEDS)
+        _require_own_state(network, twin, name)
+        _require_own_start(network, twin, run)
         optimized = list(network.parameters())  # as the engine lists them, before any pass
         contract = (
             f" A network takes batches of {sizes} examples of shape {list(data.shape)}, and gives "
@@ -41,18 +47,18 @@ def check_network(run: Run, data: Dataset) -> int:
             _watched(network, run.activation.family) as inputs_seen,
         ):
             for inputs in (last, batch):
-                logits = network(inputs)
-                if not isinstance(logits, Tensor):
-                    raise TypeError(f"it returned {_kind(logits)}, not a tensor")
-                if logits.shape != (len(inputs), data.classes):
-                    raise ValueError(f"it gave shape {list(logits.shape)}")
-                if trained := _trained_through(logits.grad_fn):
-                    torch.autograd.grad(logits.sum(), trained, allow_unused=True)
+                logits = _logits(network, inputs, data)
+                trained = _trained_through(logits.grad_fn)
+                _require_optimized(trained, optimized, name)
+                if trained:
+                    logits.sum().backward()
+        with _explained(f"Evaluating {name}", contract if run.model.build else ""), torch.no_grad():
+            tested = _logits(network.eval(), batch, data)
+        network.train()
+        _require_seed(_PROBE_SEEDS[-1], name)
         with _explained(name):
-            _require_own_state(network, twin, name)
-            _require_optimized(trained, optimized, name)
             if run.model.build:
-                _require_logits_of_activation(run, data, network, logits)
+                _require_logits_of_activation(run, data, network, [logits, tested])
             _require_gradient(inputs_seen, run.activation.family)
     if not trained:
         raise InputError(f"No gradient reaches any weight of {name}. Look for detach or no_grad.")
@@ -67,6 +73,8 @@ def _explained(subject: str, advice: str = "") -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         notes = "".join(f" {note}" for note in getattr(error, "__notes__", []))
+        if isinstance(error, ModuleNotFoundError):
+            notes = " Install that module or, if it lies beside your file, import it at the top."
         raise InputError(
             f"{subject} fails ({summary(error)}{where_raised(error)}).{notes or advice}"
         ) from error
@@ -74,13 +82,39 @@ def _explained(subject: str, advice: str = "") -> Iterator[None]:
 
 def _built(run: Run, data: Dataset) -> Network:
     network = Network(run, data)
-    if torch.initial_seed() != run.seed:
-        raise InputError(
-            f"{run.model.name} sets PyTorch's seed, so every run would start from the same weights "
-            "and the spread over seeds would be too small. Remove torch.manual_seed: each run is "
-            "seeded for you."
-        )
+    _require_seed(run.seed, run.model.name)
     return network
+
+
+def _logits(network: Network, inputs: Tensor, data: Dataset) -> Tensor:
+    logits = network(inputs)
+    if not isinstance(logits, Tensor):
+        raise TypeError(f"it returned {_kind(logits)}, not a tensor")
+    if logits.shape != (len(inputs), data.classes):
+        raise ValueError(f"it gave shape {list(logits.shape)}")
+    return logits
+
+
+def _require_seed(seed: int, name: str) -> None:
+    if torch.initial_seed() != seed:
+        raise InputError(
+            f"{name} sets PyTorch's seed, so every run would draw the same random numbers and the "
+            "spread over seeds would be too small. Remove torch.manual_seed: each run is seeded "
+            "for you."
+        )
+
+
+def _require_own_start(network: Network, twin: Network, run: Run) -> None:
+    ours, theirs = list(network.parameters()), list(twin.parameters())
+    if len(ours) != len(theirs) or any(map(nn.parameter.is_lazy, ours)):
+        return
+    if ours and all(map(torch.equal, ours, theirs)):
+        raise InputError(
+            f"{run.model.name} starts from the same weights on every seed, so the spread over "
+            "seeds would be too small. Make its layers inside the function, with no generator or "
+            "seed of their own, or redraw the weights with --init. A pretrained network needs a "
+            "new last layer."
+        )
 
 
 @contextmanager
@@ -141,12 +175,12 @@ def _require_optimized(trained: list[Tensor], optimized: Iterable[Tensor], name:
 
 
 def _require_logits_of_activation(
-    run: Run, data: Dataset, network: Network, logits: Tensor
+    run: Run, data: Dataset, network: Network, logits: list[Tensor]
 ) -> None:
     if not network.factory_called:
         raise InputError(
             f"{run.model.name} never calls its activation factory, so every row would be the "
-            "same. Call its first argument for each activation layer."
+            "same. Call that argument for each activation layer."
         )
     try:
         dyed = Network(replace(run, activation=_TRACER_DYE), data)
@@ -159,13 +193,22 @@ def _require_logits_of_activation(
             f"{run.model.name} makes an activation that is never used, so every row would be the "
             "same. Pass the hidden values through it in forward, and keep its result."
         )
-    sums_to_one = (logits >= 0).all() and ((logits.sum(1) - 1).abs() < 1e-4).all()
-    ends_in_sigmoid = outputs and type(outputs[0].grad_fn).__name__.startswith("Sigmoid")
-    if sums_to_one or ends_in_sigmoid:
+    # The dyed network's, since a sigmoid that is the row's own activation is no fault of the model.
+    endings = {_last_operation(output) for output in outputs}
+    if any((y >= 0).all() and ((y.sum(1) - 1).abs() < 1e-4).all() for y in logits):
+        endings.add("softmax")
+    if squashed := endings & {"softmax", "sigmoid"}:
         raise InputError(
             f"{run.model.name} returns probabilities, but the loss takes logits and applies "
-            f"softmax itself. Remove the last {'softmax' if sums_to_one else 'sigmoid'}."
+            f"softmax itself, in evaluation too. Remove the last {min(squashed)}."
         )
+
+
+def _last_operation(output: Tensor) -> str:
+    node = output.grad_fn
+    while node and _REARRANGES.match(node.name()):
+        node = node.next_functions[0][0]
+    return node.name().partition("Backward")[0].lower() if node else ""
 
 
 def _require_gradient(inputs_seen: dict[nn.Module, Tensor], name: str) -> None:
