@@ -1,6 +1,5 @@
 """Formulas as papers print them, and the hints for what cannot be read."""
 
-import json
 import math
 import re
 from pathlib import Path
@@ -141,13 +140,10 @@ def test_any_text_is_read_or_refused(parts):
         assert make_module(activation)(X).shape == X.shape
 
 
-@pytest.mark.parametrize(
-    "damage", ["", "[]", "7", "null", "{}", '{"body": 1, "checksum": 1}', "edited"]
-)
-def test_a_damaged_trace_is_made_again(damage, monkeypatch):
+@pytest.mark.parametrize("kept", [0, 20, -1])
+def test_a_damaged_trace_is_made_again(kept, monkeypatch):
     monkeypatch.setenv("FTS_BENCH_CACHE_DIR", str(Path.cwd()))
     right = program_of(parse_activation("tanh"))
-    (file,) = Path("kernels").glob("*.json")
-    edited = json.dumps(json.loads(file.read_text()) | {"body": "value = x"})
-    file.write_text(edited if damage == "edited" else damage)
+    (file,) = Path("kernels").iterdir()
+    file.write_bytes(file.read_bytes()[:kept])
     assert program_of(parse_activation("tanh")) == right

@@ -1,5 +1,6 @@
 """What trains is the user's code, it is stored as that code, and each message about it is true."""
 
+import collections
 import copy
 import itertools
 import random
@@ -252,6 +253,38 @@ class BoundInTests(nn.ReLU):
         return super().forward(x) if self.training else far_bound(x)
 
 
+class Centred(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("mean", torch.tensor(1.0))
+
+    def forward(self, x):
+        self.mean = 0.9 * self.mean + 0.1 * x.detach().mean()
+        return (x - self.mean).relu()
+
+
+class Slotted:
+    __slots__ = ("calls",)
+
+    def __call__(self):
+        self.calls = getattr(self, "calls", 0) + 1
+        return self.calls
+
+
+@pytest.mark.parametrize(
+    "count",
+    [
+        partial(next, iter(range(10**6))),
+        partial(lambda calls: calls.append(0) or len(calls), collections.deque()),
+        Slotted(),
+    ],
+    ids=["iterator", "deque", "slots"],
+)
+def test_a_schedule_is_never_traced_or_stored_wherever_it_counts(count):
+    task, _ = tasks(lambda x: x.relu() if count() < 1000 else x.tanh())
+    assert (task.backend.engine, task.key) == ("reference", None)
+
+
 def test_what_a_change_of_mode_computes_is_in_the_key():
     assert len({keys(partial(BoundEachEpoch, limit))[0] for limit in (0.2, 0.3)} - {None}) == 2
 
@@ -261,6 +294,8 @@ def test_what_a_change_of_mode_computes_is_in_the_key():
     [
         (BoundEachEpoch, r"in its train\(\)"),
         (BoundInTests, "assigns to"),
+        (Centred, "keeps state"),
+        (lambda x: x.relu() if len(x) < 100 else x.tanh(), "depends on the input's shape"),
         (lambda x: x.relu() if x.requires_grad else x.tanh(), "training and evaluation"),
         (Gated, "outside PyTorch"),
         (far_bound, "assigns to"),

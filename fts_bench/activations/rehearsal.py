@@ -70,13 +70,23 @@ def require_steady(layer: nn.Module, shape: Shape) -> None:
                 with torch.set_grad_enabled(training):
                     layer(x.clone())
 
-    keeps_state = keeps_python_state(layer, call)
+    held = _held_tensors(layer)
+    keeps_state = keeps_python_state(layer, call) or held.items() - _held_tensors(layer).items()
     if chance_state() != before:
         raise NotElementwise("it draws random numbers")
     if keeps_state:
         raise NotElementwise("it keeps state between calls")
     if recording.gap:
         raise NotElementwise(f"it {recording.gap}")
+
+
+def _held_tensors(layer: nn.Module) -> dict[tuple[nn.Module, str], str]:
+    return {
+        (module, name): contents(value)
+        for module in layer.modules()
+        for name, value in (vars(module) | dict(module.named_buffers(recurse=False))).items()
+        if isinstance(value, Tensor)
+    }
 
 
 def rehearse(program: Program, start: float, layers: list[nn.Module], shapes: list[Shape]) -> None:

@@ -6,12 +6,14 @@ import random
 import sys
 import threading
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from enum import EnumType
 from functools import partial
 from itertools import count, tee
-from types import CodeType
+from operator import length_hint
+from types import CodeType, MemberDescriptorType
 from typing import Any
 
 import numpy as np
@@ -154,8 +156,10 @@ def _numbers(thing: Any, seen: dict[int, Any]) -> Iterator[object]:
 def _parts(thing: Any) -> list[Any]:
     if isinstance(thing, dict):
         return list(thing.values())
-    if isinstance(thing, list | tuple):
+    if isinstance(thing, list | tuple | deque | set):
         return [len(thing), *thing]
+    if isinstance(thing, Iterator) and type(thing).__module__ == "builtins":
+        return [length_hint(thing)]
     if isinstance(thing, random.Random | np.random.RandomState | np.random.Generator):
         generator = getattr(thing, "bit_generator", thing)
         return [generator.__reduce__()]
@@ -169,8 +173,10 @@ def _parts(thing: Any) -> list[Any]:
         return [thing.__defaults__, *(value for value, _ in _variables(thing))]
     fields = getattr(thing, "__dict__", {})
     kinds = thing.__bases__ if inspect.isclass(thing) else [type(thing)]
+    slots = [n for n, kind in vars(type(thing)).items() if isinstance(kind, MemberDescriptorType)]
     wanted = ("__init__", "__call__")
     return [
         *kinds,
+        *(getattr(thing, name, None) for name in slots if not _is_library_code(type(thing))),
         *(value for name, value in fields.items() if name in wanted or not name.startswith("__")),
     ]

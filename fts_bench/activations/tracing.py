@@ -97,7 +97,7 @@ def _trace(activation: Activation, shapes: list[Shape]) -> Program:
     else:
         require_steady(module, shapes[0])
         body = _body(module, learned, (3, 5))
-        if body != _body(module, learned, (4, 7)):
+        if body != _body(module, learned, (1024, 7)):  # more rows than an evaluation has
             raise NotElementwise("what it computes depends on the input's shape")
         if body != _body(module.eval(), learned, (3, 5)):
             raise NotElementwise("it differs between training and evaluation")
