@@ -62,15 +62,31 @@ def require_steady(layer: nn.Module, shape: Shape) -> None:
 
     def call() -> None:
         with recording, _Traceable():
-            layer(x.clone())
+            for training in (False, True):
+                steps = len(recording.lines)
+                layer.train(training)
+                if len(recording.lines) > steps:
+                    raise NotElementwise("it computes in its train() or eval()")
+                with torch.set_grad_enabled(training):
+                    layer(x.clone())
 
-    keeps_state = keeps_python_state(layer, call)
+    held = _held_tensors(layer)
+    keeps_state = keeps_python_state(layer, call) or held.items() - _held_tensors(layer).items()
     if chance_state() != before:
         raise NotElementwise("it draws random numbers")
     if keeps_state:
         raise NotElementwise("it keeps state between calls")
     if recording.gap:
         raise NotElementwise(f"it {recording.gap}")
+
+
+def _held_tensors(layer: nn.Module) -> dict[tuple[nn.Module, str], str]:
+    return {
+        (module, name): contents(value)
+        for module in layer.modules()
+        for name, value in (vars(module) | dict(module.named_buffers(recurse=False))).items()
+        if isinstance(value, Tensor)
+    }
 
 
 def rehearse(program: Program, start: float, layers: list[nn.Module], shapes: list[Shape]) -> None:
@@ -116,6 +132,11 @@ def _step(
     layer.zero_grad()
     if (value := layer(leaf.clone())).requires_grad:
         value.backward(incoming)
+    with torch.no_grad():
+        tested = layer.eval()(x.clone())
+    layer.train()
+    if not torch.allclose(tested, value, equal_nan=True):
+        raise NotElementwise("it differs between training and evaluation")
     for name, theirs in (("value", value), ("slope", _gradient(leaf) / incoming)):
         if not torch.allclose(ours[name], theirs, rtol=1e-3, atol=1e-4, equal_nan=True):
             raise NotElementwise(f"its trace does not give the same {name} as PyTorch")
