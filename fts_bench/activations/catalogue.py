@@ -1,24 +1,6 @@
 """The built-in activations, defined in the same formula language that users write."""
 
-from dataclasses import dataclass
-
-
-@dataclass(frozen=True)
-class Entry:
-    label: str
-    formula: str
-    source: str
-    symbol: str = ""  # what the literature calls the formula's t
-    default: float | None = None
-    learnable: bool = False
-    usual: bool = False  # the default is so usual that names and labels leave it out
-    sweep: tuple[float, float, float] = (-0.4, 0.0, 0.05)  # lowest, highest, step
-    explained: str = ""  # the mathematics, where the formula only names a function
-    rival: bool = True  # an established function, which FTS is set against
-
-    def __post_init__(self) -> None:
-        assert bool(self.symbol) == (self.default is not None), "a t needs a symbol and a default"
-
+from fts_bench.core.activation import Entry
 
 _FTS = "x*sigmoid(x) + t for x >= 0, else t"
 _LEAKY = "where(x > 0, x, t*x)"
@@ -81,6 +63,3 @@ ALIASES = {
     "squared_relu": "relu2",
     "squaredrelu": "relu2",
 }
-
-PAPER_RIVALS = ("relu", "lrelu:0.01", "lrelu:0.25", "elu", "softplus", "swish", "frelu:-0.398")
-PAPER_FTS = "fts:-0.2"

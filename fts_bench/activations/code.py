@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from fts_bench import usercode
-from fts_bench.errors import InputError, summary
+from fts_bench.util import loading
+from fts_bench.util.errors import InputError, summary
 
 _LAYERS = """CELU Hardshrink Hardsigmoid Hardtanh LogSigmoid RReLU Softshrink Softsign Tanhshrink
 Threshold"""
@@ -28,10 +28,10 @@ class WithValue:
 
 def load_code(text: str) -> Callable[..., Any] | None:
     """None if the text names no code, and so may be a formula."""
-    if usercode.is_reference(text):
-        return usercode.load(text)
+    if loading.is_reference(text):
+        return loading.load(text)
     if (called := re.fullmatch(r"(.*?\.py:[\w.]+)(\(.*\))", text)) is not None:
-        written = usercode.load(called[1])
+        written = loading.load(called[1])
         values, options = _plain_arguments(text, called[2])
         if values and not isinstance(written, type):  # the first would take the input's place
             raise InputError(f"Name each argument in {text}, as in {called[1]}(beta=2).")

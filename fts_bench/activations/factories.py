@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from fts_bench.activations.code import WithValue
-from fts_bench.errors import InputError
+from fts_bench.util.errors import InputError
 
 # Only the name tells a width from a slope, and a slope must never be given the width.
 _WIDTH = re.compile(

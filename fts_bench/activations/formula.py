@@ -7,8 +7,8 @@ import warnings
 from functools import cache
 
 from fts_bench.activations.notation import SYNONYMS, Ambiguous, misspelling_hint, respelled
-from fts_bench.errors import InputError
-from fts_bench.phrases import count
+from fts_bench.util.errors import InputError
+from fts_bench.util.phrases import count
 
 MAX_LENGTH = 500
 CONSTANTS = {"pi": math.pi, "e": math.e}

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fts_bench.activations import formula
-from fts_bench.activations.activation import Activation
 from fts_bench.activations.factories import layer_from
-from fts_bench.activations.flatten_t import plain_fts
+from fts_bench.activations.fts.definition import plain_fts
+from fts_bench.core.activation import Activation
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -89,7 +89,7 @@ class Formula(nn.Module):
 
 def make_module(activation: Activation, width: int | None = None) -> nn.Module:
     """A fresh module, so that each layer of each run learns its own parameters."""
-    if isinstance(activation.definition, str):
+    if activation.is_formula:
         return Formula(activation.definition, activation.parameter or 0.0, activation.learnable)
     return layer_from(activation.definition, activation.family, width)
 

@@ -9,7 +9,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from fts_bench.files import digest
+from fts_bench.util.digests import digest
 
 
 class Recording(TorchDispatchMode):

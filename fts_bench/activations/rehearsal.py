@@ -7,12 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from fts_bench.activations.activation import Activation
 from fts_bench.activations.factories import has_gradient_hooks
 from fts_bench.activations.modules import make_module, trainable
-from fts_bench.activations.program import PRIMITIVES, NotElementwise, Program
 from fts_bench.activations.recording import Recording, contents, memory_of
 from fts_bench.activations.state import chance_state, keeps_python_state, rewound, seeded
+from fts_bench.core.activation import Activation
+from fts_bench.core.program import PRIMITIVES, NotElementwise, Program
 
 Shape = tuple[int, int]
 SMALL = (16, 16)

@@ -20,7 +20,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fts_bench.usercode import is_library
+from fts_bench.util.loading import is_library
 
 # Held by whatever uses state that the whole process shares: the global generators, PyTorch's
 # settings, and its tracer.

@@ -14,12 +14,12 @@ from torch._decomp import core_aten_decompositions, get_decompositions
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from fts_bench.activations import symbolic as s
-from fts_bench.activations.activation import Activation
 from fts_bench.activations.modules import Formula, passes_gradient, trainable
-from fts_bench.activations.program import NotElementwise, Program
 from fts_bench.activations.rehearsal import SMALL, Shape, fresh_layers, rehearse, require_steady
 from fts_bench.activations.state import GLOBAL_STATE, seeded, uncompiled
-from fts_bench.errors import summary
+from fts_bench.core.activation import Activation
+from fts_bench.core.program import NotElementwise, Program
+from fts_bench.util.errors import summary
 
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "add": lambda a, b, alpha=1: a + b * alpha,

@@ -1,19 +1,23 @@
-"""The commands. Each hands its options to the function of the same name in the Python API."""
+"""The commands, each made from its request's options and handed to the function of its name."""
 
-# mypy: disable-error-code="valid-type"
-# Typer reads each parameter's annotation at run time, and `parameters` computes them.
-
-from typing import Any
+from dataclasses import field, make_dataclass
+from enum import StrEnum
+from typing import Annotated, Any
 
 import typer
 
-from fts_bench import __version__
-from fts_bench.cli import parameters as p
+from fts_bench.api.requests import Catalogue, Compare, Converge, Reproduce, Request, Sweep, Train
 from fts_bench.cli.outcome import carry_out
-from fts_bench.options import USUAL_EVALUATIONS, USUAL_MARGIN
+from fts_bench.core.options import Option
+from fts_bench.report.formats import FORMATS
+from fts_bench.util.phrases import PASTED_SIGNS
+from fts_bench.util.versions import __version__
+
+Format = StrEnum("Format", list(FORMATS.values()))  # type: ignore[misc]
+_FORMAT = typer.Option("--format", help="How to print the result.", case_sensitive=False)
 
 
-def examples(*lines: str) -> str:
+def _examples(*lines: str) -> str:
     return "\b\nExamples:\n" + "\n".join(f"  fts-bench {line}" for line in lines)
 
 
@@ -24,7 +28,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["--help", "-h"]},
-    epilog=examples(
+    epilog=_examples(
         "compare --model dfnn-5",
         "compare -a 'x*tanh(exp(x))'",
         "sweep --t-min -0.4 --step 0.05",
@@ -41,115 +45,58 @@ def _version(asked: bool) -> None:
 
 @app.callback()
 def _root(
-    version: p.option(
-        bool, None, "Show the version.", "--version", callback=_version, is_eager=True
-    ) = False,
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_version, is_eager=True)
+    ] = False,
 ) -> None:
     """Is this activation function really better than ReLU?"""
 
 
-@app.command(epilog=examples("train", "train -a gelu -m dfnn-5 --layers --plot curves.png"))
-@p.with_study_options
-def train(
-    activation: p.activations("fts:-0.2") = None,
-    model: p.models("dfnn-5a") = None,
-    layers: p.option(
-        bool, None, "Show each layer's mean, dead units and zero gradients.", "--layers"
-    ) = False,
-    format: p.Printed = "table",
-    output: p.Output = None,
-    plot: p.Plot = None,
-    seeds: p.Seeds = 1,
-    **options: Any,
-) -> None:
-    """Train one activation, with loss and accuracy by epoch."""
-    carry_out("train", locals())
+def number(text: str) -> float:
+    return float(text.translate(PASTED_SIGNS))
 
 
-@app.command(
-    epilog=examples(
-        "compare --model dfnn-5",
-        "compare -a 'telu=x*tanh(exp(x))' -a gelu --seeds 10",
-        "compare -a my_acts.py:telu --dataset fashion-mnist -o table.tex",
+def _flag(option: Option) -> Any:
+    """As Typer takes it. It is None unless it is typed, so that the request's default holds."""
+    kind = list[option.kind] if option.many or option.once else option.kind  # type: ignore[name-defined]
+    flag = typer.Option(
+        *filter(None, [option.flag, option.short]),
+        metavar="|".join(option.choices) or option.metavar or None,
+        help=option.explanation,
+        parser=number if option.kind is float else None,
     )
-)
-@p.with_study_options
-def compare(
-    activation: p.activations("the paper's rivals, fts:0 and fts:-0.2") = None,
-    model: p.models("dfnn-5a") = None,
-    baseline: p.Baseline = None,
-    margin: p.Margin = USUAL_MARGIN,
-    format: p.Printed = "table",
-    output: p.Output = None,
-    plot: p.Plot = None,
-    **options: Any,
-) -> None:
-    """Compare activations, with a verdict on each (Tables 2 and 3)."""
-    carry_out("compare", locals())
+    return Annotated[kind | None, flag]
 
 
-@app.command(
-    epilog=examples(
-        "sweep --t-min -0.4 --step 0.05",
-        "sweep -a frelu -m dfnn-5 --validation 5000",
-        "sweep -a 'x*sigmoid(t*x)' --t-min 0.5 --t-max 2 --step 0.5",
+def _add(name: str, request: type[Request], *examples: str) -> None:
+    def run(typed: Any) -> None:
+        given = vars(typed)
+        carry_out(request.__name__.lower(), given.pop("format"), given)
+
+    # Typer reads a command's parameters from whatever it calls, and a dataclass has its fields.
+    fields = [(each.name, _flag(each), field(default=None)) for each in request.declared()]
+    fields.append(("format", Annotated[Format, _FORMAT], field(default="table")))  # type: ignore[arg-type]
+    command = make_dataclass(name, fields, namespace={"__post_init__": run}, eq=False, repr=False)
+    app.command(name, help=request.__doc__, epilog=_examples(*(f"{name} {e}" for e in examples)))(
+        command
     )
+
+
+_add("train", Train, "", "-a gelu -m dfnn-5 --layers --plot curves.png")
+_add(
+    "compare",
+    Compare,
+    "--model dfnn-5",
+    "-a 'telu=x*tanh(exp(x))' -a gelu --seeds 10",
+    "-a my_acts.py:telu --dataset fashion-mnist -o table.tex",
 )
-@p.with_study_options
-def sweep(
-    activation: p.activations("the paper's rivals, and fts") = None,
-    model: p.models("all") = None,
-    t_min: p.bound("The lowest value.  [default: -0.4, or the activation's own range]") = None,
-    t_max: p.bound("The highest value.  [default: 0]") = None,
-    step: p.bound("From one value to the next.  [default: 0.05]") = None,
-    baseline: p.Baseline = None,
-    margin: p.Margin = USUAL_MARGIN,
-    format: p.Printed = "table",
-    output: p.Output = None,
-    plot: p.Plot = None,
-    **options: Any,
-) -> None:
-    """Vary the threshold T, or another parameter (Table 5)."""
-    carry_out("sweep", locals())
-
-
-@app.command(epilog=examples("converge --plot fig7.png", "converge -a swish -m dfnn-5 --target 97"))
-@p.with_study_options
-def converge(
-    activation: p.activations("fts:-0.2") = None,
-    model: p.models("dfnn-8") = None,
-    baseline: p.Baseline = None,
-    target: p.option(list[float] | None, "PERCENT", "Another accuracy to time. Repeatable.") = None,
-    evals_per_epoch: p.option(int, "N", "How often to evaluate.") = USUAL_EVALUATIONS,
-    format: p.Printed = "table",
-    output: p.Output = None,
-    plot: p.Plot = None,
-    **options: Any,
-) -> None:
-    """Measure the epochs needed to reach an accuracy (Figure 7)."""
-    carry_out("converge", locals())
-
-
-@app.command(epilog=examples("reproduce", "reproduce --seeds 10 --output paper"))
-@p.with_study_options
-def reproduce(
-    output: p.option(str, "DIR", "The folder to write.", "--output", "-o") = "reproduction",
-    format: p.Printed = "table",
-    plot: p.Plot = None,
-    **options: Any,
-) -> None:
-    """Run the paper's whole study, and score its claims."""
-    carry_out("reproduce", locals())
-
-
-@app.command(
-    epilog=examples("activations", "activations -a fts -a swish -a relu --plot shapes.svg")
+_add(
+    "sweep",
+    Sweep,
+    "--t-min -0.4 --step 0.05",
+    "-a frelu -m dfnn-5 --validation 5000",
+    "-a 'x*sigmoid(t*x)' --t-min 0.5 --t-max 2 --step 0.5",
 )
-def activations(
-    activation: p.activations("the whole catalogue") = None,
-    format: p.Printed = "table",
-    output: p.Output = None,
-    plot: p.Plot = None,
-) -> None:
-    """List the activations, or plot any with their derivatives."""
-    carry_out("catalogue", locals())
+_add("converge", Converge, "--plot fig7.png", "-a swish -m dfnn-5 --target 97")
+_add("reproduce", Reproduce, "", "--seeds 10 --output paper")
+_add("activations", Catalogue, "", "-a fts -a swish -a relu --plot shapes.svg")

@@ -9,32 +9,30 @@ from typing import Any
 import typer
 
 import fts_bench
-from fts_bench.errors import Incomplete, InputError
+from fts_bench.util.errors import Incomplete, InputError
 
 
-def carry_out(function: str, given: dict[str, Any]) -> None:
-    """`given` is the command's arguments. Those left as None take the API's defaults."""
-    given = given | given.get("options", {})
-    arguments = {k: v for k, v in given.items() if v is not None and k not in ("options", "format")}
+def carry_out(function: str, format: str, given: dict[str, Any]) -> None:
+    """`given` is the command's options. Those left as None take the API's defaults."""
     try:
         with redirect_stdout(sys.stderr):  # whatever the user's code prints is no result
-            result = getattr(fts_bench, function)(**arguments)
+            result = getattr(fts_bench, function)(**given)
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
         raise typer.Exit(2) from None
     except Incomplete as error:
-        _print(error.result, given["format"])
+        _print(error.result, format)
         print(f"Error: {error}", file=sys.stderr)
         raise typer.Exit(1) from None
     except KeyboardInterrupt as stop:
-        _print(getattr(stop, "result", None), given["format"])
+        _print(getattr(stop, "result", None), format)
         print(str(stop) or "Stopped.", file=sys.stderr, flush=True)
         # Python would wait for a thread that is still compiling.
         deadline = threading.Timer(0.5, os._exit, [130])
         deadline.daemon = True
         deadline.start()
         raise typer.Exit(130) from None
-    _print(result, given["format"])
+    _print(result, format)
 
 
 def _print(result: Any, format: str) -> None:

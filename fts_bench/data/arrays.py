@@ -10,7 +10,7 @@ import numpy as np
 
 from fts_bench.data.raw import Part, Raw, require_room
 from fts_bench.data.reading import VALIDATION_NAMES, opened
-from fts_bench.errors import InputError, summary
+from fts_bench.util.errors import InputError, summary
 
 _INPUTS, _LABELS = (
     {"x", "images", "data", "inputs", "features"},

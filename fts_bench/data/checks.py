@@ -5,7 +5,7 @@ import numpy as np
 from fts_bench.data.columns import option_for
 from fts_bench.data.labels import could_be_classes
 from fts_bench.data.raw import Column, Part, require_room
-from fts_bench.errors import InputError, summary
+from fts_bench.util.errors import InputError, summary
 
 
 def checked(part: Part) -> tuple[Part, tuple[int, ...]]:

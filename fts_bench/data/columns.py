@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from fts_bench.data.dataset import ColumnChoices
+from fts_bench.data.choices import ColumnChoices
 from fts_bench.data.raw import Column
-from fts_bench.errors import InputError, suggestion
+from fts_bench.util.errors import InputError, suggestion
 
 AS_ASKED = "as asked"
 # "Id" must be a word of its own, and "index" alone: "amount_paid" and "price_index" are inputs.

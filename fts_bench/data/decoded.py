@@ -10,9 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from fts_bench.data.dataset import Dataset, Split
+from fts_bench.core.dataset import Dataset, Split
 from fts_bench.data.reading import opened
-from fts_bench.files import cache_dir, digest, replacing, source_digest
+from fts_bench.util.cache import cache_dir
+from fts_bench.util.digests import digest, source_digest
+from fts_bench.util.files import replacing
 
 _KEPT_SETS = 12
 

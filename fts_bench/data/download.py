@@ -7,9 +7,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from fts_bench.errors import InputError
-from fts_bench.files import replacing
-from fts_bench.listener import Listener
+from fts_bench.util.errors import InputError
+from fts_bench.util.files import replacing
+from fts_bench.util.listener import Listener
 
 TIMEOUT_SECONDS = 5.0  # of silence, not for the whole file
 MAX_BYTES = 1_000_000_000

@@ -8,8 +8,8 @@ import numpy as np
 from fts_bench.data.columns import option_for
 from fts_bench.data.raw import Column, row_blocks
 from fts_bench.data.splitting import FEW_VALUES
-from fts_bench.errors import InputError
-from fts_bench.memory import require_memory
+from fts_bench.util.errors import InputError
+from fts_bench.util.memory import require_memory
 
 _LIMIT = 8  # standard deviations: no scaled input lies further out
 _RANKS = 1000  # the most points on a column's curve of ranks

@@ -9,8 +9,8 @@ import numpy as np
 
 from fts_bench.data.raw import Part, Raw, require_room
 from fts_bench.data.reading import head, opened, role, visible
-from fts_bench.errors import InputError
-from fts_bench.phrases import count
+from fts_bench.util.errors import InputError
+from fts_bench.util.phrases import count
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _USUAL_NAME = re.compile(r"idx\d|ubyte", re.IGNORECASE)

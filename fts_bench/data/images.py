@@ -7,7 +7,7 @@ import numpy as np
 
 from fts_bench.data.raw import Part, Raw, require_room
 from fts_bench.data.reading import VALIDATION_NAMES, role, visible
-from fts_bench.errors import InputError
+from fts_bench.util.errors import InputError
 
 _SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm"}
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from fts_bench.data.choices import ColumnChoices
 from fts_bench.data.columns import find_column, identifies_rows
-from fts_bench.data.dataset import ColumnChoices
 from fts_bench.data.labels import could_be_classes
 from fts_bench.data.raw import Column
-from fts_bench.errors import InputError
-from fts_bench.phrases import listing
+from fts_bench.util.errors import InputError
+from fts_bench.util.phrases import listing
 
 _SURE_HEADINGS = {"label", "labels", "target"}
 LABEL_HEADINGS = {*_SURE_HEADINGS, "class", "category", "digit", "y"}  # inputs have these too

@@ -5,8 +5,8 @@ import unicodedata
 import numpy as np
 
 from fts_bench.data.raw import Part
-from fts_bench.errors import InputError
-from fts_bench.phrases import count
+from fts_bench.util.errors import InputError
+from fts_bench.util.phrases import count
 
 MAX_CLASSES = 10_000
 GAPS = frozenset({"", "nan", "na", "n/a", "#n/a", "<na>", "null", "?"})

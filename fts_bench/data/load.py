@@ -5,8 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from fts_bench.core.dataset import SAMPLE, Dataset
 from fts_bench.data.arrays import from_python, read_npz
-from fts_bench.data.dataset import SAMPLE, ColumnChoices, Dataset
+from fts_bench.data.choices import ColumnChoices
 from fts_bench.data.decoded import decode_once
 from fts_bench.data.download import Unavailable
 from fts_bench.data.idx import has_idx_header, idx_files, read_idx_set
@@ -16,9 +17,9 @@ from fts_bench.data.prepare import prepare, prepare_published
 from fts_bench.data.raw import Raw
 from fts_bench.data.reading import VALIDATION_NAMES, head, role, visible
 from fts_bench.data.tables import read_tables
-from fts_bench.errors import InputError, suggestion
-from fts_bench.files import default_data_dir
-from fts_bench.listener import Listener
+from fts_bench.util.cache import default_data_dir
+from fts_bench.util.errors import InputError, suggestion
+from fts_bench.util.listener import Listener
 
 SAMPLE_FILE = Path(__file__).with_name(f"{SAMPLE}.npz")
 _SAMPLE_FINGERPRINT = "9584b18a9ffb23195cb2e449aacfada2"

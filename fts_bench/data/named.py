@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fts_bench.data.dataset import Dataset
+from fts_bench.core.dataset import SAMPLE, Dataset
 from fts_bench.data.decoded import decode_once, file_checksum
 from fts_bench.data.download import Unavailable, download
 from fts_bench.data.idx import idx_files, read_idx, read_idx_set
 from fts_bench.data.prepare import prepare_published
 from fts_bench.data.raw import Part, Raw
 from fts_bench.data.reading import opened
-from fts_bench.errors import InputError
-from fts_bench.listener import Listener
+from fts_bench.util.errors import InputError
+from fts_bench.util.listener import Listener
 
 _IDX_NAMES = tuple(
     f"{part}-{kind}-ubyte.gz"
@@ -190,3 +190,7 @@ def _read(known: NamedSet, paths: list[Path]) -> Raw:
         parts = [known.torchvision(folder, train) for train in (True, False)]
     train, test = (Part(known.title, part.data, part.targets) for part in parts)
     return Raw(train, test)
+
+
+def is_own(data: Dataset) -> bool:
+    return data.name not in (*NAMED_SETS, SAMPLE)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fts_bench.data.raw import Column, row_blocks
-from fts_bench.errors import InputError
+from fts_bench.util.errors import InputError
 
 # k/255 is this far from exact, in pixel levels, when it was saved as fp16 or with three decimals.
 _ROUNDING = 0.13

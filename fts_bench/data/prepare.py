@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fts_bench.core.dataset import Dataset, Split
 from fts_bench.data import remarks
 from fts_bench.data.checks import checked, require_classes, require_finite
+from fts_bench.data.choices import ColumnChoices
 from fts_bench.data.columns import AS_ASKED, choose_inputs
-from fts_bench.data.dataset import ColumnChoices, Dataset, Split
 from fts_bench.data.encoding import comparable, encoded, fit, side_by_side, unchanged
 from fts_bench.data.labels import class_numbers
 from fts_bench.data.pixels import as_pixels, image_shape
@@ -21,9 +22,8 @@ from fts_bench.data.splitting import (
     held_out,
     originals,
 )
-from fts_bench.errors import InputError
-from fts_bench.phrases import count
-from fts_bench.spec import require_count
+from fts_bench.util.errors import InputError, require_count
+from fts_bench.util.phrases import count
 
 TEST_SHARE = 0.2
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fts_bench.errors import InputError
-from fts_bench.memory import require_memory
+from fts_bench.util.errors import InputError
+from fts_bench.util.memory import require_memory
 
 MAX_VALUES = 20_000_000_000
 _BLOCK_VALUES = 4_000_000

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from textwrap import shorten
 
-from fts_bench.errors import InputError
+from fts_bench.util.errors import InputError
 
 VALIDATION_NAMES = ("val", "valid", "validation")  # such a part tests, if there is no test part
 

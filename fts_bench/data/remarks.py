@@ -6,7 +6,7 @@ import numpy as np
 
 from fts_bench.data.encoding import Encoder
 from fts_bench.data.raw import Column
-from fts_bench.phrases import count, listing
+from fts_bench.util.phrases import count, listing
 
 _MOST_NAMES = 4
 

@@ -16,7 +16,7 @@ from fts_bench.data.labels import GAPS
 from fts_bench.data.layout import Layout, find_layout, split_rows
 from fts_bench.data.raw import require_room
 from fts_bench.data.reading import head, opened
-from fts_bench.errors import InputError, summary
+from fts_bench.util.errors import InputError, summary
 
 _SAMPLE_LINES = 120
 _CHUNK_CELLS = 4_000_000

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fts_bench.engines.chance import generator
+from fts_bench.util.chance import generator
 
 FEW_VALUES = 50
 _CHUNK = 4096

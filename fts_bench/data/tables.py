@@ -5,13 +5,13 @@ from pathlib import Path
 import numpy as np
 
 from fts_bench.data.cells import typed
+from fts_bench.data.choices import ColumnChoices
 from fts_bench.data.columns import identifies_rows
-from fts_bench.data.dataset import ColumnChoices
 from fts_bench.data.label_column import label_column
 from fts_bench.data.raw import Column, Part, Raw
 from fts_bench.data.sheets import Sheet, read_sheet
-from fts_bench.errors import InputError
-from fts_bench.phrases import count
+from fts_bench.util.errors import InputError
+from fts_bench.util.phrases import count
 
 
 def read_tables(train_path: Path, test_path: Path | None, choices: ColumnChoices) -> Raw:

@@ -1,11 +1,15 @@
-"""What the trainer asks of an engine."""
+"""What the trainer asks of an engine, and what the runner asks of a kind of engine."""
 
-from collections.abc import Mapping
-from typing import NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
-from fts_bench.data.dataset import Split
+from fts_bench.core.architecture import Size
+from fts_bench.core.dataset import Split
+from fts_bench.core.run import RunSpec
 
 
 class EngineFault(Exception):
@@ -20,7 +24,7 @@ class Scores(NamedTuple):
 
 
 class Engine(Protocol):
-    """Holds a stack of runs of one model. On the CPU a stack is a single run."""
+    """Holds a job's runs while they train."""
 
     def train(self, orders: Mapping[int, np.ndarray], first_step: int) -> Scores:
         """Take a step per batch, over the training examples that `orders` lists for each seed."""
@@ -33,3 +37,74 @@ class Engine(Protocol):
 
     def learned(self, index: int) -> list[list[float]]:
         """One run's trainable activation parameters, layer by layer; empty if it has none."""
+
+
+@dataclass(frozen=True)
+class EngineKind(ABC):
+    """An engine's description of itself, which needs none of its libraries."""
+
+    name: ClassVar[str]
+    evaluation_rows: ClassVar[int]  # in a batch
+    libraries: ClassVar[tuple[str, ...]] = ("numpy", "torch")
+    trains_programs: ClassVar[bool] = False  # the activation's trace, in place of its code
+    own_arithmetic: ClassVar[bool] = False  # no library's version can change its rounding
+    needs_a_process: ClassVar[bool] = False  # it holds Python's lock, so threads gain nothing
+
+    @abstractmethod
+    def start(self, job: "Job") -> Engine: ...
+
+    @abstractmethod
+    def bytes_needed(self, job: "Job") -> int:
+        """Of the host's memory."""
+
+    def objection(self, run: RunSpec) -> str:
+        """Why it cannot train this network and recipe, if it cannot."""
+        return ""
+
+    def stack_key(self, run: RunSpec) -> Hashable | None:
+        """Runs with one key may share a job. None for a run that trains alone."""
+        return None
+
+    def seconds(self, job: "Job") -> tuple[float, float]:
+        """Roughly, for sizing stacks: the time that the job's runs add, and any job's least."""
+        return 0, 0
+
+    def cores_for(self, job: "Job", offered: int) -> int:
+        """How many of the spare cores the job can use."""
+        return 1
+
+
+@dataclass(frozen=True)
+class Backend:
+    engine: EngineKind
+    device: str  # as torch names it
+    description: str  # "cpu", or the card's name
+    precision: str = "fp32"
+    reason: str = ""  # why a faster engine is not used
+    software: str = ""  # where it runs, all that may change the reference's or Triton's rounding
+    cores: int = 1  # that share one run
+    multiprocessors: int = 1  # of a GPU
+    fallback: "Backend | None" = None  # takes over if the engine proves unable to run
+
+
+@dataclass(frozen=True)
+class Job:
+    """Runs that one engine trains together. They differ only in activation, seed and rate."""
+
+    runs: tuple[RunSpec, ...]
+    backend: Backend
+    size: Size  # of each run's network
+
+    def __post_init__(self) -> None:
+        keys = {self.backend.engine.stack_key(run) for run in self.runs}
+        if len(self.runs) > 1 and (len(keys) > 1 or None in keys):
+            raise ValueError(f"the {self.backend.engine.name} engine cannot stack these runs")
+
+    @property
+    def shared(self) -> RunSpec:
+        """A run to read the model, task, plan and recipe from, but for the rate."""
+        return self.runs[0]
+
+    def halves(self) -> tuple["Job", "Job"]:
+        half = len(self.runs) // 2
+        return replace(self, runs=self.runs[:half]), replace(self, runs=self.runs[half:])

@@ -9,11 +9,10 @@ from torch import Tensor
 
 from fts_bench.activations.recording import Recording, contents
 from fts_bench.activations.state import keeps_python_state
-from fts_bench.data.dataset import Dataset
-from fts_bench.engines.networks import Network, first_batch
-from fts_bench.engines.reference import on_cpu
-from fts_bench.files import digest
-from fts_bench.spec import Run
+from fts_bench.core.run import RunSpec
+from fts_bench.engines.torch_settings import on_cpu
+from fts_bench.models.network import Network, first_batch
+from fts_bench.util.digests import digest
 
 # Keys from before updates and seeds were covered may hold the runs of other code.
 _SCHEME = "steps by seed"
@@ -23,7 +22,7 @@ class _Indescribable(Exception):
     """The operations do not show all that the code computes."""
 
 
-def computation_digests(run: Run, data: Dataset, seeds: Iterable[int]) -> dict[int, str]:
+def computation_digests(run: RunSpec, seeds: Iterable[int]) -> dict[int, str]:
     """Each covers that seed's initial state, and every operation forward and backward.
 
     Empty if that would miss something: branches on values, Python's own chance or counters, or
@@ -31,38 +30,38 @@ def computation_digests(run: Run, data: Dataset, seeds: Iterable[int]) -> dict[i
     """
     try:
         with warnings.catch_warnings(action="ignore"):
-            steps = _steady_steps(replace(run, seed=0), data)
-            starts = {seed: _start(replace(run, seed=seed), data) for seed in seeds}
+            steps = _steady_steps(replace(run, seed=0))
+            starts = {seed: _start(replace(run, seed=seed)) for seed in seeds}
             first = min(starts)
-            if starts[first] != _start(replace(run, seed=first), data):
+            if starts[first] != _start(replace(run, seed=first)):
                 raise _Indescribable
     except Exception:
         return {}
     return {seed: digest(_SCHEME, steps, start) for seed, start in starts.items()}
 
 
-def _steady_steps(run: Run, data: Dataset) -> str:
+def _steady_steps(run: RunSpec) -> str:
     """Whole batches, in training and in evaluation. Only the first step may be unlike the rest."""
     with on_cpu(run):
-        network = Network(run, data).sized(data)
-        steps = [_step(network, first_batch(run, data))]
+        network = Network(run).sized(run.data)
+        steps = [_step(network, first_batch(run))]
 
         def go_on() -> None:
-            steps.extend(_step(network, first_batch(run, data, start)) for start in (1, 2))
+            steps.extend(_step(network, first_batch(run, start)) for start in (1, 2))
 
         if keeps_python_state(network, go_on) or steps[1] != steps[2]:
             raise _Indescribable
-        tests = [_step(network, first_batch(run, data, start), False) for start in (0, 1)]
+        tests = [_step(network, first_batch(run, start), False) for start in (0, 1)]
         if tests[0] != tests[1]:
             raise _Indescribable
     return digest(*steps, *tests)
 
 
-def _start(run: Run, data: Dataset) -> str:
+def _start(run: RunSpec) -> str:
     """The initial state, and a step, which shows what was drawn and is held as plain numbers."""
-    batch = first_batch(run, data)
+    batch = first_batch(run)
     with on_cpu(run):
-        network = Network(run, data).sized(data)
+        network = Network(run).sized(run.data)
         state = [contents(tensor) for tensor in network.state()]
         try:
             return digest(*state, _step(network, batch[:2]))  # which is far quicker

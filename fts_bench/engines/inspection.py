@@ -4,48 +4,49 @@ import torch
 from torch import Tensor, nn
 
 from fts_bench.activations.modules import trainable, value_and_slope
-from fts_bench.data.dataset import Dataset
+from fts_bench.core.records import LayerStatistics
+from fts_bench.core.run import RunSpec
 from fts_bench.engines.contract import Engine
-from fts_bench.engines.networks import Network, as_tensor
-from fts_bench.engines.reference import EVALUATION_BATCH, ReferenceEngine, on_cpu
-from fts_bench.records import LayerStatistics
-from fts_bench.spec import Run
+from fts_bench.engines.reference import ReferenceEngine
+from fts_bench.engines.registry import REFERENCE
+from fts_bench.engines.torch_settings import on_cpu
+from fts_bench.models.network import Network, as_tensor
 
 
-def layer_statistics(engine: Engine, index: int, run: Run, data: Dataset) -> list[LayerStatistics]:
+def layer_statistics(engine: Engine, index: int, run: RunSpec) -> list[LayerStatistics]:
     """One entry for each use of the activation, measured on the test set without dropout."""
     with on_cpu(run), torch.no_grad():
-        network = _trained_network(engine, index, run, data).eval()
+        network = _trained_network(engine, index, run).eval()
         sums: dict[int, Tensor] = {}  # per use: [activations, zero slopes], each per unit
-        for batch in as_tensor(data.test.inputs).split(EVALUATION_BATCH):
+        for batch in as_tensor(run.data.test.inputs).split(REFERENCE.evaluation_rows):
             for use, (module, x) in enumerate(_activation_inputs(network, batch)):
                 value, slope = value_and_slope(module, x)
                 totals = torch.stack([value.sum(0), (slope == 0).sum(0)]).double()
                 sums[use] = sums.get(use, 0) + totals
     return [
         LayerStatistics(
-            values.mean().item() / len(data.test),
-            100 * (zeros == len(data.test)).double().mean().item(),
-            100 * zeros.mean().item() / len(data.test),
+            values.mean().item() / len(run.data.test),
+            100 * (zeros == len(run.data.test)).double().mean().item(),
+            100 * zeros.mean().item() / len(run.data.test),
         )
         for values, zeros in sums.values()
     ]
 
 
-def parameter_sizes(run: Run, data: Dataset) -> list[dict[str, int]]:
+def parameter_sizes(run: RunSpec) -> list[dict[str, int]]:
     """The names and sizes behind `Engine.learned`. Empty if the code cannot be built any more."""
     try:
         with on_cpu(run):
-            layers = Network(run, data).sized(data).activations
+            layers = Network(run).sized(run.data).activations
     except Exception:
         return []
     return [{name: p.numel() for name, p in trainable(layer).items()} for layer in layers]
 
 
-def _trained_network(engine: Engine, index: int, run: Run, data: Dataset) -> Network:
+def _trained_network(engine: Engine, index: int, run: RunSpec) -> Network:
     if isinstance(engine, ReferenceEngine):
         return engine.network.cpu()
-    network = Network(run, data)
+    network = Network(run)
     for tensor, array in zip(network.weights(), engine.weights(index), strict=True):
         tensor.copy_(torch.from_numpy(array))
     for (tensor,), (value,) in zip(

@@ -42,7 +42,10 @@ def markdown(blocks: list[Block]) -> str:
     for block in blocks:
         if isinstance(block, Table):
             parts += [f"### {_markdown_text(block.title)}", _markdown_text(block.caption)]
-            parts += [_grid(block, "pipe", _markdown_text, "**%s**"), _markdown_text(block.legend)]
+            parts += [
+                _grid(block, "pipe", _markdown_text, "**%s**"),
+                _markdown_text(block.legend_text()),
+            ]
         elif isinstance(block, Command):
             parts.append(f"    {_one_line(block)}")
         elif not isinstance(block, Curves):
@@ -79,7 +82,9 @@ def latex(blocks: list[Block]) -> str:
     parts = []
     for block in blocks:
         if isinstance(block, Table):
-            caption = _latex_text(f"{block.title}. {block.caption.rstrip('.')}. {block.legend}")
+            caption = _latex_text(
+                f"{block.title}. {block.caption.rstrip('.')}. {block.legend_text()}"
+            )
             lines = [
                 r"\begin{table}[htbp]",
                 rf"\caption{{{caption}}}",
@@ -102,7 +107,7 @@ def html_fragment(blocks: list[Block]) -> str:
             if block.caption:
                 parts.append(f"<p><small>{html.escape(block.caption)}</small></p>")
             parts.append(_grid(block, "unsafehtml", html.escape, "<strong>%s</strong>"))
-            parts += [f"<p>{html.escape(block.legend)}</p>"] * bool(block.legend)
+            parts += [f"<p>{html.escape(block.legend_text())}</p>"] * bool(block.legend_text())
         elif not isinstance(block, Curves):
             tag = "pre" if isinstance(block, Command) else "p"
             parts.append(f"<{tag}>{html.escape(block)}</{tag}>")

@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from fts_bench.errors import InputError
-from fts_bench.files import check_writable
-from fts_bench.options import PathLike
+from fts_bench.util.errors import InputError
+from fts_bench.util.files import PathLike, check_writable
 
 FORMATS = {".txt": "table", ".md": "markdown", ".tex": "latex", ".csv": "csv", ".json": "json"}
 PICTURES = (".png", ".svg", ".pdf")

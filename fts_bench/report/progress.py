@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
-from fts_bench.listener import Listener
+from fts_bench.util.listener import Listener
 
 _FIRST_LINE_SECONDS, _LINE_SECONDS = 5, 30
 

@@ -42,7 +42,7 @@ def show(blocks: list[Block], console: Console) -> None:
             if block.legend or (place + 1 < len(blocks) and isinstance(blocks[place + 1], str)):
                 console.print()
             if block.legend:
-                say(block.legend.replace("and bold", f"and bold ({BOLD_MARK})"))
+                say(block.legend_text(lambda word: f"{word} ({BOLD_MARK})"))
         elif isinstance(block, Curves):
             console.print(_drawn(block, min(width, 100)), soft_wrap=True)
         elif isinstance(block, Command):

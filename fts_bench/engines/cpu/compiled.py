@@ -10,11 +10,11 @@ from typing import Any
 import numba
 from numba.core import caching, ccallback, compiler, serialize, sigutils
 
-from fts_bench.activations.program import PRIMITIVES, Program
-from fts_bench.cache import recall, remember
+from fts_bench.core.program import PRIMITIVES, Program
 from fts_bench.engines.cpu import simd, step
-from fts_bench.engines.generated import generated_module
-from fts_bench.files import digest, source_digest
+from fts_bench.util.cache import recall, remember
+from fts_bench.util.digests import digest, source_digest
+from fts_bench.util.generated import generated_module
 
 _LOCK = threading.Lock()
 

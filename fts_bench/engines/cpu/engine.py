@@ -6,29 +6,27 @@ from typing import Any
 
 import numpy as np
 
-from fts_bench.data.dataset import Dataset, Split
-from fts_bench.engines import chance
-from fts_bench.engines.contract import Scores
+from fts_bench.core.dataset import Split
+from fts_bench.core.run import RunSpec
+from fts_bench.engines.contract import Backend, Scores
 from fts_bench.engines.cpu.compiled import advance, compiled_activation
 from fts_bench.engines.cpu.layout import Workspace
 from fts_bench.engines.cpu.simd import LANES
-from fts_bench.spec import Run
-
-_EVALUATION_ROWS = 128
+from fts_bench.util import chance
 
 
 class CpuEngine:
-    def __init__(self, run: Run, data: Dataset, cores: int = 1) -> None:
+    def __init__(self, run: RunSpec, backend: Backend) -> None:
         assert run.program
-        self.run, self.data, self.learnable = run, data, run.program.learnable
-        protocol, widths = run.protocol, run.model.widths(data)
-        self.batch_size = min(protocol.batch_size, len(data.train))
-        rows = max(self.batch_size, _EVALUATION_ROWS)
-        self.space = Workspace(widths, rows, self.learnable, cores)
+        self.run, self.data, self.learnable = run, run.data, run.program.learnable
+        recipe, widths = run.recipe, run.dense_widths
+        self.batch_size = run.batch_size
+        rows = max(self.batch_size, backend.engine.evaluation_rows)
+        self.space = Workspace(widths, rows, self.learnable, backend.cores)
         self.layers = range(1, len(widths))
         for layer in self.layers:
             shape = widths[layer], widths[layer - 1]
-            weights = chance.initial_weights(run.seed, layer - 1, shape, protocol.init)
+            weights = chance.initial_weights(run.seed, layer - 1, shape, recipe.init)
             self.space.set_weights(layer, weights)
         self.space.layers["t"] = run.program.start(run.activation)
         self.activation = compiled_activation(run.program)
@@ -36,12 +34,14 @@ class CpuEngine:
         settings["activation"] = self.activation.address
         settings["learnable"] = self.learnable
         settings["key"] = chance.dropout_key(run.seed)
-        settings["cutoff"] = chance.dropout_cutoff(protocol.dropout)
-        settings["keep_scale"] = 1 / (1 - protocol.dropout)
+        settings["cutoff"] = chance.dropout_cutoff(recipe.dropout)
+        settings["keep_scale"] = 1 / (1 - recipe.dropout)
         settings["batch_size"] = self.batch_size
-        settings["lr"] = protocol.lr
+        settings["lr"] = recipe.lr
         settings["floor"] = 0 if self.learnable else self._flat_value()
-        self._pass(data.train, np.empty(0, np.int32), self.batch_size, True)  # compiles, untimed
+        self._pass(
+            run.data.train, np.empty(0, np.int32), self.batch_size, True
+        )  # compiles, untimed
 
     def _flat_value(self) -> float:
         """The value on negative inputs if it is constant there, as for FTS. Otherwise 0."""

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from numba.extending import register_jitable
 
-from fts_bench.engines.chance import stir
 from fts_bench.engines.cpu.products import (
     BLOCK,
     Matrix,
@@ -38,6 +37,7 @@ from fts_bench.engines.cpu.simd import (
 )
 from fts_bench.engines.cpu.team import take_piece
 from fts_bench.engines.cpu.vector_math import exp
+from fts_bench.util.chance import stir
 
 register_jitable(forceinline=True)(stir)
 

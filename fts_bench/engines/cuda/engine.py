@@ -2,7 +2,7 @@
 
 import gc
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 
 import numpy as np
@@ -10,15 +10,13 @@ import torch
 import triton
 from torch import Tensor
 
-from fts_bench.data.dataset import Dataset, Split
-from fts_bench.engines import chance
-from fts_bench.engines.backend import Backend
-from fts_bench.engines.contract import Scores
+from fts_bench.core.dataset import Split
+from fts_bench.engines.contract import Job, Scores
 from fts_bench.engines.cuda import self_check
-from fts_bench.engines.cuda.stack import EVALUATION_ROWS, Stack
-from fts_bench.engines.networks import as_tensor
-from fts_bench.errors import summary
-from fts_bench.spec import Run
+from fts_bench.engines.cuda.stack import Stack
+from fts_bench.models.network import as_tensor
+from fts_bench.util import chance
+from fts_bench.util.errors import summary
 
 GRAPH_STEPS = (16, 1)
 
@@ -26,20 +24,22 @@ GRAPH_STEPS = (16, 1)
 class CudaEngine:
     """On a CPU device it runs under Triton's interpreter, without graphs, for tests."""
 
-    def __init__(self, runs: Sequence[Run], data: Dataset, backend: Backend) -> None:
-        self.device, self.data = torch.device(backend.device), data
+    def __init__(self, job: Job) -> None:
+        self.device, self.data = torch.device(job.backend.device), job.shared.data
         self.graphs: dict[int, torch.cuda.CUDAGraph] = {}
         with self._on_device():
-            self.stack = Stack(runs, data, backend)
+            self.stack = Stack(job)
             self.splits: dict[Split, tuple[Tensor, Tensor]] = {
                 split: (as_tensor(split.inputs, self.device), as_tensor(split.labels, self.device))
-                for split in (data.train, data.test, data.validation)
+                for split in (self.data.train, self.data.test, self.data.validation)
                 if split
             }
             self._build()
             if self.device.type == "cuda":
                 self._record_graphs()
-            self_check.check(self.stack, self._trial_step, min(len(data.test), EVALUATION_ROWS))
+            self_check.check(
+                self.stack, self._trial_step, min(len(self.data.test), self.stack.evaluation_rows)
+            )
             self.stack.start()
 
     @contextmanager
@@ -88,7 +88,7 @@ class CudaEngine:
 
     def _advance(self, split: Split, orders: np.ndarray, first_step: int, training: bool) -> Scores:
         stack, (seeds, examples) = self.stack, orders.shape
-        left = batches = -(-examples // (stack.batch_size if training else EVALUATION_ROWS))
+        left = batches = -(-examples // (stack.batch_size if training else stack.evaluation_rows))
         with self._on_device():
             stack.orders[:seeds, :examples] = torch.from_numpy(orders).to(self.device)
             stack.clock.copy_(torch.tensor([0, first_step, examples], device="cpu"))

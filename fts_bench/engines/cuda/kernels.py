@@ -10,7 +10,7 @@ from types import FunctionType
 import triton
 import triton.language as tl
 
-from fts_bench.engines import chance
+from fts_bench.util import chance
 
 # The one definition of the masks, among the names that Triton lets a kernel see.
 stir = triton.jit(

@@ -11,11 +11,11 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from fts_bench.activations.program import PRIMITIVES, Program
-from fts_bench.engines import chance
+from fts_bench.core.program import PRIMITIVES, Program
 from fts_bench.engines.contract import EngineFault
-from fts_bench.engines.cuda.dispatch import IDENTITY, NO_ACTIVATION
+from fts_bench.engines.cuda.activate import IDENTITY, NO_ACTIVATION
 from fts_bench.engines.cuda.stack import Layer, Stack
+from fts_bench.util import chance
 
 # Takes step number STEP, in training or not, on that many examples. Gives each run's inputs,
 # labels and (loss, correct).

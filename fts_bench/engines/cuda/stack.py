@@ -1,6 +1,5 @@
 """A stack's tensors, and the launches that make one step."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -9,17 +8,14 @@ import torch
 from torch import Tensor
 from triton import cdiv, next_power_of_2
 
-from fts_bench.data.dataset import Dataset
-from fts_bench.engines import chance
-from fts_bench.engines.backend import Backend
+from fts_bench.engines.contract import Job
 from fts_bench.engines.cuda import kernels
-from fts_bench.engines.cuda.dispatch import dispatcher
-from fts_bench.spec import Run
+from fts_bench.engines.cuda.activate import dispatcher
+from fts_bench.util import chance
 
 # Fixed, not tuned at run time: tile sizes decide the order of sums, and so the numbers.
 ROWS, UNITS = 64, 64
 CHUNKS = {"tf32": 32, "ieee": 16}  # without tensor cores, 32 would spill registers
-EVALUATION_ROWS = 256
 
 
 @dataclass
@@ -38,15 +34,17 @@ class Layer:
 
 
 class Stack:
-    def __init__(self, runs: Sequence[Run], data: Dataset, backend: Backend) -> None:
+    def __init__(self, job: Job) -> None:
+        runs, backend, data, recipe = job.runs, job.backend, job.shared.data, job.shared.recipe
         self.device, self.count = torch.device(backend.device), len(runs)
-        self.runs, protocol = runs, runs[0].protocol
+        self.runs, self.init = runs, recipe.init
         self.programs = [run.program for run in runs if run.program]
         self.seeds = sorted({run.seed for run in runs})
-        self.batch_size = min(protocol.batch_size, len(data.train))
-        self.height = ROWS * cdiv(max(self.batch_size, EVALUATION_ROWS), ROWS)
-        self.cutoff = chance.dropout_cutoff(protocol.dropout)
-        self.keep_scale = 1 / (1 - protocol.dropout)
+        self.batch_size = job.shared.batch_size
+        self.evaluation_rows = backend.engine.evaluation_rows
+        self.height = ROWS * cdiv(max(self.batch_size, self.evaluation_rows), ROWS)
+        self.cutoff = chance.dropout_cutoff(recipe.dropout)
+        self.keep_scale = 1 / (1 - recipe.dropout)
         self.tf32 = backend.precision == "tf32"
         precision = "tf32" if self.tf32 else "ieee"
         # Anything but TF32 on one tile of rows would spill the registers of four warps.
@@ -64,20 +62,20 @@ class Stack:
         self.own, self.shared = self._ints(range(self.count)), self._ints([0] * self.count)
         self.by_seed = self._ints([self.seeds.index(run.seed) for run in runs])
         self.rates, self.t_rates = self._zeros(self.count), self._zeros(self.count)
-        self.ts = self._zeros(self.count, len(runs[0].model.hidden))
+        self.ts = self._zeros(self.count, len(job.shared.dense_widths) - 2)
 
         longest = max(len(split or ()) for split in (data.train, data.test, data.validation))
         self.clock = self._zeros(3, dtype=torch.int32)
         self.orders = self._zeros(len(self.seeds), longest, dtype=torch.int32)
         self.batch_labels = self._zeros(len(self.seeds), self.height, dtype=torch.int32)
-        batches = max(cdiv(len(data.train), self.batch_size), cdiv(longest, EVALUATION_ROWS))
+        batches = max(cdiv(len(data.train), self.batch_size), cdiv(longest, self.evaluation_rows))
         self.scores = self._zeros(batches, self.count, 2)
-        self.layers = self._layers(runs[0].model.widths(data))
+        self.layers = self._layers(job.shared.dense_widths)
 
     def clear(self) -> None:
         """Give each run its activation and rate, and no weights. Graphs keep their addresses."""
         self.kinds.copy_(self._ints(self._kinds))
-        self.rates.copy_(self._floats([run.protocol.lr for run in self.runs]))
+        self.rates.copy_(self._floats([run.recipe.lr for run in self.runs]))
         self.t_rates.copy_(self.rates * self._floats(self.learnable))
         pairs = zip(self.programs, self.runs, strict=True)
         self.ts.copy_(self._floats([[program.start(run.activation)] for program, run in pairs]))
@@ -88,9 +86,9 @@ class Stack:
     def start(self) -> None:
         self.clear()
         for index, (below, layer) in enumerate(pairwise(self.layers)):
-            shape, init = (layer.width, below.width), self.runs[0].protocol.init
+            shape = layer.width, below.width
             for place, seed in enumerate(self.seeds):
-                start = chance.initial_weights(seed, index, shape, init)
+                start = chance.initial_weights(seed, index, shape, self.init)
                 where = self.by_seed == place, slice(below.width), slice(layer.width)
                 layer.weights[where] = torch.from_numpy(start).to(self.device).T
 
@@ -130,7 +128,7 @@ class Stack:
     # fmt: off
     def step(self, inputs: Tensor, labels: Tensor, training: bool) -> None:
         """Score the batch that the clock points to, train on it if asked, and move the clock."""
-        size = self.batch_size if training else EVALUATION_ROWS
+        size = self.batch_size if training else self.evaluation_rows
         tiles, first, last = cdiv(size, ROWS), self.layers[0], self.layers[-1]
         sources, orders = (self.by_seed, len(self.seeds)) if training else (self.shared, 1)
         kernels.gather[cdiv(first.pitch, UNITS), tiles, orders](

@@ -1,0 +1,1 @@
+"""Flatten-T Swish for anyone's model."""

@@ -1,0 +1,102 @@
+"""From what the user typed or passed to an `Activation`."""
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from fts_bench.activations import formula
+from fts_bench.activations.catalogue import ALIASES, CATALOGUE
+from fts_bench.activations.code import TORCH_LAYERS, WithValue, load_code
+from fts_bench.activations.notation import SYNONYMS, misspelling_hint
+from fts_bench.core.activation import Activation
+from fts_bench.util import loading
+from fts_bench.util.errors import InputError
+from fts_bench.util.phrases import PASTED_SIGNS
+
+ActivationLike = str | Callable[..., Any]
+
+
+def parse_activation(given: ActivationLike, short_name: str | None = None) -> Activation:
+    """Read a name, a formula or the name of code, each with optional `short=` and `:value`."""
+    if callable(given):
+        return renamed(Activation("", given), short_name or loading.name_of(given))
+    if not isinstance(given, str):
+        raise InputError(f"An activation is a name, a formula or a callable, not {given!r}.")
+    text = given.strip()
+    if named := re.fullmatch(r"([^\W\d][\w .%&#+-]*?)\s*=(?!=)\s*(.*)", text, re.DOTALL):
+        short_name, text = short_name or named[1], named[2]
+    if named := re.fullmatch(r"([^\W\d]\w*)\(x\)\s*:?=(?!=)\s*(.*)", text, re.DOTALL):
+        short_name, text = short_name or (named[1] if len(named[1]) > 1 else None), named[2]
+    if code := _code(text):
+        return renamed(Activation(text, code, source=text), short_name or text)
+    body, colon, value = (part.strip() for part in text.translate(PASTED_SIGNS).partition(":"))
+    activation = _builtin_or_formula(body, colon + value)
+    if short_name:
+        activation = renamed(activation, short_name)
+    return set_to(activation, _number(value, given)) if colon else activation
+
+
+def takes_parameter(row: Activation) -> bool:
+    return isinstance(row.definition, str) and formula.has_parameter(row.definition)
+
+
+def set_to(row: Activation, parameter: float) -> Activation:
+    if not takes_parameter(row):
+        raise InputError(
+            f"{row.family} has no parameter to set or sweep. Activations with one are "
+            f"{', '.join(name for name, entry in CATALOGUE.items() if entry.symbol)}, "
+            "and formulas that use t."
+        )
+    # Adding 0.0 turns -0.0 into 0.0.
+    return replace(row, parameter=parameter + 0.0, pinned=True)
+
+
+def renamed(row: Activation, name: str) -> Activation:
+    if name.lower() in CATALOGUE and name.lower() != row.source:
+        name = f"my {name}"  # it must not pass for the built-in one
+    return replace(row, family=name, entry=row.entry and replace(row.entry, label=name))
+
+
+def _code(text: str) -> Callable[..., Any] | WithValue | None:
+    if code := load_code(text):
+        return code
+    name, _, value = text.rpartition(":")
+    if not (code := load_code(name)):
+        return None
+    number = _number(value.translate(PASTED_SIGNS), text)
+    return WithValue(
+        code, int(number) if re.fullmatch(r"\W*\d+", value) and number.is_integer() else number
+    )
+
+
+def _builtin_or_formula(text: str, setting: str) -> Activation:
+    word = re.sub("[- ]", "_", text.lower())
+    word = ALIASES.get(word, word)
+    if entry := CATALOGUE.get(word):
+        return Activation(word, entry.formula, entry.default, entry, word)
+    if formula.FUNCTIONS.get(SYNONYMS.get(word, word)) == 1:
+        return Activation(word, f"{word}(x)", source=word)
+    if re.fullmatch(r"([a-z][a-z0-9_]*)?", word) and "x" not in word.split("_"):
+        layer = TORCH_LAYERS.get(word.replace("_", ""))
+        hint = (
+            f" PyTorch's is '{layer}'." if layer else misspelling_hint(word, [*CATALOGUE, *ALIASES])
+        )
+        raise InputError(
+            f"Unknown activation '{text}'.{hint} "
+            "`fts-bench activations` lists the names; a formula in x or file.py:name works too."
+        )
+    formula.parse(text, setting)
+    text = " ".join(text.split())
+    return Activation(text, text, source=text)
+
+
+def _number(text: str, given: str) -> float:
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if not abs(number) < 3e38:
+        raise InputError(f"'{given}' needs a finite number after the colon, as in fts:-0.2.")
+    return number

@@ -1,1 +1,0 @@
-"""Statistics, convergence and the paper's claims: pure functions on records."""

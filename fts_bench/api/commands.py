@@ -1,0 +1,204 @@
+"""The commands. Each takes its request's fields as arguments; docs/python.md has more."""
+
+import textwrap
+from collections.abc import Callable
+from functools import wraps
+from inspect import signature
+from typing import Any, ParamSpec, TypeVar
+
+from fts_bench.activations.catalogue import CATALOGUE
+from fts_bench.api.requests import (
+    Catalogue,
+    Compare,
+    Converge,
+    Models,
+    Reproduce,
+    Request,
+    StudyRequest,
+    Sweep,
+    Train,
+    WithRows,
+)
+from fts_bench.core.activation import Activation
+from fts_bench.core.architecture import Architecture
+from fts_bench.core.options import as_list
+from fts_bench.core.records import Plan
+from fts_bench.paper.folder import checked_folder, write_folder
+from fts_bench.paper.models import PAPER_MODELS
+from fts_bench.paper.presets import CONVERGENCE_MODEL, CONVERGENCE_ROWS
+from fts_bench.paper.reproduction import ReproduceResult
+from fts_bench.report.formats import checked_path
+from fts_bench.report.progress import Display
+from fts_bench.report.views.catalogue import CatalogueResult
+from fts_bench.report.views.compare import CompareResult
+from fts_bench.report.views.converge import ConvergeResult
+from fts_bench.report.views.result import Result
+from fts_bench.report.views.sweep import SweepResult
+from fts_bench.report.views.train import TrainResult
+from fts_bench.studies import rows
+from fts_bench.studies.design import Design, Watch
+from fts_bench.studies.fixed_seeds import run_study
+from fts_bench.studies.study import Study
+from fts_bench.util.errors import Incomplete, InputError, Interrupted
+from fts_bench.util.phrases import count
+
+P = ParamSpec("P")
+Q = TypeVar("Q", bound=Request)
+R = TypeVar("R", bound=Result)
+
+
+def command(request: Callable[P, Q]) -> Callable[[Callable[[Q], R]], Callable[P, R]]:
+    """Give a function of a request that request's arguments, for type checkers and for `help`."""
+    kind: Any = request
+
+    def decorate(body: Callable[[Q], R]) -> Callable[P, R]:
+        @wraps(body)
+        def call(*values: P.args, **named: P.kwargs) -> R:
+            return body(kind.of(*values, **named))
+
+        entries = (f"{each.name}: {each.explanation}" for each in kind.declared())
+        manual = (textwrap.fill(entry, 88, subsequent_indent="    ") for entry in entries)
+        call.__doc__ = "\n".join([f"{body.__doc__}\n", *manual])
+        returns = signature(body).return_annotation
+        vars(call)["__signature__"] = signature(request).replace(return_annotation=returns)
+        return call
+
+    return decorate
+
+
+@command(Train)
+def train(request: Train) -> TrainResult:
+    """Train FTS, or the activations given, with loss and accuracy by epoch."""
+    table, plan = rows.distinct(_rows(request)), Plan(1, request.layers)
+    return _run(request, request.model, table, TrainResult, _writer(request), lambda *_: plan)
+
+
+@command(Compare)
+def compare(request: Compare) -> CompareResult:
+    """The paper's Tables 2 and 3, with a verdict on each row against the baseline."""
+    table, base = rows.with_baseline(_rows(request), request.baseline)
+    rivals = [row for row in table if row is base or rows.is_rival(row)]
+
+    def conclude(study: Study) -> CompareResult:
+        return CompareResult(study, base, request.margin, rivals)
+
+    return _run(request, request.model, table, conclude, _writer(request))
+
+
+@command(Sweep)
+def sweep(request: Sweep) -> SweepResult:
+    """The paper's Table 5: vary an activation's parameter, and find the best setting."""
+    given = _rows(request)
+    free = rows.to_sweep(given)
+    swept = [rows.settings(row, request.t_min, request.t_max, request.step) for row in free]
+    fixed = [row for row in given if row.pinned or row not in free]
+    varied = [row for part in swept for row in part]
+    table, base = rows.with_baseline([*fixed, *varied], request.baseline)
+
+    def conclude(study: Study) -> SweepResult:
+        return SweepResult(study, base, request.margin, swept)
+
+    return _run(request, request.model, table, conclude, _writer(request))
+
+
+@command(Converge)
+def converge(request: Converge) -> ConvergeResult:
+    """The paper's Fig. 7: the epochs that each row needs to reach common test accuracies."""
+    table, base = rows.with_baseline(_rows(request), request.baseline)
+    plan = Plan(request.evals_per_epoch, timed=True)
+
+    def conclude(study: Study) -> ConvergeResult:
+        return ConvergeResult(study, base, as_list(request.target))
+
+    return _run(request, request.model, table, conclude, _writer(request), lambda *_: plan)
+
+
+@command(Reproduce)
+def reproduce(request: Reproduce) -> ReproduceResult:
+    """Run the paper's whole study, and write its tables, figures and a report into a folder."""
+    *rivals, fts = rows.listed(Sweep.activation)
+    swept = rows.settings(fts, None, None, None)
+
+    def watch(model: Architecture, row: Activation) -> Plan:
+        watched = model.name == CONVERGENCE_MODEL and row.name in CONVERGENCE_ROWS
+        return Plan(Converge.evals_per_epoch, timed=True) if watched else Plan()
+
+    def conclude(study: Study) -> ReproduceResult:
+        return ReproduceResult(study, swept)
+
+    with checked_folder(request.output) as folder:
+        draw = _writer(Catalogue(plot=request.plot))
+
+        def finish(result: ReproduceResult) -> None:
+            write_folder(result, folder)
+            draw(result)
+            Display(request.quiet).note(f"The report is {folder / 'report.html'}.")
+
+        return _run(request, Sweep.model, [*rivals, *swept], conclude, finish, watch)
+
+
+@command(Catalogue)
+def catalogue(request: Catalogue) -> CatalogueResult:
+    """The built-in activations, or those given, with their formulas, sources and shapes."""
+    result = CatalogueResult(rows.distinct(_rows(request) or rows.listed(list(CATALOGUE))))
+    _writer(request)(result)
+    return result
+
+
+def _rows(request: WithRows) -> list[Activation]:
+    return rows.listed(request.activation) or rows.listed(type(request).activation)
+
+
+def _writer(request: WithRows) -> Callable[[Result], None]:
+    """Checks the paths at once, and gives the function that writes them."""
+    texts = [checked_path(path, "output") for path in as_list(request.output)]
+    pictures = [checked_path(path, "plot") for path in as_list(request.plot)]
+
+    def write(result: Result) -> None:
+        for path in texts:
+            result.save(path)
+        for path in pictures:
+            result.plot(path)
+
+    return write
+
+
+def _run(
+    request: StudyRequest,
+    models: Models,
+    table: list[Activation],
+    conclude: Callable[[Study], R],
+    finish: Callable[[R], None],
+    watch: Watch = Design.watch,
+) -> R:
+    design = Design(
+        rows.columns(models, PAPER_MODELS),
+        table,
+        range(request.seed, request.seed + request.seeds),
+        request.recipe,
+        request.rates,
+        watch,
+        arguments=request.arguments,
+    )
+    try:
+        study = run_study(design, request, request, Display(request.quiet))
+    except (Interrupted, Incomplete) as stop:
+        stop.result = stop.result and conclude(stop.result)
+        raise
+    result = conclude(study) if study.records else None
+    if result:
+        try:
+            finish(result)
+        except (OSError, InputError) as error:
+            raise Incomplete(f"A file could not be written: {error}", result) from error
+        except KeyboardInterrupt:
+            raise Interrupted("Stopped while writing files. Run it again.", result) from None
+    if study.failures or not result:
+        first = study.failures[0]
+        raise Incomplete(
+            f"{count(len(study.failures), 'run')} failed, first {first.activation} on "
+            f"{first.model} with seed {first.seed}: {first.error}. "
+            "Finished runs need not be trained again.",
+            result,
+        )
+    return result

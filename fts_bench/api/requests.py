@@ -1,0 +1,180 @@
+"""Each command's options. The Python functions and the command line both take these."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from inspect import signature
+from numbers import Real
+from typing import Any, Literal, Self
+
+from fts_bench.core.metric import ACCURACY
+from fts_bench.core.options import Options, as_list, option
+from fts_bench.core.recipe import Recipe
+from fts_bench.core.settings import DataSource, Machine
+from fts_bench.paper.presets import (
+    CONVERGENCE_MODEL,
+    FIRST_MODEL,
+    PAPER_FTS,
+    PAPER_RIVALS,
+    PAPER_RUNS,
+    PAPER_WIDTHS,
+)
+from fts_bench.util.errors import InputError, require, suggestion
+from fts_bench.util.files import PathLike
+
+Code = str | Callable[..., Any]
+Rows = Code | Iterable[Code] | Mapping[str, Code]
+Models = Code | Iterable[Code | int]
+Paths = PathLike | Iterable[PathLike] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request(Options):
+    plot: Paths = option(None, "FILE", "Draw the result as .png, .svg or .pdf.")
+    given: frozenset[str] = field(default=frozenset(), init=False)  # the options that were named
+
+    @classmethod
+    def of(cls, *values: Any, **named: Any) -> Self:
+        """None leaves an option at its default."""
+        names = {each.name for each in cls.declared()}
+        for name in named.keys() - names:
+            raise InputError(f"There is no option '{name}' here.{suggestion(name, names)}")
+        arguments = signature(cls).bind(*values, **named).arguments
+        given = {name: value for name, value in arguments.items() if value is not None}
+        request = cls(**given)
+        object.__setattr__(request, "given", frozenset(given))
+        return request
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudyRequest(Request, Recipe, DataSource, Machine):
+    seeds: int = option(PAPER_RUNS, "N", "How many seeds to train.", within=(1, 100_000))
+    seed: int = option(0, "S", "The first seed.", within=(0, 2**32 - 1))
+    quiet: bool = option(False, "", "Show no progress.", short="-q")
+    lr: float | Iterable[float] = Recipe.lr  # type: ignore[assignment]
+    init: Literal["xavier", "he"] = "xavier"
+
+    @property
+    def rates(self) -> tuple[float, ...]:
+        require(self.lr, "lr", "empty", "at least one number")
+        return tuple(dict.fromkeys(as_list(self.lr))) if "lr" in self.given else ()
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        """What overrides each network's usual recipe, but for the rate."""
+        names = {each.name for each in Recipe.declared()} - {"lr"}
+        return {name: getattr(self, name) for name in names & self.given}
+
+    @property
+    def arguments(self) -> list[str] | None:
+        """The options that give these runs again, but for the seeds. None with arrays for data."""
+        if not isinstance(self.dataset, str | os.PathLike | None):
+            return None
+        return [
+            word
+            for each in [*DataSource.declared(), *Recipe.declared(), *Machine.declared()]
+            if each.name in self.given and (each.repeated or each in Recipe.declared())
+            for value in as_list(getattr(self, each.name))
+            if isinstance(value, str | os.PathLike | Real)
+            for word in ([each.flag] * value if each.kind is bool else [each.flag, str(value)])  # type: ignore[operator]
+        ]
+
+
+@dataclass(frozen=True)
+class WithRows(Request):
+    activation: Rows | None = option(
+        None,
+        "TEXT",
+        "A name, name:value, a formula in x or file.py:name. Put 'short=' first to name the row. "
+        "Repeatable.",
+        short="-a",
+    )
+    _: KW_ONLY
+    output: Paths = option(None, "FILE", "Also write .txt, .md, .tex, .csv or .json.", short="-o")
+
+
+@dataclass(frozen=True)
+class WithColumns(WithRows, StudyRequest):
+    model: Models = option(
+        FIRST_MODEL,
+        "MODEL",
+        f"{', '.join(PAPER_WIDTHS)}, all, hidden widths such as 300-100, or file.py:name. "
+        "Repeatable.",
+        short="-m",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithBaseline(WithColumns):
+    baseline: Code = option(
+        "relu", "TEXT", "The row that the others are tested against.", once=True
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithVerdicts(WithBaseline):
+    margin: float = option(
+        ACCURACY.margin,
+        "POINTS",
+        "The largest difference that counts as equivalent.",
+        must=(lambda value: 0 < value <= 100, "above 0 and at most 100 points"),
+    )
+
+
+@dataclass(frozen=True)
+class Train(WithColumns):
+    """Train one activation, with loss and accuracy by epoch."""
+
+    activation: Rows | None = PAPER_FTS
+    _: KW_ONLY
+    seeds: int = 1
+    layers: bool = option(False, "", "Show each layer's mean, dead units and zero gradients.")
+
+
+@dataclass(frozen=True)
+class Compare(WithVerdicts):
+    """Compare activations, with a verdict on each (Tables 2 and 3)."""
+
+    activation: Rows | None = (*PAPER_RIVALS, "fts:0", PAPER_FTS)
+
+
+@dataclass(frozen=True)
+class Sweep(WithVerdicts):
+    """Vary the threshold T, or another parameter (Table 5)."""
+
+    activation: Rows | None = (*PAPER_RIVALS, "fts")
+    model: Models = "all"
+    _: KW_ONLY
+    t_min: float | None = option(
+        None, "NUMBER", "The lowest value.", usual="-0.4, or the activation's own range"
+    )
+    t_max: float | None = option(None, "NUMBER", "The highest value.", usual="0")
+    step: float | None = option(None, "NUMBER", "From one value to the next.", usual="0.05")
+
+
+@dataclass(frozen=True)
+class Converge(WithBaseline):
+    """Measure the epochs needed to reach an accuracy (Figure 7)."""
+
+    activation: Rows | None = PAPER_FTS
+    model: Models = CONVERGENCE_MODEL
+    _: KW_ONLY
+    target: float | Iterable[float] | None = option(
+        None,
+        "PERCENT",
+        "Another accuracy to time. Repeatable.",
+        must=(lambda value: 1 < value <= 100, "a percentage above 1, such as 96.5"),
+    )
+    evals_per_epoch: int = option(8, "N", "How often to evaluate.", within=(1, 1000))
+
+
+@dataclass(frozen=True)
+class Reproduce(StudyRequest):
+    """Run the paper's whole study, and score its claims."""
+
+    output: PathLike = option("reproduction", "DIR", "The folder to write.", short="-o")
+
+
+@dataclass(frozen=True)
+class Catalogue(WithRows):
+    """List the activations, or plot any with their derivatives."""

@@ -1,0 +1,1 @@
+"""The frozen, validated types that every layer speaks. No torch."""

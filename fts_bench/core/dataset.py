@@ -1,0 +1,48 @@
+"""Examples as the engines take them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fts_bench.util.digests import digest
+
+SAMPLE = "mnist-5k"  # bundled, for smoke runs
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    inputs: np.ndarray  # [example, feature]: uint8 pixels (to divide by 255), float32 or int64 ids
+    labels: np.ndarray  # int32 class numbers
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Split":
+        return Split(self.inputs[rows], self.labels[rows])
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    name: str
+    train: Split
+    test: Split
+    shape: tuple[int, ...]  # of one example: (channels, height, width) or (features,)
+    classes: int
+    validation: Split | None = None
+    notes: tuple[str, ...] = ()  # what was decided for the user while reading it
+    reading: str = ""  # the label, classes and inputs, and what was left out; empty for a named set
+    groups_copies: bool = False  # whether a split keeps equal inputs on one side
+    given_shape: tuple[int, ...] = ()  # `shape`, were the inputs passed on unchanged
+
+    @property
+    def features(self) -> int:
+        return self.train.inputs.shape[1]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Follows the examples, whatever file they came from."""
+        splits = [split for split in (self.train, self.test, self.validation) if split is not None]
+        arrays = [array for split in splits for array in (split.inputs, split.labels)]
+        layout = str([self.classes, *((array.dtype.name, array.shape) for array in arrays)])
+        return digest(layout, *(array.data for array in arrays))

@@ -1,0 +1,59 @@
+"""What a study is judged by. Which way is better is known here alone."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+Part = Literal["train", "validation", "test"]
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    direction: Literal[1, -1]  # 1 if higher is better
+    unit: str
+    gap_unit: str  # of a difference
+    digits: int
+    margin: float  # the largest difference that counts as equivalent, by default
+    perfect: float
+    resolution: float  # the least that one example can add, before the mean is taken
+
+    def merit(self, value: T) -> T:
+        """A value or a difference, turned so that more is better."""
+        return self.direction * value  # type: ignore[operator, return-value]
+
+    def best(self, values: Iterable[float]) -> float:
+        return max(values, key=self.merit)
+
+    def worst(self, values: Iterable[float]) -> float:
+        return min(values, key=self.merit)
+
+    def beats(self, value: float, other: float) -> bool:
+        return bool(self.merit(value) > self.merit(other))
+
+    def key(self, part: Part = "test") -> str:
+        """Its name in records and exports."""
+        return f"{part}_{self.name}"
+
+    def of(self, record: Any, part: Part = "test") -> Any:
+        return getattr(record, self.key(part))
+
+    @property
+    def top(self) -> str:
+        return "highest" if self.direction > 0 else "lowest"
+
+    def heading(self, part: Part = "test") -> str:
+        return (
+            f"{'Training' if part == 'train' else part.title()} {self.name} ({self.unit.strip()})"
+        )
+
+    def spell(self, value: float, sign: str = "") -> str:
+        return f"{value:{sign}.{self.digits}f}"
+
+    def with_unit(self, value: float) -> str:
+        return self.spell(value) + self.unit
+
+
+ACCURACY = Metric("accuracy", 1, "%", "points", digits=2, margin=0.1, perfect=100.0, resolution=100)
+LOSS = Metric("loss", -1, " nats", "nats", digits=4, margin=0.01, perfect=0.0, resolution=1e-6)

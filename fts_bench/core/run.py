@@ -1,0 +1,50 @@
+"""One run, as a study asks for it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from fts_bench.core.activation import Activation
+from fts_bench.core.architecture import Architecture
+from fts_bench.core.dataset import Dataset
+from fts_bench.core.program import Program
+from fts_bench.core.recipe import Recipe
+from fts_bench.core.records import Plan
+from fts_bench.core.task import Task
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    model: Architecture
+    activation: Activation
+    task: Task
+    recipe: Recipe
+    seed: int
+    plan: Plan = field(default_factory=Plan)
+    program: Program | None = None  # the activation's trace, once it is made and trusted
+
+    @property
+    def data(self) -> Dataset:
+        return self.task.data
+
+    @property
+    def batch_size(self) -> int:
+        return min(self.recipe.batch_size, len(self.data.train))
+
+    @property
+    def steps(self) -> int:
+        return self.recipe.steps(len(self.data.train))
+
+    @property
+    def dense_widths(self) -> tuple[int, ...]:
+        """Empty for any other kind of network."""
+        return self.model.dense_widths(self.task) or ()
+
+    @property
+    def foreign(self) -> bool:
+        """Whether its network holds any of the user's code."""
+        return self.model.foreign or not self.activation.is_formula
+
+    def identity(self) -> dict[str, Any]:
+        """What decides its numbers, but for the activation's code and the engine."""
+        own = {"seed": self.seed, "protocol": self.recipe.identity()}
+        return self.task.identity() | self.model.identity() | own

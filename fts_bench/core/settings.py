@@ -1,0 +1,83 @@
+"""The options that say where a study's data comes from, and where it trains."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from platformdirs import user_data_path
+
+from fts_bench.core.options import Options, option
+from fts_bench.util.files import PathLike
+
+Columns = str | Iterable[str | int] | int | None  # by heading, or by number from 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataSource(Options):
+    dataset: Any = option(
+        None,
+        "NAME|PATH",
+        "mnist, fashion-mnist, kmnist, cifar-10, svhn, mnist-5k, or your own IDX, .npz, CSV, "
+        "Parquet or image files. In Python, also arrays.",
+        usual="mnist",
+        repeated=True,
+        once=True,
+    )
+    data_dir: PathLike | None = option(
+        None, "DIR", "Where named sets are kept.", variable="FTS_BENCH_DATA_DIR", repeated=True
+    )
+    label_column: str | int | None = option(
+        None, "NAME|N", "Which column of a table holds the labels.", repeated=True
+    )
+    drop_column: Columns = option(
+        None, "NAME|N", "Leave this column out. Repeatable.", repeated=True
+    )
+    keep_column: Columns = option(
+        None, "NAME|N", "Keep a column that would be left out. Repeatable.", repeated=True
+    )
+    validation: int | None = option(
+        None,
+        "N",
+        "Hold out N training examples to choose T and --lr on.",
+        within=(1, 2**31),
+        repeated=True,
+    )
+    offline: bool = option(False, "", "Never download.", variable="FTS_BENCH_OFFLINE")
+    mirror: str | None = option(None, "URL", "Download a named set from here.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Machine(Options):
+    device: str = option(
+        "auto",
+        "DEVICE",
+        "auto, cpu, cuda, cuda:N or mps.",
+        must=(re.compile(r"auto|cpu|mps|cuda(:\d+)?").fullmatch, "auto, cpu, cuda, cuda:N or mps"),
+        repeated=True,
+    )
+    engine: Literal["auto", "reference"] = option(
+        "auto", "", "reference is plain PyTorch.", repeated=True
+    )
+    precision: Literal["auto", "fp32"] = option(
+        "auto", "", "auto is TF32 on a GPU that has it, and else fp32.", repeated=True
+    )
+    jobs: int | None = option(
+        None, "N", "CPU cores to use.", short="-j", usual="all", within=(1, 4096)
+    )
+    scheduler: Any = option(
+        None,
+        "ADDRESS",
+        "Train on this Dask scheduler's workers. In Python, also a Client.",
+        repeated=True,
+    )
+    store: PathLike | None = option(
+        None, "FILE", "The database of finished runs.", variable="FTS_BENCH_STORE", repeated=True
+    )
+    no_cache: bool = option(False, "", "Neither read nor write the store.")
+
+    @property
+    def store_file(self) -> Path | None:
+        usual = user_data_path("fts-bench") / "runs.sqlite"
+        return None if self.no_cache else Path(self.store or usual).expanduser()

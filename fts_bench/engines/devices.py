@@ -1,0 +1,80 @@
+"""The best device, engine and precision that this machine offers."""
+
+import ctypes
+import os
+import platform
+from contextlib import suppress
+from dataclasses import replace
+
+from fts_bench.engines.contract import Backend
+from fts_bench.engines.registry import CPU, CUDA, REFERENCE
+from fts_bench.util.errors import InputError, summary
+from fts_bench.util.phrases import count
+from fts_bench.util.versions import library_version
+
+
+def choose_backend(device: str, engine: str, precision: str) -> Backend:
+    """The best that this machine offers for these options. A device that is named is kept."""
+    software = f"{platform.machine()}, torch {library_version('torch')}"
+    cpu = Backend(CPU if engine == "auto" else REFERENCE, "cpu", "cpu", software=software)
+    if device == "cpu" or (device == "auto" and not _has_cuda()):
+        return cpu
+    if device == "mps":
+        return _apple_gpu(software, engine)
+    gpu = _cuda_gpu(software, device, precision)
+    if problem := _problem_with(gpu):
+        if device == "auto":
+            return replace(cpu, reason=problem)
+        raise InputError(f"--device {device} fails: {problem}. Use --device cpu, or another torch.")
+    if engine == "reference":
+        return gpu
+    with suppress(ImportError):  # the engine then fails to start, and says why
+        software += f", triton {library_version('triton')}"
+    # The cpu engine trains dense networks faster than PyTorch's own loop does on a GPU.
+    return replace(gpu, engine=CUDA, software=software, fallback=cpu if device == "auto" else gpu)
+
+
+def _has_cuda() -> bool:
+    # Importing torch takes longer than many a study. Without the driver, it would only say no.
+    try:
+        ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+    except OSError:
+        return False
+    import torch
+
+    return torch.cuda.is_available()
+
+
+def _apple_gpu(software: str, engine: str) -> Backend:
+    import torch
+
+    if not torch.backends.mps.is_available():
+        raise InputError("--device mps needs an Apple GPU, and none was found. Use --device cpu.")
+    reason = "there is no fast engine for mps" if engine == "auto" else ""
+    return Backend(REFERENCE, "mps", f"mps ({platform.machine()})", "fp32", reason, software)
+
+
+def _cuda_gpu(software: str, device: str, precision: str) -> Backend:
+    import torch
+
+    cards, index = torch.cuda.device_count(), int(device.partition(":")[2] or 0)
+    if index >= cards or not torch.cuda.is_available():
+        raise InputError(
+            f"--device {device} is not available: PyTorch sees {count(cards, 'CUDA GPU')}. "
+            "Use --device cpu, or check the driver and that torch is a CUDA build."
+        )
+    card = torch.cuda.get_device_properties(index)
+    precision = "tf32" if precision == "auto" and card.major >= 8 else "fp32"
+    gpu = Backend(REFERENCE, f"cuda:{index}", card.name, precision, software=software)
+    return replace(gpu, multiprocessors=card.multi_processor_count)
+
+
+def _problem_with(gpu: Backend) -> str:
+    """PyTorch also lists a card that it has no kernels for, and one that is full or taken."""
+    import torch
+
+    try:
+        (torch.ones(2, device=gpu.device) + 1).sum().item()
+    except Exception as error:
+        return f"PyTorch cannot compute on the {gpu.description} ({summary(error)})"
+    return ""

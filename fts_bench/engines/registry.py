@@ -1,0 +1,114 @@
+"""The engines, each as it describes itself. Only `start` imports one."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+
+from fts_bench.core.run import RunSpec
+from fts_bench.engines.contract import Backend, Engine, EngineFault, EngineKind, Job
+from fts_bench.util.errors import summary
+
+
+class Reference(EngineKind):
+    """Plain PyTorch, which runs anything."""
+
+    name = "reference"
+    evaluation_rows = 500
+    needs_a_process = True
+    _PROCESS_BYTES = 700_000_000
+
+    def start(self, job: Job) -> Engine:
+        from fts_bench.engines.reference import ReferenceEngine
+
+        (run,) = job.runs
+        return ReferenceEngine(run, job.backend)
+
+    def bytes_needed(self, job: Job) -> int:
+        run, size = job.shared, job.size
+        in_training = 3 * run.batch_size * size.kept // 2
+        in_evaluation = 3 * min(self.evaluation_rows, len(run.data.test)) * size.widest
+        floats = 6 * size.weights + max(in_training, in_evaluation)
+        return 4 * floats + self._PROCESS_BYTES + 2 * run.data.train.inputs.nbytes
+
+
+class _Specialised(EngineKind):
+    """Dense classifiers under plain SGD. A recipe's later fields are beyond it until it says so."""
+
+    trains_programs = True
+    _FOLLOWS = frozenset({"epochs", "batch_size", "lr", "dropout", "init"})
+
+    def objection(self, run: RunSpec) -> str:
+        if run.model.foreign:
+            return f"{run.model.name} is a PyTorch network of your own"
+        if not run.dense_widths or run.task.name != "classify":
+            return "the fast engines have only dense classifiers"
+        return "the fast engines have only plain SGD" * bool(
+            run.recipe.departures() - self._FOLLOWS
+        )
+
+
+class Cpu(_Specialised):
+    name = "cpu"
+    evaluation_rows = 128
+    libraries = ("numpy", "torch", "numba")
+    own_arithmetic = True
+    # Cores that share a run pass weights to one another, which only enough arithmetic makes up for.
+    _WEIGHTS_PER_CORE, _LEAST_BATCH, _MOST_CORES = 40_000, 32, 4
+
+    def start(self, job: Job) -> Engine:
+        from fts_bench.engines.cpu.engine import CpuEngine
+
+        (run,) = job.runs
+        return CpuEngine(run, job.backend)
+
+    def bytes_needed(self, job: Job) -> int:
+        rows = max(job.shared.batch_size, self.evaluation_rows)
+        return 4 * (3 * job.size.weights + 5 * rows * sum(job.shared.dense_widths))
+
+    def cores_for(self, job: Job, offered: int) -> int:
+        run = job.shared
+        if run.plan.timed or run.recipe.batch_size < self._LEAST_BATCH:
+            return 1
+        weights_per_layer = job.size.weights // (len(run.dense_widths) - 1)
+        return min(offered, self._MOST_CORES, max(1, weights_per_layer // self._WEIGHTS_PER_CORE))
+
+
+class Cuda(_Specialised):
+    name = "cuda"
+    evaluation_rows = 256
+    libraries = ("numpy", "torch", "triton")
+    # Weights that a multiprocessor trains on 64 rows in a second, on a card with slow memory.
+    _PACE = 0.65e9
+    _LAYER_SECONDS = 20e-6  # a step takes this long for each layer, however small the stack
+
+    def start(self, job: Job) -> Engine:
+        try:
+            from fts_bench.engines.cuda.engine import CudaEngine
+
+            return CudaEngine(job)
+        except (MemoryError, EngineFault):
+            raise
+        except Exception as error:  # no Triton, no C compiler, or a card that Triton does not serve
+            raise EngineFault(f"the cuda engine cannot run here ({summary(error)})") from error
+
+    def bytes_needed(self, job: Job) -> int:
+        return 12 * job.size.weights  # the initial weights are drawn on the host, in fp64
+
+    def stack_key(self, run: RunSpec) -> Hashable:
+        return run.model, run.task, run.plan, replace(run.recipe, lr=1)
+
+    def seconds(self, job: Job) -> tuple[float, float]:
+        run = job.shared
+        work = len(job.runs) * run.steps * -(-run.batch_size // 64) * job.size.weights
+        least = run.steps * (len(run.dense_widths) - 1) * self._LAYER_SECONDS
+        return work / (self._PACE * job.backend.multiprocessors), least
+
+
+REFERENCE, CPU, CUDA = Reference(), Cpu(), Cuda()
+
+
+def backend_for(run: RunSpec, best: Backend, why_no_program: str) -> Backend:
+    """The reference engine takes what the best one cannot, on the same device."""
+    reason = best.engine.objection(run)
+    if not reason and best.engine.trains_programs and not run.program:
+        reason = f"for {run.activation.family}, {why_no_program}"
+    return replace(best, engine=REFERENCE, reason=reason) if reason else best

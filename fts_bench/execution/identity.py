@@ -1,0 +1,35 @@
+"""The key under which a run is stored: everything that decides its numbers."""
+
+import json
+from collections.abc import Mapping, Sequence
+
+from fts_bench.core.run import RunSpec
+from fts_bench.engines.contract import Backend
+from fts_bench.util.digests import digest
+
+# Raise this with any change to the numbers that a run gives. tests/test_numerics.py notices one.
+NUMERICS_VERSION = 1
+
+
+def code_identities(run: RunSpec, backend: Backend, seeds: Sequence[int]) -> Mapping[int, object]:
+    """What the activation and network compute on each seed. Empty if that cannot be told safely."""
+    activation, program = run.activation, run.program
+    if backend.engine.trains_programs and program:
+        return dict.fromkeys(seeds, (program.body, program.learnable, program.start(activation)))
+    if not run.foreign:
+        return dict.fromkeys(
+            seeds, (activation.definition, activation.learnable, activation.parameter)
+        )
+    from fts_bench.engines.fingerprint import computation_digests
+
+    return computation_digests(run, seeds)
+
+
+def run_key(run: RunSpec, backend: Backend, code: object) -> str:
+    decisive = run.identity() | {
+        "numerics": NUMERICS_VERSION,
+        "code": code,
+        "backend": [backend.engine.name, backend.precision, backend.description],
+        "libraries": [] if backend.engine.own_arithmetic else [backend.software],
+    }
+    return digest(json.dumps(decisive, sort_keys=True))

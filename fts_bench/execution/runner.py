@@ -1,0 +1,65 @@
+"""Run specs in, records out, as often as a study likes, over one store and one set of workers."""
+
+from collections.abc import Sequence
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, closing
+from dataclasses import replace
+
+from fts_bench.core.run import RunSpec
+from fts_bench.core.settings import Machine
+from fts_bench.engines.contract import EngineFault
+from fts_bench.execution.batch import Batch, Outcome
+from fts_bench.execution.local import LocalWorkers
+from fts_bench.execution.planning import Planner
+from fts_bench.execution.store import Store
+from fts_bench.execution.workers import Workers
+from fts_bench.util.errors import Incomplete, InputError, Interrupted
+from fts_bench.util.listener import Listener
+
+
+class Runner:
+    """Close it when the study is over."""
+
+    def __init__(self, machine: Machine, listener: Listener) -> None:
+        self.listener, self.store = listener, None
+        with ExitStack() as held:
+            self.workers = held.enter_context(closing(_workers(machine, listener)))
+            best = self.workers.backend()
+            if file := machine.store_file:
+                self.store = held.enter_context(closing(Store(file, listener.warn)))
+            self.planner = Planner(best, bool(self.store), listener)
+            self.close = held.pop_all().close
+
+    def run(self, runs: Sequence[RunSpec]) -> Outcome:
+        """In about this order. If it is stopped, the exception holds the outcome so far."""
+        batch = Batch(self.planner.plan(runs), self.store, self.listener)
+        try:
+            try:
+                batch.train(self.workers)
+            except EngineFault as fault:
+                # Every run moves, since a table never mixes devices or precisions.
+                fallback = self.planner.best.fallback
+                assert fallback
+                self.workers.cancel()
+                self.planner = Planner(
+                    replace(fallback, reason=str(fault)), bool(self.store), self.listener
+                )
+                batch = Batch(self.planner.plan(runs), self.store, self.listener)
+                batch.train(self.workers)
+        except CancelledError:
+            raise Incomplete(f"The Dask scheduler was lost {batch.state}", batch.outcome) from None
+        except KeyboardInterrupt:
+            raise Interrupted(f"Stopped {batch.state}", batch.outcome) from None
+        return batch.outcome
+
+
+def _workers(machine: Machine, listener: Listener) -> Workers:
+    if machine.scheduler is None:
+        return LocalWorkers(machine)
+    try:
+        from fts_bench.execution.cluster import ClusterWorkers
+    except ModuleNotFoundError:
+        raise InputError(
+            "--scheduler needs Dask. Install fts-bench with its [cluster] extra."
+        ) from None
+    return ClusterWorkers(machine, listener)

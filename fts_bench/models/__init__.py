@@ -1,0 +1,1 @@
+"""Networks. `architectures` describes them without torch, and the other files are plain PyTorch."""

@@ -1,0 +1,118 @@
+"""The result of `reproduce`: the paper's tables and figures in our numbers, and a scorecard."""
+
+from collections import Counter
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Any
+
+from fts_bench.core.activation import Activation
+from fts_bench.core.metric import ACCURACY
+from fts_bench.paper.presets import CONVERGENCE_MODEL, CONVERGENCE_ROWS, PAPER_FTS, PAPER_RIVALS
+from fts_bench.paper.rules import OUTCOMES
+from fts_bench.paper.scorecard import RULES, scorecard, why_not_judged
+from fts_bench.report.blocks import Block, Table
+from fts_bench.report.views.catalogue import shape_of
+from fts_bench.report.views.compare import CompareResult
+from fts_bench.report.views.converge import ConvergeResult
+from fts_bench.report.views.sweep import SweepResult
+from fts_bench.studies.study import Study
+from fts_bench.util.phrases import listing
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_TABLES = {
+    2: ("dfnn-5a", (*PAPER_RIVALS, "fts:0")),
+    3: ("dfnn-5", (*PAPER_RIVALS, "fts:0")),
+    4: ("dfnn-5", ("fts:0", "fts:-0.05")),
+}
+# The title, the functions drawn and the derivatives drawn.
+_FIGURES = {
+    1: ("FTS at T = 0 and ReLU", ("fts:0", "relu"), ()),
+    2: ("FTS and Swish", ("fts:0", "swish"), ()),
+    3: ("FTS at T < 0", ("fts:-0.1", "fts:-0.2", "fts:-0.3", "fts:-0.4"), ()),
+    4: ("FTS and its derivative", (PAPER_FTS,), (PAPER_FTS,)),
+    5: ("The derivatives of FTS and ReLU", (), (PAPER_FTS, "relu")),
+    6: ("All the functions", (PAPER_FTS, *PAPER_RIVALS), ()),
+}
+
+
+class ReproduceResult(SweepResult):
+    """`claims` is the scorecard. It is empty unless the study follows the paper."""
+
+    _divergence_advice = ""  # another rate would void the scorecard
+
+    def __init__(self, study: Study, swept: list[Activation]) -> None:
+        self._rows = {row.name: row for row in study.activations}
+        super().__init__(study, self._rows["relu"], ACCURACY.margin, [swept])
+        self.not_judged = why_not_judged(study)
+        self.claims = [] if self.not_judged else scorecard(study)
+        pair = self._part(CONVERGENCE_MODEL, CONVERGENCE_ROWS)
+        self.convergence = ConvergeResult(pair, self.baseline, ())
+
+    def _part(self, model_name: str, rows: tuple[str, ...]) -> Study:
+        models = [model for model in self.study.models if model.name == model_name]
+        return self.study.narrowed(models, [self._rows[name] for name in rows])
+
+    def scorecard(self) -> list[Block]:
+        if self.not_judged:
+            return [f"This study does not judge the paper, because {self.not_judged}."]
+        header = ["Claim", "Paper", "Measured [95% interval]", "Outcome"]
+        rows = [[f"{c.number}. {c.claim}", c.paper, c.measured, c.outcome] for c in self.claims]
+        return [
+            Table("Scorecard of the paper's claims", header, rows, self.setting(), (0, 1, 2, 3)),
+            "Differences are in points. The layer widths are inferred, not stated by the paper, so "
+            "a miss may be ours and not the paper's. Intervals cover the seeds, on this test set.",
+            *RULES,
+        ]
+
+    def _table_5(self) -> list[Block]:
+        return _as_in_the_paper(self, 5, spread=False, scored=True)
+
+    def blocks(self) -> list[Block]:
+        return [*self.scorecard(), *self._table_5(), *self.details(), *self.ending(self.conclusion)]
+
+    @property
+    def conclusion(self) -> str:
+        """The scorecard in one sentence. With no scorecard, what the sweep shows."""
+        if self.not_judged:
+            return super().conclusion
+        tally = Counter(claim.outcome for claim in self.claims)
+        outcomes = listing([f"{tally[word]} {word}" for word in OUTCOMES])
+        return self.concluded(f"of {len(self.claims)} checks: {outcomes}")
+
+    def to_json(self) -> dict[str, Any]:
+        return super().to_json() | {
+            "claims": [asdict(claim) for claim in self.claims],
+            "not_judged": self.not_judged,
+            "convergence": self.convergence.to_json()["convergence"],
+        }
+
+    def paper_tables(self) -> list[list[Block]]:
+        """Tables 2 to 5."""
+        tables = []
+        for number, (model, names) in _TABLES.items():
+            part = self._part(model, names)
+            rivals = [row for row in part.activations if row.name in PAPER_RIVALS]
+            result = CompareResult(part, part.activations[0], ACCURACY.margin, rivals)
+            tables.append(_as_in_the_paper(result, number))
+        return [*tables, self._table_5()]
+
+    def paper_figures(self) -> list["Figure"]:
+        """Figs. 1 to 7."""
+        from fts_bench.report.plots import Panel, line_chart
+
+        figures = []
+        for number, (title, functions, derivatives) in _FIGURES.items():
+            panels = [
+                Panel("", "x", axis, [shape_of(self._rows[name])[kind] for name in names])
+                for kind, (axis, names) in enumerate([("f(x)", functions), ("f′(x)", derivatives)])
+                if names
+            ]
+            figures.append(line_chart(panels, f"Fig. {number}. {title}"))
+        return [*figures, self.convergence._figure("Fig. 7. Training and test accuracy")]
+
+
+def _as_in_the_paper(result: CompareResult, number: int, **layout: bool) -> list[Block]:
+    """Such a table is copied on its own, so it says whose numbers it holds."""
+    table = result.main_table(f"The paper's Table {number}, rerun: test accuracy (%)", **layout)
+    return [replace(table, legend=(*table.legend, " The layer widths are inferred."))]

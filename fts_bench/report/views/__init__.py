@@ -1,0 +1,1 @@
+"""Each command's result, as blocks, rows and a figure."""

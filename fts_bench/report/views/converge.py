@@ -1,0 +1,169 @@
+"""The result of `converge`: the paper's Fig. 7, with "twice as fast" measured."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
+
+from fts_bench.core.activation import Activation
+from fts_bench.core.architecture import Architecture
+from fts_bench.report.blocks import NOT_LEARNED_MARK, Block, Curves, Table
+from fts_bench.report.views import caveats
+from fts_bench.report.views.curves import (
+    DROPOUT_NOTE,
+    curve_figure,
+    curves,
+    measures_of,
+    zoomed_floor,
+)
+from fts_bench.report.views.study_result import StudyResult
+from fts_bench.studies.convergence import Arrival, arrivals, reach
+from fts_bench.studies.study import Study
+from fts_bench.util.phrases import listing
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class ConvergeResult(StudyResult):
+    """`arrivals` has each row's time to each target, and its speed-up over the baseline."""
+
+    def __init__(self, study: Study, baseline: Activation, targets: Sequence[float]) -> None:
+        super().__init__(study)
+        self.baseline = baseline
+        self.arrivals = [
+            row for model in study.models for row in arrivals(study, model, baseline, targets)
+        ]
+
+    def blocks(self) -> list[Block]:
+        blocks: list[Block] = []
+        for model in self.study.models:
+            blocks += [*self._drawings(model), self._table(model)]
+        blocks.append(DROPOUT_NOTE)
+        if any(row.too_early for row in self.arrivals):
+            blocks.append(
+                "≤ means that a run was there by its first evaluation, so the time is only a "
+                "bound. `converge --evals-per-epoch` looks more often."
+            )
+        return [*blocks, *self.details(), *self.ending(self.conclusion)]
+
+    def _drawings(self, model: Architecture) -> list[Curves]:
+        drawings = []
+        for measure, heading in measures_of(self.metric).items():
+            lines = {}
+            for activation in self.study.activations:
+                epochs, values = curves(self.study.runs(model, activation), measure)
+                if epochs:
+                    lines[activation.label] = epochs, values.mean(axis=1).tolist()
+            title = f"{heading} by epoch on {model.label}, mean over seeds"
+            bottom = zoomed_floor([values for _, values in lines.values()], self.metric)
+            drawings += [Curves(self.titled(title), lines, bottom)] if lines else []
+        return drawings
+
+    def _table(self, model: Architecture) -> Table:
+        def time(value: float | None, row: Arrival) -> str:
+            if value is None:
+                return "never"
+            return f"≤{math.ceil(value * 100) / 100:.2f}" if row.too_early else f"{value:.2f}"
+
+        unlearned = {row.name for m, row in caveats.not_learned(self.study) if m == model}
+        header = [
+            "Activation",
+            "Target",
+            "Reached",
+            "Epochs",
+            "Seconds",
+            "Speed-up",
+            "95% interval",
+        ]
+        rows = [
+            [
+                self.labels[row.activation] + NOT_LEARNED_MARK * (row.activation in unlearned),
+                self.metric.spell(row.target) + "*" * row.headline,
+                f"{row.reached} of {row.runs}",
+                time(row.median_epochs, row),
+                time(row.median_seconds, row),
+                f"{row.speedup:.2f}×" if row.speedup else "",
+                f"{row.ci[0]:.2f} to {row.ci[1]:.2f}" if row.ci else "",
+            ]
+            for row in self.arrivals
+            if row.model == model.name
+        ]
+        shown = 5 if self.study.smoke else len(header)
+        title = self.titled(f"Time to reach a {self.metric.heading().lower()} on {model.label}")
+        legend = "Epochs and training seconds are medians."
+        legend += " The speed-up is in epochs, not in seconds." * (not self.study.smoke)
+        if any(row.headline for row in self.arrivals if row.model == model.name):
+            legend += (
+                f" An asterisk marks a row's headline target: the {self.metric.top} "
+                f"{self.metric.name} that all its runs and all those of "
+                f"{self.baseline.label} reach."
+            )
+        if unlearned:
+            legend += f" {NOT_LEARNED_MARK} means not learned: {caveats.learning_rule(self.study)}."
+        rows = [row[:shown] for row in rows]
+        return Table(title, header[:shown], rows, self.setting([model]), legend=[legend])
+
+    @property
+    def conclusion(self) -> str:
+        """What each row's headline target shows, and how far that holds."""
+        study = self.study
+        rows = [row for row in study.activations if row.name != self.baseline.name]
+        clauses = [self._finding(model, row) for model in study.models for row in rows]
+        return self.concluded("; ".join(clauses), "within") if rows and not study.smoke else ""
+
+    def _finding(self, model: Architecture, activation: Activation) -> str:
+        pair, subject = [activation, self.baseline], f"{activation.label} on {model.label}"
+        headlines = {(r.model, r.activation): r for r in self.arrivals if r.headline}
+        if not (row := headlines.get((model.name, activation.name))):
+            return f"{subject} has no headline target, since {self._obstacle(model, pair)}"
+        start = f"{subject} reaches {self.metric.with_unit(row.target)}"
+        # The weaker row sets the target, so a row can be first there and yet end far behind.
+        ours, theirs = (fmean(map(self.metric.of, self.study.runs(model, side))) for side in pair)
+        end = f"ends at {self.metric.with_unit(ours)} against {self.metric.with_unit(theirs)}"
+        if not row.speedup:
+            return f"{start}, but some run was there too early to be timed, and it {end}"
+        certainty = "one seed, so no interval"
+        if row.ci:
+            certainty = f"95% interval {row.ci[0]:.2f} to {row.ci[1]:.2f}"
+            certainty += ", so no clear difference" * (row.ci[0] <= 1 <= row.ci[1])
+        speed = f"{row.speedup:.2f}× as fast as {self.baseline.label} in epochs"
+        return f"{start} {speed} ({certainty}), and {end}"
+
+    def _obstacle(self, model: Architecture, pair: list[Activation]) -> str:
+        study, trivial = self.study, self.study.trivial
+        runs = {row.label: study.runs(model, row) for row in pair}
+        if broken := [label for label in runs if reach(runs[label], self.metric) is None]:
+            return f"{listing(broken)} diverged or failed"
+        if unlearned := [label for label in runs if not study.has_learned(runs[label])]:
+            return f"{listing(unlearned)} {'has' if len(unlearned) == 1 else 'have'} not learned"
+        stuck = [
+            label for label in runs if not trivial.beaten_by(reach(runs[label], self.metric) or 0)
+        ]
+        return f"some runs of {listing(stuck)} never beat {trivial.name}"
+
+    def rows(self) -> list[dict[str, Any]]:
+        starts = {(m.name, a.name): self.row_start(m, a) for m, a, _ in self.cells()}
+        rows = []
+        for arrival in self.arrivals:
+            row = starts[arrival.model, arrival.activation] | asdict(arrival)
+            low, high = row.pop("ci") or (None, None)
+            rows.append(row | {"baseline": self.baseline.name, "ci_low": low, "ci_high": high})
+        return rows
+
+    def to_json(self) -> dict[str, Any]:
+        return super().to_json() | {
+            "convergence": [
+                asdict(row) | {"baseline": self.baseline.name} for row in self.arrivals
+            ],
+            "conclusion": self.conclusion or None,
+        }
+
+    def _figure(self, title: str = "") -> "Figure":
+        return curve_figure(
+            self,
+            title or f"Training and test {self.metric.name}",
+            measures_of(self.metric),
+            zoom=True,
+        )

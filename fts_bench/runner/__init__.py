@@ -1,1 +1,0 @@
-"""Turn runs into records: reuse what is stored, and spread the rest over workers."""

@@ -1,0 +1,1 @@
+"""Ask the runner for runs, and turn their records into findings."""

@@ -1,0 +1,170 @@
+"""Final results: the table with its marks, and each row against the baseline."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean, stdev
+from typing import Literal
+
+from fts_bench.core.activation import Activation
+from fts_bench.core.architecture import Architecture
+from fts_bench.stats.paired import Estimate, holm, seeds_needed, verdict
+from fts_bench.studies.study import Study, paired
+
+Verdict = Literal[
+    "better",
+    "worse",
+    "equivalent",
+    "inconclusive",
+    "not learned",
+    "both perfect",  # at the ceiling no gain could show, so a tie there is no sign of equivalence
+    "diverged",
+    "baseline diverged",
+]
+
+
+@dataclass(frozen=True)
+class Summary:
+    """One cell of the table. With a diverged or failed run it has no mean.
+
+    Only a cell that has learned earns a mark.
+    """
+
+    model: str
+    activation: str
+    lr: float | None
+    diverged: int
+    seeds: int
+    mean: float | None = None
+    std: float | None = None
+    best_rival: bool = False  # the paper's asterisk
+    beats_best_rival: bool = False  # the paper's bold
+    has_learned: bool | None = None  # None with no mean, and in a smoke run
+
+
+@dataclass(frozen=True)
+class Comparison:
+    model: str
+    activation: str
+    baseline: str
+    seeds: int = 0  # that both rows have
+    seeds_won: int | None = None
+    difference: float | None = None  # the row minus the baseline
+    ci: tuple[float, float] | None = None
+    p_value: float | None = None
+    p_adjusted: float | None = None
+    verdict: Verdict | None = None
+    seeds_needed: int | None = None
+    ci_90: tuple[float, float] | None = None  # which decides `equivalent`
+    has_learned: bool | None = None
+    baseline_has_learned: bool | None = None
+
+
+def summarise(study: Study, model: Architecture, rivals: Sequence[Activation]) -> list[Summary]:
+    cells = []
+    for activation in study.activations:
+        runs = study.runs(model, activation)
+        diverged = sum(run.status == "diverged" for run in runs)
+        rate = runs[0].protocol.lr if runs else None
+        cell = Summary(model.name, activation.name, rate, diverged, len(runs or study.seeds))
+        if values := study.values(runs):
+            spread = round(stdev(values.values()), 10) if len(values) > 1 else None
+            cell = replace(cell, mean=round(fmean(values.values()), 10), std=spread)
+        cells.append(replace(cell, has_learned=study.has_learned(runs)))
+    names = {rival.name for rival in rivals}
+    if not (means := [c.mean for c in cells if c.activation in names and c.mean is not None]):
+        return cells
+    best = study.metric.best(means)
+    return [
+        cell
+        if cell.mean is None or not cell.has_learned
+        else replace(
+            cell,
+            best_rival=cell.activation in names and cell.mean == best,
+            beats_best_rival=study.metric.beats(cell.mean, best),
+        )
+        for cell in cells
+    ]
+
+
+def score(table: Sequence[Summary], activation: str) -> int:
+    """The paper's Score: a row's bold values."""
+    return sum(cell.beats_best_rival for cell in table if cell.activation == activation)
+
+
+def gap(
+    ours: Mapping[int, float] | None, theirs: Mapping[int, float] | None, resolution: float
+) -> Estimate | None:
+    """Ours minus theirs, over the seeds that both have. None with fewer than two."""
+    gaps = [ours[seed] - theirs[seed] for seed in ours if seed in theirs] if ours and theirs else []
+    return Estimate.of(gaps, resolution) if len(gaps) > 1 else None
+
+
+def difference(
+    study: Study, model: Architecture, row: Activation, other: Activation
+) -> Estimate | None:
+    ours, theirs = study.runs(model, row), study.runs(model, other)
+    identical = all(a.repeats(b) for a, b in paired(ours, theirs))
+    resolution = 0 if identical else study.metric.resolution / len(study.data.test)
+    return gap(study.values(ours), study.values(theirs), resolution)
+
+
+def against_baseline(
+    study: Study, model: Architecture, baseline: Activation, margin: float
+) -> list[Comparison]:
+    """Holm's correction runs over the column. A row that cannot be tested still counts in it."""
+    rows = [activation for activation in study.activations if activation.name != baseline.name]
+    counted = [_counted(study, model, row, baseline) for row in rows]
+    estimates = [
+        None if comparison.verdict else difference(study, model, row, baseline)
+        for row, comparison in zip(rows, counted, strict=True)
+    ]
+    adjusted = holm([estimate.p_value if estimate else 1.0 for estimate in estimates])
+    comparisons = []
+    for comparison, estimate, p_adjusted in zip(counted, estimates, adjusted, strict=True):
+        if estimate:
+            gain = replace(estimate, mean=study.metric.merit(estimate.mean))
+            comparison = replace(
+                comparison,
+                ci=estimate.interval,
+                ci_90=estimate.interval_90,
+                p_value=estimate.p_value,
+                p_adjusted=p_adjusted,
+                verdict=verdict(gain, p_adjusted, margin),
+            )
+        comparisons.append(comparison if study.testable else replace(comparison, verdict=None))
+    open_rows = sum(comparison.verdict == "inconclusive" for comparison in comparisons)
+    return [
+        replace(comparison, seeds_needed=seeds_needed(estimate.deviation, margin, open_rows))
+        if estimate and comparison.verdict == "inconclusive"
+        else comparison
+        for comparison, estimate in zip(comparisons, estimates, strict=True)
+    ]
+
+
+def _counted(
+    study: Study, model: Architecture, row: Activation, baseline: Activation
+) -> Comparison:
+    """What can be said without a test."""
+    metric, ours, theirs = study.metric, study.runs(model, row), study.runs(model, baseline)
+    pairs = [(metric.of(a), metric.of(b)) for a, b in paired(ours, theirs)]
+    comparison = Comparison(
+        model.name,
+        row.name,
+        baseline.name,
+        len(pairs),
+        has_learned=study.has_learned(ours),
+        baseline_has_learned=study.has_learned(theirs),
+    )
+    if not pairs:
+        return comparison
+    won = sum(a is not None and (b is None or metric.beats(a, b)) for a, b in pairs)
+    comparison = replace(comparison, seeds_won=won)
+    if not study.values(ours):
+        return replace(comparison, verdict="diverged")
+    if not study.values(theirs):
+        return replace(comparison, verdict="baseline diverged")
+    comparison = replace(comparison, difference=round(fmean(a - b for a, b in pairs), 10) + 0.0)
+    if comparison.has_learned is comparison.baseline_has_learned is False:
+        return replace(comparison, verdict="not learned")
+    perfect = set(pairs) == {(metric.perfect, metric.perfect)}
+    return replace(comparison, verdict="both perfect" if perfect else None)

@@ -1,0 +1,123 @@
+"""From what the user listed to the rows and columns of a table."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from decimal import Decimal
+from numbers import Integral
+from typing import Any
+
+from fts_bench.activations.catalogue import CATALOGUE
+from fts_bench.activations.parsing import (
+    ActivationLike,
+    parse_activation,
+    renamed,
+    set_to,
+    takes_parameter,
+)
+from fts_bench.core.activation import Activation, Entry
+from fts_bench.core.architecture import Architecture
+from fts_bench.core.options import as_list
+from fts_bench.models.architectures import parse_models
+from fts_bench.util.errors import InputError, require
+
+MAX_SETTINGS = 1000
+
+
+def listed(given: Any) -> list[Activation]:
+    if isinstance(given, Mapping):
+        return [parse_activation(code, name) for name, code in given.items()]
+    return [parse_activation(item) for item in as_list(given)]
+
+
+def columns(given: Any, presets: Sequence[Architecture]) -> list[Architecture]:
+    given = as_list(given)
+    if given and all(isinstance(item, Integral) for item in given):  # one model's widths
+        given = ["-".join(map(str, given))]
+    models = [model for item in given for model in parse_models(item, presets)]
+    require(models, "model", "empty", "at least one model")
+    kept: dict[str, Architecture] = {}
+    for model in models:
+        if not any(_same(model, other) for other in kept.values()):
+            name = _unused(model.name, kept)
+            kept[name] = replace(model, name=name)
+    return list(kept.values())
+
+
+def distinct(rows: Iterable[Activation]) -> list[Activation]:
+    """Each row once, under a name that no other row has."""
+    kept: dict[str, Activation] = {}
+    for row in rows:
+        if takes_parameter(row) and row.parameter is None:
+            raise InputError(
+                f"The formula {row.definition} uses t. Give its value after a colon, as in "
+                f"'{row.definition}:0.5', or vary it with `fts-bench sweep`."
+            )
+        if row.name in kept and not _same(row, kept[row.name]):
+            row = renamed(row, _unused(row.family, {other.family for other in kept.values()}))
+        kept.setdefault(row.name, row)
+    return list(kept.values())
+
+
+def _same(a: Any, b: Any) -> bool:
+    # Each mention of file.py:name loads the file anew, so the code itself is never equal.
+    return bool(a.argument == b.argument if a.argument else a == b)
+
+
+def _unused(name: str, taken: Iterable[str]) -> str:
+    choices = (f"{name} #{number}" if number > 1 else name for number in range(1, 10**6))
+    return next(choice for choice in choices if choice not in taken)
+
+
+def with_baseline(
+    rows: list[Activation], given: ActivationLike
+) -> tuple[list[Activation], Activation]:
+    """The baseline may be a row's short name. Otherwise it comes first, unless it is a row."""
+    rows = distinct(rows)
+    for row in rows:
+        if row.name == given or (callable(given) and row.definition is given):
+            return rows, row
+    baseline = parse_activation(given)
+    if twin := next((row for row in rows if _same(row, baseline)), None):
+        return rows, twin
+    rows = distinct([baseline, *rows])
+    return rows, rows[0]
+
+
+def is_rival(row: Activation) -> bool:
+    """Established functions compete for the asterisk. FTS and the user's own try to beat them."""
+    return row.entry is not None and row.entry.rival
+
+
+def to_sweep(rows: list[Activation]) -> list[Activation]:
+    """Those given without a value. Swish and ELU stay rivals if anything else can be swept."""
+    free = list(dict.fromkeys(row for row in rows if takes_parameter(row) and not row.pinned))
+    if len({row.family for row in free}) < len(free):
+        raise InputError("Two activations to sweep have one short name. Give each its own.")
+    if not free:
+        names = ", ".join(name for name, entry in CATALOGUE.items() if entry.symbol)
+        raise InputError(
+            "There is nothing to sweep. Give -a an activation with a parameter and no value: "
+            f"{names}, or a formula that uses t."
+        )
+    return [row for row in free if not (row.entry and row.entry.usual)] or free
+
+
+def settings(
+    row: Activation, t_min: float | None, t_max: float | None, step: float | None
+) -> list[Activation]:
+    """From the highest down, as in the paper. Both ends are included, whatever the step."""
+    defaults = row.entry.sweep if row.entry else Entry.sweep
+    t_min, t_max, step = (
+        default if value is None else float(value)
+        for value, default in zip((t_min, t_max, step), defaults, strict=True)
+    )
+    require(abs(t_min) < 3e38, "t-min", t_min, "a finite number")
+    require(abs(t_max) < 3e38, "t-max", t_max, "a finite number")
+    require(0 < step < 3e38, "step", step, "a finite number above 0")
+    require(t_min <= t_max, "t-min", t_min, f"at most --t-max, which is {t_max}")
+    # In decimal, so that -0.4 + 3 × 0.05 is -0.25 and nothing near it.
+    low, high, stride = (Decimal(f"{value:.12g}") for value in (t_min, t_max, step))
+    wide = f"wide enough for at most {MAX_SETTINGS:,} values"
+    require((high - low) / stride < MAX_SETTINGS, "step", step, wide)
+    values = {low + stride * place for place in range(int((high - low) / stride) + 1)} | {high}
+    return [set_to(row, float(value)) for value in sorted(values, reverse=True)]

@@ -1,0 +1,53 @@
+"""What can be made again. A cache that is damaged, full or read-only only costs time."""
+
+import atexit
+import hashlib
+import os
+import shutil
+import tempfile
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from fts_bench.util.files import replacing
+
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+
+def default_data_dir() -> Path:
+    return Path(os.environ.get("FTS_BENCH_CACHE_DIR") or user_cache_path("fts-bench"))
+
+
+def cache_dir(part: str) -> Path:
+    """A folder for what can be made again. With a read-only home it lasts for this process."""
+    folder = default_data_dir() / part
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    return folder if os.access(folder, os.W_OK) else _scratch_dir()
+
+
+@cache
+def _scratch_dir() -> Path:
+    folder = tempfile.mkdtemp(prefix="fts-bench-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
+
+
+def recall(key: str) -> bytes | None:
+    with suppress(OSError):
+        saved = (cache_dir("kernels") / key).read_bytes()
+        checksum, contents = saved[:_CHECKSUM_BYTES], saved[_CHECKSUM_BYTES:]
+        if checksum == _checksum(key, contents):
+            return contents
+    return None
+
+
+def remember(key: str, contents: bytes) -> None:
+    with suppress(OSError), replacing(cache_dir("kernels") / key) as draft:
+        draft.write_bytes(_checksum(key, contents) + contents)
+
+
+def _checksum(key: str, contents: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + contents).digest()
