@@ -18,8 +18,8 @@ import psutil
 from common import CORES, median_seconds, parser, print_machine, print_table, timed
 
 import fts_bench
-from fts_bench.activations.catalogue import PAPER_RIVALS
 from fts_bench.data.load import load_dataset
+from fts_bench.paper.presets import PAPER_RIVALS
 
 SILENT: dict[str, Any] = {"stdout": subprocess.DEVNULL}
 

@@ -6,7 +6,7 @@ import platform
 import re
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -15,11 +15,17 @@ from typing import Any
 import numpy as np
 from tabulate import tabulate
 
-from fts_bench.activations.activation import parse_activation
-from fts_bench.activations.program import program_of
-from fts_bench.data.dataset import Dataset
+from fts_bench.activations.parsing import parse_activation
+from fts_bench.activations.traces import program_of
+from fts_bench.core.dataset import Dataset
+from fts_bench.core.recipe import Recipe
+from fts_bench.core.records import Plan
+from fts_bench.core.run import RunSpec
 from fts_bench.data.load import load_dataset
-from fts_bench.spec import Protocol, Run, parse_models
+from fts_bench.engines.contract import Backend, Job
+from fts_bench.models.architectures import parse_models
+from fts_bench.paper.models import PAPER_MODELS
+from fts_bench.tasks.classification import Classification
 
 CORES = sorted(os.sched_getaffinity(0))
 REPEATS = 3
@@ -34,12 +40,17 @@ class Work:
     dataset: str = "mnist"
 
     def widths(self, data: Dataset) -> tuple[int, ...]:
-        return parse_models(self.model)[0].widths(data)
+        return parse_models(self.model, PAPER_MODELS)[0].dense_widths(Classification(data))
 
-    def run(self, seed: int, epochs: int) -> Run:
-        activation = parse_activation(self.activation)
-        protocol = Protocol(epochs=epochs, batch_size=self.batch_size, dropout=self.dropout)
-        return Run(parse_models(self.model)[0], activation, seed, protocol, program_of(activation))
+    def job(
+        self, data: Dataset, backend: Backend, epochs: int = 1, rows: Sequence[tuple[str, int]] = ()
+    ) -> Job:
+        """One run, or a stack with one for each activation and seed in `rows`."""
+        (model,), task = parse_models(self.model, PAPER_MODELS), Classification(data)
+        recipe = Recipe(epochs=epochs, batch_size=self.batch_size, dropout=self.dropout)
+        parsed = [(parse_activation(name), seed) for name, seed in rows or [(self.activation, 0)]]
+        runs = (RunSpec(model, a, task, recipe, seed, Plan(1), program_of(a)) for a, seed in parsed)
+        return Job(tuple(runs), backend, model.size(task))
 
     def __str__(self) -> str:
         changed = {key: value for key, value in vars(self).items() if value != getattr(Work, key)}

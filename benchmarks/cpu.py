@@ -17,11 +17,11 @@ from typing import Any
 import numpy as np
 from common import CORES, REPEATS, Work, median_seconds, parser, print_machine, print_table, subset
 
-from fts_bench.data.dataset import Dataset
-from fts_bench.engines.backend import Backend
-from fts_bench.records import Plan
-from fts_bench.spec import PAPER_MODELS, parse_models
-from fts_bench.trainer import Job, train_job
+from fts_bench.core.dataset import Dataset
+from fts_bench.engines.contract import Backend, EngineKind
+from fts_bench.engines.registry import CPU, REFERENCE
+from fts_bench.engines.trainer import train_job
+from fts_bench.paper.presets import PAPER_WIDTHS
 
 EPOCH = 60_000
 # Weights times examples in a pass: a second or two for the peers, whatever the model.
@@ -30,7 +30,7 @@ JAX = ("JAX scan", "JAX vmap")
 TORCH = ("DataLoader", "eager", "compile")
 PER_CORE = ("JAX scan", "eager", "compile", "reference")
 SUITES = {
-    "paper": [Work(model) for model in PAPER_MODELS],
+    "paper": [Work(model) for model in PAPER_WIDTHS],
     "shapes": [Work(model) for model in ("301-97", "-".join(["64"] * 12), "4096", "2048-2048")],
     "activations": [Work(activation=a) for a in ("relu", "swish", "gelu", "x*tanh(exp(x))")],
     "protocols": [
@@ -44,12 +44,12 @@ SUITES = {
 }
 
 
-def ours(work: Work, data: Dataset, engine: str, ready: Callable[[], object]) -> float:
+def ours(work: Work, data: Dataset, engine: EngineKind, ready: Callable[[], object]) -> float:
     """The product's own trainer, which times each epoch apart from its evaluation."""
     backend, data = Backend(engine, "cpu", "cpu"), replace(data, test=data.test[:1])
-    train_job(Job((work.run(0, 1),), backend, Plan()), replace(data, train=data.train[:64]))
+    train_job(work.job(replace(data, train=data.train[:64]), backend))
     ready()
-    (record,) = train_job(Job((work.run(0, REPEATS + 1),), backend, Plan(1)), data)
+    (record,) = train_job(work.job(data, backend, REPEATS + 1))
     assert record.status == "ok"
     return statistics.median(np.diff([point.seconds for point in record.history]))
 
@@ -59,11 +59,9 @@ def contend(who: str, work: Work, data: Dataset, barrier: Any) -> float:
     ready = barrier.wait if who in PER_CORE else int
     if who == "fts-bench":
         with ThreadPoolExecutor(len(CORES)) as pool:
-            return statistics.fmean(
-                pool.map(lambda _: ours(work, data, "cpu", barrier.wait), CORES)
-            )
+            return statistics.fmean(pool.map(lambda _: ours(work, data, CPU, barrier.wait), CORES))
     if who == "reference":
-        return ours(work, data, "reference", ready)
+        return ours(work, data, REFERENCE, ready)
     if who in JAX:
         from peer_jax import Trainer
 
@@ -86,9 +84,8 @@ def jax_on_all_cores(work: Work, data: Dataset) -> float:
 
 def real_flops(work: Work, data: Dataset) -> float:
     """For an example, after two passes: the multiply-adds that the engine does not skip."""
-    from fts_bench.engines.cpu.engine import CpuEngine
-
-    engine, order = CpuEngine(work.run(0, 1), data), np.arange(len(data.train), dtype=np.int32)
+    engine = CPU.start(work.job(data, Backend(CPU, "cpu", "cpu")))
+    order = np.arange(len(data.train), dtype=np.int32)
     engine.train({0: np.tile(order, 2)}, 0)
 
     def nonzero(name: str, layer: int) -> int:
@@ -136,7 +133,7 @@ def main(folders: dict[str, Path], suites: list[str]) -> None:
         rows, ratios = [], []
         for work in SUITES[suite]:
             data = subset(work.dataset, folders[work.dataset], EPOCH)
-            weights = parse_models(work.model)[0].weight_count(data)
+            weights = work.job(data, Backend(CPU, "cpu", "cpu")).size.weights
             steps = int(
                 min(EPOCH, PASS / weights * min(1, work.batch_size / 64)) // work.batch_size
             )

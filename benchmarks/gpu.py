@@ -5,10 +5,10 @@ With `--device cpu` and TRITON_INTERPRET=1 it rehearses on tiny sizes, and its t
 
 import os
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import peer_stacked
 import peer_torch
 import torch
 from common import Work, median_seconds, parser, print_machine, print_table, subset, timed
@@ -16,10 +16,11 @@ from torch import Tensor
 from torch.nn import functional
 
 import fts_bench
-from fts_bench.activations.catalogue import PAPER_RIVALS
-from fts_bench.engines import chance
-from fts_bench.engines.backend import Backend, choose_backend, start_engine
-from fts_bench.spec import PAPER_MODELS
+from fts_bench.engines.contract import Backend
+from fts_bench.engines.devices import choose_backend
+from fts_bench.engines.registry import CUDA
+from fts_bench.paper.presets import PAPER_RIVALS, PAPER_WIDTHS
+from fts_bench.util import chance
 
 ROWS = [*PAPER_RIVALS, *(f"fts:{0 - step / 20:g}" for step in range(9))]
 SEEDS = 10
@@ -56,48 +57,58 @@ def stacks(folder: Path, backend: Backend, models: list[str], names: list[str], 
     tf32 = backend.precision == "tf32"
     torch.backends.cuda.matmul.fp32_precision = "tf32" if tf32 else "ieee"
     jax.config.update("jax_default_matmul_precision", "tensorfloat32" if tf32 else "float32")
+    jax.config.update("jax_default_prng_impl", "unsafe_rbg")  # the GPU's own generator
     assert backend.device == "cpu" or jax.default_backend() == "gpu", "JAX does not see the GPU"
     data, rows = subset("mnist", folder, 64 * steps), []
     orders = {seed: chance.batch_order(seed, 0, len(data.train)) for seed in range(SEEDS)}
     for work in map(Work, models):
-        runs = [replace(work, activation=a).run(n % SEEDS, 1) for n, a in enumerate(names)]
-        ours = median_seconds(partial(start_engine(backend, runs, data).train, orders, 0))
+        stack = [(name, seed) for name in names for seed in orders]
+        engine = CUDA.start(work.job(data, backend, rows=stack))
+        ours = median_seconds(partial(engine.train, orders, 0))
         peers = {
-            "JAX vmap": median_seconds(Trainer(work, data, names).epoch),
+            "JAX vmap": median_seconds(Trainer(work, data, [name for name, _ in stack]).epoch),
             "baddbmm, graphs": median_seconds(
-                peer_torch.stacked(work, data, names, backend.device)
+                peer_stacked.stacked(work, data, names, len(orders), backend.device)
             ),
             # The loop's runs are alike and go one after another, so one stands for all.
-            "Eager loop": len(runs)
+            "Eager loop": len(stack)
             * median_seconds(peer_torch.single(work, data, "eager", backend.device)),
         }
         torch.cuda.empty_cache()
         times = {who: f"{1e3 * s / steps:.2f}" for who, s in ({"fts-bench": ours} | peers).items()}
         ratios = {"Ratio": min(peers.values()) / ours, "To eager": peers["Eager loop"] / ours}
         rows.append({"Model": work.model, **times, **{k: f"{v:.2f}×" for k, v in ratios.items()}})
-    print(f"Milliseconds for a step of {len(names)} runs, in {backend.precision}\n")
+    print(f"Milliseconds for a step of {len(names) * SEEDS} runs, in {backend.precision}\n")
     print_table(rows)
 
 
-def main(folder: Path, device: str, precision: str) -> None:
-    print_machine("torch", "triton", "jax")
-    if device == "cpu":
-        elementwise(device, 1000)
-        return stacks(folder, Backend("cuda", "cpu", "cpu"), ["16"], ["relu", "fts:-0.2"], 1)
-    backend = choose_backend(device, "auto", precision)
-    assert backend.engine == "cuda", backend.reason
-    print(backend.description, "\n")
-    elementwise(device, 2**28)
+def whole_table(folder: Path, device: str, precision: str) -> None:
     settings = {"device": device, "precision": precision, "no_cache": True, "quiet": True}
     first = timed(partial(fts_bench.sweep, data_dir=folder, seeds=1, epochs=1, **settings))
     table = timed(partial(fts_bench.sweep, data_dir=folder, seeds=SEEDS, **settings))
     print(f"The whole table, {SEEDS} seeds: {table:.0f} s, after {first:.0f} s to warm up\n")
-    stacks(folder, backend, list(PAPER_MODELS), [row for row in ROWS for _ in range(SEEDS)], 192)
+
+
+def main(folder: Path, device: str, precision: str, chosen: list[str]) -> None:
+    print_machine("torch", "triton", "jax")
+    if device == "cpu":
+        elementwise(device, 1000)
+        return stacks(folder, Backend(CUDA, "cpu", "cpu"), ["16"], ["fts:-0.2"], 1)
+    backend = choose_backend(device, "auto", precision)
+    print(backend.description, "\n")
+    parts = {
+        "fts": partial(elementwise, device, 2**28),
+        "stacks": partial(stacks, folder, backend, list(PAPER_WIDTHS), ROWS, 192),
+        "table": partial(whole_table, folder, device, precision),
+    }
+    for name in chosen or parts:
+        parts[name]()
 
 
 if __name__ == "__main__":
     options = parser(__doc__)
     options.add_argument("--device", default="cuda")
     options.add_argument("--precision", default="auto")
+    options.add_argument("parts", nargs="*", help="any of fts, stacks and table; all by default")
     given = options.parse_args()
-    main(given.data_dir, given.device, given.precision)
+    main(given.data_dir, given.device, given.precision, given.parts)

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from common import Work
 
-from fts_bench.data.dataset import Dataset
+from fts_bench.core.dataset import Dataset
 from fts_bench.data.load import load_dataset
 
 FUNCTIONS: dict[str, Callable[[Any, float], Any]] = {

@@ -13,7 +13,7 @@ from common import Work
 from peer_torch import FUNCTIONS, preloaded
 from torch import Tensor, nn
 
-from fts_bench.data.dataset import Dataset
+from fts_bench.core.dataset import Dataset
 
 RATE = 0.1
 fused = torch.compile(dynamic=False, fullgraph=True)

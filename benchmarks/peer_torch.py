@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.data import DataLoader
 
-from fts_bench.data.dataset import Dataset
+from fts_bench.core.dataset import Dataset
 
 FUNCTIONS: dict[str, Callable[[Tensor, Any], Tensor]] = {
     "relu": lambda x, t: x.relu(),
