@@ -83,6 +83,10 @@ class Formula(nn.Module):
         else:
             self.register_buffer("t", torch.tensor(parameter))
 
+    def tensors(self) -> dict[str, Tensor]:
+        """Its parameters by their attributes' names, in the order of `Activation.learning`."""
+        return {"t": self.t}
+
     def forward(self, x: Tensor) -> Tensor:
         return _evaluate(self.tree, x, self.t).to(x.dtype)
 

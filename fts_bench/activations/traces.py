@@ -18,12 +18,12 @@ def program_of(activation: Activation, shapes: Sequence[tuple[int, int]] = ()) -
         return _trace(activation, shapes)
     key = digest(
         activation.definition,
-        str(activation.learnable),
+        str(activation.learning),
         library_version("torch"),
         source_digest("activations"),
     )
     if body := recall(key):
-        return Program(body.decode(), activation.learnable)
+        return Program(body.decode(), activation.learning)
     program = _trace(activation, ())
     remember(key, program.body.encode())
     return program

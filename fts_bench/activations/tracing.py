@@ -93,7 +93,7 @@ def _trace(activation: Activation, shapes: list[Shape]) -> Program:
     layers = fresh_layers(activation, shapes)
     module, learned = layers[0], trainable(layers[0])
     if isinstance(module, Formula):
-        program = Program(_body(module, {"t": module.t}, (3, 5)), bool(learned))
+        program = Program(_body(module, module.tensors(), (3, 5)), activation.learning)
     else:
         require_steady(module, shapes[0])
         body = _body(module, learned, (3, 5))
@@ -102,10 +102,14 @@ def _trace(activation: Activation, shapes: list[Shape]) -> Program:
         if body != _body(module.eval(), learned, (3, 5)):
             raise NotElementwise("it differs between training and evaluation")
         module.train()
-        program = Program(body, bool(learned), *(p.item() for p in learned.values()))
+        program = Program(
+            body,
+            ("layer" if learned else "fixed",),
+            tuple(p.item() for p in learned.values()) or (0.0,),
+        )
     if not passes_gradient(module, shapes[0]):
         raise NotElementwise("it passes no gradient")
-    rehearse(program, program.start(activation), layers, shapes)
+    rehearse(program, program.starts(activation)[0], layers, shapes)
     return program
 
 

@@ -1,7 +1,10 @@
 """One row of a table: an activation as the user named it."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
+
+# A parameter is fixed, or has one trainable value for each layer, or one for each unit.
+Learning = Literal["fixed", "layer", "unit"]
 
 
 @dataclass(frozen=True)
@@ -74,3 +77,21 @@ class Activation:
     def learnable(self) -> bool:
         """Whether training changes the formula's t."""
         return bool(self.entry and self.entry.learnable)
+
+    @property
+    def learning(self) -> tuple[Learning, ...]:
+        """For each of a formula's parameters, in order. One with none has a fixed, unused one."""
+        return ("layer" if self.learnable else "fixed",)
+
+    @property
+    def starts(self) -> tuple[float, ...]:
+        return (self.parameter or 0.0,)
+
+
+def parameters_identity(
+    learning: tuple[Learning, ...], starts: tuple[float, ...]
+) -> tuple[Any, ...]:
+    """Their part of a key. Keys began when there was one parameter, which learned or did not."""
+    if learning in (("fixed",), ("layer",)):
+        return learning == ("layer",), starts[0]
+    return learning, starts

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fts_bench.core.activation import Activation
+from fts_bench.core.activation import Activation, Learning, parameters_identity
 
 # What a program may call, besides operators. Each fast engine supplies these.
 PRIMITIVES = ("abs", "cos", "erf", "exp", "floor", "log", "sin", "sqrt", "where")
@@ -14,11 +14,29 @@ class NotElementwise(Exception):
 
 @dataclass(frozen=True)
 class Program:
-    """Lines that set `value`, `slope` and `t_slope` from `x`, `t` and `zero`, all of one shape."""
+    """Lines that set `value` and `slope` from `x`, `zero` and the parameters, all of one shape.
+
+    The parameters are named `t`, `t1`, `t2` and so on. For each one that learns, the lines also
+    set `t_slope`, `t1_slope` and so on: the derivative by that parameter, element by element.
+    """
 
     body: str
-    learnable: bool
-    initial: float = 0.0  # where a user's module starts its one parameter
+    learning: tuple[Learning, ...] = ("fixed",)  # for each parameter; there is always a `t`
+    initial: tuple[
+        float, ...
+    ] = ()  # where a user's module starts; a formula's row says that itself
 
-    def start(self, activation: Activation) -> float:
-        return self.initial if activation.parameter is None else activation.parameter
+    @property
+    def names(self) -> list[str]:
+        return [f"t{place or ''}" for place in range(len(self.learning))]
+
+    @property
+    def learned(self) -> list[int]:
+        """The places of the parameters that learn."""
+        return [place for place, manner in enumerate(self.learning) if manner != "fixed"]
+
+    def starts(self, activation: Activation) -> tuple[float, ...]:
+        return self.initial or activation.starts
+
+    def identity(self, activation: Activation) -> tuple[object, ...]:
+        return self.body, *parameters_identity(self.learning, self.starts(activation))

@@ -15,7 +15,7 @@ def code_identities(run: RunSpec, backend: Backend, seeds: Sequence[int]) -> Map
     """What the activation and network compute on each seed. Empty if that cannot be told safely."""
     activation, program = run.activation, run.program
     if backend.engine.trains_programs and program:
-        return dict.fromkeys(seeds, (program.body, program.learnable, program.start(activation)))
+        return dict.fromkeys(seeds, program.identity(activation))
     if not run.foreign:
         return dict.fromkeys(
             seeds, (activation.definition, activation.learnable, activation.parameter)

@@ -63,7 +63,7 @@ def compiled_activation(program: Program) -> Any:
     source = _ACTIVATION.format(
         primitives=", ".join(PRIMITIVES),
         body=textwrap.indent(program.body, " " * 8),
-        learnable=program.learnable,
+        learnable=bool(program.learned),
     )
     with _LOCK:
         return _compiled(source)

@@ -18,7 +18,7 @@ from fts_bench.util import chance
 class CpuEngine:
     def __init__(self, run: RunSpec, backend: Backend) -> None:
         assert run.program
-        self.run, self.data, self.learnable = run, run.data, run.program.learnable
+        self.run, self.data, self.learnable = run, run.data, bool(run.program.learned)
         recipe, widths = run.recipe, run.dense_widths
         self.batch_size = run.batch_size
         rows = max(self.batch_size, backend.engine.evaluation_rows)
@@ -28,7 +28,7 @@ class CpuEngine:
             shape = widths[layer], widths[layer - 1]
             weights = chance.initial_weights(run.seed, layer - 1, shape, recipe.init)
             self.space.set_weights(layer, weights)
-        self.space.layers["t"] = run.program.start(run.activation)
+        self.space.layers["t"] = run.program.starts(run.activation)[0]
         self.activation = compiled_activation(run.program)
         settings = self.space.settings
         settings["activation"] = self.activation.address

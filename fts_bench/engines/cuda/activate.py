@@ -10,7 +10,7 @@ from fts_bench.util.generated import generated_module
 
 # What `activate` does for a kind that is no program's. The self-check uses it.
 NO_ACTIVATION = -1
-IDENTITY = Program("value, slope, t_slope = x, zero + 1, x", learnable=True)
+IDENTITY = Program("value, slope, t_slope = x, zero + 1, x", ("layer",))
 
 _CALL = re.compile(rf"\b({'|'.join(PRIMITIVES)})\(")
 # Triton takes a number beyond fp32's normal range for fp64, and then the branches' types differ.

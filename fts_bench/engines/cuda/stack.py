@@ -55,7 +55,7 @@ class Stack:
         self.tiling = {"PRECISION": precision, "ROWS": ROWS, "UNITS": UNITS, "CHUNK": chunk}
         self.tiling["num_warps"] = warps
         self.activate, self._kinds = dispatcher(self.programs)
-        self.learnable = [program.learnable for program in self.programs]
+        self.learnable = [bool(program.learned) for program in self.programs]
 
         self.kinds = self._ints(self._kinds)
         self.keys = self._ints([chance.dropout_key(run.seed) for run in runs])
@@ -78,7 +78,7 @@ class Stack:
         self.rates.copy_(self._floats([run.recipe.lr for run in self.runs]))
         self.t_rates.copy_(self.rates * self._floats(self.learnable))
         pairs = zip(self.programs, self.runs, strict=True)
-        self.ts.copy_(self._floats([[program.start(run.activation)] for program, run in pairs]))
+        self.ts.copy_(self._floats([[program.starts(run.activation)[0]] for program, run in pairs]))
         for layer in self.layers[1:]:
             layer.weights.zero_()
             layer.biases.zero_()
