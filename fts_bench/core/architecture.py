@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
-from fts_bench.core.recipe import Recipe
+from fts_bench.core.recipe import LEAST_STEPS, Recipe
 from fts_bench.core.task import Task
 
 
@@ -34,9 +34,8 @@ class Architecture(ABC):
 
     def recipe(self, task: Task, given: Mapping[str, Any]) -> Recipe:
         """Its usual recipe, under the options that the user gave."""
-        recipe = Recipe().overridden(given)
-        lengthen = task.own_data and "epochs" not in given
-        return recipe.with_enough_steps(len(task.data.train)) if lengthen else recipe
+        least = LEAST_STEPS if task.own_data and "epochs" not in given else 0
+        return Recipe().overridden(given).fitted(len(task.data.train), least)
 
     def identity(self) -> dict[str, Any]:
         """Its part of a run's key."""

@@ -1,6 +1,7 @@
 """An activation and its derivatives as straight-line source, which both fast engines compile."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from fts_bench.core.activation import Activation, Learning, parameters_identity
 
@@ -34,6 +35,14 @@ class Program:
     def learned(self) -> list[int]:
         """The places of the parameters that learn."""
         return [place for place, manner in enumerate(self.learning) if manner != "fixed"]
+
+    def learned_values(self, rows: Any) -> list[float]:
+        """As a record holds them, from a layer's parameters as [parameter, unit]."""
+        return [
+            value
+            for place in self.learned
+            for value in rows[place, : None if self.learning[place] == "unit" else 1].tolist()
+        ]
 
     def starts(self, activation: Activation) -> tuple[float, ...]:
         return self.initial or activation.starts

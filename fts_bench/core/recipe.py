@@ -1,16 +1,28 @@
 """How to train. Each field is an option of every command, and the defaults are the paper's."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 from fts_bench.core.options import Options, option
-from fts_bench.util.errors import require
+from fts_bench.util.errors import InputError, require
+from fts_bench.util.phrases import count
 
 MAX_EPOCHS = 10_000
+BUDGETS = {"epochs", "steps"}
+_MAX_STEPS = 2**31 - 1
 MAX_BATCH = 100_000_000
-LEAST_STEPS = 5_000  # by default, on a user's own data; even at one an epoch, within MAX_EPOCHS
-_OPTIMIZERS = {"sgd": ("SGD", 0.1), "adam": ("Adam", 0.001)}  # the name and the usual rate
+# By default, on a user's own data: on a small table, the paper's epochs are too few steps.
+LEAST_STEPS = 5_000
+# Each one's name, and the usual values that it brings.
+_OPTIMIZERS: dict[str, tuple[str, dict[str, float]]] = {
+    "sgd": ("SGD", {"lr": 0.1}),
+    "adam": ("Adam", {"lr": 0.001}),
+    "adamw": ("AdamW", {"lr": 0.001, "weight_decay": 0.01}),
+}
+# Version 1 also decayed biases, normalisation and the activation's parameters.
+_DECAY_VERSION = 2
 _A_SHARE = (lambda value: 0 <= value < 1, "at least 0 and below 1")
 # Every key holds these. A later field is left out at its default, so that old keys stay.
 _FIRST_FIELDS = "epochs batch_size lr dropout optimizer momentum weight_decay init"
@@ -31,22 +43,22 @@ class Recipe(Options):
         "RATE",
         "The learning rate. Repeat it, and each row gets the one that does best on held-out "
         "training examples.",
-        usual="0.1; with Adam, 0.001",
+        usual="0.1; with Adam or AdamW, 0.001",
         must=(lambda value: 0 < value < 1e38, "a finite number above 0"),
     )
     dropout: float = option(
         0.5, "RATE", "After each hidden layer.", must=_A_SHARE, says="dropout {}"
     )
-    optimizer: Literal["sgd", "adam"] = option(
-        "sgd", "", "Only plain SGD runs on the fast engines."
-    )
+    optimizer: Literal["sgd", "adam", "adamw"] = option("sgd", "", "The update rule.")
     momentum: float = option(
         0.0, "NUMBER", "For SGD.", must=_A_SHARE, says="momentum {}", only_if_set=True
     )
     weight_decay: float = option(
         0.0,
         "NUMBER",
-        "An L2 penalty, added to the gradient.",
+        "For matrices and kernels only. AdamW shrinks them, and the others add an L2 term to the "
+        "gradient.",
+        usual="0; with AdamW, 0.01",
         must=(lambda value: 0 <= value < 1e38, "0 or more"),
         says="weight decay {}",
         only_if_set=True,
@@ -59,17 +71,86 @@ class Recipe(Options):
         usual="xavier, or your network's",
         says="{} initial weights",
     )
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.optimizer == "adam":
-            require(not self.momentum, "momentum", self.momentum, "0 with Adam, which has its own")
+    beta2: float = option(
+        0.999, "NUMBER", "Adam's second decay.", must=_A_SHARE, says="beta2 {}", only_if_set=True
+    )
+    clip: float | None = option(
+        None,
+        "NORM",
+        "The largest norm of the whole gradient. It needs the reference engine.",
+        must=(lambda value: 0 < value < 1e38, "a finite number above 0"),
+        says="gradient clipped at {}",
+        only_if_set=True,
+    )
+    lr_schedule: Literal["constant", "cosine"] = option(
+        "constant", "", "The rate after any warm-up.", says="{} schedule", only_if_set=True
+    )
+    warmup: int = option(
+        0,
+        "N",
+        "Steps over which the rate rises linearly.",
+        within=(0, _MAX_STEPS),
+        says="{} warm-up steps",
+        only_if_set=True,
+    )
+    final_lr: float = option(
+        0.0,
+        "SHARE",
+        "Where the cosine ends, as a share of --lr.",
+        must=(lambda value: 0 <= value <= 1, "a share of --lr, from 0 to 1"),
+        says="ending at {} of the rate",
+        only_if_set=True,
+    )
+    steps: int | None = option(
+        None, "N", "The budget, in place of --epochs.", within=(1, _MAX_STEPS)
+    )
 
     def overridden(self, given: Mapping[str, Any]) -> "Recipe":
-        """With what the user gave. Another optimizer brings its usual rate."""
+        """With what the user gave. Another optimizer brings its usual values."""
+        if given.keys() >= BUDGETS:
+            raise InputError("--epochs and --steps both set the budget. Give only one of them.")
         optimizer = given.get("optimizer", self.optimizer)
-        rate = self.lr if optimizer == self.optimizer else _OPTIMIZERS[optimizer][1]
-        return replace(self, **{"lr": rate, **given})
+        usual: dict[str, Any] = {} if optimizer == self.optimizer else _OPTIMIZERS[optimizer][1]
+        recipe = replace(
+            self, **{**usual, **({"steps": None} if "epochs" in given else {}), **given}
+        )
+        recipe._refuse_what_has_no_effect()
+        return recipe
+
+    def _refuse_what_has_no_effect(self) -> None:
+        if self.optimizer == "sgd":
+            require(
+                self.beta2 == Recipe.beta2,
+                "beta2",
+                self.beta2,
+                "left out with SGD. Add --optimizer adam",
+            )
+        else:
+            require(not self.momentum, "momentum", self.momentum, "0 with Adam, which has its own")
+        if self.lr_schedule == "constant":
+            require(
+                not self.final_lr, "final-lr", self.final_lr, "0 unless --lr-schedule is cosine"
+            )
+
+    def fitted(self, examples: int, least_steps: int = 0) -> "Recipe":
+        """For this much data. With a budget in steps, `epochs` counts those that are begun."""
+        wanted = self.steps or max(least_steps, self.total_steps(examples))
+        epochs = -(-wanted // self.steps_per_epoch(examples))
+        most = f"at most {MAX_EPOCHS * self.steps_per_epoch(examples):,}, or {MAX_EPOCHS:,} epochs"
+        require(epochs <= MAX_EPOCHS, "steps", wanted, most)
+        recipe = replace(self, epochs=epochs)
+        total = recipe.total_steps(examples)
+        require(self.warmup < total, "warmup", self.warmup, f"under a run's {count(total, 'step')}")
+        return recipe
+
+    def rate_share(self, step: int, steps: int) -> float:
+        """The rate at a step, counted from 0, as a share of `lr`."""
+        if step < self.warmup:
+            return (step + 1) / self.warmup
+        if self.lr_schedule == "constant":
+            return 1.0
+        fall = (1 + math.cos(math.pi * (step - self.warmup) / (steps - self.warmup))) / 2
+        return self.final_lr + (1 - self.final_lr) * fall
 
     def departures(self) -> set[str]:
         """The fields that are not at their defaults."""
@@ -77,19 +158,14 @@ class Recipe(Options):
 
     def identity(self) -> dict[str, Any]:
         held = {*_FIRST_FIELDS.split(), *self.departures()}
-        return {name: value for name, value in asdict(self).items() if name in held}
+        values = {name: value for name, value in asdict(self).items() if name in held}
+        return values | ({"decay_version": _DECAY_VERSION} if self.weight_decay else {})
 
     def steps_per_epoch(self, examples: int) -> int:
         return -(-examples // self.batch_size)
 
-    def steps(self, examples: int) -> int:
-        return self.epochs * self.steps_per_epoch(examples)
-
-    def with_enough_steps(self, examples: int) -> "Recipe":
-        """On a small table, the paper's epochs are too few steps to learn anything."""
-        return replace(
-            self, epochs=max(self.epochs, -(-LEAST_STEPS // self.steps_per_epoch(examples)))
-        )
+    def total_steps(self, examples: int) -> int:
+        return self.steps or self.epochs * self.steps_per_epoch(examples)
 
 
 def in_words(recipes: Iterable[Recipe]) -> list[str]:

@@ -26,20 +26,21 @@ class Plan:
     timed: bool = False  # its seconds will be set against other runs', so each gets one core
     metric: str = ACCURACY.name  # which a stored run must have, or be trained again
 
-    def steps(self, epochs: int, steps_per_epoch: int) -> list[int]:
+    def steps(self, recipe: Recipe, steps_per_epoch: int) -> list[int]:
         """The steps after which to evaluate.
 
         From the 256th on, ever more are skipped, so that thousands of epochs leave a small record.
         Times are compared as ratios, and each is still known to about 1%.
         """
+        epochs, last = recipe.epochs, recipe.steps or recipe.epochs * steps_per_epoch
         if not self.evaluations_per_epoch:
-            return [epochs * steps_per_epoch]
+            return [last]
         parts = min(self.evaluations_per_epoch, steps_per_epoch)
         kept, part = {epoch * parts for epoch in milestones(epochs)}, 1
         while part < epochs * parts:
             kept.add(part)
             part += 1 << (part // (2 * _FINEST_SHARE)).bit_length()
-        return [part * steps_per_epoch // parts for part in sorted(kept)]
+        return sorted({min(part * steps_per_epoch // parts, last) for part in kept})
 
 
 @dataclass(frozen=True)
@@ -129,7 +130,7 @@ class RunRecord:
 
     def under(self, plan: Plan) -> "RunRecord | None":
         """The record as `plan` would have left it, or None if it measured too little."""
-        steps = set(plan.steps(self.protocol.epochs, self.steps_per_epoch))
+        steps = set(plan.steps(self.protocol, self.steps_per_epoch))
         if self.diverged_at is not None:
             steps = {step for step in steps if step / self.steps_per_epoch < self.diverged_at}
         kept = [checkpoint for checkpoint in self.checkpoints if checkpoint.step in steps]

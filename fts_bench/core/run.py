@@ -32,7 +32,7 @@ class RunSpec:
 
     @property
     def steps(self) -> int:
-        return self.recipe.steps(len(self.data.train))
+        return self.recipe.total_steps(len(self.data.train))
 
     @property
     def dense_widths(self) -> tuple[int, ...]:

@@ -1,5 +1,6 @@
 """The oracle: nn.Module, autograd and torch.optim. It runs anything, on any device."""
 
+import re
 from collections.abc import Mapping
 from contextlib import nullcontext
 from functools import partial
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 
 from fts_bench.core.dataset import Split
+from fts_bench.core.recipe import Recipe
 from fts_bench.core.run import RunSpec
 from fts_bench.engines.contract import Backend, Scores
 from fts_bench.engines.torch_settings import torch_settings
@@ -24,18 +26,15 @@ class ReferenceEngine:
         self._settings = partial(torch_settings, backend.device, backend.precision)
         self.inputs, self.labels = self._on_device(run.data.train)
         with self._settings(self.key):
-            self.network = Network(run).to(backend.device)
+            network = Network(run)
+            # Decay goes by a parameter's shape, which a lazy layer does not have yet.
+            self.network = (network.sized(run.data) if recipe.weight_decay else network).to(
+                backend.device
+            )
         self.dropouts = [m for m in self.network.modules() if isinstance(m, PairedDropout)]
         # The activations, by place, that no gradient has reached: they have learned nothing.
         self.idle = dict(enumerate(self.network.learned()))
-        parameters = self.network.parameters()
-        self.optimizer = (
-            torch.optim.Adam(parameters, recipe.lr, weight_decay=recipe.weight_decay, fused=True)
-            if recipe.optimizer == "adam"
-            else torch.optim.SGD(
-                parameters, recipe.lr, recipe.momentum, weight_decay=recipe.weight_decay
-            )
-        )
+        self.optimizer = _optimizer(self.network, recipe)
 
     def _on_device(self, split: Split) -> tuple[Tensor, Tensor]:
         device = self.backend.device
@@ -62,6 +61,11 @@ class ReferenceEngine:
         loss, correct = self._score(self.inputs.index_select(0, rows), self.labels[rows])
         self.optimizer.zero_grad()
         (loss / len(rows)).backward()
+        recipe = self.run.recipe
+        if recipe.clip:
+            torch.nn.utils.clip_grad_norm_(self.network.parameters(), recipe.clip)
+        for group in self.optimizer.param_groups:
+            group["lr"] = recipe.lr * recipe.rate_share(step, self.run.steps)
         self.optimizer.step()
         self.idle = {n: ps for n, ps in self.idle.items() if ps and all(p.grad is None for p in ps)}
         return loss.detach(), correct
@@ -83,6 +87,33 @@ class ReferenceEngine:
             for place, layer in enumerate(self.network.learned())
         ]
         return layers if any(layers) else []
+
+
+def _optimizer(network: Network, recipe: Recipe) -> torch.optim.Optimizer:
+    decayed = {id(weights) for weights in _matrices(network)} if recipe.weight_decay else set()
+    groups = [
+        {"params": members, "weight_decay": recipe.weight_decay * decays}
+        for decays in (True, False)
+        if (members := [p for p in network.parameters() if (id(p) in decayed) == decays])
+    ]
+    if recipe.optimizer == "sgd":
+        return torch.optim.SGD(groups, recipe.lr, recipe.momentum)
+    kind = torch.optim.Adam if recipe.optimizer == "adam" else torch.optim.AdamW
+    return kind(groups, recipe.lr, (0.9, recipe.beta2), fused=True)
+
+
+def _matrices(network: Network) -> list[Tensor]:
+    """And kernels. Decay would bias a comparison if it dragged an activation's parameters to 0."""
+    spared = {module for activation in network.activations for module in activation.modules()}
+    return [
+        parameter
+        for module in network.modules()
+        if module not in spared and not re.search(r"Norm(\dd)?$", type(module).__name__)
+        for name, parameter in module.named_parameters(recurse=False)
+        if sum(size > 1 for size in parameter.shape) > 1
+        or (parameter.ndim > 1 and "weight" in name)
+        if "bias" not in name
+    ]
 
 
 def _collect(scores: list[tuple[Tensor, Tensor]]) -> Scores:

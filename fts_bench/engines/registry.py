@@ -5,7 +5,9 @@ from dataclasses import replace
 
 from fts_bench.core.run import RunSpec
 from fts_bench.engines.contract import Backend, Engine, EngineFault, EngineKind, Job
+from fts_bench.engines.updates import rule_of
 from fts_bench.util.errors import summary
+from fts_bench.util.phrases import listing
 
 
 class Reference(EngineKind):
@@ -31,19 +33,20 @@ class Reference(EngineKind):
 
 
 class _Specialised(EngineKind):
-    """Dense classifiers under plain SGD. A recipe's later fields are beyond it until it says so."""
+    """Dense classifiers. A field that is added to the recipe is beyond it until it says so."""
 
     trains_programs = True
-    _FOLLOWS = frozenset({"epochs", "batch_size", "lr", "dropout", "init"})
+    _FOLLOWS = """epochs steps batch_size lr dropout init optimizer momentum weight_decay beta2
+    lr_schedule warmup final_lr"""
 
     def objection(self, run: RunSpec) -> str:
         if run.model.foreign:
             return f"{run.model.name} is a PyTorch network of your own"
         if not run.dense_widths or run.task.name != "classify":
             return "the fast engines have only dense classifiers"
-        return "the fast engines have only plain SGD" * bool(
-            run.recipe.departures() - self._FOLLOWS
-        )
+        beyond = run.recipe.departures() - set(self._FOLLOWS.split())
+        flags = [each.flag for each in run.recipe.declared() if each.name in beyond]
+        return f"the fast engines have no {listing(flags)}" if flags else ""
 
 
 class Cpu(_Specialised):
@@ -62,7 +65,9 @@ class Cpu(_Specialised):
 
     def bytes_needed(self, job: Job) -> int:
         rows = max(job.shared.batch_size, self.evaluation_rows)
-        return 4 * (3 * job.size.weights + 5 * rows * sum(job.shared.dense_widths))
+        learned = len(job.shared.program.learned) if job.shared.program else 0
+        copies = 3 + rule_of(job.shared.recipe).moments
+        return 4 * (copies * job.size.weights + (5 + learned) * rows * sum(job.shared.dense_widths))
 
     def cores_for(self, job: Job, offered: int) -> int:
         run = job.shared
@@ -98,7 +103,8 @@ class Cuda(_Specialised):
 
     def seconds(self, job: Job) -> tuple[float, float]:
         run = job.shared
-        work = len(job.runs) * run.steps * -(-run.batch_size // 64) * job.size.weights
+        work: float = len(job.runs) * run.steps * -(-run.batch_size // 64) * job.size.weights
+        work *= 1 + 2 * rule_of(run.recipe).moments / 3  # each is read and written
         least = run.steps * (len(run.dense_widths) - 1) * self._LAYER_SECONDS
         return work / (self._PACE * job.backend.multiprocessors), least
 

@@ -46,7 +46,7 @@ class _Trainer:
         self.recipe = job.shared.recipe
         self.engine = job.backend.engine.start(job)
         self.steps_per_epoch = self.recipe.steps_per_epoch(len(self.data.train))
-        self.stops = job.shared.plan.steps(self.recipe.epochs, self.steps_per_epoch)
+        self.stops = job.shared.plan.steps(self.recipe, self.steps_per_epoch)
         self.step, self.examples, self.seconds, self.stride = 0, 0, 0.0, 1
         self.loss, self.correct = np.zeros((2, len(job.runs)))
         self.diverged_at = np.zeros(len(job.runs), int)  # a step, counted from 1; 0 for none

@@ -2,7 +2,7 @@
 
 from contextlib import closing
 
-from fts_bench.core.recipe import LEAST_STEPS, Recipe
+from fts_bench.core.recipe import BUDGETS, LEAST_STEPS, Recipe
 from fts_bench.core.settings import DataSource, Machine
 from fts_bench.core.task import Task
 from fts_bench.execution.batch import Outcome
@@ -21,7 +21,7 @@ def run_study(design: Design, source: DataSource, machine: Machine, listener: Li
     ) as runner:  # a missing device is refused before a download
         task = load_task(design, source, listener)
         epochs = max(design.recipes(model, task)[0].epochs for model in design.models)
-        if task.own_data and "epochs" not in design.given and epochs > Recipe.epochs:
+        if task.own_data and not design.given.keys() & BUDGETS and epochs > Recipe.epochs:
             listener.note(
                 f"Each run takes {epochs:,} epochs, to make at least {LEAST_STEPS:,} steps. "
                 "--epochs sets another number."

@@ -10,9 +10,11 @@ from fts_bench.core.activation import Activation
 from fts_bench.core.architecture import Architecture
 from fts_bench.core.dataset import SAMPLE, Dataset
 from fts_bench.core.metric import Metric, Part
+from fts_bench.core.recipe import BUDGETS
 from fts_bench.core.records import Failure, RunRecord
 from fts_bench.core.task import Task, Trivial
 from fts_bench.studies.design import Design
+from fts_bench.util.phrases import count
 
 
 class Budget(NamedTuple):
@@ -20,6 +22,10 @@ class Budget(NamedTuple):
     steps: int
     recipe_epochs: int  # with no --epochs
     recipe_steps: int
+    in_steps: bool  # whether it was set in steps, so that the last epoch may be partial
+
+    def __str__(self) -> str:
+        return count(self.steps, "step") if self.in_steps else count(self.epochs, "epoch")
 
     @property
     def short(self) -> bool:
@@ -70,9 +76,10 @@ class Study:
 
     def budget(self, model: Architecture) -> Budget:
         given, examples = self.design.given, len(self.data.train)
-        full = {name: value for name, value in given.items() if name != "epochs"}
+        full = {name: value for name, value in given.items() if name not in (*BUDGETS, "warmup")}
         ours, usual = (model.recipe(self.task, options) for options in (given, full))
-        return Budget(ours.epochs, ours.steps(examples), usual.epochs, usual.steps(examples))
+        sizes = ours.epochs, ours.total_steps(examples), usual.epochs, usual.total_steps(examples)
+        return Budget(*sizes, in_steps=bool(ours.steps))
 
     @cached_property
     def budgets(self) -> list[Budget]:

@@ -1,4 +1,4 @@
-"""Compile the step and the activations, or load them from the cache."""
+"""Compile the step, the activations and the update rules, or load them from the cache."""
 
 import pickle
 import sys
@@ -12,27 +12,51 @@ from numba.core import caching, ccallback, compiler, serialize, sigutils
 
 from fts_bench.core.program import PRIMITIVES, Program
 from fts_bench.engines.cpu import simd, step
+from fts_bench.engines.updates import Rule, rules_for
 from fts_bench.util.cache import recall, remember
 from fts_bench.util.digests import digest, source_digest
 from fts_bench.util.generated import generated_module
 
 _LOCK = threading.Lock()
 
+# `ts` has a row for each parameter, and `t_slopes` a plane of rows for each that learns.
 _ACTIVATION = """\
 from fts_bench.engines.cpu.simd import LINE, load, store, zeros
 from fts_bench.engines.cpu.vector_math import {primitives}
 
-def activate(values, slopes, t_slopes, lines, parameter):
+def function(values, slopes, t_slopes, plane, lines, ts, pitch):
     zero = zeros()
-    t = zero + parameter
+{before}
     for at in range(0, lines * LINE, LINE):
         x = load(values + at)
 {body}
         store(values + at, value)
         store(slopes + at, slope)
-        if {learnable} and t_slopes:
-            store(t_slopes + at, t_slope)
+{after}
 """
+# A weight's moments lie side by side, a line of each.
+_UPDATE = """\
+from fts_bench.engines.cpu.compiled import RULES
+from fts_bench.engines.cpu.simd import LINE, load, load_float, store
+
+rule, MOMENTS = RULES["{name}"], {moments}
+
+def function(weights, gradient, state, lines, coefficients, decays):
+    rate, decay = load_float(coefficients), load_float(coefficients + 4) * decays
+    a, b = load_float(coefficients + 8), load_float(coefficients + 12)
+    c = load_float(coefficients + 16)
+    for at in range(0, lines * LINE, LINE):
+        w, moments = load(weights + at), state + MOMENTS * at
+        m = load(moments) if MOMENTS > 0 else w
+        v = load(moments + LINE) if MOMENTS > 1 else w
+        w, m, v = rule(w, load(gradient + at), m, v, rate, decay, a, b, c)
+        store(weights + at, w)
+        if MOMENTS > 0:
+            store(moments, m)
+        if MOMENTS > 1:
+            store(moments + LINE, v)
+"""
+RULES = rules_for(vars(simd), simd.inlined)
 
 
 class _Cache(caching.NullCache):
@@ -60,20 +84,36 @@ advance._cache = _Cache("advance")
 
 
 def compiled_activation(program: Program) -> Any:
+    loads: dict[bool, list[str]] = {False: [], True: []}  # by whether it varies along the row
+    for place, (name, manner) in enumerate(zip(program.names, program.learning, strict=True)):
+        each = manner == "unit"
+        loads[each].append(f"{name} = load(ts + {place} * pitch{' + at' * each})")
+    stores = [
+        f"if t_slopes: store(t_slopes + {plane} * plane + at, {program.names[place]}_slope)"
+        for plane, place in enumerate(program.learned)
+    ]
     source = _ACTIVATION.format(
         primitives=", ".join(PRIMITIVES),
-        body=textwrap.indent(program.body, " " * 8),
-        learnable=bool(program.learned),
+        before=textwrap.indent("\n".join(loads[False]), " " * 4),
+        body=textwrap.indent("\n".join([*loads[True], program.body]), " " * 8),
+        after=textwrap.indent("\n".join(stores), " " * 8),
     )
     with _LOCK:
-        return _compiled(source)
+        return _compiled(source, simd.ACTIVATE)
+
+
+def compiled_update(rule: Rule) -> Any:
+    with _LOCK:
+        return _compiled(_UPDATE.format(**rule._asdict()), simd.UPDATE)
 
 
 @cache
-def _compiled(source: str) -> Any:
-    signature = sigutils.normalize_signature(simd.ACTIVATE)
+def _compiled(source: str, signature: Any) -> Any:
     function: Any = ccallback.CFunc(
-        generated_module(source).activate, signature, {}, {"error_model": "numpy"}
+        generated_module(source).function,
+        sigutils.normalize_signature(signature),
+        {},
+        {"error_model": "numpy"},
     )
     function._cache = _Cache(source)
     function.compile()

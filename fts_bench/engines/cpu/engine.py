@@ -9,36 +9,36 @@ import numpy as np
 from fts_bench.core.dataset import Split
 from fts_bench.core.run import RunSpec
 from fts_bench.engines.contract import Backend, Scores
-from fts_bench.engines.cpu.compiled import advance, compiled_activation
+from fts_bench.engines.cpu.compiled import advance, compiled_activation, compiled_update
 from fts_bench.engines.cpu.layout import Workspace
 from fts_bench.engines.cpu.simd import LANES
+from fts_bench.engines.updates import coefficients, only_adds, rule_of
 from fts_bench.util import chance
 
 
 class CpuEngine:
     def __init__(self, run: RunSpec, backend: Backend) -> None:
         assert run.program
-        self.run, self.data, self.learnable = run, run.data, bool(run.program.learned)
+        self.run, self.data, self.program = run, run.data, run.program
         recipe, widths = run.recipe, run.dense_widths
         self.batch_size = run.batch_size
         rows = max(self.batch_size, backend.engine.evaluation_rows)
-        self.space = Workspace(widths, rows, self.learnable, backend.cores)
+        self.space = Workspace(widths, rows, run.program, rule_of(recipe).moments, backend.cores)
         self.layers = range(1, len(widths))
         for layer in self.layers:
             shape = widths[layer], widths[layer - 1]
             weights = chance.initial_weights(run.seed, layer - 1, shape, recipe.init)
             self.space.set_weights(layer, weights)
-        self.space.layers["t"] = run.program.starts(run.activation)[0]
+            self.space.parameters(layer).T[:] = run.program.starts(run.activation)
         self.activation = compiled_activation(run.program)
         settings = self.space.settings
         settings["activation"] = self.activation.address
-        settings["learnable"] = self.learnable
+        settings["update"] = 0 if only_adds(recipe) else compiled_update(rule_of(recipe)).address
         settings["key"] = chance.dropout_key(run.seed)
         settings["cutoff"] = chance.dropout_cutoff(recipe.dropout)
         settings["keep_scale"] = 1 / (1 - recipe.dropout)
         settings["batch_size"] = self.batch_size
-        settings["lr"] = recipe.lr
-        settings["floor"] = 0 if self.learnable else self._flat_value()
+        settings["floor"] = 0 if run.program.learned else self._flat_value()
         self._pass(
             run.data.train, np.empty(0, np.int32), self.batch_size, True
         )  # compiles, untimed
@@ -49,8 +49,8 @@ class CpuEngine:
             -np.geomspace(0.01, 10, LANES, dtype=np.float32),
             np.empty(LANES, np.float32),
         )
-        t = self.space.layers["t"][1]
-        self.activation.ctypes(values.ctypes.data, slopes.ctypes.data, 0, 1, t)
+        ts = self.space.layers["ts"][1], self.space.layers["pitch"][1]
+        self.activation.ctypes(values.ctypes.data, slopes.ctypes.data, 0, 0, 1, *ts)
         return float(values[0]) if np.ptp(values) == 0 and abs(values[0]) <= 2 else 0.0
 
     def _pass(
@@ -58,7 +58,10 @@ class CpuEngine:
     ) -> np.ndarray:
         scores = np.empty((-(-len(order) // size), 2))
         raw, pixels = split.inputs.view(np.uint8), split.inputs.dtype == np.uint8
-        work: tuple[Any, ...] = raw, pixels, split.labels, order, training, first_step, scores
+        table = coefficients(self.run, first_step, len(scores) * training)
+        table[:, 0] *= self.run.recipe.lr
+        work: tuple[Any, ...] = raw, pixels, split.labels, order, training, first_step
+        work += table.astype(np.float32), scores
         own, *others = self.space.settings[:, None]
         with ThreadPoolExecutor(1 + len(others)) as team:
             helpers = [team.submit(advance, self.space.layers, row, *work) for row in others]
@@ -90,4 +93,9 @@ class CpuEngine:
         return [part(layer).copy() for layer in self.layers for part in parts]
 
     def learned(self, index: int) -> list[list[float]]:
-        return [[float(t)] for t in self.space.layers["t"][1:-1] if self.learnable]
+        widths = self.run.dense_widths
+        return [
+            self.program.learned_values(self.space.parameters(layer)[:, : widths[layer]])
+            for layer in self.layers[:-1]
+            if self.program.learned
+        ]

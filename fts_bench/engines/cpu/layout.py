@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from fts_bench.core.program import Program
 from fts_bench.engines.cpu.products import BLOCK, SCRATCH_BYTES, TILE_LINES, Tiling, tile_lines
 from fts_bench.engines.cpu.simd import LANES
 from fts_bench.engines.cpu.team import COUNTER_BYTES
@@ -12,21 +13,20 @@ from fts_bench.engines.cpu.team import COUNTER_BYTES
 _HUGE_PAGE = 2 << 20
 # In cache lines. A narrower tile waits on its own sums, and a block could span three of them.
 _NARROWEST_SHARE = BLOCK // LANES
-_ADDRESSES = "weights bias values slopes t_slopes gradient value_masks gradient_masks"
-_RUN = "activation learnable key cutoff batch_size mask_rows"
-_BUFFERS = "scratch zeros turned_masks"
+_ADDRESSES = "weights bias ts values slopes t_slopes gradient value_masks gradient_masks"
+_RUN = "activation learned update moments trained key cutoff batch_size mask_rows coefficients"
+_BUFFERS = "scratch zeros turned_masks state learners"
+_TRAINED = ("weights", "bias", "ts")
 _TEAM = "threads rank counters passed piece"
 
 # Layer 0 is the input: it has values and their masks, and nothing else.
 LAYER = np.dtype(
     [(name, np.int64) for name in ("width", "pitch", "tiles", "weight_rows", *_ADDRESSES.split())]
-    + [("t", np.float32)],
-    align=True,
 )
 # Each thread has a row, with its own scratch and its place in the team's work.
 SETTINGS = np.dtype(
     [(name, np.int64) for name in f"{_RUN} {_BUFFERS} {_TEAM}".split()]
-    + [(name, np.float32) for name in ("lr", "keep_scale", "floor")]
+    + [(name, np.float32) for name in ("keep_scale", "floor")]
     + [("apart", np.uint8, COUNTER_BYTES)],  # so that no two rows share a cache line
     align=True,
 )
@@ -57,7 +57,9 @@ class Workspace:
     tile by tile, so that a product streams through them.
     """
 
-    def __init__(self, widths: tuple[int, ...], rows: int, learnable: bool, threads: int) -> None:
+    def __init__(
+        self, widths: tuple[int, ...], rows: int, program: Program, moments: int, threads: int
+    ) -> None:
         self.widths = widths
         rows = _round_up(rows, BLOCK)
         widest = _round_up(max(widths), BLOCK)
@@ -75,12 +77,20 @@ class Workspace:
             shapes["weights", index] = (_round_up(down, LANES), _round_up(across, LANES))
             shapes["bias", index] = (1, _row_floats(width))
             shapes["gradient_masks", index] = shapes["value_masks", index]
-            for name in ("slopes", "t_slopes") if learnable else ("slopes",):
-                shapes[name, index] = shapes["values", index]
+            shapes["slopes", index] = shapes["values", index]
+            shapes["t_slopes", index] = (len(program.learned) * rows, _row_floats(width))
+            shapes["ts", index] = (len(program.learning), _row_floats(width))
         # A layer's gradient is dead once the next has been made from it, so two take turns.
         for index in (0, 1):
             shapes["gradient", index] = (rows, _row_floats(widest))
-        self.arrays = _allocate(shapes)
+        # All that is trained lies together, so that a weight's address gives that of its moments.
+        trained = {key: shape for key, shape in shapes.items() if key[0] in _TRAINED}
+        shapes["state", 0] = (moments, sum(down * across for down, across in trained.values()))
+        shapes["learners", 0] = (len(program.learned), 4)
+        self.arrays = _allocate(trained | shapes)
+        # For each parameter that learns: its row of `ts`, and whether each unit has its own.
+        for row, place in zip(self.arrays["learners", 0], program.learned, strict=True):
+            row.view(np.int64)[:] = place, program.learning[place] == "unit"
 
         self.layers = np.zeros(len(widths), LAYER)
         self.settings = np.zeros(threads, SETTINGS)
@@ -88,10 +98,12 @@ class Workspace:
         self.settings["threads"], self.settings["rank"] = threads, range(threads)
         for (name, index), array in self.arrays.items():
             if name in _ADDRESSES.split():
-                place = slice(index, None, 2) if name == "gradient" else index
-                self.layers[name][place] = array.ctypes.data
+                which = slice(index, None, 2) if name == "gradient" else index
+                self.layers[name][which] = array.ctypes.data
             else:
                 self.settings[name] = array.ctypes.data
+        self.settings["trained"] = self.arrays[next(iter(trained))].ctypes.data
+        self.settings["learned"], self.settings["moments"] = len(program.learned), moments
         self.settings["scratch"] = [row.ctypes.data for row in self.arrays["scratch", 0]]
         self.layers["tiles"] = [_tile_count(width, threads) for width in widths]
         self.layers["width"] = widths
@@ -121,6 +133,10 @@ class Workspace:
 
     def bias(self, layer: int) -> np.ndarray:
         return self.arrays["bias", layer][0, : self.widths[layer]]
+
+    def parameters(self, layer: int) -> np.ndarray:
+        """The activation's, as [parameter, unit]. One for the whole layer is in the first line."""
+        return self.arrays["ts", layer]
 
 
 def _allocate(shapes: dict[tuple[str, int], tuple[int, int]]) -> dict[tuple[str, int], np.ndarray]:

@@ -5,8 +5,9 @@ the sparse one. Those entries are found from bit masks: one 64-bit word for each
 sum for one tile of columns stays in registers, and the 64 dense rows that it draws on stay in L1.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 from numba.extending import register_jitable
 
 from fts_bench.engines.cpu.simd import (
@@ -14,6 +15,7 @@ from fts_bench.engines.cpu.simd import (
     LINE,
     WIDE,
     Vec,
+    call,
     fma_tile,
     inlined,
     kernel,
@@ -31,6 +33,8 @@ from fts_bench.engines.cpu.simd import (
 )
 
 BLOCK = 64
+_ONE = np.float32(1)
+_LEARNING_ROWS = 4
 # The most cache lines in a tile: what fits the registers, and L1 when 64 rows are stacked.
 TILE_LINES = 9 if WIDE else 7
 _EIGHT_IF_WIDE = min(8, TILE_LINES)  # no code is compiled for a width that never occurs
@@ -219,6 +223,67 @@ def multiply_tile(
         _add_block(
             lines, target, before, scale, sparse, block, blocks_in(depth), sums, rows, part, ahead
         )
+
+
+@kernel
+def learn_tile(
+    weights: Matrix,
+    sparse: Sparse,
+    dense: Matrix,
+    shape: tuple[int, int, Tiling],
+    tile: int,
+    settings: Any,
+) -> None:
+    """One tile of weights[m, n] takes a step on the gradient sparse[m, k] · dense[k, n].
+
+    A few rows at a time, so that their gradient never leaves L1.
+    """
+    rows, depth, columns = shape
+    first, lines = tile_lines(columns, tile)
+    target, blocks = _tile_of(weights, first, lines), blocks_in(depth)
+    factor = _packed_copy(
+        _tile_of(dense, first, lines), depth, lines, settings.scratch + SCRATCH_BYTES
+    )
+    gradient, nothing = Dense(settings.scratch, lines * LINE), Dense(settings.zeros, 0)
+    stride = _LEARNING_ROWS if blocks == 1 else BLOCK  # each block of the factor is fetched anew
+    for start in range(0, rows, stride):
+        count, address = min(stride, rows - start), _at(target, start, 0).address
+        part = Sparse(
+            sparse.address + start * sparse.row_step,
+            sparse.row_step,
+            sparse.column_step,
+            sparse.masks + 8 * start,
+            sparse.mask_rows,
+        )
+        coming = moments_of(settings, _at(target, start + stride, 0).address)
+        for block in range(blocks):
+            ahead = Region(coming, 0 if block else stride * lines * settings.moments)
+            piece = _at(factor, block * BLOCK, 0)
+            _add_block(
+                lines,
+                gradient,
+                nothing,
+                _ONE,
+                part,
+                block,
+                blocks,
+                gradient.address,
+                count,
+                piece,
+                ahead,
+            )
+        learn(settings, address, gradient.address, count * lines, True)
+
+
+@inlined
+def moments_of(settings: Any, weights: int) -> int:
+    return settings.state + (weights - settings.trained) * settings.moments
+
+
+@inlined
+def learn(settings: Any, weights: int, gradient: int, lines: int, decays: bool) -> None:
+    state = moments_of(settings, weights)
+    call(settings.update, (weights, gradient, state, lines, settings.coefficients, decays))
 
 
 @inlined

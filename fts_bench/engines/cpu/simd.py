@@ -335,17 +335,19 @@ def transpose(_: Any, source: Any, source_pitch: Any, target: Any, target_pitch:
     return types.none(*[types.int64] * 4), build
 
 
-ACTIVATE = types.none(types.int64, types.int64, types.int64, types.int64, types.float32)
+# What is compiled apart and called by its address, so that the step compiles once for all of them.
+ACTIVATE = types.none(*[types.int64] * 7)
+UPDATE = types.none(*[types.int64] * 6)
 
 
 @intrinsic
-def call_activation(
-    _: Any, function: Any, row: Any, slopes: Any, t_slopes: Any, n: Any, t: Any
-) -> Any:
-    """Call an activation by its address, so that the step compiles once for all of them."""
+def call(_: Any, function: Any, arguments: Any) -> Any:
+    """Call a function of whole numbers, which are given as a tuple."""
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        kind = ir.FunctionType(ir.VoidType(), [value.type for value in values[1:]])
-        builder.call(_pointer(builder, values[0], kind), values[1:])
+        pairs = zip(cgutils.unpack_tuple(builder, values[1]), arguments, strict=True)
+        words = [context.cast(builder, value, kind, types.int64) for value, kind in pairs]
+        kind = ir.FunctionType(ir.VoidType(), [_I64] * len(words))
+        builder.call(_pointer(builder, values[0], kind), words)
 
-    return types.none(types.int64, *ACTIVATE.args), build
+    return types.none(types.int64, arguments), build

@@ -12,6 +12,8 @@ from fts_bench.engines.cpu.products import (
     Sparse,
     Tiling,
     blocks_in,
+    learn,
+    learn_tile,
     lines_in,
     multiply_tile,
     multiply_transposed,
@@ -21,7 +23,7 @@ from fts_bench.engines.cpu.simd import (
     LANES,
     LINE,
     Vec,
-    call_activation,
+    call,
     fma,
     inlined,
     kernel,
@@ -29,6 +31,7 @@ from fts_bench.engines.cpu.simd import (
     load,
     load_bytes,
     load_float,
+    load_word,
     mask_bits,
     prefetch,
     store,
@@ -105,14 +108,15 @@ def _activate(layer: Record, settings: Record, band: Band, training: bool, key: 
     """Apply the activation and dropout in place. The slopes take the dropout factor too."""
     width, lines = layer.width, lines_in(layer.width)
     masks, mask_rows = layer.value_masks, settings.mask_rows
+    plane, learned = mask_rows * layer.pitch, settings.learned
     cutoff, keep_scale, floor = settings.cutoff, settings.keep_scale, settings.floor
     for row in range(*band):
         offset = row * layer.pitch
         # Evaluation drops the slopes, so one row of them is enough.
         slopes = layer.slopes + (row if training else band[0]) * layer.pitch
         values = layer.values + offset
-        t_slopes = layer.t_slopes + offset if training and settings.learnable else 0
-        call_activation(settings.activation, values, slopes, t_slopes, lines, layer.t)
+        t_slopes = layer.t_slopes + offset if training else 0
+        call(settings.activation, (values, slopes, t_slopes, plane, lines, layer.ts, layer.pitch))
         row_key = stir(key, row)
         for line in range(lines):
             units, at = lane_numbers() + line * LANES, line * LINE
@@ -121,8 +125,9 @@ def _activate(layer: Record, settings: Record, band: Band, training: bool, key: 
                 factor = where(stir(row_key, units) >= cutoff, keep_scale, 0.0)
                 value = load(values + at) * factor
                 store(slopes + at, where(real, load(slopes + at) * factor, 0.0))
-                if t_slopes:
-                    store(t_slopes + at, where(real, load(t_slopes + at) * factor, 0.0))
+                for place in range(learned):
+                    address = t_slopes + place * plane + at
+                    store(address, where(real, load(address) * factor, 0.0))
             else:
                 value = load(values + at) - floor
             _put(values, masks, mask_rows, row, line, where(real, value, 0.0))
@@ -186,40 +191,70 @@ def _score(
     return loss, correct
 
 
+@inlined
+def _descend(settings: Record, address: int, gradient: Vec) -> None:
+    """One line of biases or of the activation's parameters, which no decay reaches."""
+    if settings.update:
+        store(settings.scratch, gradient)
+        learn(settings, address, settings.scratch, 1, False)
+    else:
+        store(address, fma(-load_float(settings.coefficients), gradient, load(address)))
+
+
+@kernel
+def _train_parameter(layer: Record, settings: Record, rows: int, learner: int) -> None:
+    """From the gradient of the layer's outputs. Each sum is in a fixed order."""
+    about, lines = settings.learners + 16 * learner, lines_in(layer.width)
+    address = layer.ts + load_word(about) * layer.pitch
+    t_slopes = layer.t_slopes + learner * settings.mask_rows * layer.pitch
+    if load_word(about + 8):
+        for line in range(lines):
+            total = zeros()
+            for at in range(line * LINE, rows * layer.pitch, layer.pitch):
+                total = fma(load(layer.gradient + at), load(t_slopes + at), total)
+            _descend(settings, address + line * LINE, total)
+        return
+    total = zeros()
+    for row in range(rows):
+        for at in range(row * layer.pitch, row * layer.pitch + lines * LINE, LINE):
+            total = fma(load(layer.gradient + at), load(t_slopes + at), total)
+    store(settings.scratch, total)
+    gradient = _sum(settings.scratch, LANES)
+    if settings.update:
+        _descend(settings, address, zeros() + gradient)
+    else:  # in fp64, as the stored runs of plain SGD have it
+        store(
+            address, zeros() + (load_float(address) - load_float(settings.coefficients) * gradient)
+        )
+
+
 @kernel
 def _through_activation(layer: Record, settings: Record, band: Band) -> None:
-    """Turn the gradient of a layer's outputs into that of its sums, and train its t."""
+    """Turn the gradient of a layer's outputs into that of its sums."""
     lines, masks, mask_rows = lines_in(layer.width), layer.gradient_masks, settings.mask_rows
-    learnable, t_gradient = settings.learnable, zeros()
     for row in range(*band):
-        offset = row * layer.pitch
-        gradient, slopes, t_slopes = (
-            layer.gradient + offset,
-            layer.slopes + offset,
-            layer.t_slopes + offset,
-        )
+        gradient, slopes = layer.gradient + row * layer.pitch, layer.slopes + row * layer.pitch
         for line in range(lines):
-            incoming = load(gradient + line * LINE)
-            if learnable:
-                t_gradient = fma(incoming, load(t_slopes + line * LINE), t_gradient)
-            _put(gradient, masks, mask_rows, row, line, incoming * load(slopes + line * LINE))
-    if learnable:
-        store(settings.scratch, t_gradient)
-        layer.t -= settings.lr * _sum(settings.scratch, LANES)
+            at = line * LINE
+            _put(gradient, masks, mask_rows, row, line, load(gradient + at) * load(slopes + at))
 
 
 @kernel
-def _train_bias(layer: Record, rows: int, rate: float) -> None:
+def _train_bias(layer: Record, settings: Record, rows: int) -> None:
     for line in range(lines_in(layer.width)):
-        total, bias = zeros(), layer.bias + line * LINE
+        total = zeros()
         for row in range(rows):
             total = total + load(layer.gradient + row * layer.pitch + line * LINE)
-        store(bias, fma(rate, total, load(bias)))
+        _descend(settings, layer.bias + line * LINE, total)
 
 
 @kernel
 def _backward(layers: np.ndarray, settings: Record, rows: int) -> None:
-    rate, scratch, mask_rows = -settings.lr, settings.scratch, settings.mask_rows
+    rate, scratch, mask_rows = (
+        -load_float(settings.coefficients),
+        settings.scratch,
+        settings.mask_rows,
+    )
     for index in range(len(layers) - 1, 0, -1):
         below, layer = layers[index - 1], layers[index]
         # The update is sparseᵀ · dense, and the weights' layout says which factor is which.
@@ -241,7 +276,7 @@ def _backward(layers: np.ndarray, settings: Record, rows: int) -> None:
             if settings.piece:
                 transpose_masks(sparse, turned, rows, down)
             else:
-                _train_bias(layer, rows, rate)
+                _train_bias(layer, settings, rows)
         # Tile by tile, so that the update finds the weights where the gradient left them, in L2.
         passed, nothing = Matrix(below.gradient, below.pitch, 0), Matrix(settings.zeros, 0, 0)
         while take_piece(settings, across.tiles):
@@ -249,15 +284,16 @@ def _backward(layers: np.ndarray, settings: Record, rows: int) -> None:
             if index > 1:
                 shape = (rows, down, across)
                 multiply_tile(passed, nothing, _ONE, sparse, weights, shape, tile, scratch)
-            multiply_tile(
-                weights, weights, rate, turned, dense, (down, rows, across), tile, scratch
-            )
+            shape = (down, rows, across)
+            if settings.update:
+                learn_tile(weights, turned, dense, shape, tile, settings)
+            else:
+                multiply_tile(weights, weights, rate, turned, dense, shape, tile, scratch)
         if index > 1:
-            whole = settings.learnable  # t's gradient is one sum, in a fixed order
-            while take_piece(settings, 1 if whole else _bands_in(rows)):
-                _through_activation(
-                    below, settings, (0, rows) if whole else _band(settings.piece, rows)
-                )
+            while take_piece(settings, settings.learned):
+                _train_parameter(below, settings, rows, settings.piece)
+            while take_piece(settings, _bands_in(rows)):
+                _through_activation(below, settings, _band(settings.piece, rows))
 
 
 def advance(
@@ -269,6 +305,7 @@ def advance(
     order: np.ndarray,
     training: bool,
     first_step: int,
+    coefficients: np.ndarray,
     scores: np.ndarray,
 ) -> None:
     """Take `order` in batches, training or only scoring. Each fills a row of `scores`.
@@ -286,4 +323,7 @@ def advance(
         while take_piece(settings, 1):
             scores[batch, 0], scores[batch, 1] = _score(layers[-1], settings, labels, examples)
         if training:
+            settings.coefficients = (
+                np.int64(coefficients.ctypes.data) + batch * coefficients.strides[0]
+            )
             _backward(layers, settings, rows)

@@ -13,7 +13,9 @@ from torch import Tensor
 from fts_bench.core.dataset import Split
 from fts_bench.engines.contract import Job, Scores
 from fts_bench.engines.cuda import self_check
+from fts_bench.engines.cuda.activate import rows_of
 from fts_bench.engines.cuda.stack import Stack
+from fts_bench.engines.updates import coefficients
 from fts_bench.models.network import as_tensor
 from fts_bench.util import chance
 from fts_bench.util.errors import summary
@@ -26,6 +28,7 @@ class CudaEngine:
 
     def __init__(self, job: Job) -> None:
         self.device, self.data = torch.device(job.backend.device), job.shared.data
+        self.job = job
         self.graphs: dict[int, torch.cuda.CUDAGraph] = {}
         with self._on_device():
             self.stack = Stack(job)
@@ -102,14 +105,24 @@ class CudaEngine:
 
     def train(self, orders: Mapping[int, np.ndarray], first_step: int) -> Scores:
         stacked = np.stack([orders[seed] for seed in self.stack.seeds])
+        steps = -(-stacked.shape[1] // self.stack.batch_size)
+        table = torch.from_numpy(coefficients(self.job.shared, first_step, steps))
+        with self._on_device():
+            self.stack.schedule[:steps] = table.float().to(self.device)
         return self._advance(self.data.train, stacked, first_step, True)
 
     def evaluate(self, split: Split) -> Scores:
         return self._advance(split, np.arange(len(split), dtype=np.int32)[None], 0, False)
 
     def weights(self, index: int) -> list[np.ndarray]:
-        pairs = self.stack.parameters(index)
-        return [tensor.numpy(force=True).T.copy() for pair in pairs for tensor in pair]
+        layers = self.stack.trained(index)
+        return [tensor[0].numpy(force=True).T.copy() for layer in layers for tensor in layer[:2]]
 
     def learned(self, index: int) -> list[list[float]]:
-        return self.stack.ts[index, :, None].tolist() if self.stack.learnable[index] else []
+        program = self.stack.programs[index]
+        in_order = np.argsort(rows_of(program))
+        return [
+            program.learned_values(ts[0].numpy(force=True)[in_order])
+            for _, _, ts in self.stack.trained(index)[:-1]
+            if program.learned
+        ]

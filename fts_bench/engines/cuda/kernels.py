@@ -1,8 +1,9 @@
 """The step's kernels. One grid axis is the run, so that a launch serves the whole stack.
 
 Weights are [run, inputs, outputs], and values and gradients [run, row, unit]. Every pitch is a
-multiple of 16, and the padding stays 0. What changes from step to step is read from `clock`, on
-the device, so that one recorded graph serves every step and the last, partial batch too.
+multiple of 16, and the padding stays 0. Whatever is trained is followed by a copy of its shape for
+each of the optimizer's moments. What changes from step to step is read through `clock`, on the
+device, so that one recorded graph serves every step and the last, partial batch too.
 """
 
 from types import FunctionType
@@ -10,6 +11,7 @@ from types import FunctionType
 import triton
 import triton.language as tl
 
+from fts_bench.engines.updates import COEFFICIENTS, rules_for
 from fts_bench.util import chance
 
 # The one definition of the masks, among the names that Triton lets a kernel see.
@@ -17,6 +19,13 @@ stir = triton.jit(
     FunctionType(chance.stir.__code__, {"__name__": __name__, "tl": tl, "Any": tl.tensor})
 )
 
+RULES = rules_for(
+    {"tl": tl, "Any": tl.tensor, "abs": tl.abs, "sqrt": tl.sqrt, "where": tl.where}, triton.jit
+)
+_COEFFICIENTS = tl.constexpr(COEFFICIENTS)
+
+# How a parameter of the activation learns.
+FIXED, BY_LAYER, BY_UNIT = tl.constexpr(0), tl.constexpr(1), tl.constexpr(2)
 # What `clock` holds.
 BATCH, FIRST_STEP, EXAMPLES = tl.constexpr(0), tl.constexpr(1), tl.constexpr(2)
 
@@ -31,6 +40,40 @@ def _cells(
     run: tl.tensor, height: tl.tensor, pitch: tl.tensor, down: tl.tensor, across: tl.tensor
 ) -> tl.tensor:
     return (run.to(tl.int64) * height + down[:, None]) * pitch + across[None, :]
+
+
+@triton.jit
+def _step_of(run: tl.tensor, rates: tl.tensor, schedule: tl.tensor, clock: tl.tensor) -> tl.tensor:
+    """The coefficients of this run's update."""
+    row = schedule + tl.load(clock + BATCH).to(tl.int64) * _COEFFICIENTS
+    rate = tl.load(rates + run) * tl.load(row)
+    return rate, tl.load(row + 1), tl.load(row + 2), tl.load(row + 3), tl.load(row + 4)
+
+
+@triton.jit
+def _learn(
+    at: tl.tensor,
+    w: tl.tensor,
+    gradient: tl.tensor,
+    inside: tl.tensor,
+    apart: tl.tensor,  # from a weight to its first moment, and from there to its second
+    step: tl.tensor,
+    DECAYS: tl.constexpr,
+    RULE: tl.constexpr,  # None if a step only adds
+    MOMENTS: tl.constexpr,
+) -> None:
+    if RULE is None:
+        w -= step[0] * gradient
+    else:
+        m = tl.load(at + apart, inside, 0) if MOMENTS > 0 else w
+        v = tl.load(at + 2 * apart, inside, 0) if MOMENTS > 1 else w
+        decay = step[1] if DECAYS else 0.0
+        w, m, v = RULE(w, gradient, m, v, step[0], decay, step[2], step[3], step[4])
+        if MOMENTS > 0:
+            tl.store(at + apart, m, inside)
+        if MOMENTS > 1:
+            tl.store(at + 2 * apart, v, inside)
+    tl.store(at, w, inside)
 
 
 @triton.jit
@@ -64,7 +107,7 @@ def gather(
         tl.store(batch_labels + seed * height + rows, tl.load(labels + examples, live, 0))
 
 
-@triton.jit(do_not_specialize=["layer", "layers", "cutoff"])
+@triton.jit(do_not_specialize=["layer", "cutoff"])
 def forward(
     below: tl.tensor,
     sources: tl.tensor,  # which part of `below` each run reads
@@ -72,9 +115,9 @@ def forward(
     biases: tl.tensor,
     values: tl.tensor,
     slopes: tl.tensor,  # None outside training
-    t_slopes: tl.tensor,  # None unless some run learns its t
+    t_slopes: tl.tensor,  # [run, learner, row, unit]
     kinds: tl.tensor,
-    ts: tl.tensor,
+    ts: tl.tensor,  # the activation's parameters, as [run, parameter, unit]
     keys: tl.tensor,
     clock: tl.tensor,
     batch_size: tl.tensor,
@@ -83,10 +126,11 @@ def forward(
     width: tl.tensor,
     pitch: tl.tensor,
     layer: tl.tensor,
-    layers: tl.tensor,
     cutoff: tl.tensor,
     keep_scale: tl.tensor,
     ACTIVATE: tl.constexpr,  # None for the logits
+    PARAMETERS: tl.constexpr,
+    LEARNERS: tl.constexpr,  # the most parameters that any run learns
     PRECISION: tl.constexpr,
     ROWS: tl.constexpr,
     UNITS: tl.constexpr,
@@ -107,16 +151,19 @@ def forward(
     at = _cells(run, height, pitch, rows, units)
     real = (rows < _rows_now(clock, batch_size))[:, None] & (units < width)[None, :]
     if ACTIVATE is not None:
-        x, slope, t_slope = ACTIVATE(tl.load(kinds + run), x, tl.load(ts + run * layers + layer))
+        own_ts = ts + run * PARAMETERS * pitch
+        results = ACTIVATE(tl.load(kinds + run), x, own_ts, pitch, units)
+        x = results[0]
         if slopes is not None:
             step = tl.load(clock + FIRST_STEP) + tl.load(clock + BATCH)
             key = stir(stir(tl.load(keys + run), step), layer)
             kept = stir(stir(key, rows)[:, None], units[None, :]) >= cutoff
             factor = tl.where(kept, keep_scale, 0.0)
             x *= factor
-            tl.store(slopes + at, tl.where(real, slope * factor, 0.0), stored)
-            if t_slopes is not None:
-                tl.store(t_slopes + at, tl.where(real, t_slope * factor, 0.0), stored)
+            tl.store(slopes + at, tl.where(real, results[1] * factor, 0.0), stored)
+            for learner in tl.static_range(LEARNERS):
+                cells = t_slopes + _cells(run * LEARNERS + learner, height, pitch, rows, units)
+                tl.store(cells, tl.where(real, results[2 + learner] * factor, 0.0), stored)
     tl.store(values + at, tl.where(real, x, 0.0), stored)
 
 
@@ -128,6 +175,7 @@ def score(
     gradient: tl.tensor,  # None outside training
     biases: tl.tensor,
     rates: tl.tensor,
+    schedule: tl.tensor,  # [batch, coefficient]
     scores: tl.tensor,  # [batch, run, (loss, correct)]
     clock: tl.tensor,
     batch_size: tl.tensor,
@@ -135,6 +183,8 @@ def score(
     height: tl.tensor,
     classes: tl.tensor,
     pitch: tl.tensor,
+    RULE: tl.constexpr,
+    MOMENTS: tl.constexpr,
     ROWS: tl.constexpr,
     UNITS: tl.constexpr,
 ) -> None:
@@ -163,12 +213,9 @@ def score(
     tl.store(slot, tl.sum(losses))
     tl.store(slot + 1, tl.sum(correct))
     if gradient is not None:
-        _descend(biases + run * pitch + units, units < pitch, tl.load(rates + run) * bias_gradient)
-
-
-@triton.jit
-def _descend(pointers: tl.tensor, inside: tl.tensor, change: tl.tensor) -> None:
-    tl.store(pointers, tl.load(pointers, inside, 0) - change, inside)
+        step, own = _step_of(run, rates, schedule, clock), biases + run * pitch + units
+        bias, apart = tl.load(own, units < pitch, 0), tl.num_programs(0) * pitch
+        _learn(own, bias, bias_gradient, units < pitch, apart, step, False, RULE, MOMENTS)
 
 
 @triton.jit
@@ -178,7 +225,7 @@ def _sweep_weights(
     gradient: tl.tensor,
     run: tl.tensor,
     source: tl.tensor,
-    rate: tl.tensor,
+    step: tl.tensor,
     inner: tl.tensor,
     first_row: tl.tensor,
     height: tl.tensor,
@@ -186,6 +233,8 @@ def _sweep_weights(
     pitch: tl.tensor,
     PASS: tl.constexpr,
     UPDATE: tl.constexpr,
+    RULE: tl.constexpr,
+    MOMENTS: tl.constexpr,
     TALL: tl.constexpr,
     PRECISION: tl.constexpr,
     ROWS: tl.constexpr,
@@ -215,7 +264,8 @@ def _sweep_weights(
                     )
                     g_more = tl.load(gradient + _cells(run, height, pitch, rows, units), across, 0)
                     change = tl.dot(tl.trans(a_more), g_more, change, input_precision=PRECISION)
-            tl.store(at, w - rate * change, inside)
+            apart = tl.num_programs(1).to(tl.int64) * depth * pitch
+            _learn(at, w, change, inside, apart, step, True, RULE, MOMENTS)
     return passed
 
 
@@ -225,17 +275,27 @@ def _through_activation(
     slopes: tl.tensor,
     t_slopes: tl.tensor,
     outgoing: tl.tensor,
-    at: tl.tensor,
-    stored: tl.tensor,
+    t_gradients: tl.tensor,
+    run: tl.tensor,
+    first_row: tl.tensor,
+    inner: tl.tensor,
+    height: tl.tensor,
+    depth: tl.tensor,
+    LEARNERS: tl.constexpr,
+    ROWS: tl.constexpr,
 ) -> tl.tensor:
-    """Store the gradient of the layer below. Returns those of its biases and its t, by unit."""
-    result = passed * tl.load(slopes + at, stored, 0)
-    tl.store(outgoing + at, result, stored)
-    for_bias = tl.sum(result, 0)
-    for_t = tl.zeros_like(for_bias)
-    if t_slopes is not None:
-        for_t = tl.sum(passed * tl.load(t_slopes + at, stored, 0), 0)
-    return for_bias, for_t
+    """Store the gradient of the layer below, and those of its parameters. Returns its biases'."""
+    rows, stored = first_row + tl.arange(0, ROWS), inner < depth
+    at = _cells(run, height, depth, rows, inner)
+    result = passed * tl.load(slopes + at, stored[None, :], 0)
+    tl.store(outgoing + at, result, stored[None, :])
+    for learner in tl.static_range(LEARNERS):
+        plane = run * LEARNERS + learner
+        cells = t_slopes + _cells(plane, height, depth, rows, inner)
+        total = tl.sum(passed * tl.load(cells, stored[None, :], 0), 0)
+        tile = (plane.to(tl.int64) * height + first_row) // ROWS
+        tl.store(t_gradients + tile * depth + inner, total, stored)
+    return tl.sum(result, 0)
 
 
 @triton.jit(do_not_specialize=["last_row"])
@@ -248,13 +308,18 @@ def backward(
     t_slopes: tl.tensor,
     outgoing: tl.tensor,
     biases: tl.tensor,
-    t_gradients: tl.tensor,
+    t_gradients: tl.tensor,  # [run, learner, tile of rows, unit]
     rates: tl.tensor,
+    schedule: tl.tensor,
+    clock: tl.tensor,
     last_row: tl.tensor,  # where the batch's last tile of rows starts
     height: tl.tensor,
     depth: tl.tensor,
     pitch: tl.tensor,
     TALL: tl.constexpr,  # whether there is more than one such tile
+    LEARNERS: tl.constexpr,
+    RULE: tl.constexpr,
+    MOMENTS: tl.constexpr,
     PRECISION: tl.constexpr,
     ROWS: tl.constexpr,
     UNITS: tl.constexpr,
@@ -263,48 +328,75 @@ def backward(
     """Input gradient, derivative and update. A program owns its inputs' weights, and with one
     tile of rows it reads and writes each just once."""
     inner, run = tl.program_id(0) * UNITS + tl.arange(0, UNITS), tl.program_id(1)
-    source, rate, stored = tl.load(sources + run), tl.load(rates + run), inner < depth
-    tile = tl.arange(0, ROWS)
-    for_bias, for_t = tl.zeros((UNITS,), tl.float32), tl.zeros((UNITS,), tl.float32)
+    source, step = tl.load(sources + run), _step_of(run, rates, schedule, clock)
+    for_bias = tl.zeros((UNITS,), tl.float32)
     PASS: tl.constexpr = slopes is not None
     # fmt: off
     if TALL and PASS:
         for row in range(0, last_row, ROWS):
             passed = _sweep_weights(
-                below, weights, gradient, run, source, rate, inner, row,
-                height, depth, pitch, True, False, TALL, PRECISION, ROWS, UNITS, CHUNK,
+                below, weights, gradient, run, source, step, inner, row, height, depth, pitch,
+                True, False, RULE, MOMENTS, TALL, PRECISION, ROWS, UNITS, CHUNK,
             )
-            at = _cells(run, height, depth, row + tile, inner)
-            more = _through_activation(passed, slopes, t_slopes, outgoing, at, stored[None, :])
-            for_bias, for_t = for_bias + more[0], for_t + more[1]
+            for_bias += _through_activation(
+                passed, slopes, t_slopes, outgoing, t_gradients, run, row, inner, height, depth,
+                LEARNERS, ROWS,
+            )
         tl.debug_barrier()  # every thread has read the old weights
     passed = _sweep_weights(
-        below, weights, gradient, run, source, rate, inner, last_row,
-        height, depth, pitch, PASS, True, TALL, PRECISION, ROWS, UNITS, CHUNK,
+        below, weights, gradient, run, source, step, inner, last_row, height, depth, pitch,
+        PASS, True, RULE, MOMENTS, TALL, PRECISION, ROWS, UNITS, CHUNK,
     )
-    # fmt: on
     if PASS:
-        at = _cells(run, height, depth, last_row + tile, inner)
-        more = _through_activation(passed, slopes, t_slopes, outgoing, at, stored[None, :])
-        _descend(biases + run * depth + inner, stored, rate * (for_bias + more[0]))
-        if t_slopes is not None:
-            tl.store(t_gradients + run * depth + inner, for_t + more[1], stored)
+        for_bias += _through_activation(
+            passed, slopes, t_slopes, outgoing, t_gradients, run, last_row, inner, height, depth,
+            LEARNERS, ROWS,
+        )
+        own, stored, apart = biases + run * depth + inner, inner < depth, tl.num_programs(1) * depth
+        _learn(own, tl.load(own, stored, 0), for_bias, stored, apart, step, False, RULE, MOMENTS)
+    # fmt: on
 
 
-@triton.jit(do_not_specialize=["layer", "layers"])
+@triton.jit
+def _over_tiles(
+    first: tl.tensor, tiles: tl.tensor, pitch: tl.tensor, units: tl.tensor
+) -> tl.tensor:
+    total = tl.zeros(units.shape, tl.float32)
+    for tile in range(tiles):
+        total += tl.load(first + tile * pitch + units, units < pitch, 0)
+    return total
+
+
+@triton.jit(do_not_specialize=["tiles", "tile_room"])
 def train_t(
     ts: tl.tensor,
     t_gradients: tl.tensor,
-    t_rates: tl.tensor,  # 0 for a run whose t is fixed
+    manners: tl.tensor,  # [run, learner]
+    rates: tl.tensor,
+    schedule: tl.tensor,
+    clock: tl.tensor,
+    tiles: tl.tensor,
+    tile_room: tl.tensor,
     pitch: tl.tensor,
-    layer: tl.tensor,
-    layers: tl.tensor,
+    PARAMETERS: tl.constexpr,
+    RULE: tl.constexpr,
+    MOMENTS: tl.constexpr,
     UNITS: tl.constexpr,
 ) -> None:
-    """A kernel of its own, since atomic adds would sum in another order each time."""
-    run, total = tl.program_id(0), tl.zeros((UNITS,), tl.float32)
+    """A kernel of its own, since atomic adds would sum in another order each time.
+
+    A value for the whole layer is kept, and trained alike, for each unit.
+    """
+    run, learner = tl.program_id(0), tl.program_id(1)
+    plane = run * tl.num_programs(1) + learner
+    first, manner = t_gradients + plane.to(tl.int64) * tile_room * pitch, tl.load(manners + plane)
+    total = tl.zeros((UNITS,), tl.float32)
+    for start in range(0, pitch, UNITS):
+        total += _over_tiles(first, tiles, pitch, start + tl.arange(0, UNITS))
+    step, whole = _step_of(run, rates, schedule, clock), tl.sum(total)
     for start in range(0, pitch, UNITS):
         units = start + tl.arange(0, UNITS)
-        total += tl.load(t_gradients + run * pitch + units, units < pitch, 0)
-    rate = tl.load(t_rates + run)
-    _descend(ts + run * layers + layer, rate > 0, rate * tl.sum(total))
+        gradient = tl.where(manner == BY_UNIT, _over_tiles(first, tiles, pitch, units), whole)
+        own = ts + (run * PARAMETERS + learner) * pitch + units
+        inside, apart = (units < pitch) & (manner != FIXED), tl.num_programs(0) * PARAMETERS * pitch
+        _learn(own, tl.load(own, inside, 0), gradient, inside, apart, step, False, RULE, MOMENTS)

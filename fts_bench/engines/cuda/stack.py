@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 from triton import cdiv, next_power_of_2
 
+from fts_bench.core.program import Program
 from fts_bench.engines.contract import Job
 from fts_bench.engines.cuda import kernels
-from fts_bench.engines.cuda.activate import dispatcher
+from fts_bench.engines.cuda.activate import dispatcher, rows_of
+from fts_bench.engines.updates import COEFFICIENTS, only_adds, rule_of
 from fts_bench.util import chance
 
 # Fixed, not tuned at run time: tile sizes decide the order of sums, and so the numbers.
@@ -20,13 +22,17 @@ CHUNKS = {"tf32": 32, "ieee": 16}  # without tensor cores, 32 would spill regist
 
 @dataclass
 class Layer:
-    """Layer 0 is the input, and has only values. The logits have no slopes."""
+    """Layer 0 is the input, and has only values. The logits have no slopes.
+
+    What is trained has a first axis for itself and the optimizer's moments.
+    """
 
     width: int
     pitch: int
     values: Tensor
     weights: Any = None
     biases: Any = None
+    ts: Any = None
     gradient: Any = None
     slopes: Any = None
     t_slopes: Any = None
@@ -47,22 +53,28 @@ class Stack:
         self.keep_scale = 1 / (1 - recipe.dropout)
         self.tf32 = backend.precision == "tf32"
         precision = "tf32" if self.tf32 else "ieee"
-        # Anything but TF32 on one tile of rows would spill the registers of four warps.
-        chunk, warps = (
-            CHUNKS[precision],
-            4 if precision == "tf32" and self.batch_size <= ROWS else 8,
+        self.rule = rule_of(recipe)
+        self.update = (
+            None if only_adds(recipe) else kernels.RULES[self.rule.name],
+            self.rule.moments,
         )
+        self.learners = max(len(program.learned) for program in self.programs)
+        self.parameter_rows = max(len(program.learning) for program in self.programs)
+        # Anything more would spill the registers of four warps.
+        light = (
+            self.tf32 and self.batch_size <= ROWS and not self.rule.moments and self.learners < 2
+        )
+        chunk, warps = CHUNKS[precision], 4 if light else 8
         self.tiling = {"PRECISION": precision, "ROWS": ROWS, "UNITS": UNITS, "CHUNK": chunk}
         self.tiling["num_warps"] = warps
-        self.activate, self._kinds = dispatcher(self.programs)
-        self.learnable = [bool(program.learned) for program in self.programs]
+        self.activate, self._kinds = dispatcher(self.programs, self.learners)
 
         self.kinds = self._ints(self._kinds)
         self.keys = self._ints([chance.dropout_key(run.seed) for run in runs])
         self.own, self.shared = self._ints(range(self.count)), self._ints([0] * self.count)
         self.by_seed = self._ints([self.seeds.index(run.seed) for run in runs])
-        self.rates, self.t_rates = self._zeros(self.count), self._zeros(self.count)
-        self.ts = self._zeros(self.count, len(job.shared.dense_widths) - 2)
+        self.rates = self._zeros(self.count)
+        self.manners = self._ints([_manners(program, self.learners) for program in self.programs])
 
         longest = max(len(split or ()) for split in (data.train, data.test, data.validation))
         self.clock = self._zeros(3, dtype=torch.int32)
@@ -70,18 +82,21 @@ class Stack:
         self.batch_labels = self._zeros(len(self.seeds), self.height, dtype=torch.int32)
         batches = max(cdiv(len(data.train), self.batch_size), cdiv(longest, self.evaluation_rows))
         self.scores = self._zeros(batches, self.count, 2)
+        self.schedule = self._zeros(batches, COEFFICIENTS)
         self.layers = self._layers(job.shared.dense_widths)
 
     def clear(self) -> None:
         """Give each run its activation and rate, and no weights. Graphs keep their addresses."""
         self.kinds.copy_(self._ints(self._kinds))
         self.rates.copy_(self._floats([run.recipe.lr for run in self.runs]))
-        self.t_rates.copy_(self.rates * self._floats(self.learnable))
-        pairs = zip(self.programs, self.runs, strict=True)
-        self.ts.copy_(self._floats([[program.starts(run.activation)[0]] for program, run in pairs]))
+        starts = []
+        for program, run in zip(self.programs, self.runs, strict=True):
+            own = [program.starts(run.activation)[place] for place in rows_of(program)]
+            starts.append(own + [0] * (self.parameter_rows - len(own)))
         for layer in self.layers[1:]:
-            layer.weights.zero_()
-            layer.biases.zero_()
+            for tensor in (layer.weights, layer.biases, layer.ts):
+                tensor.zero_()
+            layer.ts[0] = self._floats(starts)[:, :, None]
 
     def start(self) -> None:
         self.clear()
@@ -90,12 +105,16 @@ class Stack:
             for place, seed in enumerate(self.seeds):
                 start = chance.initial_weights(seed, index, shape, self.init)
                 where = self.by_seed == place, slice(below.width), slice(layer.width)
-                layer.weights[where] = torch.from_numpy(start).to(self.device).T
+                layer.weights[0][where] = torch.from_numpy(start).to(self.device).T
 
-    def parameters(self, run: int) -> list[tuple[Tensor, Tensor]]:
-        """Views of each layer's weights, as [inputs, outputs], and biases."""
+    def trained(self, run: int) -> list[tuple[Tensor, Tensor, Tensor]]:
+        """Views of each layer's weights, biases and activation's parameters, with their moments."""
         return [
-            (layer.weights[run, : below.width, : layer.width], layer.biases[run, : layer.width])
+            (
+                layer.weights[:, run, : below.width, : layer.width],
+                layer.biases[:, run, : layer.width],
+                layer.ts[:, run, :, : layer.width],
+            )
             for below, layer in pairwise(self.layers)
         ]
 
@@ -114,15 +133,18 @@ class Stack:
             pitch = 16 * cdiv(width, 16)
             copies = self.count if index else len(self.seeds)
             layers.append(Layer(width, pitch, self._zeros(copies, self.height, pitch)))
+        copied = 1 + self.rule.moments, self.count
         for below, layer in pairwise(layers):
-            layer.weights = self._zeros(self.count, below.pitch, layer.pitch)
-            layer.biases = self._zeros(self.count, layer.pitch)
+            layer.weights = self._zeros(*copied, below.pitch, layer.pitch)
+            layer.biases = self._zeros(*copied, layer.pitch)
+            layer.ts = self._zeros(*copied, self.parameter_rows, layer.pitch)
             layer.gradient = torch.zeros_like(layer.values)
         for layer in layers[1:-1]:
             layer.slopes = torch.zeros_like(layer.values)
-            if any(self.learnable):
-                layer.t_slopes = torch.zeros_like(layer.values)
-                layer.t_gradients = torch.zeros_like(layer.biases)
+            if self.learners:
+                planes = self.count, self.learners
+                layer.t_slopes = self._zeros(*planes, self.height, layer.pitch)
+                layer.t_gradients = self._zeros(*planes, self.height // ROWS, layer.pitch)
         return layers
 
     # fmt: off
@@ -139,32 +161,40 @@ class Stack:
             slopes = (layer.slopes, layer.t_slopes) if training else (None, None)
             kernels.forward[cdiv(layer.pitch, UNITS), tiles, self.count](
                 below.values, self.own if index else sources, layer.weights, layer.biases,
-                layer.values, *slopes, self.kinds, self.ts, self.keys, self.clock, size,
-                self.height, below.pitch, layer.width, layer.pitch, index, self.ts.shape[1],
-                self.cutoff, self.keep_scale, None if layer is last else self.activate,
-                **self.tiling,
+                layer.values, *slopes, self.kinds, layer.ts, self.keys, self.clock, size,
+                self.height, below.pitch, layer.width, layer.pitch, index, self.cutoff,
+                self.keep_scale, None if layer is last else self.activate, self.parameter_rows,
+                self.learners, **self.tiling,
             )
         across = next_power_of_2(last.pitch)
         kernels.score[(self.count,)](
             last.values, sources, self.batch_labels, last.gradient if training else None,
-            last.biases, self.rates, self.scores, self.clock, size, tiles * ROWS, self.height,
-            last.width, last.pitch, min(ROWS, cdiv(2048, across)), across,
+            last.biases, self.rates, self.schedule, self.scores, self.clock, size, tiles * ROWS,
+            self.height, last.width, last.pitch, *self.update, min(ROWS, cdiv(2048, across)),
+            across,
         )
         if training:
             self._backward(tiles)
         self.clock[:1] += 1
 
     def _backward(self, tiles: int) -> None:
+        timing = self.rates, self.schedule, self.clock
         for index, (below, layer) in reversed(list(enumerate(pairwise(self.layers)))):
             kernels.backward[cdiv(below.pitch, UNITS), self.count](
                 below.values, self.own if index else self.by_seed, layer.weights, layer.gradient,
                 below.slopes, below.t_slopes, below.gradient, below.biases, below.t_gradients,
-                self.rates, (tiles - 1) * ROWS, self.height, below.pitch, layer.pitch, tiles > 1,
-                **self.tiling,
+                *timing, (tiles - 1) * ROWS, self.height, below.pitch, layer.pitch, tiles > 1,
+                self.learners, *self.update, **self.tiling,
             )
             if below.t_slopes is not None:
-                kernels.train_t[(self.count,)](
-                    self.ts, below.t_gradients, self.t_rates, below.pitch, index - 1,
-                    self.ts.shape[1], 256,
+                kernels.train_t[self.count, self.learners](
+                    below.ts, below.t_gradients, self.manners, *timing, tiles, self.height // ROWS,
+                    below.pitch, self.parameter_rows, *self.update, 256,
                 )
     # fmt: on
+
+
+def _manners(program: Program, learners: int) -> list[int]:
+    codes = {"layer": kernels.BY_LAYER.value, "unit": kernels.BY_UNIT.value}
+    own = [codes[program.learning[place]] for place in program.learned]
+    return own + [kernels.FIXED.value] * (learners - len(own))

@@ -39,8 +39,9 @@ def learning_notes(study: Study) -> list[str]:
     """Which rows have not learned, and the likely causes."""
     if not (cells := not_learned(study)):
         return []
+    budget = "--steps" if "steps" in study.design.given else "--epochs"
     short = any(budget.short for budget in study.budgets)
-    causes = ["too few steps (leave out --epochs)"] * short
+    causes = [f"too few steps (leave out {budget})"] * short
     # If any row has learned, the data is not at fault.
     if not any(study.has_learned(runs) for _, _, runs in study.cells()):
         test = study.data.test
@@ -53,7 +54,7 @@ def learning_notes(study: Study) -> list[str]:
     causes += [
         "a learning rate that does not suit (repeat --lr to try several)",
         "a network too deep, or with too much dropout, for the activation (--model, --dropout)",
-        *["a slow start (raise --epochs)"] * (not short),
+        *[f"a slow start (raise {budget})"] * (not short),
     ]
     return [
         f"Not learned: {named(study, cells)}. Here {learning_rule(study)}. "
@@ -72,10 +73,11 @@ def edge_notes(study: Study) -> list[str]:
 
 def budget_notes(study: Study) -> list[str]:
     return [
-        f"That is short of the recipe: {epochs:,} of its {all_epochs:,} epochs, or "
-        f"{steps:,} of {all_steps:,} steps. A full run may come out otherwise."
-        for epochs, steps, all_epochs, all_steps in study.budgets
-        if steps < all_steps and not study.smoke
+        "That is short of the recipe: "
+        + f"{budget.epochs:,} of its {budget.recipe_epochs:,} epochs, or " * (not budget.in_steps)
+        + f"{budget.steps:,} of {budget.recipe_steps:,} steps. A full run may come out otherwise."
+        for budget in study.budgets
+        if budget.short and not study.smoke
     ]
 
 

@@ -30,11 +30,6 @@ def _distinct(values: Iterable[object], joint: str = ", ") -> str:
     return joint.join(dict.fromkeys(map(str, values)))
 
 
-def _either(amounts: Iterable[int], unit: str) -> str:
-    *others, last = dict.fromkeys(amounts)
-    return " or ".join([*(f"{amount:,}" for amount in others), count(last, unit)])
-
-
 def _keys(cells: list[caveats.Cell]) -> list[dict[str, str]]:
     return [{"model": model.name, "activation": row.name} for model, row in cells]
 
@@ -65,7 +60,7 @@ class StudyResult(Result):
         tried = {r.lr for model in study.models for r in study.design.recipes(model, study.task)}
         rates = [f"{rate:g}" for rate in sorted(tried)]
         rate = "each row's best learning rate" if study.design.tuned else "a shared learning rate"
-        scope = f"On {self.data_title} {when} {_either((b.epochs for b in study.budgets), 'epoch')}"
+        scope = f"On {self.data_title} {when} {_distinct(study.budgets, ' or ')}"
         limits = [*caveats.edge_notes(study), *caveats.budget_notes(study)]
         return " ".join([f"{scope} at {rate} of {listing(rates)}, {finding}.", *limits])
 
@@ -105,7 +100,7 @@ class StudyResult(Result):
         parts = [
             self.data_title,
             ", ".join(f"{m.label} ({m.layout(study.task)})" for m in models),
-            _either((study.budget(model).epochs for model in models), "epoch"),
+            _distinct(map(study.budget, models), " or "),
             ", ".join(changes),
             self._seeds,
             _distinct(f"{run.device} ({run.precision})" for run in self.runs),
@@ -134,7 +129,7 @@ class StudyResult(Result):
         ]
         sizes = {"training": data.train, "held-out": data.validation, "test": data.test}
         examples = listing([f"{len(split):,} {role}" for role, split in sizes.items() if split])
-        steps = _either((budget.steps for budget in self.study.budgets), "step")
+        steps = _distinct((count(budget.steps, "step") for budget in self.study.budgets), " or ")
         return f"Method: {', '.join(parts)}; {steps}; {examples} examples."
 
     def details(self) -> list[Block]:

@@ -35,12 +35,12 @@ class TrainResult(StudyResult):
         columns = (curves(runs, measure)[1].tolist() for measure in self._measures)
         rows = [
             [
-                f"{epoch:.0f}",
+                f"{epoch:.{0 if epoch.is_integer() else 2}f}",
                 _loss(losses),
                 *(mean_and_spread(v, self.metric.digits) for v in others),
             ]
             for epoch, losses, *others in zip(epochs, *columns, strict=True)
-            if epoch in shown
+            if math.ceil(epoch) in shown
         ]
         if ends := [run.diverged_at for run in runs if run.diverged_at is not None]:
             rows.append([str(math.ceil(min(ends))), "diverged", *[""] * (len(self._measures) - 1)])
