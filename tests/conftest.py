@@ -6,11 +6,13 @@ import torch
 # Triton reads this when a kernel is defined, so it must be set before any is imported.
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
+# A child process sees no card, so torch.compile must not hand its kernels to one.
+os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
 
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "gpu" in item.keywords and not torch.cuda.is_available():
+        if item.get_closest_marker("gpu") and not torch.cuda.is_available():
             item.add_marker(pytest.mark.skip(reason="needs a CUDA device"))
 
 
@@ -25,6 +27,24 @@ def shared_cache(tmp_path_factory):
         patch.setenv("FTS_BENCH_OFFLINE", "1")
         patch.delenv("FTS_BENCH_DATA_DIR", raising=False)
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_card_in_child_processes():
+    """This process keeps its card: CUDA reads the variable only as it starts."""
+    if torch.cuda.is_available():
+        torch.cuda.init()
+        torch.cuda.device_count()  # remembered from now on
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CUDA_VISIBLE_DEVICES", "")
+        yield
+
+
+@pytest.fixture(autouse=True)
+def auto_is_the_cpu(request, monkeypatch):
+    """So that a test trains on the same engine on any machine, unless it is about the card."""
+    if not request.node.get_closest_marker("gpu"):
+        monkeypatch.setattr("fts_bench.engines.devices._has_cuda", lambda: False)
 
 
 @pytest.fixture(autouse=True)

@@ -3,22 +3,42 @@
 import sqlite3
 from contextlib import closing, suppress
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
-from fts_bench.activations.activation import parse_activation
-from fts_bench.activations.program import program_of
-from fts_bench.data.dataset import Dataset, Split
-from fts_bench.engines.backend import Backend
-from fts_bench.options import Options
-from fts_bench.records import Checkpoint, RunRecord
-from fts_bench.spec import Protocol, Run, parse_models
-from fts_bench.study import Study
+from fts_bench.activations.parsing import parse_activation
+from fts_bench.activations.traces import program_of
+from fts_bench.core.dataset import Dataset, Split
+from fts_bench.core.recipe import Recipe
+from fts_bench.core.records import Checkpoint, Plan, RunRecord
+from fts_bench.core.run import RunSpec
+from fts_bench.data.named import is_own
+from fts_bench.engines import registry
+from fts_bench.engines.contract import Backend, Job
+from fts_bench.execution.planning import Planner
+from fts_bench.models.architectures import parse_models
+from fts_bench.paper.models import PAPER_MODELS
+from fts_bench.report.views.learned import learned_tables
+from fts_bench.studies.design import Design
+from fts_bench.studies.study import Study
+from fts_bench.tasks.classification import Classification
+from fts_bench.util.listener import Listener
 
-CPU = Backend("cpu", "cpu", "cpu")
-REFERENCE = Backend("reference", "cpu", "cpu")
+TESTS = Path(__file__).parent
+ROOT = TESTS.parent
+PUBLISHED = ROOT / "docs/results/runs.sqlite"
+CPU = Backend(registry.CPU, "cpu", "cpu")
+REFERENCE = Backend(registry.REFERENCE, "cpu", "cpu")
+# With no dashboard, a scheduler would still take port 8787 for its other pages.
+LOOPBACK = {
+    "host": "127.0.0.1",
+    "threads_per_worker": 1,
+    "dashboard_address": None,
+    "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
+}
 CUDA_DEVICE = "cuda:0" if torch.cuda.is_available() else "cpu"
 
 
@@ -34,9 +54,35 @@ def random_data(examples=150, features=37, classes=7, pixels=True, seed=0):
     return Dataset("random", split(examples), split(140), (features,), classes)
 
 
-def make_run(activation="fts", model="33-17", seed=0, **protocol):
-    parsed = parse_activation(activation)
-    return Run(parse_models(model)[0], parsed, seed, Protocol(**protocol), program_of(parsed))
+TASK = Classification(random_data())
+
+
+def make_run(activation="fts", model="33-17", seed=0, task=TASK, **recipe):
+    row, (model,) = parse_activation(activation), parse_models(model, PAPER_MODELS)
+    return RunSpec(model, row, task, Recipe(**recipe), seed, program=program_of(row))
+
+
+def make_job(backend, runs, data, plan=None):
+    """The runs as one job, on this data and under this plan."""
+    task = Classification(data)
+    runs = tuple(replace(run, task=task, plan=plan or Plan()) for run in runs)
+    return Job(runs, backend, runs[0].model.size(task))
+
+
+def start_engine(backend, runs, data):
+    return backend.engine.start(make_job(backend, runs, data))
+
+
+def planned(activation="relu", model="12-10", seeds=2, seed=0, **recipe):
+    """Each seed's engine, size and key, without training."""
+    models, rows = parse_models(model, PAPER_MODELS), [parse_activation(activation)]
+    design = Design(models, rows, range(seed, seed + seeds), {"epochs": 20} | recipe)
+    runs = design.runs(Classification(random_data(70, 9, 3)), design.seeds)
+    return Planner(CPU, True, Listener()).plan(runs)
+
+
+def keys(*code, **options):
+    return [each.key for each in planned(*code, **options)]
 
 
 def numbers(record):
@@ -48,7 +94,7 @@ def numbers(record):
 def cuda_backend(precision="fp32"):
     """The GPU if there is one, and else Triton's interpreter."""
     pytest.importorskip("triton")
-    return Backend("cuda", CUDA_DEVICE, "test", precision)
+    return Backend(registry.CUDA, CUDA_DEVICE, "test", precision)
 
 
 def blobs(examples=120, seed=0):
@@ -60,6 +106,28 @@ def blobs(examples=120, seed=0):
 
 
 QUICK = {"model": "12", "dataset": blobs(), "epochs": 2, "batch_size": 8, "seeds": 3, "quiet": True}
+
+
+SMALL = QUICK | {"model": "12-10", "seeds": 2, "jobs": 1, "device": "cpu"}
+
+
+def act(name):
+    return f"{TESTS / 'cases/code/acts.py'}:{name}"
+
+
+def outcome(result):
+    return [numbers(run) for run in result.runs]
+
+
+def learned(result):
+    (table,) = learned_tables(result.study, "", "")
+    return {(int(layer), name): cell for _, _, layer, name, cell in table.rows}
+
+
+def drawn_text(figure):
+    return " ".join(
+        " ".join(t.get_text() for t in figure.findobj(lambda a: hasattr(a, "get_text"))).split()
+    )
 
 
 def idx_bytes(array):
@@ -85,10 +153,11 @@ def invented_study(curves, models=("dfnn-5",), name="invented", validation=None)
                 records.append(replace(_RECORD, model=model, activation=row, seed=seed, **fields))
     split = Split(np.zeros((10_000, 1), np.uint8), np.arange(10_000, dtype=np.int32) % 10)
     data = Dataset(name, split, split, (1,), 10, split[:] if validation else None)
-    seeds = sorted({record.seed for record in records})
-    columns = [parse_models(model)[0] for model in models]
+    seeds = range(max(record.seed for record in records) + 1)
+    columns = [parse_models(model, PAPER_MODELS)[0] for model in models]
     rows = [parse_activation(row) for row in curves]
-    return Study(Options(seeds=len(seeds)), data, columns, rows, seeds, records, [])
+    design = Design(columns, rows, seeds, arguments=[])
+    return Study(design, Classification(data, is_own(data)), records, [])
 
 
 _RECORD = RunRecord(
@@ -98,7 +167,7 @@ _RECORD = RunRecord(
     widths=[],
     activation="",
     seed=0,
-    protocol=Protocol(),
+    protocol=Recipe(),
     engine="cpu",
     precision="fp32",
     device="cpu",

@@ -5,12 +5,12 @@ import shlex
 from pathlib import Path
 
 import pytest
+from support import ROOT
 from typer.testing import CliRunner
 
+from fts_bench.api.requests import StudyRequest
 from fts_bench.cli.commands import app
-from fts_bench.options import Options
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLE = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
@@ -21,8 +21,9 @@ EXAMPLE = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
     ids=lambda p: p.name,
 )
 def test_the_examples_run(page, monkeypatch):
-    usual, shorter = Options.of, {"epochs": 1, "seeds": 2, "jobs": 1}
-    monkeypatch.setattr(Options, "of", lambda given: usual(given | shorter))
+    usual, shorter = StudyRequest.of.__func__, {"epochs": 1, "seeds": 2, "jobs": 1}
+    shortened = classmethod(lambda kind, *values, **named: usual(kind, *values, **named | shorter))
+    monkeypatch.setattr(StudyRequest, "of", shortened)
     for language, code in EXAMPLE.findall(page.read_text("utf-8")):
         if named := re.match(r"# (\w+\.py)\n", code):
             Path(named[1]).write_text(code, "utf-8")

@@ -3,22 +3,19 @@
 import shutil
 import sqlite3
 from contextlib import closing
-from pathlib import Path
 
-from support import random_data
+from support import PUBLISHED, random_data
 
 import fts_bench
 from fts_bench.data.named import NAMED_SETS
-
-PUBLISHED = Path(__file__).parents[1] / "docs/results/runs.sqlite"
 
 
 def test_the_papers_sweep_computes_the_keys_of_all_published_runs(monkeypatch):
     # A key holds only the data's fingerprint, so a stand-in under MNIST's will do.
     mnist = random_data(64, 784, 10)
     vars(mnist).update(name="mnist", fingerprint=NAMED_SETS["mnist"].fingerprint)
-    monkeypatch.setattr("fts_bench.runner.studies.load_dataset", lambda *_: mnist)
-    monkeypatch.setattr("fts_bench.runner.local.train_job", None)  # nothing may be trained
+    monkeypatch.setattr("fts_bench.studies.problem.load_dataset", lambda *_: mnist)
+    monkeypatch.setattr("fts_bench.execution.local.train_job", None)  # nothing may be trained
     shutil.copy(PUBLISHED, "published.sqlite")
     with closing(sqlite3.connect("published.sqlite")) as database:
         assert database.execute("SELECT count(DISTINCT key) FROM runs").fetchone() == (400,)

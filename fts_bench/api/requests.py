@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from inspect import signature
 from numbers import Real
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from fts_bench.core.metric import ACCURACY
 from fts_bench.core.options import Options, as_list, option
@@ -32,6 +32,7 @@ Paths = PathLike | Iterable[PathLike] | None
 class Request(Options):
     plot: Paths = option(None, "FILE", "Draw the result as .png, .svg or .pdf.")
     given: frozenset[str] = field(default=frozenset(), init=False)  # the options that were named
+    _needed: ClassVar[tuple[str, ...]] = ()  # options for which None would mean "do without"
 
     @classmethod
     def of(cls, *values: Any, **named: Any) -> Self:
@@ -40,7 +41,7 @@ class Request(Options):
         for name in named.keys() - names:
             raise InputError(f"There is no option '{name}' here.{suggestion(name, names)}")
         arguments = signature(cls).bind(*values, **named).arguments
-        given = {name: value for name, value in arguments.items() if value is not None}
+        given = {name: v for name, v in arguments.items() if v is not None or name in cls._needed}
         request = cls(**given)
         object.__setattr__(request, "given", frozenset(given))
         return request
@@ -173,6 +174,7 @@ class Reproduce(StudyRequest):
     """Run the paper's whole study, and score its claims."""
 
     output: PathLike = option("reproduction", "DIR", "The folder to write.", short="-o")
+    _needed = ("output",)
 
 
 @dataclass(frozen=True)

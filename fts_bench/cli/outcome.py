@@ -14,6 +14,7 @@ from fts_bench.util.errors import Incomplete, InputError
 
 def carry_out(function: str, format: str, given: dict[str, Any]) -> None:
     """`given` is the command's options. Those left as None take the API's defaults."""
+    given = {name: value for name, value in given.items() if value is not None}
     try:
         with redirect_stdout(sys.stderr):  # whatever the user's code prints is no result
             result = getattr(fts_bench, function)(**given)

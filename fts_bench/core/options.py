@@ -42,7 +42,7 @@ class Option:
 
     def accept(self, value: Any) -> Any:
         """The value, checked. Numbers become plain, so that 0 and 0.0 find the same stored run."""
-        if not value and (setting := os.environ.get(self.variable)):
+        if self.variable and not value and (setting := os.environ.get(self.variable)):
             off = setting.lower() in ("0", "false", "no", "off")
             value = not off if self.kind is bool else setting
         if self.once and isinstance(value, list | tuple | set) and any(map(_names_one, value)):

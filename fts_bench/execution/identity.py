@@ -7,7 +7,7 @@ from fts_bench.core.run import RunSpec
 from fts_bench.engines.contract import Backend
 from fts_bench.util.digests import digest
 
-# Raise this with any change to the numbers that a run gives. tests/test_numerics.py notices one.
+# Raise this with any change to the numbers that a run gives. test_numerics.py notices one.
 NUMERICS_VERSION = 1
 
 

@@ -9,12 +9,13 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from fts_bench import InputError, rows
-from fts_bench.activations.activation import parse_activation
+from fts_bench import InputError
 from fts_bench.activations.catalogue import CATALOGUE
 from fts_bench.activations.formula import FUNCTIONS
 from fts_bench.activations.modules import make_module, value_and_slope
-from fts_bench.activations.program import NotElementwise, program_of
+from fts_bench.activations.parsing import parse_activation
+from fts_bench.activations.traces import program_of
+from fts_bench.core.program import NotElementwise
 from fts_bench.engines.cpu.compiled import compiled_activation
 
 GRID = torch.cat(
@@ -193,25 +194,6 @@ def test_names(text, name):
 def test_mistakes_are_named(text, message):
     with pytest.raises(InputError, match=message):
         parse_activation(text)
-
-
-def test_rows_keep_different_code_apart():
-    given = rows.listed(["relu", "ReLU", torch.relu, lambda x: x, lambda x: -x], ())
-    table, baseline = rows.with_baseline(given, "relu")
-    assert [row.name for row in table] == ["relu", "my relu", "lambda", "lambda #2"]
-    assert baseline is table[0]
-
-
-@pytest.mark.parametrize(
-    ("bounds", "expected"),
-    [
-        ((-0.4, None, 0.05), "0.00 -0.05 -0.10 -0.15 -0.20 -0.25 -0.30 -0.35 -0.40"),
-        ((-0.4, 0, 0.15), "0.00 -0.10 -0.25 -0.40"),
-        ((-0.125, -0.125, 1), "-0.125"),
-    ],
-)
-def test_a_sweep_includes_both_ends(bounds, expected):
-    assert [r.setting for r in rows.settings(parse_activation("fts"), *bounds)] == expected.split()
 
 
 def test_threads_can_trace_at_once():

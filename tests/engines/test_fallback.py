@@ -11,14 +11,13 @@ from types import SimpleNamespace
 import pytest
 import torch
 from distributed import Client, LocalCluster
-from support import CPU, QUICK, REFERENCE, make_run, numbers, random_data
+from support import CPU, LOOPBACK, QUICK, REFERENCE, make_job, make_run, numbers, random_data
 
 import fts_bench
-from fts_bench import trainer, versions
-from fts_bench.engines import backend as backends
-from fts_bench.engines.backend import choose_backend
-from fts_bench.records import Plan
-from fts_bench.trainer import Job, train_job
+from fts_bench.engines import devices
+from fts_bench.engines.devices import choose_backend
+from fts_bench.engines.trainer import train_job
+from fts_bench.util import versions
 
 
 @pytest.fixture
@@ -30,7 +29,7 @@ def card(monkeypatch):
 
     pytest.importorskip("triton")
     properties = SimpleNamespace(name="Tesla V100", major=7, multi_processor_count=80)
-    monkeypatch.setattr(backends, "_has_cuda", lambda: True)
+    monkeypatch.setattr(devices, "_has_cuda", lambda: True)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda index: properties)
@@ -70,9 +69,9 @@ def test_without_a_compiler_the_cpu_engine_trains_and_its_runs_are_stored(card):
 def test_a_named_card_stays_in_use(card, monkeypatch):
     used = []
 
-    def on_the_cpu_instead(run, data, backend):
+    def on_the_cpu_instead(run, backend):
         used.append(backend.device)
-        return reference(run, data, REFERENCE)
+        return reference(run, REFERENCE)
 
     from fts_bench.engines.reference import ReferenceEngine as reference
 
@@ -83,7 +82,7 @@ def test_a_named_card_stays_in_use(card, monkeypatch):
 
 
 def test_dask_workers_fall_back_too(card):
-    loopback = {"host": "127.0.0.1", "dashboard_address": None, "processes": False}
+    loopback = LOOPBACK | {"processes": False, "threads_per_worker": 2}
     with (
         LocalCluster(n_workers=1, protocol="tcp", **loopback) as cluster,
         Client(cluster) as client,
@@ -100,7 +99,7 @@ def test_triton_may_be_installed_under_another_name_or_not_at_all(card, monkeypa
         return "1"
 
     monkeypatch.setattr(versions, "version", by_another_name)
-    monkeypatch.setattr(backends, "library_version", versions.library_version.__wrapped__)
+    monkeypatch.setattr(devices, "library_version", versions.library_version.__wrapped__)
     software = choose_backend("auto", "auto", "auto").software
     assert software.endswith(f"triton {sys.modules['triton'].__version__}")
     monkeypatch.setitem(sys.modules, "triton", None)
@@ -110,15 +109,15 @@ def test_triton_may_be_installed_under_another_name_or_not_at_all(card, monkeypa
 
 
 def test_threads_take_turns_on_a_gpu(monkeypatch):
-    starting, start_engine = threading.Lock(), trainer.start_engine
+    starting, start = threading.Lock(), CPU.engine.start
 
-    def recording_graphs(backend, runs, data):
+    def recording_graphs(engine, job):
         assert starting.acquire(blocking=False), "two captures at once"
         time.sleep(0.05)
         starting.release()
-        return start_engine(CPU, runs, data)
+        return start(replace(job, backend=CPU))
 
-    monkeypatch.setattr(trainer, "start_engine", recording_graphs)
-    job = Job((make_run(epochs=1),), replace(CPU, device="cuda:0"), Plan())
+    monkeypatch.setattr(type(CPU.engine), "start", recording_graphs)
+    job = make_job(replace(CPU, device="cuda:0"), [make_run(epochs=1)], random_data())
     with ThreadPoolExecutor(4) as pool:
-        assert len(list(pool.map(train_job, [job] * 4, [random_data()] * 4))) == 4
+        assert len(list(pool.map(train_job, [job] * 4))) == 4

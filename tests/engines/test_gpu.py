@@ -6,13 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import cuda_backend, make_run, numbers, random_data
-from test_published import PUBLISHED
+from support import PUBLISHED, cuda_backend, make_job, make_run, numbers, random_data, start_engine
 
 import fts_bench
-from fts_bench.engines.backend import choose_backend, start_engine
-from fts_bench.records import Plan
-from fts_bench.trainer import Job, train_job
+from fts_bench.core.records import Plan
+from fts_bench.engines.devices import choose_backend
+from fts_bench.engines.trainer import train_job
 
 pytestmark = pytest.mark.gpu
 
@@ -31,10 +30,10 @@ def test_the_same_numbers_twice_in_any_stack_and_from_any_thread():
     data, backend = random_data(3000, 784, 10), choose_backend("cuda", "auto", "auto")
     names = ("relu", "pfts", "gelu", "fts")
     runs = tuple(make_run(a, "dfnn-5", seed, epochs=2) for a in names for seed in (0, 1))
-    first, second = (train_job(Job(runs, backend, Plan(1)), data) for _ in range(2))
+    first, second = (train_job(make_job(backend, runs, data, Plan(1))) for _ in range(2))
     assert list(map(numbers, first)) == list(map(numbers, second))
     with ThreadPoolExecutor(4) as pool:
-        alone = pool.map(lambda run: train_job(Job((run,), backend, Plan(1)), data)[0], runs)
+        alone = pool.map(lambda run: train_job(make_job(backend, [run], data, Plan(1)))[0], runs)
         assert list(map(numbers, alone)) == list(map(numbers, first))
 
 

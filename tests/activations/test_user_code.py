@@ -1,66 +1,37 @@
 """What trains is the user's code, it is stored as that code, and each message about it is true."""
 
 import collections
-import copy
 import itertools
 import random
 import subprocess
 import sys
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import CPU, QUICK, numbers, random_data
+from support import (
+    SMALL,
+    TESTS,
+    act,
+    keys,
+    learned,
+    outcome,
+    planned,
+)
 from torch import nn
 from torch.nn import functional as F
-from torch.utils.checkpoint import checkpoint
 
 import fts_bench
 from fts_bench import InputError
-from fts_bench.activations.activation import parse_activation
-from fts_bench.activations.program import NotElementwise, program_of
-from fts_bench.listener import Listener
-from fts_bench.options import Options
-from fts_bench.records import Plan
-from fts_bench.results.learned import learned_tables
-from fts_bench.runner.tasks import list_tasks
-from fts_bench.spec import parse_models
+from fts_bench.activations.parsing import parse_activation
+from fts_bench.activations.traces import program_of
+from fts_bench.core.program import NotElementwise
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.script")
-CASES = Path(__file__).with_name("cases") / "code"
-SMALL = QUICK | {"model": "12-10", "seeds": 2, "jobs": 1, "device": "cpu"}
-DIGITS = SMALL | {"dataset": "mnist-5k", "epochs": 1, "batch_size": 500}
-
-
-def act(name):
-    return f"{CASES / 'acts.py'}:{name}"
-
-
-def net(name):
-    return f"{CASES / 'nets.py'}:{name}"
-
-
-def outcome(result):
-    return [numbers(run) for run in result.runs]
-
-
-def learned(result):
-    (table,) = learned_tables(result)
-    return {(int(layer), name): cell for _, _, layer, name, cell in table.rows}
-
-
-def tasks(activation="relu", model="12-10", **options):
-    row, options = parse_activation(activation), Options(**{"seeds": 2} | options)
-    data = random_data(70, 9, 3)
-    return list_tasks(parse_models(model), [row], lambda *_: Plan(), data, options, CPU, Listener())
-
-
-def keys(*code, **options):
-    return [task.key for task in tasks(*code, **options)]
+CASES = TESTS / "cases/code"
 
 
 @pytest.mark.parametrize(
@@ -143,7 +114,7 @@ def test_an_activation_is_refused_with_the_cause(code, message, engine):
 
 
 def test_a_constant_has_its_true_gradient_and_is_not_refused():
-    assert [task.backend.engine for task in tasks("0*x")] == ["cpu"] * 2
+    assert [each.backend.engine.name for each in planned("0*x")] == ["cpu"] * 2
 
 
 def test_parameters_are_shown_by_name_and_never_averaged():
@@ -218,7 +189,11 @@ class Leaky(nn.Module):
 @given(st.sampled_from(["bound", "damping"]), st.floats(0.2, 1e6))
 def test_any_change_to_the_updates_leaves_the_fast_engine_and_changes_the_key(option, value):
     variants = [partial(Leaky, **{option: v}) for v in (None, value, 2 * value)]
-    assert [tasks(code)[0].backend.engine for code in variants] == ["cpu", "reference", "reference"]
+    assert [planned(code)[0].backend.engine.name for code in variants] == [
+        "cpu",
+        "reference",
+        "reference",
+    ]
     assert len({keys(code, momentum=0.5, seeds=1)[0] for code in variants} - {None}) == 3
 
 
@@ -281,8 +256,8 @@ class Slotted:
     ids=["iterator", "deque", "slots"],
 )
 def test_a_schedule_is_never_traced_or_stored_wherever_it_counts(count):
-    task, _ = tasks(lambda x: x.relu() if count() < 1000 else x.tanh())
-    assert (task.backend.engine, task.key) == ("reference", None)
+    each, _ = planned(lambda x: x.relu() if count() < 1000 else x.tanh())
+    assert (each.backend.engine.name, each.key) == ("reference", None)
 
 
 def test_what_a_change_of_mode_computes_is_in_the_key():
@@ -317,7 +292,7 @@ def test_a_parameter_made_in_forward_is_refused():
             return self.gain * x
 
     with pytest.raises(InputError, match="never be trained"):
-        tasks(Late)
+        planned(Late)
 
 
 def test_a_scripted_module_learns_as_its_source_does():
@@ -337,142 +312,12 @@ def test_code_that_differs_on_one_seed_has_another_key_on_that_seed():
     assert keys(factory(0.2), seed=5, seeds=2) == first[5:7]
 
 
-@pytest.mark.parametrize("name", ["copied", "passes_inplace"])
-def test_a_network_trains_as_its_plain_twin(name):
-    ours, plain = (
-        fts_bench.train("prelu", no_cache=True, layers=True, **DIGITS | {"model": net(n)})
-        for n in (name, "plain")
-    )
-    assert outcome(ours) == outcome(plain)
-    assert [run.layers for run in ours.runs] == [run.layers for run in plain.runs]
-    assert all(len(run.learned) == 1 and run.learned != [[0.25]] for run in ours.runs)
-
-
-@pytest.mark.parametrize(
-    ("name", "message"),
-    [
-        ("MadeButUnused", "never used"),
-        ("probabilities", "returns probabilities"),
-        ("seeds_itself", "sets PyTorch's seed"),
-        ("NoArgument", "takes no activation factory, and holds no activation"),
-    ],
-)
-def test_a_network_is_refused_with_the_cause(name, message):
-    with pytest.raises(InputError, match=message) as refusal:
-        fts_bench.compare("prelu", **DIGITS | {"model": net(name)})
-    assert "batches" not in str(refusal.value)
-
-
-def around(*layers):
-    return nn.Sequential(nn.Linear(9, 6), *layers, nn.Linear(6, 3))
-
-
-class Forgetful(nn.Sequential):
-    def forward(self, x):
-        self[0](x)
-        return self[1](x)
-
-
-class Apply(nn.Module):
-    def __init__(self, training, testing=None):
-        super().__init__()
-        self.functions = testing or training, training
-
-    def forward(self, x):
-        return self.functions[self.training](x)
-
-
-def ending(*functions):
-    return lambda make: around(make()).append(Apply(*functions))
-
-
-def own_generator(make):
-    network, generator = around(make()), torch.Generator().manual_seed(0)
-    for parameter in network.parameters():
-        nn.init.normal_(parameter, generator=generator)
-    return network
-
-
-def test_weights_that_are_redrawn_may_start_alike():
-    assert all(keys("relu", own_generator, init="xavier"))
-
-
-@pytest.mark.parametrize(
-    ("build", "message"),
-    [
-        (own_generator, "same weights on every seed"),
-        (ending(lambda y: torch.manual_seed(0) and y), "sets PyTorch's seed"),
-        (ending(torch.clone, lambda y: y.softmax(1)), "last softmax"),
-        (ending(lambda y: y.softmax(0)), "last softmax"),
-        (ending(lambda y: y[:, None].sigmoid().squeeze(1)), "last sigmoid"),
-        (ending(torch.clone, lambda y: y.argmax(1)), "Evaluating .* gave shape"),
-        (around, r"layers\(\) makes a layer"),
-        (lambda make: around(make()) + 1, r"line \d+\)\.$"),
-        (lambda make: Forgetful(make(), around()), "never used"),
-        (lambda make: around(make()).append(nn.Sigmoid()), "last sigmoid"),
-        (lambda: around(nn.ReLU()), "replace its 1 activation layer"),
-        (lambda *, weights=None: around(), "takes no activation factory"),
-        (lambda hidden=4: nn.Linear(9, hidden), "'hidden' is given the activation factory"),
-        (lambda make: around(make(0.2)), "gives its activation factory a float"),
-    ],
-)
-def test_other_faults_of_a_network_are_named(build, message):
-    with pytest.raises(InputError, match=message):
-        tasks("relu", build)
-
-
-FROZEN = nn.Linear(6, 6)
-
-
-def zeroed(make):
-    network = around(make())
-    nn.init.zeros_(network[-1].weight)
-    return network
-
-
-@pytest.mark.parametrize(
-    ("build", "weights"),
-    [
-        (zeroed, 82),
-        (ending(partial(checkpoint, torch.neg, use_reentrant=True)), 82),
-        (ending(lambda y: y.softmax(1).log()), 82),
-        (lambda num_classes=9, act_layer=None: around(act_layer(), nn.Linear(6, 6)), 124),
-        (lambda make, num_classes=9: around(make())[:2].append(nn.Linear(6, num_classes)), 82),
-        (lambda make: around(make(True)).append(nn.LogSoftmax(1)), 82),
-        (lambda classes, activation: around(activation(6)), 82),
-        (lambda make: around(*[make()] * 2), 82),
-        (lambda make: around(copy.deepcopy(FROZEN), make()), 124),
-        (lambda make: nn.Sequential(nn.LazyLinear(6), make(), nn.LazyLinear(3)), 82),
-        (lambda make: torch.compile(around(make())), 82),
-    ],
-)
-def test_sound_networks_are_stored_and_know_their_size(build, weights):
-    assert [(bool(task.key), task.weights) for task in tasks("prelu", build)] == [
-        (True, weights)
-    ] * 2
-
-
-def test_a_users_network_hands_on_the_width():
-    assert tasks(act("PerUnit"), lambda make: around(make(6)))[0].weights == 87
-    with pytest.raises(InputError, match=r"activation\(64\)"):
-        tasks(act("PerUnit"), lambda make: around(make()))
-
-
-def test_an_idle_activation_has_learned_nothing():
-    def build(make):
-        network = around(make())
-        network[0].spare = make()
-        return network
-
-    assert list(learned(fts_bench.train("prelu", **SMALL | {"model": build}))) == [(2, "α")]
-
-
 def test_a_stored_study_of_formulas_does_not_import_torch():
     script = (
-        "import sys, fts_bench\nfrom fts_bench.results.learned import learned_tables\n"
+        "import sys, fts_bench\nfrom fts_bench.report.views.learned import learned_tables\n"
         "options = dict(dataset='mnist-5k', epochs=1, seeds=1, jobs=1, device='cpu', momentum=.5)\n"
         "result = fts_bench.train(['prelu', '0.3x + tanh(x)'], '8', batch_size=999, **options)\n"
-        "print(len(learned_tables(result)), 'torch' in sys.modules)"
+        "print(len(learned_tables(result.study, '', '')), 'torch' in sys.modules)"
     )
     command = [sys.executable, "-c", script]
     printed = [subprocess.run(command, capture_output=True, text=True).stdout for _ in range(2)]

@@ -12,11 +12,10 @@ from pathlib import Path
 import dask
 import pytest
 from distributed import Client, LocalCluster
-from support import QUICK, numbers, stored_runs
+from support import LOOPBACK, QUICK, numbers, stored_runs
 
 import fts_bench
 
-LOOPBACK = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
 LOCAL = QUICK | {"no_cache": True, "device": "cpu"}
 
 
@@ -60,9 +59,9 @@ def test_a_worker_killed_in_mid_run_costs_no_result(client):
 
 def test_another_version_on_a_worker_is_refused(client):
     def set_version(version):
-        import fts_bench
+        from fts_bench.util import versions
 
-        fts_bench.__version__ = version
+        versions.__version__ = version
 
     worker = next(iter(client.nthreads()))
     client.run(set_version, "0.0.1", workers=[worker])
@@ -95,7 +94,7 @@ def test_a_lost_scheduler_leaves_a_partial_table(impatient):
 
 
 def test_a_wrong_address_is_refused(monkeypatch):
-    monkeypatch.setattr("fts_bench.runner.cluster._CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr("fts_bench.execution.cluster._CONNECT_SECONDS", 0.3)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         with pytest.raises(fts_bench.InputError, match="No Dask scheduler answers"):

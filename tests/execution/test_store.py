@@ -12,11 +12,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import QUICK, blobs, numbers
+from support import QUICK, TESTS, blobs, numbers
 
 import fts_bench
-from fts_bench.records import Plan
-from fts_bench.store import FORMAT_VERSION, Store
+from fts_bench.core.records import Plan
+from fts_bench.execution.store import FORMAT_VERSION, Store
 
 STORE = Path("runs.sqlite")
 
@@ -186,11 +186,13 @@ def test_two_studies_share_a_store():
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_a_store_of_each_released_format_opens_whole(version):
-    fixtures = Path(__file__).with_name("stores")
+    fixtures = TESTS / "stores"
     shutil.copy(fixtures / f"format-{version}.sqlite", STORE)
     saved = json.loads((fixtures / f"format-{version}.json").read_text())
     with closing(Store(STORE, pytest.fail)) as store:
         for entry in saved:
             found = asdict(store.find(entry["key"], Plan(**entry["plan"])))
+            if version == 1:  # it kept no test loss
+                assert {point.pop("test_loss") for point in found["checkpoints"]} <= {None}
             assert entry["record"].items() <= found.items()
     assert run_sql("SELECT count(*) FROM runs") == [(len(saved),)]

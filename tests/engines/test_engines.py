@@ -8,14 +8,21 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import CPU, REFERENCE, cuda_backend, make_run, numbers, random_data
+from support import (
+    CPU,
+    REFERENCE,
+    cuda_backend,
+    make_job,
+    make_run,
+    numbers,
+    random_data,
+    start_engine,
+)
 
 from fts_bench.activations.catalogue import CATALOGUE
-from fts_bench.engines import chance
-from fts_bench.engines.backend import start_engine
-from fts_bench.engines.networks import PairedDropout
-from fts_bench.records import Plan
-from fts_bench.trainer import Job, train_job
+from fts_bench.core.records import Plan
+from fts_bench.engines.trainer import train_job
+from fts_bench.util import chance
 
 ACTIVATIONS = [*CATALOGUE, "x*tanh(exp(x))", "x + sin(t*x)**2:0.7", "sqrt(x*x + 1) - atan(x)"]
 EPSILON = np.finfo(np.float32).eps
@@ -62,19 +69,21 @@ def test_cpu_engine_follows_the_reference(activation):
     assert_agree(CPU, [run], data, 150)
 
 
-@settings(max_examples=20, derandomize=True, deadline=None, database=None)
-@given(
-    widths=st.lists(st.integers(1, 330), min_size=1, max_size=4),
-    features=st.integers(1, 200),
-    classes=st.integers(2, 40),
-    batch_size=st.integers(1, 200),
-    dropout=st.sampled_from([0, 0.2, 0.5, 0.9]),
-    pixels=st.booleans(),
-    activation=st.sampled_from(["pfts", "fts", "swish"]),
-)
-def test_cpu_engine_takes_any_shape(
-    widths, features, classes, batch_size, dropout, pixels, activation
-):
+# Not Hypothesis, whose examples change with any constant in the package: in a few shapes a value
+# cancels to nearly 0, where no relative bound holds.
+@pytest.mark.parametrize("seed", range(20))
+def test_cpu_engine_takes_any_shape(seed):
+    random = np.random.RandomState(seed)
+
+    def size(least, most):
+        """One time in four, at an end of its range."""
+        end = random.rand() < 0.25
+        return int(random.choice([least, most]) if end else random.randint(least, most + 1))
+
+    widths = [size(1, 330) for _ in range(size(1, 4))]
+    features, classes, batch_size = size(1, 200), size(2, 40), size(1, 200)
+    dropout, pixels = random.choice([0, 0.2, 0.5, 0.9]), random.rand() < 0.5
+    activation = ["pfts", "fts", "swish"][seed % 3]
     data = random_data(2 * batch_size + 1, features, classes, pixels)
     model = "-".join(map(str, widths))
     run = make_run(activation, model, batch_size=batch_size, dropout=dropout, lr=0.01, init="he")
@@ -124,8 +133,8 @@ def test_cuda_engine_takes_awkward_shapes(model, batch_size, classes, dropout):
 def test_a_diverging_run_leaves_its_neighbours_alone():
     data, backend = random_data(100), cuda_backend()
     sound, wild = make_run("pfts", epochs=2), make_run("relu2", epochs=2, lr=1e20)
-    (alone,) = train_job(Job((sound,), backend, Plan(1)), data)
-    broken, beside = train_job(Job((wild, sound), backend, Plan(1)), data)
+    (alone,) = train_job(make_job(backend, [sound], data, Plan(1)))
+    broken, beside = train_job(make_job(backend, [wild, sound], data, Plan(1)))
     assert broken.status == "diverged" and broken.test_accuracy is None
     assert numbers(beside) == numbers(alone)
 
@@ -134,52 +143,40 @@ def test_a_stack_that_does_not_fit_is_split(monkeypatch):
     backend, data = cuda_backend(), random_data(40)
     from fts_bench.engines.cuda import engine
 
-    job = Job(tuple(make_run("relu", "9", seed, epochs=1) for seed in range(3)), backend, Plan())
-    whole, stack, sizes = train_job(job, data), engine.Stack, []
+    job = make_job(backend, [make_run("relu", "9", seed, epochs=1) for seed in range(3)], data)
+    whole, stack, sizes = train_job(job), engine.Stack, []
 
-    def small_card(runs, *rest):
-        if len(runs) > 2:
+    def small_card(job):
+        if len(job.runs) > 2:
             raise torch.OutOfMemoryError("CUDA out of memory")
-        sizes.append(len(runs))
-        return stack(runs, *rest)
+        sizes.append(len(job.runs))
+        return stack(job)
 
     monkeypatch.setattr(engine, "Stack", small_card)
-    assert list(map(numbers, train_job(job, data))) == list(map(numbers, whole))
+    assert list(map(numbers, train_job(job))) == list(map(numbers, whole))
     assert sizes == [1, 2]
 
 
 @pytest.mark.parametrize("backend", [CPU, REFERENCE], ids=["cpu", "reference"])
 def test_evaluating_often_changes_nothing(backend):
     data, run = random_data(700), make_run("fts", epochs=3)
-    (rare,), (often,) = (train_job(Job((run,), backend, Plan(n)), data) for n in (0, 5))
+    (rare,), (often,) = (train_job(make_job(backend, [run], data, Plan(n))) for n in (0, 5))
     assert len(often.history) == 15 and len(rare.history) == 1
     assert numbers(often.under(Plan())) == numbers(rare)
 
 
 @pytest.mark.parametrize("backend", [CPU, REFERENCE], ids=["cpu", "reference"])
 def test_divergence_is_recorded(backend):
-    (record,) = train_job(Job((make_run("relu2", lr=1e6),), backend, Plan(1)), random_data())
+    (record,) = train_job(make_job(backend, [make_run("relu2", lr=1e6)], random_data(), Plan(1)))
     assert record.status == "diverged" and record.test_accuracy is None
     assert 0 < record.diverged_at <= 2
 
 
-@pytest.mark.parametrize("rate", [0.2, 0.5])
-def test_masks_have_the_right_rate_and_no_pattern(rate):
-    def mask(seed=0, layer=0, step=0):
-        dropout = PairedDropout(rate, seed, layer)
-        dropout.step = step
-        return (dropout(torch.ones(256, 512)) > 0).double().numpy()
-
-    first, noise = mask(), 4 / np.sqrt(256 * 512)
-    assert abs(first.mean() - (1 - rate)) < noise / 2
-    others = [mask(seed=1), mask(layer=1), mask(step=1), np.roll(first, 1, 0), np.roll(first, 1, 1)]
-    for other in others:
-        assert abs(np.corrcoef(first.ravel(), other.ravel())[0, 1]) < noise
-
-
 def test_layer_statistics_agree_between_engines():
     data, run = random_data(), make_run("pfts", epochs=1)
-    (fast,), (slow,) = (train_job(Job((run,), b, Plan(1, True)), data) for b in (CPU, REFERENCE))
+    (fast,), (slow,) = (
+        train_job(make_job(b, [run], data, Plan(1, True))) for b in (CPU, REFERENCE)
+    )
     assert len(fast.layers) == 2
     for ours, theirs in zip(fast.layers, slow.layers, strict=True):
         assert vars(ours) == pytest.approx(vars(theirs), rel=1e-4)

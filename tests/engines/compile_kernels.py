@@ -13,13 +13,14 @@ from types import SimpleNamespace
 
 import torch
 import triton
-from support import make_run, random_data
+from support import make_run, random_data, start_engine
 from triton.backends.compiler import GPUTarget
 
-from fts_bench.activations import flatten_t_fused
 from fts_bench.activations.catalogue import CATALOGUE
-from fts_bench.engines.backend import Backend, start_engine
+from fts_bench.activations.fts.fused import fused_fts
+from fts_bench.engines.contract import Backend
 from fts_bench.engines.cuda import self_check
+from fts_bench.engines.registry import CUDA
 
 
 def main(capability):
@@ -53,13 +54,13 @@ def main(capability):
     ):
         data = random_data(batch_size, 48, 10, pixels)
         runs = [make_run(name, "32", batch_size=batch_size) for name in names]
-        engine = start_engine(Backend("cuda", "cpu", "", precision), runs, data)
+        engine = start_engine(Backend(CUDA, "cpu", "", precision), runs, data)
         engine.train({0: data.train.labels}, 0)
         engine.evaluate(data.test)
     for dtype in (torch.float16, torch.bfloat16, torch.float32, torch.float64):
         x = torch.zeros(32, dtype=dtype, requires_grad=True)
         for threshold in (-0.2, torch.tensor(-0.2)):
-            flatten_t_fused.fused_fts(x, threshold).sum().backward()
+            fused_fts(x, threshold).sum().backward()
     print(json.dumps(list(built.values())))
 
 

@@ -6,15 +6,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from support import TESTS
 
 import fts_bench
 from fts_bench import InputError
 from fts_bench.data import sheets
-from fts_bench.data.dataset import ColumnChoices
+from fts_bench.data.choices import ColumnChoices
 from fts_bench.data.load import load_dataset
 from fts_bench.data.prepare import with_validation
 
-CASES = Path(__file__).parent / "cases" / "tables"
+CASES = TESTS / "cases/tables"
 
 
 def load(data, **choices):

@@ -3,25 +3,25 @@
 import json
 import shlex
 from dataclasses import replace
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import QUICK, blobs, invented_study, random_data
+from support import QUICK, TESTS, blobs, invented_study, random_data
 from typer.testing import CliRunner
 
 import fts_bench
+from fts_bench.api.requests import Compare
 from fts_bench.cli.commands import app
+from fts_bench.core.recipe import MAX_EPOCHS
 from fts_bench.data.load import SAMPLE_FILE
-from fts_bench.options import Options
-from fts_bench.records import Plan, milestones
+from fts_bench.data.named import is_own
+from fts_bench.models.architectures import Dense
 from fts_bench.report.blocks import Command, Table
-from fts_bench.results.comparison import CompareResult
-from fts_bench.spec import MAX_EPOCHS
-from fts_bench.study import recipe_epochs
+from fts_bench.report.views.compare import CompareResult
+from fts_bench.tasks.classification import Classification
 
-CASES = Path(__file__).parent / "cases/verdicts"
+CASES = TESTS / "cases/verdicts"
 
 
 def test_a_small_table_is_learned_with_defaults():
@@ -32,6 +32,11 @@ def test_a_small_table_is_learned_with_defaults():
     assert "at 100% on every seed" in result.conclusion
     assert all(5000 <= run.checkpoints[-1].step < 5020 for run in result.runs)
     assert "short of" not in result.conclusion
+
+
+def recipe_epochs(data, batch_size):
+    task = Classification(data, is_own(data))
+    return Dense("4", (4,)).recipe(task, {"batch_size": batch_size}).epochs
 
 
 def test_own_data_gets_the_fewest_epochs_that_make_5000_steps_and_named_sets_20():
@@ -65,21 +70,11 @@ def test_train_stays_small_over_thousands_of_epochs():
     assert "5,000 epochs" in table.caption and len(result.runs[0].history) < 850
 
 
-def test_evaluations_are_thinned_only_late_and_finely():
-    random = np.random.RandomState(0)
-    for epochs, steps, often in np.exp(random.uniform(0, [9.2, 7, 6.9], (200, 3))).astype(int):
-        epochs, steps, often = int(epochs), int(steps), int(often)
-        stops, parts = Plan(often).steps(epochs, steps), min(often, steps)
-        every = [n * steps // parts for n in range(1, min(256, epochs * parts) + 1)]
-        assert stops[:256] == every and stops[-1] == epochs * steps and len(stops) < 2300
-        assert all(0 < b - a <= b / 128 + 1 for a, b in pairwise(stops[255:]))
-        shown = milestones(epochs)
-        assert min(epochs, 11) <= len(shown) <= 20 and shown[-1] == epochs
-        assert {epoch * steps for epoch in shown} <= set(stops)
-
-
 def test_the_default_rate_follows_the_optimizer():
-    assert Options().rates == [0.1] and Options(optimizer="adam", lr=0.1).rates == [0.1]
+    for given in ({}, {"optimizer": "adam", "lr": 0.1}):
+        assert [run.protocol.lr for run in fts_bench.train(jobs=1, **QUICK | given).runs] == [
+            0.1
+        ] * 3
     line = "train -m 4 --epochs 1 --optimizer Adam -j 1 --format json"
     (run,) = json.loads(CliRunner().invoke(app, line.split()).stdout)["runs"]
     assert run["lr"] == 0.001
@@ -106,19 +101,19 @@ def test_a_short_run_keeps_its_marks_and_says_how_short_it_was():
 )
 def test_the_printed_command_gives_the_same_protocol(given, monkeypatch):
     study = invented_study({"relu": [97, 97.3, 97.1], "elu": [97.2, 97, 97.2]})
-    study = replace(study, options=Options.of(given | {"seeds": 3}))
+    request = Compare.of(seeds=3, **given)
+    study = replace(study, design=replace(study.design, arguments=request.arguments))
     blocks = CompareResult(study, study.activations[0], 0.1, []).blocks()
     words = shlex.split(next(block for block in blocks if isinstance(block, Command)))
     heard = {}
     monkeypatch.setattr(fts_bench, "compare", lambda **options: heard.update(options))
     assert CliRunner().invoke(app, words[1:]).exit_code == 0
-    again = Options.of({name: heard[name] for name in heard.keys() & vars(study.options)})
-    model = study.models[0]
+    again = Compare.of(**heard)
 
-    def decisive(options):
-        protocols = [options.protocol(model, rate) for rate in options.rates]
-        return protocols, options.epochs, options.validation, str(options.dataset)
+    def decisive(request):
+        design = replace(study.design, given=request.recipe, rates=request.rates)
+        return design.recipes(study.models[0], study.task), request.validation, str(request.dataset)
 
-    assert decisive(again) == decisive(study.options)
+    assert decisive(again) == decisive(request)
     if "drop_column" in given:
         assert (again.drop_column, again.keep_column) == (["it's", "-x", "3"], ["id"])

@@ -8,14 +8,15 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import TESTS
 from torch.nn import functional as F
 
 from fts_bench import InputError
-from fts_bench.activations.activation import parse_activation
 from fts_bench.activations.catalogue import CATALOGUE
 from fts_bench.activations.modules import make_module
 from fts_bench.activations.notation import respelled
-from fts_bench.activations.program import program_of
+from fts_bench.activations.parsing import parse_activation
+from fts_bench.activations.traces import program_of
 
 X = torch.linspace(-8, 8, 65)
 MEANINGS = {
@@ -67,7 +68,7 @@ def test_a_formula_is_read_as_meant(text):
 
 
 def test_every_listed_formula_is_read_or_given_its_exact_spelling():
-    listed = Path(__file__).with_name("cases").joinpath("code/formulas.txt").read_text("utf-8")
+    listed = (TESTS / "cases/code/formulas.txt").read_text("utf-8")
     (refused,) = set(listed.splitlines()) - MEANINGS.keys()
     with pytest.raises(InputError, match=re.escape("Write 'x*sigmoid(t*x):2'")):
         parse_activation(refused)

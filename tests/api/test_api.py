@@ -1,22 +1,15 @@
-import csv
-import io
-import json
 import random
-import re
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
-from rich.console import Console
 from support import QUICK, blobs, numbers
 from torch import nn
 
 import fts_bench
-from fts_bench.report.terminal import show
 
 
 def by_run(result):
@@ -138,7 +131,7 @@ def test_bad_input_is_refused(options, message):
 
 
 def test_what_does_not_fit_in_memory_is_refused(monkeypatch):
-    monkeypatch.setattr("fts_bench.memory.available_memory", lambda: 10**9)
+    monkeypatch.setattr("fts_bench.util.memory.available_memory", lambda: 10**9)
     with pytest.raises(fts_bench.InputError, match=r"needs about \d\.\d GB"):
         fts_bench.train(**QUICK | {"model": "15000-15000"})
 
@@ -176,51 +169,6 @@ def test_learned_values_are_reported_for_each_layer():
     assert "Learned value" in result.to_text()
 
 
-@pytest.mark.parametrize("command", ["train", "compare", "sweep", "converge"])
-@pytest.mark.parametrize("lr", [0.1, 1e30], ids=["sound", "diverged"])
-def test_every_result_renders(command, lr):
-    files = {"output": ["a.md", "a.tex", "a.csv", "a.json", "a.txt"], "plot": "a.svg"}
-    result = getattr(fts_bench, command)("frelu", lr=lr, **QUICK | files)
-    for name in files["output"]:
-        assert "arrays" in Path(name).read_text(), name
-    assert ("diverged" in Path("a.md").read_text()) == (lr > 1)
-    assert json.loads(Path("a.json").read_text(), parse_constant=pytest.fail)["runs"]
-    assert len(pd.read_csv("a.csv")) == len(pd.DataFrame(result.rows())) > 0
-    assert ("Diverged" in Path("a.svg").read_text()) == (lr > 1)
-    assert "<svg" in Path("a.svg").read_text() and "<table>" in result._repr_html_()
-
-
-@pytest.mark.parametrize("width", [20, 45, 80, 200])
-def test_no_number_is_cut_at_any_width(width):
-    result = fts_bench.sweep(
-        ["fts", "x*tanh(softplus(x)) + 0.125*sin(x)*cos(x)"],
-        **QUICK | {"model": ["8", "9", "10", "11", "12"], "step": 0.2},
-    )
-    text = io.StringIO()
-    show(result.blocks(), Console(file=text, width=width))
-    shown = text.getvalue()
-    assert "…" not in shown
-    for cell in result.table:
-        assert f"{cell.mean:.2f}{'*' * cell.best_rival}{'†' * cell.beats_best_rival}" in shown
-    for row in result.comparisons:
-        assert f"{row.ci[0]:+.2f} to {row.ci[1]:+.2f}" in shown
-    lines = [line for line in shown.splitlines() if "fts-bench" not in line]
-    assert width < 80 or max(map(len, lines)) <= width
-
-
-def test_users_text_stays_text():
-    name = r"=[red]<b>$a_1$|\x&%"
-    result = fts_bench.compare({name: "elu"}, **QUICK)
-    assert name in result.to_text()
-    assert r"=\[red\]\<b\>\$a\_1\$\|\\x\&%" in result.to_text("markdown")
-    assert r"\$a\_1\$\textbar{}\textbackslash{}x\&\%" in result.to_text("latex")
-    assert "-{}-validation" in fts_bench.sweep("fts", **QUICK).to_text("latex")
-    assert "&lt;b&gt;" in result._repr_html_() and "<b>" not in result._repr_html_()
-    assert list(csv.DictReader(io.StringIO(result.to_text("csv"))))[1]["activation"] == f"'{name}"
-    result.plot("a.svg")
-    assert re.search(r"<!-- .*\$a_1\\?\$", Path("a.svg").read_text())
-
-
 def test_a_failed_write_keeps_the_old_file_and_the_result(monkeypatch):
     def full_disk(figure, path, **_):
         path.write_text("half")
@@ -231,50 +179,3 @@ def test_a_failed_write_keeps_the_old_file_and_the_result(monkeypatch):
     with pytest.raises(fts_bench.Incomplete, match="No space") as caught:
         fts_bench.train(plot="a.png", **QUICK)
     assert caught.value.result.runs and [p.read_text() for p in Path().glob("*.png")] == ["old"]
-
-
-def test_reproduce_writes_its_folder_and_does_not_judge_other_data(monkeypatch):
-    options = {"dataset": blobs(40), "epochs": 1, "seeds": 1, "batch_size": 16}
-    result = fts_bench.reproduce("out", plot="out/mine.png", **options)
-    assert "1 epoch $\\cdot$ batch 16" in Path("out/table-3.tex").read_text()
-    names = {path.name for path in Path("out").iterdir()}
-    assert {f"table-{n}.tex" for n in range(2, 6)} | {f"fig-{n}.png" for n in range(1, 8)} < names
-    assert len(pd.read_csv("out/runs.csv")) == len(result.runs) == 80
-    page = Path("out/report.html").read_text()
-    assert "does not judge the paper" in page and not re.search(r'(src|href)="(?!data:)', page)
-
-    def contents():
-        return {path.name: path.read_bytes() for path in Path("out").iterdir()}
-
-    def stop(*arguments):
-        raise KeyboardInterrupt
-
-    before = contents()
-    monkeypatch.setattr("fts_bench.report.plots.save", stop)
-    with pytest.raises(fts_bench.Interrupted) as stopped:
-        fts_bench.reproduce("out", **options)
-    assert len(stopped.value.result.runs) == 80 and contents() == before
-
-
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ({"output": ""}, "one folder"),
-        ({"output": None}, "one folder"),
-        ({"output": "taken"}, "fig-3.png"),
-        ({"dataset": "absent.npz"}, "absent.npz"),
-        ({"model": "dfnn-5"}, "no option 'model' here.$"),
-    ],
-)
-def test_reproduce_refuses_at_once_and_leaves_nothing(options, message):
-    Path("taken/fig-3.png").mkdir(parents=True)
-    with pytest.raises(fts_bench.InputError, match=message):
-        fts_bench.reproduce(no_cache=True, **options)
-    assert [path.name for path in Path().rglob("*")] == ["taken", "fig-3.png"]
-
-
-def test_a_caption_names_only_what_departs_from_the_paper():
-    options = QUICK | {"batch_size": 64, "jobs": 1}
-    assert "2 epochs · 3 seeds" in fts_bench.train(**options).setting()
-    changed = fts_bench.train(optimizer="adam", lr=0.01, dropout=0, validation=9, **options)
-    assert "2 epochs · Adam at 0.01, dropout 0, 9 examples held out · 3" in changed.setting()

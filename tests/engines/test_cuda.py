@@ -7,12 +7,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import cuda_backend, make_run, random_data
+from support import ROOT, TESTS, cuda_backend, make_run, random_data, start_engine
 
 import fts_bench
-from fts_bench.engines.backend import start_engine
 from fts_bench.engines.contract import EngineFault
-from fts_bench.trainer import train_job
+from fts_bench.engines.trainer import train_job
 
 # The most that one block may use, from the CUDA programming guide's table of compute capabilities.
 # The cards of 8.6 and 8.9 run code built like 8.0's, with less room.
@@ -23,7 +22,8 @@ SHARED_KIB = {75: 64, 80: 99, 90: 227}
 def test_every_kernel_compiles_and_fits(capability):
     pytest.importorskip("triton")
     script = Path(__file__).with_name("compile_kernels.py")
-    environment = os.environ | {"TRITON_INTERPRET": "0"}
+    path = os.pathsep.join(map(str, [TESTS, ROOT]))
+    environment = os.environ | {"TRITON_INTERPRET": "0", "PYTHONPATH": path}
     done = subprocess.run(
         [sys.executable, script, str(capability)], env=environment, capture_output=True, text=True
     )
@@ -116,9 +116,9 @@ def test_a_damaged_cache_of_tritons_is_passed_over(monkeypatch):
 
 def test_a_study_trains_one_stack_for_each_model(monkeypatch):
     backend, stacks = cuda_backend(), []
-    monkeypatch.setattr("fts_bench.runner.local.choose_backend", lambda *_: backend)
+    monkeypatch.setattr("fts_bench.execution.local.choose_backend", lambda *_: backend)
     monkeypatch.setattr(
-        "fts_bench.runner.local.train_job",
+        "fts_bench.execution.local.train_job",
         lambda job, *rest: stacks.append(len(job.runs)) or train_job(job, *rest),
     )
     data = random_data(40)

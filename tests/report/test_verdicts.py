@@ -3,25 +3,18 @@
 import csv
 import io
 from dataclasses import replace
-from pathlib import Path
 
-import numpy as np
 import pytest
-from scipy import stats
-from support import QUICK, invented_study
+from support import QUICK, TESTS, drawn_text, invented_study
 
 import fts_bench
-from fts_bench.analysis.accuracy import against_baseline
-from fts_bench.analysis.convergence import arrivals
-from fts_bench.analysis.learning import Trivial, wilson_upper
-from fts_bench.options import Options
 from fts_bench.report.blocks import Table
-from fts_bench.results.comparison import CompareResult
-from fts_bench.results.convergence import ConvergeResult
-from fts_bench.results.thresholds import SweepResult
-from fts_bench.runner import studies
+from fts_bench.report.views.compare import CompareResult
+from fts_bench.report.views.converge import ConvergeResult
+from fts_bench.report.views.sweep import SweepResult
+from fts_bench.studies import problem
 
-CASES = Path(__file__).parent / "cases/verdicts"
+CASES = TESTS / "cases/verdicts"
 CHANCE, GOOD = [10.0, 10.1, 9.9, 10.2, 10.0], [97.0, 97.2, 96.9, 97.1, 97.3]
 
 
@@ -39,12 +32,6 @@ def csv_rows(result):
     return list(csv.DictReader(io.StringIO(result.to_text("csv"))))
 
 
-def drawn_text(figure):
-    return " ".join(
-        " ".join(t.get_text() for t in figure.findobj(lambda a: hasattr(a, "get_text"))).split()
-    )
-
-
 def test_the_majoritys_share_is_not_learned():
     result = fts_bench.compare("fts", "dfnn-5", dataset=CASES / "rare_class.csv", seeds=2)
     (row,) = result.comparisons
@@ -60,23 +47,6 @@ def test_the_majoritys_share_is_not_learned():
         ("not learned", "False"),
     ]
     assert "not learned" in drawn_text(result.plot())
-
-
-@pytest.mark.parametrize(("right", "count"), [(194, 200), (1, 2), (1135, 10_000), (999, 1000)])
-def test_the_bar_is_wilsons_and_a_perfect_score_passes_it(right, count):
-    interval = stats.binomtest(right, count).proportion_ci(method="wilson")
-    assert wilson_upper(right / count, count) == pytest.approx(interval.high)
-    assert interval.high < 1
-
-
-def test_guessing_seldom_counts_as_learning():
-    random, passed = np.random.RandomState(0), 0
-    for _ in range(2000):
-        shares = random.dirichlet(np.full(random.randint(2, 6), 5))
-        labels, guesses = random.choice(len(shares), (2, random.randint(10, 400)), p=shares)
-        passed += Trivial.of(labels).beaten_by(100 * np.mean(labels == guesses))
-        assert not Trivial.of(labels).beaten_by(100 * np.mean(labels == guesses[0]))
-    assert passed / 2000 < 0.025
 
 
 def test_a_steady_gap_between_two_failures_is_no_verdict():
@@ -102,24 +72,6 @@ def test_a_sweep_that_learns_nothing_has_no_best_setting():
     assert not result.best and not any(result.scores.values())
 
 
-def test_equivalent_always_has_its_90_percent_interval_inside_the_margin():
-    random, found = np.random.RandomState(0), 0
-    for _ in range(600):
-        seeds, margin = random.randint(2, 8), random.choice([0.003, 0.02, 0.1])
-        base = 97 + random.randint(0, 3, seeds) / 100
-        row = (
-            base + random.randint(0, random.choice([1, 2, 9]), seeds) * random.choice([-1, 1]) / 100
-        )
-        study = invented_study({"relu": base.tolist(), "elu": row.tolist()})
-        (result,) = against_baseline(study, study.models[0], study.activations[0], margin)
-        if result.verdict == "equivalent":
-            found += 1
-            spread = stats.t.ppf(0.95, seeds - 1) * stats.sem(row - base)
-            assert abs(result.difference) + spread < margin
-            assert -margin < result.ci_90[0] and result.ci_90[1] < margin
-    assert found > 100
-
-
 def test_the_conclusion_names_the_rate_and_flags_the_edge_of_a_grid():
     assert "a shared learning rate of 0.1," in compared({"relu": GOOD, "elu": GOOD}).conclusion
     inside = fts_bench.compare("elu", lr=[1e9, 0.1, 1e-6], **QUICK)
@@ -136,25 +88,6 @@ def test_the_conclusion_names_the_rate_and_flags_the_edge_of_a_grid():
 def test_a_smoke_run_plots_no_differences():
     text = drawn_text(compared({"relu": GOOD, "elu": CHANCE}, name="mnist-5k").plot())
     assert "Test accuracy (%)" in text and "minus" not in text and "learned" not in text
-
-
-def noisy_curves(random):
-    rise = 90 - 75 * np.exp(-np.arange(1, 41) / random.uniform(6, 10, (5, 1)))
-    return (rise + random.normal(0, 1, (5, 1)) + random.normal(0, 1, (5, 40))).round(1).tolist()
-
-
-def test_between_equals_there_is_a_headline_and_it_favours_neither():
-    random, found = np.random.RandomState(0), []
-    for _ in range(300):
-        study = invented_study({"relu": noisy_curves(random), "elu": noisy_curves(random)})
-        ours, theirs = (
-            next(r for r in arrivals(study, study.models[0], base) if r.headline and r.speedup)
-            for base in study.activations
-        )
-        assert ours.target == theirs.target and ours.speedup * theirs.speedup == pytest.approx(1)
-        found.append(ours)
-    assert 0.42 < np.mean([row.speedup > 1 for row in found]) < 0.58
-    assert np.mean([not row.ci[0] <= 1 <= row.ci[1] for row in found]) < 0.08
 
 
 @pytest.mark.parametrize(
@@ -181,8 +114,8 @@ def test_a_row_that_is_first_to_a_low_target_is_shown_to_end_behind():
 
 @pytest.mark.parametrize("command", ["train", "compare", "sweep", "converge"])
 def test_every_table_and_export_says_what_was_read(command, monkeypatch):
-    reading, load = "=label [red]$a_1$ & <b>; 9 inputs", studies.load_dataset
-    monkeypatch.setattr(studies, "load_dataset", lambda *a: replace(load(*a), reading=reading))
+    reading, load = "=label [red]$a_1$ & <b>; 9 inputs", problem.load_dataset
+    monkeypatch.setattr(problem, "load_dataset", lambda *a: replace(load(*a), reading=reading))
     result = getattr(fts_bench, command)("pfts", lr=[0.1, 0.2], **QUICK)
     tables = [block for block in result.blocks() if isinstance(block, Table)]
     assert len(tables) >= 3 and all(reading in table.caption for table in tables)
@@ -191,9 +124,3 @@ def test_every_table_and_export_says_what_was_read(command, monkeypatch):
     assert result.to_json()["reading"] == result.run_rows()[0]["reading"] == reading
     assert {row["reading"] for row in csv_rows(result)} == {f"'{reading}"}
     assert reading.replace("$", r"\$") in drawn_text(result.plot())
-
-
-def test_one_data_set_in_a_list_and_a_pair_of_arrays_are_not_two_sets():
-    assert Options.of({"dataset": ["mnist"]}).dataset == "mnist"
-    pair = [[[0], [1]], ["cat", "dog"]]
-    assert Options.of({"dataset": pair}).dataset is pair

@@ -9,7 +9,7 @@ from torch.nn.functional import one_hot
 
 import fts_bench
 from fts_bench import InputError
-from fts_bench.data.lookups import looks_up_inputs
+from fts_bench.models.lookups import looks_up_inputs
 
 IDS = np.random.RandomState(0).randint(0, 200, (120, 64))
 IDS[:, 1] = np.arange(120)  # in a table, row numbers

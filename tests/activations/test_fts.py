@@ -20,7 +20,7 @@ def function(request):
         yield fts
         return
     pytest.importorskip("triton")
-    from fts_bench.activations.flatten_t_fused import fused_fts
+    from fts_bench.activations.fts.fused import fused_fts
 
     with torch.device(CUDA_DEVICE):
         yield fused_fts
@@ -100,7 +100,7 @@ def test_vmap_of_grad(function):
 
 def test_the_fused_form_saves_only_its_input():
     pytest.importorskip("triton")
-    from fts_bench.activations.flatten_t_fused import fused_fts
+    from fts_bench.activations.fts.fused import fused_fts
 
     x = torch.ones(5, requires_grad=True, device=CUDA_DEVICE)
     y = fused_fts(x, -0.2)

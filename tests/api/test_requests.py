@@ -1,0 +1,9 @@
+"""The commands' options."""
+
+from fts_bench.api.requests import Compare
+
+
+def test_one_data_set_in_a_list_and_a_pair_of_arrays_are_not_two_sets():
+    assert Compare.of(dataset=["mnist"]).dataset == "mnist"
+    pair = [[[0], [1]], ["cat", "dog"]]
+    assert Compare.of(dataset=pair).dataset is pair
