@@ -1,6 +1,6 @@
 """Hold a traced program against the user's own modules, in real steps, before trusting it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -10,11 +10,11 @@ from torch.overrides import TorchFunctionMode
 from fts_bench.activations.factories import has_gradient_hooks
 from fts_bench.activations.modules import make_module, trainable
 from fts_bench.activations.recording import Recording, contents, memory_of
+from fts_bench.activations.slots import Layer, Shape, Slot, per_unit
 from fts_bench.activations.state import chance_state, keeps_python_state, rewound, seeded
 from fts_bench.core.activation import Activation
 from fts_bench.core.program import PRIMITIVES, NotElementwise, Program
 
-Shape = tuple[int, int]
 SMALL = (16, 16)
 # Far larger than an optimizer's steps, to reach in four what training might in thousands.
 _UPDATES = (0.375, -1.0, 2.5, -5.0)
@@ -38,20 +38,18 @@ class _Traceable(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def fresh_layers(activation: Activation, shapes: Sequence[Shape]) -> list[nn.Module]:
+def fresh_layers(activation: Activation, shapes: Sequence[Shape]) -> list[Layer]:
     """A module for each shape on each of two seeds, if a single program can stand for them all."""
     layers = []
     for seed in (0, 1):
         with seeded(seed), rewound(activation.definition):
             before = chance_state()
-            layers += [make_module(activation, width).train() for _, width in shapes]
+            layers += [Layer(make_module(activation, shape[1]).train(), shape) for shape in shapes]
             if chance_state() != before:
                 raise NotElementwise("it draws random numbers when a layer is made")
-    parameters = [p for layer in layers for p in trainable(layer).values()]
+    parameters = [p for layer in layers for p in trainable(layer.module).values()]
     if len(set(map(id, parameters))) < len(parameters):
         raise NotElementwise("its layers share a parameter")
-    if any(sum(p.numel() for p in trainable(layer).values()) > 1 for layer in layers):
-        raise NotElementwise("it has more than one trainable value")
     return layers
 
 
@@ -89,25 +87,48 @@ def _held_tensors(layer: nn.Module) -> dict[tuple[nn.Module, str], str]:
     }
 
 
-def rehearse(program: Program, start: float, layers: list[nn.Module], shapes: list[Shape]) -> None:
+def rehearse(
+    program: Program, starts: Sequence[float], slots: list[Slot], layers: list[Layer]
+) -> None:
     """Catch what a trace cannot see: layers that differ, a parameter that is written to or read
     as a constant, a branch on the layer's width, or a backward pass that is no plain product."""
-    if len({_operations(layer) for layer in layers}) > 1:
+
+    def width_for(layer: Layer, usual: int) -> int:
+        return layer.width if per_unit(slots) else usual
+
+    widths = [width_for(layer, 5) for layer in layers]
+    seen = {(w, _operations(layer.module, w)) for w, layer in zip(widths, layers, strict=True)}
+    if len(seen) > len(set(widths)):
         raise NotElementwise("it differs from one layer or seed to the next")
-    if any(map(has_gradient_hooks, layers)):
+    if any(has_gradient_hooks(layer.module) for layer in layers):
         raise NotElementwise("a hook acts on its parameter's gradient")
-    for shape, layer in dict(zip(shapes, layers, strict=False)).items():
-        _step(program, layer, start, shape)
+    for layer in {layer.shape: layer for layer in layers}.values():
+        _step(program, slots, layer, [torch.tensor(start) for start in starts])
     for layer in (layers[0], layers[-1]):
-        for parameter in trainable(layer).values():
-            for update in _UPDATES:
-                with torch.no_grad():
-                    parameter += update
-                _step(program, layer, parameter.item(), SMALL, one_sign=update > 0)
+        small = Layer(layer.module, (SMALL[0], width_for(layer, SMALL[1])))
+        values = [slot.values(layer) for slot in slots]
+        for update in _wander([values[place] for place in program.learned]):
+            _step(program, slots, small, values, one_sign=update > 0)
 
 
-def _operations(layer: nn.Module) -> tuple[str, ...]:
-    x, parameters = torch.ones(3, 5, requires_grad=True), list(trainable(layer).values())
+def _wander(learned: list[Tensor]) -> Iterator[float]:
+    """Move each parameter alone, since one that gives NaN would hide the rest, and then all.
+
+    No two parameters or units move alike, so that none can pass for another.
+    """
+    starts = [values.clone() for values in learned]
+    for moving in [[values] for values in learned] + [learned] * (len(learned) > 1):
+        for update in _UPDATES:
+            for place, values in enumerate(moving):
+                by_unit = torch.linspace(1, 0.5, values.numel()).reshape(values.shape)
+                values += update * by_unit * 0.9**place
+            yield update
+        for values, start in zip(learned, starts, strict=True):
+            values.copy_(start)
+
+
+def _operations(layer: nn.Module, width: int) -> tuple[str, ...]:
+    x, parameters = torch.ones(3, width, requires_grad=True), list(trainable(layer).values())
     before = [(memory_of(p), contents(p)) for p in parameters]
     with Recording([x, *parameters]) as recording:
         if (value := layer(x.clone())).requires_grad:
@@ -118,14 +139,16 @@ def _operations(layer: nn.Module) -> tuple[str, ...]:
 
 
 def _step(
-    program: Program, layer: nn.Module, t: float, shape: Shape, one_sign: bool = False
+    program: Program, slots: list[Slot], tried: Layer, values: list[Tensor], one_sign: bool = False
 ) -> None:
-    x = _grid(shape)
+    layer, x = tried.module, _grid(tried.shape)
     # Powers of two from 2⁻²⁰ to 2¹⁰, so that dividing by them is exact.
-    place = torch.arange(x.numel()).reshape(shape)
+    place = torch.arange(x.numel()).reshape(x.shape)
     incoming = 2.0 ** (place % 31 - 20) * (1 if one_sign else 1 - place % 2 * 2)
     ours = {name: getattr(torch, name) for name in PRIMITIVES}
-    ours |= {"x": x, "t": torch.full_like(x, t), "zero": torch.zeros_like(x)}
+    ours |= {"x": x, "zero": torch.zeros_like(x)}
+    for name, given in zip(program.names, values, strict=True):
+        ours[name] = given.float().flatten().expand_as(x)
     exec(program.body, ours)  # our own lines: operators, primitives and numbers
 
     leaf = x.clone().requires_grad_()
@@ -140,10 +163,14 @@ def _step(
     for name, theirs in (("value", value), ("slope", _gradient(leaf) / incoming)):
         if not torch.allclose(ours[name], theirs, rtol=1e-3, atol=1e-4, equal_nan=True):
             raise NotElementwise(f"its trace does not give the same {name} as PyTorch")
-    for parameter in trainable(layer).values():
-        terms, theirs = ours["t_slope"] * incoming, _gradient(parameter).sum()
-        allowed = 1e-3 * terms.abs().sum() + 1e-6 * incoming.abs().sum()
-        if (terms.sum() - theirs).abs() > allowed:
+    for learned in program.learned:
+        slot, terms = slots[learned], ours[f"{program.names[learned]}_slope"] * incoming
+        theirs = slot.part_of(_gradient(tried.tensors[slot.name])).flatten()
+        over = (0,) if slot.learning == "unit" else (0, 1)
+        # Where a function saturates, its slope is all rounding, which x then multiplies.
+        allowed = (1e-3 * terms.abs() + 1e-6 * incoming.abs() * x.abs().clamp(min=1)).sum(over)
+        total = terms.sum(over)
+        if (((total - theirs).abs() > allowed) | (total.isfinite() != theirs.isfinite())).any():
             raise NotElementwise("its trace does not give its parameter PyTorch's gradient")
 
 

@@ -49,10 +49,10 @@ def _trained_network(engine: Engine, index: int, run: RunSpec) -> Network:
     network = Network(run)
     for tensor, array in zip(network.weights(), engine.weights(index), strict=True):
         tensor.copy_(torch.from_numpy(array))
-    for (tensor,), (value,) in zip(
-        filter(None, network.learned()), engine.learned(index), strict=True
-    ):
-        tensor.fill_(value)
+    for tensors, flat in zip(filter(None, network.learned()), engine.learned(index), strict=True):
+        parts = torch.tensor(flat).split([tensor.numel() for tensor in tensors])
+        for tensor, values in zip(tensors, parts, strict=True):
+            tensor.copy_(values.view_as(tensor))
     return network
 
 

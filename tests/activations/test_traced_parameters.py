@@ -1,0 +1,153 @@
+"""Programs with several parameters, evaluated with PyTorch and held against their modules."""
+
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+
+from fts_bench.activations.modules import make_module, trainable
+from fts_bench.activations.parsing import parse_activation
+from fts_bench.activations.traces import program_of
+from fts_bench.core.program import PRIMITIVES, NotElementwise
+
+CASES = Path(__file__).parents[1] / "cases" / "code" / "acts.py"
+SHAPES = [(8, 12), (8, 9)]
+
+
+class Custom(nn.Module):
+    def __init__(self, function, **starts):
+        super().__init__()
+        self.function = function
+        for name, start in starts.items():
+            self.register_parameter(name, nn.Parameter(torch.as_tensor(start)))
+
+    def forward(self, x):
+        return self.function(self, x)
+
+
+def assert_same_function(definition):
+    """At a width, inputs and parameters that the tracer has not met. Gives the program."""
+    activation = parse_activation(definition)
+    program, module = program_of(activation, SHAPES), make_module(activation, 11)
+    generator = torch.Generator().manual_seed(0)
+    x = torch.randn(40, 11, generator=generator) * torch.logspace(-2, 1.2, 40)[:, None]
+    incoming, tensors = torch.rand(x.shape, generator=generator), list(trainable(module).values())
+    for tensor in tensors:
+        tensor.data += 0.3 * torch.rand(tensor.shape, generator=generator)
+    flat = torch.cat([tensor.detach().flatten() for tensor in tensors] or [torch.zeros(1)])
+    values = flat.split([11 if manner == "unit" else 1 for manner in program.learning])
+    ours = {name: getattr(torch, name) for name in PRIMITIVES}
+    ours |= {"x": x, "zero": torch.zeros_like(x)}
+    ours |= {name: value.expand_as(x) for name, value in zip(program.names, values, strict=True)}
+    exec(program.body, ours)
+
+    leaf = x.clone().requires_grad_()
+    value = module(leaf.clone())
+    slope, *others = torch.autograd.grad(value, [leaf, *tensors], incoming, materialize_grads=True)
+    torch.testing.assert_close(ours["value"], value, rtol=1e-5, atol=1e-5, equal_nan=True)
+    torch.testing.assert_close(ours["slope"] * incoming, slope, rtol=1e-4, atol=1e-5)
+    if tensors:
+        terms = [(ours[f"{name}_slope"] * incoming).sum(0) for name in program.names]
+        found = [
+            by_unit if manner == "unit" else by_unit.sum(0, keepdim=True)
+            for by_unit, manner in zip(terms, program.learning, strict=True)
+        ]
+        expected = torch.cat([gradient.flatten() for gradient in others])
+        torch.testing.assert_close(torch.cat(found), expected, rtol=1e-4, atol=1e-4)
+    return program
+
+
+def acon(width):
+    def function(m, x):
+        gap = (m.p1 - m.p2) * x
+        return gap * torch.sigmoid(m.beta * gap) + m.p2 * x
+
+    return Custom(function, p1=torch.ones(1, width), beta=2.0, p2=torch.full((width,), 0.25))
+
+
+def pade():
+    def function(m, x):
+        above = sum(m.a[power] * x**power for power in range(len(m.a)))
+        return m.gain * above / (1 + sum(b * x.abs() ** n for n, b in enumerate(m.b[1:], 1)))
+
+    return Custom(function, a=[0.0, 0.5, 0.25], gain=[2.0], b=[7.0, 0.125, 0.375])
+
+
+def waves(count):
+    def function(m, x):
+        return sum(getattr(m, f"a{n}") * torch.sin((n + 1) * x / 8) for n in range(count))
+
+    return lambda: Custom(function, **{f"a{n}": n / 16 for n in range(count)})
+
+
+@pytest.mark.parametrize(
+    ("definition", "learning", "initial"),
+    [
+        (f"{CASES}:GainAndShift", ("layer", "layer"), (2, -2)),
+        (f"{CASES}:PerUnit", ("unit",), (1,)),
+        (lambda width: nn.PReLU(width), ("unit",), (0.25,)),
+        (acon, ("unit", "layer", "unit"), (1, 2, 0.25)),
+        (pade, ("layer",) * 7, (0, 0.5, 0.25, 2, 7, 0.125, 0.375)),
+        (waves(16), ("layer",) * 16, tuple(n / 16 for n in range(16))),
+    ],
+)
+def test_parameters_come_in_the_modules_order(definition, learning, initial):
+    program = assert_same_function(definition)
+    assert (program.learning, program.initial) == (learning, initial)
+
+
+def test_a_layer_of_one_unit_does_not_hide_a_parameter_for_each_unit():
+    program = program_of(parse_activation(f"{CASES}:PerUnit"), [(8, 1), (8, 8)])
+    assert program.learning == ("unit",)
+
+
+class Pooled(torch.autograd.Function):
+    """Gives every unit the gradient of all."""
+
+    @staticmethod
+    def forward(ctx, x, gain):
+        ctx.save_for_backward(x, gain)
+        return x * gain
+
+    @staticmethod
+    def backward(ctx, incoming):
+        x, gain = ctx.saved_tensors
+        return incoming * gain, (incoming * x).sum().expand_as(gain)
+
+
+def per_unit(function, start=torch.ones):
+    return lambda width: Custom(function, a=1.0, b=start(width))
+
+
+def hooked_second():
+    module = Custom(lambda m, x: m.a * x + m.b, a=1.0, b=0.0)
+    module.b.register_hook(lambda gradient: gradient.clamp(-1e9, 1e9))
+    return module
+
+
+def bounds_second(m, x):
+    m.b.data.clamp_(-100, 100)
+    return m.a * x + m.b
+
+
+@pytest.mark.parametrize(
+    ("definition", "reason"),
+    [
+        (waves(17), "17 trainable parameters"),
+        (per_unit(lambda m, x: m.b * x, lambda n: torch.arange(1.0 * n)), "b starts differently"),
+        (per_unit(lambda m, x: m.b * x, lambda n: torch.ones(n) / n), "from one layer"),
+        (per_unit(lambda m, x: m.b * x / len(m.b)), "from one layer"),
+        (per_unit(lambda m, x: x @ m.b, torch.eye), r"shape \[12, 12\]"),
+        (per_unit(lambda m, x: m.b.flip(0) * x), "uses flip"),
+        (per_unit(lambda m, x: m.b[0] * x), "uses select"),
+        (per_unit(lambda m, x: m.b.sum() * x), "uses sum"),
+        (per_unit(lambda m, x: Pooled.apply(x, m.b)), "its parameter PyTorch's gradient"),
+        (per_unit(bounds_second), "in place"),
+        (hooked_second, "a hook"),
+        (lambda: Custom(lambda m, x: x * m.a.softmax(0)[0], a=[1.0, 2.0]), "a as a vector"),
+    ],
+)
+def test_what_no_program_describes_gets_its_true_reason(definition, reason):
+    with pytest.raises(NotElementwise, match=reason):
+        program_of(parse_activation(definition), SHAPES)
