@@ -1,4 +1,4 @@
-"""The formula language: arithmetic in `x` and `t`, checked here and never run as Python."""
+"""The formula language: arithmetic in `x` and parameters, checked and never run as Python."""
 
 import ast
 import math
@@ -6,11 +6,19 @@ import re
 import warnings
 from functools import cache
 
-from fts_bench.activations.notation import SYNONYMS, Ambiguous, misspelling_hint, respelled
+from fts_bench.activations.notation import (
+    SYMBOL,
+    SYNONYMS,
+    Ambiguous,
+    misspelling_hint,
+    name_key,
+    respelled,
+)
 from fts_bench.util.errors import InputError
-from fts_bench.util.phrases import count
+from fts_bench.util.phrases import count, listing
 
 MAX_LENGTH = 500
+MAX_PARAMETERS = 16
 CONSTANTS = {"pi": math.pi, "e": math.e}
 _UNARY = """abs asinh atan cos cosh elu erf exp expm1 floor gelu gelu_tanh hardsigmoid hardswish log
 log1p logsigmoid mish normcdf relu relu6 selu sigmoid sign silu sin sinh softplus softsign sqrt tan
@@ -29,11 +37,8 @@ _COMPARISONS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.Eq, ast.NotEq)
 
 
 @cache
-def parse(formula: str, setting: str = "") -> ast.expr:
-    """The formula's syntax tree, which holds nothing but the allowed arithmetic.
-
-    `setting` is what the user wrote after it, for a hint that can be copied whole.
-    """
+def parse(formula: str) -> ast.expr:
+    """The formula's syntax tree, which holds nothing but the allowed arithmetic."""
     if len(formula) > MAX_LENGTH:
         raise InputError(
             f"The formula has {len(formula)} characters, and the limit is {MAX_LENGTH}. "
@@ -53,32 +58,66 @@ def parse(formula: str, setting: str = "") -> ast.expr:
         reason = error.msg.partition(".")[0]
         hint = "Check the brackets, and write products with *, as in 2*x."
         raise _mistake(text, column, f"{reason}. {hint}") from None
-    _require_t_as_parameter(tree, text, setting)
     _check(tree, text)
-    if not _mentions(tree, "x"):
+    _check_parameters(tree, text, formula)
+    if not any(node.id == "x" for node in _names(tree)):
         raise _mistake(text, 0, "it does not use x, the input.")
     return tree
 
 
-def has_parameter(formula: str) -> bool:
-    return _mentions(parse(formula), "t")
+def parameters(formula: str) -> list[str]:
+    """Their names, in the order of first use."""
+    return list(_first_uses(parse(formula)))
 
 
-def _mentions(tree: ast.expr, variable: str) -> bool:
-    return any(isinstance(node, ast.Name) and node.id == variable for node in ast.walk(tree))
+def _names(tree: ast.expr) -> list[ast.Name]:
+    found = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
+    return sorted(found, key=lambda node: node.col_offset)
 
 
-def _require_t_as_parameter(tree: ast.expr, text: str, setting: str) -> None:
-    called = {node.func for node in ast.walk(tree) if isinstance(node, ast.Call)}
-    names = {n.id for n in ast.walk(tree) if isinstance(n, ast.Name) and n not in called}
-    unknown = names - {"x", *CONSTANTS, *FUNCTIONS}
-    if len(unknown) == 1 and "x" in names and (name := unknown.pop()) != "t":
-        if "x" in name or name.startswith((*FUNCTIONS, *SYNONYMS)):
-            return  # more likely a product or a call, as betax and sqrt2 are
-        whole_name = re.compile(rf"\b{name}\b")
-        if place := whole_name.search(text):
-            spelling = whole_name.sub("t", text) + (setting or ":VALUE")
-            raise _mistake(text, place.start(), f"the parameter is called t. Write '{spelling}'.")
+def _first_uses(tree: ast.expr) -> dict[str, ast.Name]:
+    uses: dict[str, ast.Name] = {}
+    for node in _names(tree):
+        if node.id not in ("x", *CONSTANTS, *FUNCTIONS):
+            uses.setdefault(node.id, node)
+    return uses
+
+
+def _check_parameters(tree: ast.expr, text: str, formula: str) -> None:
+    uses = _first_uses(tree)
+    typed = set(re.findall(r"[^\W\d]\w*", formula))
+    for place, (name, node) in enumerate(uses.items()):
+        twins = {other for other in uses if name_key(other) == name_key(name)}
+        spellings = sorted({word for word in typed if word.lower() == name} - {"Φ"})
+        problem = ""
+        if _may_be_arithmetic(name, list(uses)):
+            problem = (
+                f"'{name}' looks like a product or a function.{_function_hint(name)} Put * between "
+                "factors and brackets around an argument, or give the parameter another name."
+            )
+        elif len(same := spellings if len(twins) == 1 else sorted(twins)) > 1:
+            problem = f"{listing(same)} are spellings of one name. Use one, or rename the other."
+        elif place == MAX_PARAMETERS:
+            problem = f"it has {len(uses)} parameters, and the limit is {MAX_PARAMETERS}."
+        if problem:
+            raise _mistake(text, _column(node, text), problem)
+
+
+def _may_be_arithmetic(name: str, others: list[str]) -> bool:
+    """Whether a name may be what is left of a product, a call or a power: betax, sqrt2, x2."""
+    if re.fullmatch(r"(?!x_?[1-9]|e\d)" + SYMBOL, name):
+        return False
+    functions, factors = "|".join([*FUNCTIONS, *SYNONYMS]), "|".join([*others, *CONSTANTS])
+    patterns = [
+        r"x(?!_).*|.*x[\d_]*|.x.|x_\d+|e\d+",
+        rf"({functions})(\d+|{SYMBOL})|({SYMBOL})({functions}|e|pi)|.*(lu|ish)\d*",
+        rf"({factors}){{2,}}",
+    ]
+    return bool(re.fullmatch("|".join(patterns), name) or _function_hint(name))
+
+
+def _function_hint(word: str) -> str:
+    return misspelling_hint(word, [*FUNCTIONS, *SYNONYMS])
 
 
 def _check(node: ast.expr, text: str) -> None:
@@ -89,9 +128,9 @@ def _check(node: ast.expr, text: str) -> None:
             problem = "this number is too large for fp32." if number > 3e38 else ""
         case ast.Name(id=name) if name in FUNCTIONS:
             problem = f"{name} is a function, so its argument must come next, in brackets."
-        case ast.Name(id=name):
-            if name not in ("x", "t", *CONSTANTS):
-                problem = f"unknown name '{name}'. The input is x and the parameter is t."
+            problem += " A parameter σ is written sigma." * (name == "sigmoid")
+        case ast.Name():
+            pass
         case ast.UnaryOp(op=ast.USub() | ast.UAdd()):
             children = [node.operand]
         case ast.BinOp() if isinstance(node.op, _ARITHMETIC):
@@ -103,20 +142,26 @@ def _check(node: ast.expr, text: str) -> None:
         case ast.Call(func=ast.Name(id=name), keywords=[]):
             children = node.args
             if name not in FUNCTIONS:
-                hint = misspelling_hint(name, [*FUNCTIONS, *SYNONYMS])
+                hint = _function_hint(name)
+                if re.fullmatch(SYMBOL, name):
+                    hint = f" If it is a parameter, put * after it, as in {name}*(x + 1)."
                 problem = f"unknown function '{name}'.{hint} `fts-bench activations` lists them."
             elif len(children) != FUNCTIONS[name]:
                 wanted = count(FUNCTIONS[name], "argument")
                 problem = f"{name} takes {wanted}, not {len(children)}."
         case _:
             problem = (
-                "use only numbers, x, t, + - * / **, single comparisons and plain function "
-                "names, as in where(x > 0, x, t*tanh(x))."
+                "use only numbers, x, parameters, + - * / **, single comparisons and plain "
+                "function names, as in where(x > 0, x, t*tanh(x))."
             )
     if problem:
-        raise _mistake(text, len(text.encode()[: node.col_offset].decode()), problem)
+        raise _mistake(text, _column(node, text), problem)
     for child in children:
         _check(child, text)
+
+
+def _column(node: ast.expr, text: str) -> int:
+    return len(text.encode()[: node.col_offset].decode())
 
 
 def _mistake(text: str, column: int, problem: str) -> InputError:

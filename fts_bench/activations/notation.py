@@ -3,7 +3,8 @@
 import re
 import unicodedata
 from collections.abc import Iterable
-from itertools import accumulate
+from functools import partial
+from itertools import accumulate, pairwise
 
 SYNONYMS = {
     "ln": "log",
@@ -17,10 +18,17 @@ SYNONYMS = {
     "clip": "clamp",
     "lrelu": "leaky_relu",
     "leakyrelu": "leaky_relu",
+    "lambda": "λ",  # Python's parser keeps the word for itself
 }
-# With the usual letters of a parameter, so that a hint can spell the product. Other letters, as
-# in H(x) and θ(x), may be functions.
-_VALUES = {"x", "t", "pi", "e", *"abckαβκλω"}
+# Without π, the constant, and σ, the sigmoid.
+_GREEK_NAMES = """alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi omicron
+rho tau upsilon phi chi psi omega"""
+_GREEK = dict(zip(_GREEK_NAMES.split(), "αβγδεζηθικλμνξορτυφχψω", strict=True))
+_SUBSCRIPT = r"(?:_?\d+|_[a-z])?"
+# A name that can only stand for a number: a, β₁ or alpha_p.
+SYMBOL = rf"(?:{'|'.join(_GREEK)}|sigma|pi|[a-zα-ω]){_SUBSCRIPT}"
+# These multiply a bracket that follows. Others, as in H(x), θ(x) and beta(x), may be functions.
+_FACTOR = rf"pi|[xteabckαβγεηκλμνξρτω]{_SUBSCRIPT}"
 _NUMBER = r"(?:\d[\d_]*\.?\d*|\.\d+)(?:e[+-]?\d+)?"
 _RAISED = "⁰¹²³⁴⁵⁶⁷⁸⁹⁻ˣ"
 _LOWERED = str.maketrans(_RAISED, "0123456789-x")
@@ -51,8 +59,9 @@ class Ambiguous(ValueError):
 
 def respelled(formula: str) -> str:
     """Plain arithmetic stays as it is, but for letter case."""
-    text = re.sub("[ℎ𝐀-𝟿]", lambda italic: unicodedata.normalize("NFKC", italic[0]), formula)
-    text = re.sub(r"\s", " ", text.replace("Φ", " normcdf").lower())  # φ is the density
+    if "Γ(" in formula:
+        raise Ambiguous("there is no gamma function.")
+    text = _plain_letters(formula.replace("Φ", " normcdf"))  # φ is the density
     for pattern, doubt in _FLATTENED.items():
         if re.search(pattern, text):
             raise Ambiguous(doubt)
@@ -62,7 +71,7 @@ def respelled(formula: str) -> str:
     written, after_value = "", False
     # For each open bracket: its sign, and the operator whose operand is being read.
     brackets, operators = [""], [""]
-    for space, token in _TOKEN.findall(text):
+    for (space, token), (_, following) in pairwise([*_TOKEN.findall(text), ("", "")]):
         if token[0] in _RAISED:
             written += f"**({token.translate(_LOWERED).replace('x', '1*x')})"
             continue
@@ -86,8 +95,24 @@ def respelled(formula: str) -> str:
             operators[-1] = token
         spelling = (")" if closes else "abs(") if token == "|" else SYNONYMS.get(token, token)
         written += space + spelling
-        after_value = closes or is_number or token in _VALUES
+        is_value = re.fullmatch(_FACTOR if following == "(" else SYMBOL, token) is not None
+        after_value = closes or is_number or is_value
     return written.strip()
+
+
+def name_key(name: str) -> str:
+    """What all the spellings of one parameter share: β₁, beta1 and Beta_{1}."""
+    plain = _plain_letters(name).replace("_", "").strip()
+    return re.sub(f"^({'|'.join(_GREEK)})(?=[a-z]?$|\\d)", lambda word: _GREEK[word[0]], plain)
+
+
+def _plain_letters(text: str) -> str:
+    plain = partial(unicodedata.normalize, "NFKC")
+    text = re.sub("[ℎ𝐀-𝟿µϵϑϕϰϱ]", lambda variant: plain(variant[0]), text)
+    # The space ends the name, since β₁x is a product.
+    text = re.sub("[₀-₉]+", lambda low: f"{plain(low[0])} ", text)
+    text = re.sub("[ₐ-ₜᵢⱼ]+", lambda low: f"_{plain(low[0])} ", text)
+    return re.sub(r"\s", " ", re.sub(r"_\{(\w+)\}", r"_\1 ", text).lower())
 
 
 def _powers_moved(text: str) -> str:

@@ -1,16 +1,16 @@
 """From what the user typed or passed to an `Activation`."""
 
-import math
 import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from fts_bench.activations import formula
+from fts_bench.activations.assignments import assigned, finite_number
 from fts_bench.activations.catalogue import ALIASES, CATALOGUE
 from fts_bench.activations.code import TORCH_LAYERS, WithValue, load_code
 from fts_bench.activations.notation import SYNONYMS, misspelling_hint
-from fts_bench.core.activation import Activation
+from fts_bench.core.activation import Activation, Parameter
 from fts_bench.util import loading
 from fts_bench.util.errors import InputError
 from fts_bench.util.phrases import PASTED_SIGNS
@@ -19,7 +19,7 @@ ActivationLike = str | Callable[..., Any]
 
 
 def parse_activation(given: ActivationLike, short_name: str | None = None) -> Activation:
-    """Read a name, a formula or the name of code, each with optional `short=` and `:value`."""
+    """Read a name, a formula or the name of code, each with optional `short=` and `:values`."""
     if callable(given):
         return renamed(Activation("", given), short_name or loading.name_of(given))
     if not isinstance(given, str):
@@ -31,26 +31,11 @@ def parse_activation(given: ActivationLike, short_name: str | None = None) -> Ac
         short_name, text = short_name or (named[1] if len(named[1]) > 1 else None), named[2]
     if code := _code(text):
         return renamed(Activation(text, code, source=text), short_name or text)
-    body, colon, value = (part.strip() for part in text.translate(PASTED_SIGNS).partition(":"))
-    activation = _builtin_or_formula(body, colon + value)
+    body, colon, values = (part.strip() for part in text.translate(PASTED_SIGNS).partition(":"))
+    activation = _builtin_or_formula(body)
     if short_name:
         activation = renamed(activation, short_name)
-    return set_to(activation, _number(value, given)) if colon else activation
-
-
-def takes_parameter(row: Activation) -> bool:
-    return isinstance(row.definition, str) and formula.has_parameter(row.definition)
-
-
-def set_to(row: Activation, parameter: float) -> Activation:
-    if not takes_parameter(row):
-        raise InputError(
-            f"{row.family} has no parameter to set or sweep. Activations with one are "
-            f"{', '.join(name for name, entry in CATALOGUE.items() if entry.symbol)}, "
-            "and formulas that use t."
-        )
-    # Adding 0.0 turns -0.0 into 0.0.
-    return replace(row, parameter=parameter + 0.0, pinned=True)
+    return assigned(activation, values) if colon else activation
 
 
 def renamed(row: Activation, name: str) -> Activation:
@@ -65,17 +50,18 @@ def _code(text: str) -> Callable[..., Any] | WithValue | None:
     name, _, value = text.rpartition(":")
     if not (code := load_code(name)):
         return None
-    number = _number(value.translate(PASTED_SIGNS), text)
+    if (number := finite_number(value.translate(PASTED_SIGNS))) is None:
+        raise InputError(f"'{text}' needs a finite number after the colon, as in fts:-0.2.")
     return WithValue(
         code, int(number) if re.fullmatch(r"\W*\d+", value) and number.is_integer() else number
     )
 
 
-def _builtin_or_formula(text: str, setting: str) -> Activation:
+def _builtin_or_formula(text: str) -> Activation:
     word = re.sub("[- ]", "_", text.lower())
     word = ALIASES.get(word, word)
     if entry := CATALOGUE.get(word):
-        return Activation(word, entry.formula, entry.default, entry, word)
+        return Activation(word, entry.formula, entry.parameters, entry, word)
     if formula.FUNCTIONS.get(SYNONYMS.get(word, word)) == 1:
         return Activation(word, f"{word}(x)", source=word)
     if re.fullmatch(r"([a-z][a-z0-9_]*)?", word) and "x" not in word.split("_"):
@@ -87,16 +73,5 @@ def _builtin_or_formula(text: str, setting: str) -> Activation:
             f"Unknown activation '{text}'.{hint} "
             "`fts-bench activations` lists the names; a formula in x or file.py:name works too."
         )
-    formula.parse(text, setting)
     text = " ".join(text.split())
-    return Activation(text, text, source=text)
-
-
-def _number(text: str, given: str) -> float:
-    try:
-        number = float(text)
-    except ValueError:
-        number = math.nan
-    if not abs(number) < 3e38:
-        raise InputError(f"'{given}' needs a finite number after the colon, as in fts:-0.2.")
-    return number
+    return Activation(text, text, tuple(map(Parameter, formula.parameters(text))), source=text)

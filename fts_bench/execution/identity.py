@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 
+from fts_bench.core.activation import parameters_identity
 from fts_bench.core.run import RunSpec
 from fts_bench.engines.contract import Backend
 from fts_bench.util.digests import digest
@@ -17,9 +18,9 @@ def code_identities(run: RunSpec, backend: Backend, seeds: Sequence[int]) -> Map
     if backend.engine.trains_programs and program:
         return dict.fromkeys(seeds, program.identity(activation))
     if not run.foreign:
-        return dict.fromkeys(
-            seeds, (activation.definition, activation.learnable, activation.parameter)
-        )
+        parameters = parameters_identity(activation.learning, activation.starts)
+        own = parameters if activation.parameters else (False, None)
+        return dict.fromkeys(seeds, (activation.definition, *own))
     from fts_bench.engines.fingerprint import computation_digests
 
     return computation_digests(run, seeds)

@@ -6,19 +6,15 @@ from decimal import Decimal
 from numbers import Integral
 from typing import Any
 
+from fts_bench.activations.assignments import completed
 from fts_bench.activations.catalogue import CATALOGUE
-from fts_bench.activations.parsing import (
-    ActivationLike,
-    parse_activation,
-    renamed,
-    set_to,
-    takes_parameter,
-)
+from fts_bench.activations.parsing import ActivationLike, parse_activation, renamed
 from fts_bench.core.activation import Activation, Entry
 from fts_bench.core.architecture import Architecture
 from fts_bench.core.options import as_list
 from fts_bench.models.architectures import parse_models
 from fts_bench.util.errors import InputError, require
+from fts_bench.util.phrases import listing
 
 MAX_SETTINGS = 1000
 
@@ -47,10 +43,11 @@ def distinct(rows: Iterable[Activation]) -> list[Activation]:
     """Each row once, under a name that no other row has."""
     kept: dict[str, Activation] = {}
     for row in rows:
-        if takes_parameter(row) and row.parameter is None:
+        if row.unset:
             raise InputError(
-                f"The formula {row.definition} uses t. Give its value after a colon, as in "
-                f"'{row.definition}:0.5', or vary it with `fts-bench sweep`."
+                f"The formula {row.definition} uses {listing(row.unset)}. Give "
+                f"{'each' if len(row.unset) > 1 else 'its'} value after a colon, as in "
+                f"'{completed(row).argument}', or vary a parameter with `fts-bench sweep`."
             )
         if row.name in kept and not _same(row, kept[row.name]):
             row = renamed(row, _unused(row.family, {other.family for other in kept.values()}))
@@ -90,14 +87,23 @@ def is_rival(row: Activation) -> bool:
 
 def to_sweep(rows: list[Activation]) -> list[Activation]:
     """Those given without a value. Swish and ELU stay rivals if anything else can be swept."""
-    free = list(dict.fromkeys(row for row in rows if takes_parameter(row) and not row.pinned))
-    if len({row.family for row in free}) < len(free):
+    free = list(dict.fromkeys(row for row in rows if row.parameters and not row.pinned))
+    for row in free:
+        if len(row.unset) > 1:
+            raise InputError(
+                f"Which of {listing(row.unset)} should the sweep of {row.family} vary? Give the "
+                f"others values: '{completed(row, but=row.unset[-1]).argument}' varies "
+                f"{row.unset[-1]}."
+            )
+    # One formula may be swept several times, at different values of its other parameters.
+    kinds = {(row.family, row.source, *row.unset) for row in free}
+    if len({row.family for row in free}) < len(kinds):
         raise InputError("Two activations to sweep have one short name. Give each its own.")
     if not free:
         names = ", ".join(name for name, entry in CATALOGUE.items() if entry.symbol)
         raise InputError(
             "There is nothing to sweep. Give -a an activation with a parameter and no value: "
-            f"{names}, or a formula that uses t."
+            f"{names}, or a formula such as 'x*sigmoid(beta*x)'."
         )
     return [row for row in free if not (row.entry and row.entry.usual)] or free
 
@@ -120,4 +126,5 @@ def settings(
     wide = f"wide enough for at most {MAX_SETTINGS:,} values"
     require((high - low) / stride < MAX_SETTINGS, "step", step, wide)
     values = {low + stride * place for place in range(int((high - low) / stride) + 1)} | {high}
-    return [set_to(row, float(value)) for value in sorted(values, reverse=True)]
+    swept = next((place for place, each in enumerate(row.parameters) if each.value is None), 0)
+    return [row.at(swept, float(value) + 0.0) for value in sorted(values, reverse=True)]

@@ -1,11 +1,12 @@
 """The result of `activations`: formulas, sources and shapes."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 from fts_bench.activations.formula import CONSTANTS, FUNCTIONS
-from fts_bench.core.activation import Activation
+from fts_bench.core.activation import Activation, Learning
 from fts_bench.report.blocks import Block, Table
 from fts_bench.report.views.result import Result
 from fts_bench.util.errors import InputError, summary
@@ -15,46 +16,51 @@ if TYPE_CHECKING:
 
     from fts_bench.report.plots import Line
 
+_LEARNED: dict[Learning, str] = {
+    "fixed": "",
+    "layer": ", learned",
+    "unit": ", learned for each unit",
+}
+
 
 class CatalogueResult(Result):
     def __init__(self, activations: Sequence[Activation]) -> None:
         self.activations = activations
 
     def rows(self) -> list[dict[str, Any]]:
-        def formula(row: Activation) -> str:
-            own = row.definition if isinstance(row.definition, str) else "your PyTorch code"
-            return (row.entry and row.entry.explained) or own
-
         return [
             {
                 "name": row.name,
-                "formula": formula(row),
-                "t": row.parameter,
-                "learnable": row.learnable,
-                "source": row.entry.source if row.entry else "yours",
+                "formula": _formula(row),
+                "t": row.parameter if len(row.parameters) == 1 else None,
+                "learnable": set(row.learning) != {"fixed"},
+                "source": _source(row),
+                "parameters": _parameters(row),
             }
             for row in self.activations
         ]
 
     def blocks(self) -> list[Block]:
         rows = [
-            [
-                row["name"],
-                row["formula"],
-                "" if row["t"] is None else f"{row['t']:g}{', learned' * row['learnable']}",
-                row["source"],
-            ]
-            for row in self.rows()
+            [row.name, _with_symbol(row), _parameters(row), _source(row)]
+            for row in self.activations
         ]
+        header = ["Name", "Formula", "Parameters", "Source"]
         return [
-            Table("Activations", ["Name", "Formula", "t", "Source"], rows, prose=(0, 1, 3)),
-            "name:value sets t, as in fts:-0.1. Your own formula may use x, t, numbers, "
+            Table("Activations", header, rows, prose=(0, 1, 2, 3)),
+            "name:value sets the parameter, as in fts:-0.1. swish:learn(1) trains it for each "
+            "layer, and swish:learn_each(1) for each unit. Your own formula may use x, named "
+            "parameters as in 'a*x*sigmoid(b*x):a=2,b=learn(1)', numbers, "
             f"{', '.join(CONSTANTS)}, + - * / **, comparisons and these functions: "
             f"{', '.join(sorted(FUNCTIONS))}.",
         ]
 
     def to_json(self) -> dict[str, Any]:
-        return {"activations": self.rows(), "functions": FUNCTIONS}
+        rows = [
+            row | {"parameters": list(map(asdict, activation.parameters))}
+            for row, activation in zip(self.rows(), self.activations, strict=True)
+        ]
+        return {"activations": rows, "functions": FUNCTIONS}
 
     def _figure(self) -> "Figure":
         from fts_bench.report.plots import Panel, line_chart
@@ -73,6 +79,24 @@ class CatalogueResult(Result):
         values, slopes = zip(*map(shape_of, self.activations), strict=True)
         panels = [Panel("Function", "x", "f(x)", list(values))]
         return line_chart([*panels, Panel("Derivative", "x", "f′(x)", list(slopes))], "")
+
+
+def _formula(row: Activation) -> str:
+    own = row.definition if row.is_formula else "your PyTorch code"
+    return (row.entry and row.entry.explained) or own
+
+
+def _with_symbol(row: Activation) -> str:
+    """The catalogue's t, as the literature calls it."""
+    return re.sub(r"\bt\b", row.entry.symbol, _formula(row)) if row.entry else _formula(row)
+
+
+def _parameters(row: Activation) -> str:
+    return "; ".join(f"{p.name} = {p.value:g}{_LEARNED[p.learning]}" for p in row.parameters)
+
+
+def _source(row: Activation) -> str:
+    return row.entry.source if row.entry else "yours"
 
 
 def shape_of(activation: Activation) -> tuple["Line", "Line"]:

@@ -2,19 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import islice
 from statistics import fmean, stdev
 
 from fts_bench.core.activation import Activation
-from fts_bench.core.architecture import Architecture
 from fts_bench.core.records import RunRecord
 from fts_bench.core.run import RunSpec
-from fts_bench.core.task import Task
 from fts_bench.report.blocks import Table
 from fts_bench.studies.study import Study
 
-# A short vector holds coefficients, each with its own meaning. A long one is shown by its ends.
+# A short vector in the user's code holds coefficients, each with its own meaning.
 _MOST_LISTED = 8
-Sizes = dict[str, int]  # of one layer's parameters, in the order of a record's values
+Layer = dict[str, float | list[float]]
 
 
 def learned_tables(study: Study, title: str, caption: str) -> list[Table]:
@@ -22,10 +21,58 @@ def learned_tables(study: Study, title: str, caption: str) -> list[Table]:
         [activation.label, model.label, str(layer), name, _over_seeds(values)]
         for model, activation, runs in study.cells()
         if all(run.learned for run in runs)
-        for (layer, name), values in _by_name(model, activation, runs, study.task).items()
+        for (layer, name), values in _by_name(study, activation, runs).items()
     ]
     header = ["Activation", "Model", "Layer", "Parameter", "Learned value"]
     return [Table(title, header, rows, caption, (0, 1, 3))] if rows else []
+
+
+def learned_parameters(study: Study, record: RunRecord) -> list[Layer]:
+    """A record holds only the values, so their names come from the row that trained them."""
+    if not record.learned:
+        return []
+    row = next(row for row in study.activations if row.name == record.activation)
+    if row.is_formula:
+        return [_of_formula(row, values) for values in record.learned]
+    model = next(model for model in study.models if model.name == record.model)
+    return _of_code(RunSpec(model, row, study.task, record.protocol, record.seed), record.learned)
+
+
+def _of_formula(row: Activation, values: list[float]) -> Layer:
+    # What the layer's own values leave over tells its width, in the user's network too.
+    width = (len(values) - row.learning.count("layer")) // max(row.learning.count("unit"), 1)
+    sizes = {
+        each.name: width if each.learning == "unit" else None
+        for each in row.parameters
+        if each.learning != "fixed"
+    }
+    return _named(sizes, values)
+
+
+def _of_code(run: RunSpec, learned: list[list[float]]) -> list[Layer]:
+    from fts_bench.engines.inspection import parameter_sizes
+
+    layers = parameter_sizes(run)
+    if len(layers) != len(learned) or any(
+        len(values) not in (0, sum(sizes.values()))
+        for sizes, values in zip(layers, learned, strict=True)
+    ):
+        # The code no longer builds what it did, as when a notebook has changed a value it uses.
+        layers = [{"value": len(values)} for values in learned]
+    return [
+        _named({name: None if size == 1 else size for name, size in sizes.items()}, values)
+        for sizes, values in zip(layers, learned, strict=True)
+    ]
+
+
+def _named(sizes: dict[str, int | None], values: list[float]) -> Layer:
+    """A size of None is a single number. A layer that no gradient reached has no values."""
+    left = iter(values)
+    return {
+        name: next(left) if size is None else list(islice(left, size))
+        for name, size in sizes.items()
+        if values
+    }
 
 
 def _over_seeds(values: list[float]) -> str:
@@ -33,39 +80,25 @@ def _over_seeds(values: list[float]) -> str:
 
 
 def _by_name(
-    model: Architecture, activation: Activation, runs: list[RunRecord], task: Task
+    study: Study, activation: Activation, runs: list[RunRecord]
 ) -> dict[tuple[int, str], list[float]]:
+    # A formula's vector has a value for each unit, and one seed's unit is not another's.
+    most_listed = 0 if activation.is_formula else _MOST_LISTED
     found = defaultdict(list)
     for record in runs:
-        layers = _sizes(RunSpec(model, activation, task, record.protocol, record.seed), record)
-        for layer, (sizes, values) in enumerate(zip(layers, record.learned, strict=True), 1):
-            for name, value in _figures(sizes, values):
-                found[layer, name].append(value)
+        for place, layer in enumerate(learned_parameters(study, record), 1):
+            for name, value in _figures(layer, most_listed):
+                found[place, name].append(value)
     return dict(sorted(found.items(), key=lambda item: item[0][0]))
 
 
-def _sizes(run: RunSpec, record: RunRecord) -> list[Sizes]:
-    """A record holds only the values, so their names come from the code that trained them."""
-    if run.activation.is_formula:
-        return [{run.activation.symbol: 1} for _ in record.learned]
-    from fts_bench.engines.inspection import parameter_sizes
-
-    layers = parameter_sizes(run)
-    if len(layers) == len(record.learned) and all(
-        len(values) in (0, sum(sizes.values()))
-        for sizes, values in zip(layers, record.learned, strict=True)
-    ):
-        return layers
-    # The code no longer builds what it did, as when a notebook has changed a value that it uses.
-    return [{"value": len(values)} for values in record.learned]
-
-
-def _figures(sizes: Sizes, values: list[float]) -> Iterator[tuple[str, float]]:
-    for name, size in sizes.items():
-        own, values = values[:size], values[size:]
-        if len(own) > _MOST_LISTED:
-            yield f"{name}, lowest of {size:,}", min(own)
-            yield f"{name}, highest of {size:,}", max(own)
+def _figures(layer: Layer, most_listed: int) -> Iterator[tuple[str, float]]:
+    for name, own in layer.items():
+        if not isinstance(own, list):
+            yield name, own
+        elif len(own) > most_listed:
+            yield f"{name}, lowest of {len(own):,}", min(own)
+            yield f"{name}, mean of {len(own):,}", fmean(own)
+            yield f"{name}, highest of {len(own):,}", max(own)
         else:
-            for place, value in enumerate(own):
-                yield (f"{name}[{place}]" if size > 1 else name), value
+            yield from ((f"{name}[{place}]", value) for place, value in enumerate(own))

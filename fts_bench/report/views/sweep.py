@@ -1,6 +1,7 @@
 """The result of `sweep`: the paper's Table 5, and the best setting."""
 
 from dataclasses import asdict
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -77,10 +78,15 @@ class SweepResult(CompareResult):
         ] + super()._findings()
 
     def rows(self) -> list[dict[str, Any]]:
-        parameters = {row.name: row.parameter for row in self.study.activations}
+        # Of several parameters, only a swept one is the row's.
+        single = [row for row in self.study.activations if len(row.parameters) == 1]
+        parameters = {row.name: row.parameter for row in chain(single, *self.swept)}
         return [
             row
-            | {"parameter": parameters[name := row["activation"]], "score": self.scores.get(name)}
+            | {
+                "parameter": parameters.get(name := row["activation"]),
+                "score": self.scores.get(name),
+            }
             for row in super().rows()
         ]
 
@@ -97,7 +103,7 @@ class SweepResult(CompareResult):
             for rows in self.swept:
                 mean = np.array([cells[row.name].mean for row in rows], float)
                 spread = np.array([cells[row.name].std or 0 for row in rows])
-                label = rows[0].entry.label if rows[0].entry else rows[0].family
+                label = rows[0].at(rows[0].swept, None).label
                 x = [row.parameter for row in rows]
                 lines.append(Line(label, x, mean, (mean - spread, mean + spread)))
             for rival in self.rivals:
