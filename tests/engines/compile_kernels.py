@@ -47,13 +47,15 @@ def main(capability):
     self_check.check = lambda *_: None  # nothing runs here
     every = [*CATALOGUE, "sin(x) + sqrt(abs(x)) + floor(x)", "x + 1e-40*x"]
     usual = "tf32" if capability >= 80 else "fp32"
-    for precision, names, batch_size, pixels in (
-        (usual, every if capability == 90 else ["pfts", "x + 1e-40*x"], 64, True),
-        (usual, ["fts"], 100, False),
-        ("fp32", ["fts"], 100, False),
+    learners = ["a*x*sigmoid(b*x):a=learn(1),b=learn_each(1)"]
+    for precision, names, batch_size, pixels, optimizer in (
+        (usual, every if capability == 90 else ["pfts", "x + 1e-40*x"], 64, True, "sgd"),
+        (usual, learners, 64, True, "adamw"),
+        (usual, ["fts"], 100, False, "sgd"),
+        ("fp32", ["fts"], 100, False, "sgd"),
     ):
         data = random_data(batch_size, 48, 10, pixels)
-        runs = [make_run(name, "32", batch_size=batch_size) for name in names]
+        runs = [make_run(name, "32", batch_size=batch_size, optimizer=optimizer) for name in names]
         engine = start_engine(Backend(CUDA, "cpu", "", precision), runs, data)
         engine.train({0: data.train.labels}, 0)
         engine.evaluate(data.test)

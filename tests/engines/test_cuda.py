@@ -68,7 +68,7 @@ def another_activation(given, launch):
 
 
 def no_training_of_t(given, launch):
-    launch(t_rates=given["t_rates"] * 0)
+    launch(manners=given["manners"] * 0)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from fts_bench.core.records import RunRecord
 from fts_bench.data.named import NAMED_SETS
 from fts_bench.report.blocks import Block, Table
 from fts_bench.report.views import caveats
-from fts_bench.report.views.learned import learned_tables
+from fts_bench.report.views.learned import learned_parameters, learned_tables
 from fts_bench.report.views.result import Result
 from fts_bench.studies.selection import rate_edge
 from fts_bench.studies.study import Budget, Study
@@ -252,6 +252,10 @@ class StudyResult(Result):
             "not_learned": _keys(caveats.not_learned(study)),
             "lr_at_edge": _keys(caveats.at_edge(study)),
             "failures": [asdict(failure) for failure in study.failures],
-            "runs": [run.to_json() | {"selected": id(run) in shown} for run in self.runs],
+            "runs": [
+                run.to_json()
+                | {"selected": id(run) in shown, "parameters": learned_parameters(study, run)}
+                for run in self.runs
+            ],
             "comparisons": [],
         }
