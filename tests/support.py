@@ -12,13 +12,16 @@ import torch
 from fts_bench.activations.parsing import parse_activation
 from fts_bench.activations.traces import program_of
 from fts_bench.core.dataset import Dataset, Split
+from fts_bench.core.metric import ACCURACY
 from fts_bench.core.recipe import Recipe
 from fts_bench.core.records import Checkpoint, Plan, RunRecord
 from fts_bench.core.run import RunSpec
+from fts_bench.core.settings import Machine
 from fts_bench.data.named import is_own
 from fts_bench.engines import registry
 from fts_bench.engines.contract import Backend, Job
 from fts_bench.execution.planning import Planner
+from fts_bench.execution.runner import Runner
 from fts_bench.models.architectures import parse_models
 from fts_bench.paper.models import PAPER_MODELS
 from fts_bench.report.views.learned import learned_tables
@@ -71,6 +74,14 @@ def make_job(backend, runs, data, plan=None):
 
 def start_engine(backend, runs, data):
     return backend.engine.start(make_job(backend, runs, data))
+
+
+def run_alone(runs, **machine):
+    """The records from a runner that is asked nothing else."""
+    with closing(Runner(Machine(jobs=1, **machine), Listener())) as runner:
+        records, failures, _ = runner.run(runs)
+    assert not failures
+    return records
 
 
 def planned(activation="relu", model="12-10", seeds=2, seed=0, **recipe):
@@ -135,8 +146,8 @@ def idx_bytes(array):
     return header + array.astype(np.uint8).tobytes()
 
 
-def invented_study(curves, models=("dfnn-5",), name="invented", validation=None):
-    """`curves` maps each activation to a test accuracy, or a list of them by epoch, for each seed.
+def invented_study(curves, models=("dfnn-5",), name="invented", validation=None, metric=ACCURACY):
+    """`curves` maps each activation to a test value, or a list of them by epoch, for each seed.
 
     None stands for a run that diverged, and a function gives the values for a model.
     """
@@ -146,9 +157,12 @@ def invented_study(curves, models=("dfnn-5",), name="invented", validation=None)
             for seed, curve in enumerate(seeds(model) if callable(seeds) else seeds):
                 points = [] if curve is None else np.atleast_1d(curve).tolist()
                 fields = {
-                    "checkpoints": [Checkpoint(n, n, n, 0, n, a) for n, a in enumerate(points, 1)],
+                    "checkpoints": [
+                        Checkpoint(n, n, n, 0, n, **{metric.key(): value})
+                        for n, value in enumerate(points, 1)
+                    ],
                     "diverged_at": 1.0 if curve is None else None,
-                    "validation_accuracy": validation and validation[row][seed],
+                    metric.key("validation"): validation and validation[row][seed],
                 }
                 records.append(replace(_RECORD, model=model, activation=row, seed=seed, **fields))
     split = Split(np.zeros((10_000, 1), np.uint8), np.arange(10_000, dtype=np.int32) % 10)
@@ -156,7 +170,7 @@ def invented_study(curves, models=("dfnn-5",), name="invented", validation=None)
     seeds = range(max(record.seed for record in records) + 1)
     columns = [parse_models(model, PAPER_MODELS)[0] for model in models]
     rows = [parse_activation(row) for row in curves]
-    design = Design(columns, rows, seeds, arguments=[])
+    design = Design(columns, rows, seeds, metric=metric, arguments=[])
     return Study(design, Classification(data, is_own(data)), records, [])
 
 

@@ -45,3 +45,16 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall("^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_page_of_commands_and_their_help_name_the_same_options():
+    def flags(text):
+        return set(re.findall(r"(?<![\w-])(--[a-z][a-z-]*|-[a-z]\b)", text))
+
+    helps = [CliRunner().invoke(app, [each.name, "--help"]) for each in app.registered_commands]
+    heads = re.findall(
+        r"^  (-\S+(?: -\S+)?)", "\n".join(done.stdout for done in helps), re.MULTILINE
+    )
+    in_help = flags(" ".join(heads)) - {"-h", "-o"}
+    assert "--weight-decay" in in_help
+    assert flags((ROOT / "docs/commands.md").read_text("utf-8")) - {"-h", "-o"} == in_help

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from fts_bench.core.recipe import Recipe
@@ -39,8 +39,8 @@ class Architecture(ABC):
         return recipe.with_enough_steps(len(task.data.train)) if lengthen else recipe
 
     def identity(self) -> dict[str, Any]:
-        """Its part of a run's key."""
-        return {"network": self.name}
+        """Its part of a run's key, as JSON can hold it."""
+        return {"network": asdict(self)}
 
     def size(self, task: Task) -> Size | None:
         """None if it has to be built and measured."""

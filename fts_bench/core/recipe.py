@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
+from functools import cache
 from typing import Any, Literal
 
-from fts_bench.core.options import Options, option
+from fts_bench.core.options import Option, Options, option
 from fts_bench.util.errors import require
 
 MAX_EPOCHS = 10_000
@@ -72,8 +73,10 @@ class Recipe(Options):
         return replace(self, **{"lr": rate, **given})
 
     def departures(self) -> set[str]:
-        """The fields that are not at their defaults."""
-        return {each.name for each in self.declared() if getattr(self, each.name) != each.default}
+        """The fields that are not at their first defaults, whatever default a subclass gave."""
+        kind: type = type(self)
+        declared = _first_declared(kind)
+        return {each.name for each in declared if getattr(self, each.name) != each.default}
 
     def identity(self) -> dict[str, Any]:
         held = {*_FIRST_FIELDS.split(), *self.departures()}
@@ -92,18 +95,29 @@ class Recipe(Options):
         )
 
 
+@cache
+def _first_declared(*kinds: type) -> list[Option]:
+    """Every field of these recipes, as the class that brought it in declares it."""
+    found: dict[str, Option] = {}
+    for base in (base for kind in kinds for base in reversed(kind.__mro__)):
+        for each in base.declared() if issubclass(base, Recipe) else ():
+            found.setdefault(each.name, each)
+    return list(found.values())
+
+
 def in_words(recipes: Iterable[Recipe]) -> list[str]:
     """The parts of a caption for runs that may differ in any field."""
     distinct = list(dict.fromkeys(recipes))
 
-    def either(name: str) -> str:
-        values = (getattr(recipe, name) for recipe in distinct)
+    def either(name: str, default: Any, among: list[Recipe] = distinct) -> str:
+        values = (getattr(recipe, name, default) for recipe in among)
         return " or ".join(dict.fromkeys(f"{v:g}" if type(v) is float else str(v) for v in values))
 
-    optimizers = " or ".join(dict.fromkeys(_OPTIMIZERS[r.optimizer][0] for r in distinct))
+    users = {r.optimizer: [o for o in distinct if o.optimizer == r.optimizer] for r in distinct}
+    rates = (f"{_OPTIMIZERS[name][0]} at {either('lr', None, its)}" for name, its in users.items())
     departures = {name for recipe in distinct for name in recipe.departures()}
-    return [f"{optimizers} at {either('lr')}"] + [
-        each.says.format(either(each.name))
-        for each in distinct[0].declared()
+    return [" or ".join(rates)] + [
+        each.says.format(either(each.name, each.default))
+        for each in _first_declared(*dict.fromkeys(map(type, distinct)))
         if each.says and (each.name in departures or not each.only_if_set)
     ]

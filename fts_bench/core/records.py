@@ -155,10 +155,10 @@ class RunRecord:
         }
 
     @classmethod
-    def from_fields(cls, fields: dict[str, Any]) -> "RunRecord":
-        """The inverse of `dataclasses.asdict`."""
+    def from_fields(cls, fields: dict[str, Any], recipe: Recipe | None = None) -> "RunRecord":
+        """The inverse of `dataclasses.asdict`. Only a plain `Recipe` can be left to the fields."""
         nested: dict[str, Any] = {
-            "protocol": Recipe(**fields["protocol"]),
+            "protocol": recipe or Recipe(**fields["protocol"]),
             "checkpoints": [Checkpoint(**point) for point in fields["checkpoints"]],
             "layers": fields["layers"] and [LayerStatistics(**row) for row in fields["layers"]],
         }

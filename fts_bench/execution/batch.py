@@ -36,13 +36,14 @@ class Batch:
         self.records: dict[int, RunRecord] = {}
         self.failures: dict[int, Failure] = {}
         for number, each in enumerate(planned):
-            if store and each.key and (record := store.find(each.key, each.run.plan)):
+            run = each.run
+            if store and each.key and (record := store.find(each.key, run.plan, run.recipe)):
                 # Names are no part of the key, so the run may have been stored under others.
                 self.records[number] = replace(
                     record,
-                    dataset=each.run.data.name,
-                    model=each.run.model.name,
-                    activation=each.run.activation.name,
+                    dataset=run.data.name,
+                    model=run.model.name,
+                    activation=run.activation.name,
                     engine_reason=each.backend.reason,
                     cached=True,
                 )

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+from fts_bench.core.recipe import Recipe
 from fts_bench.core.records import Plan, RunRecord
 from fts_bench.util.digests import digest
 from fts_bench.util.errors import InputError
@@ -78,7 +79,8 @@ class Store:
             )
         self.saved_all = False
 
-    def find(self, key: str, plan: Plan) -> RunRecord | None:
+    def find(self, key: str, plan: Plan, recipe: Recipe | None = None) -> RunRecord | None:
+        """`recipe` is the one behind the key, whose class a row does not keep."""
         if not self._database:
             return None
         query = "SELECT CAST(record AS BLOB), checksum FROM runs WHERE key = ? ORDER BY rowid"
@@ -90,7 +92,7 @@ class Store:
         for text, checksum in rows:
             if digest(key, text or b"") != checksum:
                 raise self._refusal("is damaged (a run does not match its checksum)")
-            if record := RunRecord.from_fields(json.loads(text)).under(plan):
+            if record := RunRecord.from_fields(json.loads(text), recipe).under(plan):
                 return record
         return None
 

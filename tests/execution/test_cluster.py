@@ -1,20 +1,25 @@
 """A real scheduler and two worker processes, on loopback."""
 
 import os
+import pickle
 import signal
 import socket
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import dask
 import pytest
 from distributed import Client, LocalCluster
-from support import LOOPBACK, QUICK, numbers, stored_runs
+from support import LOOPBACK, QUICK, make_run, numbers, run_alone, stored_runs
 
 import fts_bench
+from fts_bench.core.settings import Machine
+from fts_bench.execution.runner import Runner
+from fts_bench.util.listener import Listener
 
 LOCAL = QUICK | {"no_cache": True, "device": "cpu"}
 
@@ -39,6 +44,30 @@ def test_the_numbers_equal_the_local_ones(client):
     assert [run.engine for run in remote.runs] == ["cpu"] * 9 + ["reference"] * 3
     kept = client.run(lambda dask_worker: [n for n in dask_worker.plugins if "fts-bench" in n])
     assert not any(kept.values())
+
+
+def test_a_runner_that_is_asked_again_sends_its_data_once(client, monkeypatch):
+    def kept():
+        return client.run(lambda dask_worker: sum("fts-bench" in n for n in dask_worker.plugins))
+
+    sent, register = [], client.register_plugin
+
+    def noted(plugin, name):
+        sent.append(pickle.dumps(plugin))
+        return register(plugin, name)
+
+    monkeypatch.setattr(client, "register_plugin", noted)
+    runs = [make_run(seed=seed, epochs=1) for seed in range(5)]
+    with closing(Runner(Machine(scheduler=client, device="cpu"), Listener())) as runner:
+        rounds = [runner.run(part) for part in (runs[:2], runs[1:4], runs[4:])]
+        assert set(kept().values()) == {2}  # the data, and the last round's jobs
+    assert not any(kept().values())
+    pixels = runs[0].data.train.inputs.tobytes()
+    assert [pixels in message for message in sent] == [True, False, False, False]
+    records = [record for each in rounds for record in each.records]
+    assert [record.seed for record in records if record.cached] == [1]
+    local = run_alone(runs, no_cache=True)
+    assert list(map(numbers, records)) == [numbers(local[seed]) for seed in (0, 1, 1, 2, 3, 4)]
 
 
 def test_a_worker_killed_in_mid_run_costs_no_result(client):

@@ -13,7 +13,6 @@ from fts_bench.report.views.study_result import StudyResult
 from fts_bench.studies.comparison import (
     Comparison,
     Summary,
-    Verdict,
     against_baseline,
     score,
     summarise,
@@ -26,7 +25,7 @@ if TYPE_CHECKING:
 
 _MOST_SEEDS_TO_ADVISE = 300
 _ONE_SEED = "one seed gives no verdict: use --seeds 5 or more"
-_FINDINGS: dict[Verdict | None, str] = {
+_FINDINGS: dict[str, str] = {
     "better": "better than {}",
     "worse": "worse than {}",
     "equivalent": "equivalent to {}",
@@ -35,7 +34,8 @@ _FINDINGS: dict[Verdict | None, str] = {
     "both perfect": "level with {} at {perfect} on every seed, where no difference could show",
     "diverged": "diverged",
     "baseline diverged": "untested, since {} diverged",
-    None: "untested, since runs failed",
+    "failed": "untested, since runs failed",
+    "too few seeds": "untested, with too few seeds in common with {}",
 }
 
 
@@ -135,8 +135,15 @@ class CompareResult(StudyResult):
             "" if row.seeds_won is None else f"{row.seeds_won}/{row.seeds}",
             chance(row.p_value),
             chance(row.p_adjusted),
-            (row.verdict or "failed") + self._one_sided(row),
+            self._finding(row) + self._one_sided(row),
         ]
+
+    def _finding(self, row: Comparison) -> str:
+        """Its verdict, or why it has none."""
+        if row.verdict:
+            return row.verdict
+        failed = {each.activation for each in self.study.failures if each.model == row.model}
+        return "failed" if failed & {row.activation, row.baseline} else "too few seeds"
 
     def _one_sided(self, row: Comparison) -> str:
         """The mark for a verdict that sets a row that has learned against one that has not."""
@@ -199,7 +206,7 @@ class CompareResult(StudyResult):
             names = [
                 self.labels[row.activation] + f" on {self.model_labels[row.model]}" * several
                 for row in rows
-                if row.verdict == verdict
+                if self._finding(row) == verdict
             ]
             if names:
                 counted = f"{len(names)} of {len(rows)} {'cases' if several else 'rows'}"

@@ -1,0 +1,64 @@
+"""An option is declared once. Its key, caption and engine follow from that."""
+
+from dataclasses import dataclass, replace
+
+import pytest
+from support import CPU, make_run, numbers, run_alone
+
+from fts_bench import InputError
+from fts_bench.core.options import option
+from fts_bench.core.recipe import Recipe, in_words
+from fts_bench.execution.planning import Planner
+from fts_bench.util.listener import Listener
+
+
+@dataclass(frozen=True, kw_only=True)
+class Warmed(Recipe):
+    warmup: int = option(
+        0, "N", "Steps of rising rate.", within=(0, 99), says="{} warm-up steps", only_if_set=True
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Heavy(Recipe):
+    momentum: float = 0.9
+
+
+def plans(*recipes):
+    return Planner(CPU, True, Listener()).plan([replace(make_run(), recipe=r) for r in recipes])
+
+
+def test_a_new_field_keeps_old_keys_and_the_fast_engine_only_at_its_default():
+    old, unset, *others = plans(Recipe(), Warmed(), Warmed(warmup=5), Warmed(warmup=6))
+    assert unset.key == old.key and unset.backend == old.backend == CPU
+    assert len({each.key for each in (old, *others)} - {None}) == 3
+    assert [each.backend.engine.name for each in others] == ["reference"] * 2
+    assert "only plain SGD" in others[0].backend.reason
+
+
+def test_a_new_field_is_checked_and_captioned():
+    usual = in_words([Recipe()])
+    assert in_words([Warmed()]) == usual
+    assert in_words([Warmed(warmup=5), Warmed(warmup=6)]) == [*usual, "5 or 6 warm-up steps"]
+    for mixed in ([Recipe(), Warmed(warmup=5)], [Warmed(warmup=5), Recipe()]):
+        (part,) = set(in_words(mixed)) - set(usual)
+        assert part in ("0 or 5 warm-up steps", "5 or 0 warm-up steps")
+    with pytest.raises(InputError, match="--warmup"):
+        Warmed(warmup=100)
+
+
+@pytest.mark.parametrize(
+    ("saved", "asked"),
+    [(Warmed(warmup=5), Warmed(warmup=5)), (Recipe(), Warmed()), (Warmed(), Recipe())],
+    ids=["set", "old run", "new run"],
+)
+def test_a_run_comes_back_from_the_store_with_the_recipe_asked_for(saved, asked):
+    (first,), (second,) = (run_alone([replace(make_run(), recipe=r)]) for r in (saved, asked))
+    assert second.cached and second.protocol == asked and numbers(second) == numbers(first)
+
+
+def test_another_default_for_an_old_field_is_still_a_departure():
+    by_default, given = plans(Heavy(), Recipe(momentum=0.9))
+    assert by_default.backend.engine.name == "reference" and by_default.key == given.key
+    assert "momentum 0.9" in in_words([Heavy()])
+    assert plans(Heavy(momentum=0))[0].key == plans(Recipe())[0].key

@@ -1,0 +1,81 @@
+"""The test loss in the store, and stores from before it was kept."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.special import log_softmax
+from support import CPU, QUICK, TESTS, make_run, random_data, run_alone, start_engine
+
+import fts_bench
+from fts_bench.core.records import Plan
+from fts_bench.data.prepare import with_validation
+from fts_bench.tasks.classification import Classification
+from fts_bench.util import chance
+
+STORE = Path("runs.sqlite")
+# The study behind the first run in each of tests/stores.
+FIRST = QUICK | {"activation": "pfts", "seeds": 1, "layers": True, "validation": 9}
+
+
+def contents():
+    with closing(sqlite3.connect(STORE)) as database:
+        (version,) = database.execute("PRAGMA user_version").fetchone()
+        return version, database.execute("SELECT * FROM runs ORDER BY rowid").fetchall()
+
+
+def cross_entropy(weights, split):
+    """Of a ReLU network, in float64."""
+    x = split.inputs / 255
+    for weight, bias in zip(weights[::2], weights[1::2], strict=True):
+        logits = x @ weight.T + bias
+        x = np.maximum(logits, 0)
+    return -log_softmax(logits, 1)[np.arange(len(split)), split.labels].mean()
+
+
+@pytest.mark.parametrize("engine", ["auto", "reference"])
+def test_the_test_loss_is_the_mean_cross_entropy_and_is_stored(engine):
+    data = with_validation(random_data(), 20)
+    run = replace(make_run("relu", task=Classification(data), epochs=3), plan=Plan(1))
+    twin, right = start_engine(CPU, [run], data), []
+    for epoch in range(3):
+        twin.train({0: chance.batch_order(0, epoch, 130)}, 3 * epoch)
+        right.append(cross_entropy(twin.weights(0), data.test))
+    (fresh,), (stored,) = (run_alone([run], engine=engine) for _ in range(2))
+    assert [point.test_loss for point in fresh.history] == pytest.approx(right, rel=1e-5)
+    held_out = cross_entropy(twin.weights(0), data.validation)
+    assert fresh.validation_loss == pytest.approx(held_out, rel=1e-5)
+    assert stored == replace(fresh, cached=True)
+    assert stored.to_json()["test_loss"] == fresh.history[-1].test_loss
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_reading_a_store_reuses_its_runs_and_changes_no_byte(version):
+    original = TESTS / f"stores/format-{version}.sqlite"
+    shutil.copy(original, STORE)
+    result = fts_bench.train(**FIRST)
+    (run,), saved = result.runs, json.loads(original.with_suffix(".json").read_text())[0]
+    assert run.cached and run.test_loss == saved["record"]["checkpoints"][-1].get("test_loss")
+    assert (run.test_loss is None) == (version == 1)
+    assert json.loads(result.to_text("json"))["runs"][0]["test_loss"] == run.test_loss
+    assert STORE.read_bytes() == original.read_bytes() and contents()[0] == version
+
+
+def test_an_old_run_is_trained_again_only_for_its_loss_and_the_old_rows_stay():
+    shutil.copy(TESTS / "stores/format-1.sqlite", STORE)
+    _, before = contents()
+    study = fts_bench.train(**FIRST).study
+    (old,), (run,) = study.records, study.design.runs(study.task, [0])
+    by_loss = replace(run, plan=replace(run.plan, metric="loss"))
+
+    (new,) = run_alone([by_loss])
+    assert old.cached and not new.cached and new.test_loss > 0
+    assert new.repeats(old) and new.learned == old.learned
+    version, after = contents()
+    assert (version, after[:-1]) == (2, before)
+    assert run_alone([run, by_loss]) == [old, replace(new, cached=True)]

@@ -1,0 +1,90 @@
+"""A new kind of network is one subclass, with a recipe of its own if it likes."""
+
+import csv
+import io
+from dataclasses import dataclass
+
+import pytest
+from support import QUICK, blobs, numbers
+from torch import nn
+
+import fts_bench
+from fts_bench.core.architecture import Architecture
+from fts_bench.core.options import option
+from fts_bench.core.recipe import Recipe
+from fts_bench.core.settings import DataSource, Machine
+from fts_bench.models.architectures import Dense
+from fts_bench.report.blocks import Table
+from fts_bench.report.views.compare import CompareResult
+from fts_bench.studies import rows
+from fts_bench.studies.design import Design
+from fts_bench.studies.fixed_seeds import run_study
+from fts_bench.util.listener import Listener
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConvRecipe(Recipe):
+    kernel: int = option(1, "N", "Inputs that a filter sees.", says="kernel {}", only_if_set=True)
+
+
+@dataclass(frozen=True)
+class Conv(Architecture):
+    channels: int = 4
+
+    def build(self, activation, task, recipe, seed):
+        filters = nn.Conv1d(1, self.channels, recipe.kernel, padding="same")
+        last = nn.Linear(self.channels * task.data.features, task.outputs)
+        return nn.Sequential(nn.Unflatten(1, (1, -1)), filters, activation(), nn.Flatten(), last)
+
+    def layout(self, task):
+        return f"{self.channels} channels"
+
+    def recipe(self, task, given):
+        usual = ConvRecipe(epochs=6, optimizer="adam", lr=0.02, dropout=0, kernel=3)
+        return usual.overridden(given)
+
+
+def compared(*models, **given):
+    table, base = rows.with_baseline(rows.listed("elu"), "relu")
+    design = Design(list(models), table, range(2), {"batch_size": 8} | given)
+    study = run_study(design, DataSource(dataset=blobs()), Machine(jobs=1), Listener())
+    assert not study.failures
+    return CompareResult(study, base, 0.1, table)
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["last", "first"])
+def test_it_trains_and_is_captioned_beside_a_dense_network(order):
+    result = compared(*[Dense("12", (12,)), Conv("conv")][::order])
+    assert {(r.model, r.engine, r.protocol.epochs, r.protocol.lr) for r in result.runs} == {
+        ("12", "cpu", 417, 0.1),
+        ("conv", "reference", 6, 0.02),
+    }
+    assert all(cell.mean > 90 for cell in result.table)
+    both, *each = (block.caption for block in result.blocks() if isinstance(block, Table))
+    dense, conv = each[::order]
+    assert "MLP 12 (9-12-3) · 417 epochs · batch 8 · 2 seeds" in dense
+    assert "conv (4 channels) · 6 epochs · Adam at 0.02, batch 8, dropout 0, kernel 3 · 2" in conv
+    pairs = {"epochs": ("417", "6"), "kernel": ("1", "3"), "rates": ("SGD at 0.1", "Adam at 0.02")}
+    epochs, kernels, rates = (" or ".join(pair[::order]) for pair in pairs.values())
+    assert f"{epochs} epochs · {rates}, " in both and f"kernel {kernels}" in both
+    assert "short of" not in result.conclusion
+    lines = csv.DictReader(io.StringIO(result.to_text("csv")))
+    assert {(line["model"], line["steps"], line["kernel"]) for line in lines} == {
+        ("12", "5004", ""),
+        ("conv", "72", "3"),
+    }
+
+
+def test_given_options_override_its_recipe_and_its_runs_are_stored():
+    fts_bench.compare("elu", **QUICK)
+    first, again = (compared(Dense("12", (12,)), Conv("conv"), epochs=2) for _ in range(2))
+    assert {(run.model, run.cached) for run in first.runs} == {("12", True), ("conv", False)}
+    assert all(run.cached for run in again.runs) and again.setting() == first.setting()
+    assert list(map(numbers, again.runs)) == list(map(numbers, first.runs))
+    assert "2 of its 6 epochs" in first.conclusion and "2 of its 417 epochs" in first.conclusion
+    assert {r.protocol.lr for r in compared(Conv("conv"), optimizer="sgd").runs} == {0.1}
+
+
+def test_its_own_fields_are_in_the_key():
+    results = [compared(Conv("conv", channels), epochs=1) for channels in (4, 5, 4)]
+    assert [result.runs[0].cached for result in results] == [False, False, True]
