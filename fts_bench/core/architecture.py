@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from fts_bench.core.recipe import LEAST_STEPS, Recipe
@@ -38,8 +38,8 @@ class Architecture(ABC):
         return Recipe().overridden(given).fitted(len(task.data.train), least)
 
     def identity(self) -> dict[str, Any]:
-        """Its part of a run's key."""
-        return {"network": self.name}
+        """Its part of a run's key, as JSON can hold it."""
+        return {"network": asdict(self)}
 
     def size(self, task: Task) -> Size | None:
         """None if it has to be built and measured."""
