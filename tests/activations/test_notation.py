@@ -1,7 +1,6 @@
 """Formulas as papers print them, and the hints for what cannot be read."""
 
 import math
-import re
 from pathlib import Path
 
 import pytest
@@ -23,6 +22,8 @@ MEANINGS = {
     "x*ln(2+e^x)": X * (2 + X.exp()).log(),
     "f(x) = x*tanh(x)": X * X.tanh(),
     "x·σ(2*x)": X * (2 * X).sigmoid(),
+    "x*sigmoid(beta*x):2": X * (2 * X).sigmoid(),
+    "xσ(βx):2": X * (2 * X).sigmoid(),
     "x/(2+|x|)": X / (2 + X.abs()),
     "relu(x)²": X.relu() ** 2,
     "0.3x + tanh(x)": 0.3 * X + X.tanh(),
@@ -67,11 +68,9 @@ def test_a_formula_is_read_as_meant(text):
     assert "value = " in program_of(activation).body
 
 
-def test_every_listed_formula_is_read_or_given_its_exact_spelling():
+def test_every_listed_formula_is_read():
     listed = (TESTS / "cases/code/formulas.txt").read_text("utf-8")
-    (refused,) = set(listed.splitlines()) - MEANINGS.keys()
-    with pytest.raises(InputError, match=re.escape("Write 'x*sigmoid(t*x):2'")):
-        parse_activation(refused)
+    assert set(listed.splitlines()) <= MEANINGS.keys()
 
 
 @pytest.mark.parametrize(
@@ -103,11 +102,6 @@ def test_no_spelling_is_offered_that_means_something_else(text):
     with pytest.raises(InputError) as refusal:
         parse_activation(text)
     assert "Write" not in str(refusal.value)
-
-
-def test_a_greek_factor_is_given_its_exact_spelling():
-    with pytest.raises(InputError, match=re.escape("Write 'x*sigmoid(t*x):2'")):
-        parse_activation("xσ(βx):2")
 
 
 def test_a_layer_of_pytorch_is_given_its_full_name():

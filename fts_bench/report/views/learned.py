@@ -98,7 +98,6 @@ def _figures(layer: Layer, most_listed: int) -> Iterator[tuple[str, float]]:
             yield name, own
         elif len(own) > most_listed:
             yield f"{name}, lowest of {len(own):,}", min(own)
-            yield f"{name}, mean of {len(own):,}", fmean(own)
             yield f"{name}, highest of {len(own):,}", max(own)
         else:
             yield from ((f"{name}[{place}]", value) for place, value in enumerate(own))
