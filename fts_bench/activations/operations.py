@@ -1,5 +1,6 @@
 """PyTorch's operations that a program can express, each in terms of the primitives."""
 
+import math
 import operator
 from collections.abc import Callable
 from functools import cache
@@ -24,22 +25,35 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("logical_or", "bitwise_or"), s.either),
     **dict.fromkeys(("logical_not", "bitwise_not"), lambda x: x == 0),
     **dict.fromkeys(("sign", "sgn"), s.sign),
+    **dict.fromkeys(("logical_xor", "bitwise_xor"), lambda a, b: s.truth(a) != s.truth(b)),
     "isnan": lambda x: x != x,
+    "isinf": lambda x: s.absolute(x) == math.inf,
     "copy": lambda old, new: new,
     "where": s.where,
     "masked_fill": lambda x, mask, fill: s.where(mask, fill, x),
     "maximum": s.maximum,
     "minimum": s.minimum,
     "clamp": s.clamp,
+    "clamp_min": s.maximum,
+    "clamp_max": s.minimum,
+    **dict.fromkeys(
+        ("hardshrink_backward", "softshrink_backward"),
+        lambda incoming, x, bound: s.where(s.absolute(x) <= bound, 0.0, incoming),
+    ),
     "relu": lambda x: s.maximum(x, 0.0),
     "abs": s.absolute,
     "floor": s.floor,
     "ceil": lambda x: -s.floor(-x),
+    "trunc": lambda x: s.where(x < 0, -s.floor(-x), s.floor(x)),
+    "round": s.nearest,
     "sqrt": s.sqrt,
     "rsqrt": lambda x: 1.0 / s.sqrt(x),
     "exp": s.exp,
+    "exp2": lambda x: s.exp(x * math.log(2)),
     "expm1": s.expm1,
     "log": s.log,
+    "log2": lambda x: s.log(x) / math.log(2),
+    "log10": lambda x: s.log(x) / math.log(10),
     "log1p": s.log1p,
     "sigmoid": s.sigmoid,
     "erf": s.erf,
@@ -48,15 +62,25 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "cos": s.cos,
     "tan": lambda x: s.sin(x) / s.cos(x),
     "atan": s.atan,
+    "asin": lambda x: s.atan(x / s.sqrt((1.0 - x) * (1.0 + x))),
+    "acos": lambda x: 2.0 * s.atan(s.sqrt((1.0 - x) / (1.0 + x))),
     "asinh": s.asinh,
+    "acosh": s.acosh,
+    "atanh": lambda x: (s.log1p(x) - s.log1p(-x)) * 0.5,
     "sinh": lambda x: (s.expm1(x) - s.expm1(-x)) * 0.5,
     "cosh": lambda x: (s.exp(x) + s.exp(-x)) * 0.5,
     "tanh": s.tanh,
 }
 _RESHAPES = {"view", "_unsafe_view", "expand", "unsqueeze", "squeeze"}
 COPIES = {"alias", "detach", "clone", "lift_fresh_copy", "_to_copy", *_RESHAPES}
-SHAPE_ONLY = {"full_like", "ones_like", "zeros_like", "new_full", "new_zeros", "new_ones"}
-CONSTANTS = {"full", "ones", "zeros", "scalar_tensor", *SHAPE_ONLY}
+# What each fills its tensor with. None stands for its last argument.
+FILLS: dict[str, float | None] = {
+    **dict.fromkeys(("full", "full_like", "new_full", "scalar_tensor")),
+    **dict.fromkeys(("zeros", "zeros_like", "new_zeros"), 0.0),
+    **dict.fromkeys(("ones", "ones_like", "new_ones"), 1.0),
+    # An element that the code never sets must not pass for a number.
+    **dict.fromkeys(("empty", "empty_like", "empty_permuted", "empty_strided"), math.nan),
+}
 
 
 @cache

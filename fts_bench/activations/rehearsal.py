@@ -6,12 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
 from fts_bench.activations.factories import has_gradient_hooks
 from fts_bench.activations.modules import make_module, trainable
 from fts_bench.activations.recording import Recording, contents, memory_of
 from fts_bench.activations.slots import Layer, Shape, Slot, per_unit
 from fts_bench.activations.state import chance_state, keeps_python_state, rewound, seeded
+from fts_bench.activations.transcriber import COUNTS_SELECTED
 from fts_bench.core.activation import Activation
 from fts_bench.core.program import PRIMITIVES, NotElementwise, Program
 
@@ -27,15 +29,31 @@ _UNSEEN_BY_A_TRACE = {
         (Tensor.numpy, Tensor.tolist, Tensor.__array__), "it computes with values outside PyTorch"
     ),
 }
+_SIZES = {
+    Tensor.shape.__get__,  # type: ignore[attr-defined]
+    *(Tensor.size, Tensor.numel, Tensor.nelement, Tensor.__len__, torch.numel),
+}
 
 
 class _Traceable(TorchFunctionMode):
     """Stops at a call that a trace drops. Its effect may lie beyond any values that we try."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self.selected: set[Tensor] = set()  # whose length follows the data
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in _UNSEEN_BY_A_TRACE:
             raise NotElementwise(_UNSEEN_BY_A_TRACE[func])
-        return func(*args, **(kwargs or {}))
+        given = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
+        from_selection = not self.selected.isdisjoint(given)
+        if from_selection and func in _SIZES:
+            raise NotElementwise(COUNTS_SELECTED)
+        result = func(*args, **(kwargs or {}))
+        masked = func is Tensor.__getitem__ and any(t.dtype == torch.bool for t in given[1:])
+        if (masked or from_selection) and isinstance(result, Tensor) and result.dim() == 1:
+            self.selected.add(result)
+        return result
 
 
 def fresh_layers(activation: Activation, shapes: Sequence[Shape]) -> list[Layer]:

@@ -117,6 +117,13 @@ def sign(x: Operand) -> Operand:
     return where(x > 0, 1.0, where(x < 0, -1.0, 0.0))
 
 
+def nearest(x: Operand) -> Operand:
+    """Halves go to the even neighbour."""
+    below = floor(x)
+    rest, odd = x - below, below - floor(below * 0.5) * 2.0
+    return below + where(rest > 0.5, 1.0, where(rest == 0.5, odd, 0.0))
+
+
 def sigmoid(x: Operand) -> Operand:
     return 1.0 / (1.0 + exp(-x))
 
@@ -152,6 +159,12 @@ def asinh(x: Operand) -> Operand:
     # Far out, the square would overflow.
     result = where(size > 1e4, log(size) + math.log(2), near)
     return where(x < 0, -result, result)
+
+
+def acosh(x: Operand) -> Operand:
+    excess = x - 1.0
+    near = log1p(excess + sqrt(excess * (excess + 2.0)))
+    return where(x < 1, math.nan, where(x > 1e4, log(x) + math.log(2), near))
 
 
 def atan(x: Operand) -> Operand:

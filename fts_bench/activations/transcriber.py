@@ -7,10 +7,13 @@ import torch
 from torch import Tensor, fx
 
 from fts_bench.activations import symbolic as s
-from fts_bench.activations.operations import CONSTANTS, COPIES, ELEMENTWISE, op_name
+from fts_bench.activations.operations import COPIES, ELEMENTWISE, FILLS, op_name
+from fts_bench.activations.recording import memory_of
 from fts_bench.activations.slots import is_row
 from fts_bench.core.activation import Learning
 from fts_bench.core.program import NotElementwise, Program
+
+COUNTS_SELECTED = "what it computes may depend on how many values a mask selects"
 
 
 class Transcriber:
@@ -37,9 +40,15 @@ class Transcriber:
             node: s.Value(self.listing, name) for node, name in zip(nodes, names, strict=False)
         }
         self.vectors = dict(zip(nodes[len(names) :], vectors, strict=True))
+        self.masks: dict[fx.Node, s.Operand] = {}  # None, unless the node is a selection
         self.summing = False
 
     def body(self) -> str:
+        used = _sources(self.graph.output_node())
+        if names := [name for node, name in self.vectors.items() if node in used]:
+            raise NotElementwise(
+                f"it uses its parameter {names[0]} as a vector, not value by value"
+            )
         outputs: Any = self.graph.output_node().args[0]
         results = [self._result("value", outputs[0]), self._result("slope", outputs[1])]
         # A parameter's gradient is a sum over elements, which the engines take themselves.
@@ -48,6 +57,10 @@ class Transcriber:
         for place in sorted({0, *self.program.learned}):
             results.append(self._result(f"{self.program.names[place]}_slope", outputs[2 + place]))
         self._require_plain_writes()
+        for node in set(self.graph.nodes) - used:
+            # Its length may have chosen the branch that left it unused.
+            if torch.Tag.dynamic_output_shape in getattr(node.target, "tags", ()):
+                raise NotElementwise(COUNTS_SELECTED)
         return "\n".join(self.listing.lines() + results)
 
     def _result(self, name: str, node: fx.Node) -> str:
@@ -57,10 +70,21 @@ class Transcriber:
         return f"{name} = {result.name}"
 
     def _require_plain_writes(self) -> None:
+        """Reading backwards misses a write that outlasts the call, or shows through a view."""
+        nodes = [node for node in self.graph.nodes if isinstance(self.tensors.get(node), Tensor)]
+        memory = {node: memory_of(self.tensors[node]) for node in nodes}
+        lasting = {memory[node] for node in nodes if node.op in ("placeholder", "get_attr")}
+        outdated: set[fx.Node] = set()
         for node in self.graph.nodes:
-            # Reading backwards would miss a write to a parameter, a buffer or part of the input.
-            if _writes(node) and (node not in self.known or self.tensors[node].shape != self.shape):
+            is_read = node.op == "output" or (
+                node in self.known and op_name(node.target) not in FILLS
+            )
+            if (is_read and not outdated.isdisjoint(node.all_input_nodes)) or (
+                _writes(node) and (node not in memory or memory[node] in lasting)
+            ):
                 raise NotElementwise("it changes its own state, or part of a tensor, in place")
+            if _writes(node):
+                outdated |= {n for n in nodes[: nodes.index(node)] if memory[n] == memory[node]}
 
     def read(self, node: Any) -> s.Operand:
         if not isinstance(node, fx.Node):
@@ -71,21 +95,25 @@ class Transcriber:
 
     def _transcribe(self, node: fx.Node) -> s.Operand:
         name, tensor = op_name(node.target), self.tensors[node]
-        if node in self.vectors:
-            raise NotElementwise(
-                f"it uses its parameter {self.vectors[node]} as a vector, not value by value"
-            )
-        if node.op == "get_attr" or name in CONSTANTS:
-            if node.op == "get_attr" and (tensor.numel() != 1 or tensor.requires_grad):
+        if _is_held(node):
+            if tensor.numel() != 1 or tensor.requires_grad:
                 raise NotElementwise("it holds a tensor of values")
-            return tensor.flatten()[0].item()
+            return tensor.item()
+        if name in FILLS:
+            fill = node.args[-1] if FILLS[name] is None else FILLS[name]
+            return torch.tensor(fill, dtype=tensor.dtype).item()
         if name == "sum" and self.summing:
-            return self.read(node.args[0])
+            terms, mask = self.read(node.args[0]), self._mask_of(node.all_input_nodes)
+            return terms if mask is None else s.where(mask, terms, 0.0)
+        if name in ("index", "index_put") and self._has_one_mask(node):
+            return self._masked(node, *node.args)
         if name not in ELEMENTWISE and name not in COPIES:
             manner = " in place" * _writes(node)
             raise NotElementwise(f"it uses {name}{manner}, which the fast engines do not have")
         operands = [self.read(argument) for argument in node.args]
-        if not self._lines_up(tensor):
+        options = {key: self.read(value) for key, value in node.kwargs.items()}
+        self.masks[node] = self._mask_of(node.all_input_nodes)
+        if not self._lines_up(node):
             raise NotElementwise("it changes the input's shape")
         if tensor.is_floating_point() and tensor.dtype != torch.float32 and tensor.numel() != 1:
             raise NotElementwise(f"it computes in {tensor.dtype}")
@@ -93,13 +121,73 @@ class Transcriber:
             raise NotElementwise(f"it rounds to {tensor.dtype}")
         if name in COPIES:
             return s.truth(operands[0]) if tensor.dtype == torch.bool else s.as_number(operands[0])
-        options = {key: self.read(value) for key, value in node.kwargs.items()}
         return ELEMENTWISE[name](*operands, **options)
 
-    def _lines_up(self, tensor: Tensor) -> bool:
-        """Whether broadcasting gives each element of the input its own element of the tensor."""
+    def _lines_up(self, node: fx.Node) -> bool:
+        """Whether broadcasting gives each element of the input its own element of the result."""
+        tensor, given = self.tensors[node], [self.tensors[n] for n in node.all_input_nodes]
+        if any(map(self._is_selection, [tensor, *given])):
+            return self._is_selection(tensor) and all(
+                other.numel() == 1 or other.shape == tensor.shape for other in given
+            )
         by_unit = "unit" in self.program.learning and is_row(tensor, self.shape[1])
         return by_unit or tensor.numel() == 1 or tensor.shape == self.shape
+
+    def _is_selection(self, tensor: Tensor) -> bool:
+        # The traced input is one value throughout, so a mask takes all of it or nothing.
+        return tensor.shape in ((0,), (self.shape.numel(),))
+
+    def _has_one_mask(self, node: Any) -> bool:
+        whole, (mask, *more) = self.tensors[node.args[0]], map(self.tensors.get, node.args[1])
+        fits = whole.shape == self.shape or self._is_selection(whole)
+        plain = not more and mask is not None and mask.dtype == torch.bool
+        return fits and plain and mask.shape == whole.shape  # type: ignore[union-attr]
+
+    def _masked(
+        self, node: fx.Node, whole: Any, indices: Any, part: Any = None, accumulate: Any = False
+    ) -> s.Operand:
+        """`whole[mask]`, or `whole[mask] = part`.
+
+        What a mask selects is computed for every element, and carries its mask along until it is
+        put back or summed.
+        """
+        old, test = self.read(whole), self.read(indices[0])
+        outer = self._mask_of([whole, indices[0]])
+        mask = test if outer is None else s.both(outer, test)
+        if part is None:
+            self.masks[node] = mask
+            return old
+        new = self.read(part)
+        _one_mask([mask, self.masks.get(part)])
+        self.masks[node] = outer
+        result = s.where(test, old + new if accumulate else new, old)
+        return s.truth(result) if self.tensors[node].dtype == torch.bool else result
+
+    def _mask_of(self, nodes: Sequence[fx.Node]) -> s.Operand:
+        return _one_mask([self.masks.get(node) for node in nodes])
+
+
+def _one_mask(masks: list[s.Operand]) -> s.Operand:
+    by_name = {getattr(mask, "name", mask): mask for mask in masks if mask is not None}
+    if len(by_name) > 1:
+        raise NotElementwise("it combines values that different masks select")
+    return next(iter(by_name.values()), None)
+
+
+def _is_held(node: Any) -> bool:
+    """A tensor that the module keeps, or a piece of one."""
+    if op_name(node.target) in ("select", "slice", "split_with_sizes", "getitem"):
+        return _is_held(node.args[0])
+    return node.op == "get_attr"
+
+
+def _sources(node: fx.Node) -> set[fx.Node]:
+    found, waiting = set(), [node]
+    while waiting:
+        fresh = set(waiting.pop().all_input_nodes) - found
+        found |= fresh
+        waiting += fresh
+    return found
 
 
 def _writes(node: fx.Node) -> bool:
