@@ -8,7 +8,6 @@ Each class is given as a user would give it, without arguments, for a dense netw
 """
 
 import argparse
-import copy
 import importlib
 import json
 import re
@@ -63,6 +62,7 @@ def mismatch(program: Program, module: nn.Module) -> str:
     """What differs from autograd, at inputs and parameters that the tracer has not tried."""
     torch.manual_seed(0)
     x = torch.randn(64, WIDTH) * torch.logspace(-2, 1.3, 64)[:, None]
+    x += 0.01 * x.sign()  # nearer to 0, the slope of sin(x)/x is all rounding, in PyTorch too
     incoming = torch.rand_like(x)
     with torch.no_grad():
         for tensor in trainable(module).values():
@@ -78,7 +78,7 @@ def mismatch(program: Program, module: nn.Module) -> str:
     for place in program.learned:
         terms = ours[f"{program.names[place]}_slope"] * incoming
         found += list(terms.sum(0)) if program.learning[place] == "unit" else [terms.sum()]
-    expected = _by_autograd(copy.deepcopy(module), x, incoming)
+    expected = _by_autograd(module, x, incoming)
     for place, (mine, theirs) in enumerate(zip(found, expected, strict=True)):
         if not torch.allclose(mine, theirs, rtol=1e-3, atol=1e-4, equal_nan=True):
             return ("value", "slope", "a parameter's slope")[min(place, 2)]

@@ -18,7 +18,7 @@ from fts_bench.util.errors import InputError
 _WIDTH = re.compile(
     r"((n|num|in|input|inp|out|hidden|embed)_?)?"
     r"(width|channels?|chs?|features?|dims?|units|neurons|planes|size|parameters)"
-    r"|c1|d_model|n_embd",
+    r"|c1|d_model|n_embd|in(put)?_shape",
     re.IGNORECASE,
 )
 

@@ -73,7 +73,7 @@ class Transcriber:
         """Reading backwards misses a write that outlasts the call, or shows through a view."""
         nodes = [node for node in self.graph.nodes if isinstance(self.tensors.get(node), Tensor)]
         memory = {node: memory_of(self.tensors[node]) for node in nodes}
-        lasting = {memory[node] for node in nodes if node.op in ("placeholder", "get_attr")}
+        lasting = {memory[node] for node in nodes if node.op == "placeholder" or _is_held(node)}
         outdated: set[fx.Node] = set()
         for node in self.graph.nodes:
             is_read = node.op == "output" or (
@@ -105,8 +105,14 @@ class Transcriber:
         if name == "sum" and self.summing:
             terms, mask = self.read(node.args[0]), self._mask_of(node.all_input_nodes)
             return terms if mask is None else s.where(mask, terms, 0.0)
-        if name in ("index", "index_put") and self._has_one_mask(node):
+        if name in ("index", "index_put"):
+            if not self._has_one_mask(node):
+                raise NotElementwise(
+                    "it indexes a tensor other than by a mask of the input's shape"
+                )
             return self._masked(node, *node.args)
+        if name == "getitem":  # one result of an operation with several, which is the one to name
+            return self.read(node.args[0])
         if name not in ELEMENTWISE and name not in COPIES:
             manner = " in place" * _writes(node)
             raise NotElementwise(f"it uses {name}{manner}, which the fast engines do not have")
@@ -174,10 +180,10 @@ def _one_mask(masks: list[s.Operand]) -> s.Operand:
     return next(iter(by_name.values()), None)
 
 
-def _is_held(node: Any) -> bool:
-    """A tensor that the module keeps, or a piece of one."""
-    if op_name(node.target) in ("select", "slice", "split_with_sizes", "getitem"):
-        return _is_held(node.args[0])
+def _is_held(node: fx.Node) -> bool:
+    """A tensor that the module keeps, or a piece of one that no input goes into."""
+    if op_name(node.target) in ("select", "slice", "getitem"):
+        return all(source.op != "placeholder" for source in _sources(node))
     return node.op == "get_attr"
 
 

@@ -1,61 +1,20 @@
 """Programs with several parameters, evaluated with PyTorch and held against their modules."""
 
+from dataclasses import astuple
 from pathlib import Path
 
 import pytest
 import torch
+from support import SMALL
 from torch import nn
+from traced import SHAPES, Custom, assert_same_function
 
-from fts_bench.activations.modules import make_module, trainable
+import fts_bench
 from fts_bench.activations.parsing import parse_activation
 from fts_bench.activations.traces import program_of
-from fts_bench.core.program import PRIMITIVES, NotElementwise
+from fts_bench.core.program import NotElementwise
 
 CASES = Path(__file__).parents[1] / "cases" / "code" / "acts.py"
-SHAPES = [(8, 12), (8, 9)]
-
-
-class Custom(nn.Module):
-    def __init__(self, function, **starts):
-        super().__init__()
-        self.function = function
-        for name, start in starts.items():
-            self.register_parameter(name, nn.Parameter(torch.as_tensor(start)))
-
-    def forward(self, x):
-        return self.function(self, x)
-
-
-def assert_same_function(definition):
-    """At a width, inputs and parameters that the tracer has not met. Gives the program."""
-    activation = parse_activation(definition)
-    program, module = program_of(activation, SHAPES), make_module(activation, 11)
-    generator = torch.Generator().manual_seed(0)
-    x = torch.randn(40, 11, generator=generator) * torch.logspace(-2, 1.2, 40)[:, None]
-    incoming, tensors = torch.rand(x.shape, generator=generator), list(trainable(module).values())
-    for tensor in tensors:
-        tensor.data += 0.3 * torch.rand(tensor.shape, generator=generator)
-    flat = torch.cat([tensor.detach().flatten() for tensor in tensors] or [torch.zeros(1)])
-    values = flat.split([11 if manner == "unit" else 1 for manner in program.learning])
-    ours = {name: getattr(torch, name) for name in PRIMITIVES}
-    ours |= {"x": x, "zero": torch.zeros_like(x)}
-    ours |= {name: value.expand_as(x) for name, value in zip(program.names, values, strict=True)}
-    exec(program.body, ours)
-
-    leaf = x.clone().requires_grad_()
-    value = module(leaf.clone())
-    slope, *others = torch.autograd.grad(value, [leaf, *tensors], incoming, materialize_grads=True)
-    torch.testing.assert_close(ours["value"], value, rtol=1e-5, atol=1e-5, equal_nan=True)
-    torch.testing.assert_close(ours["slope"] * incoming, slope, rtol=1e-4, atol=1e-5)
-    if tensors:
-        terms = [(ours[f"{name}_slope"] * incoming).sum(0) for name in program.names]
-        found = [
-            by_unit if manner == "unit" else by_unit.sum(0, keepdim=True)
-            for by_unit, manner in zip(terms, program.learning, strict=True)
-        ]
-        expected = torch.cat([gradient.flatten() for gradient in others])
-        torch.testing.assert_close(torch.cat(found), expected, rtol=1e-4, atol=1e-4)
-    return program
 
 
 def acon(width):
@@ -86,7 +45,7 @@ def waves(count):
     [
         (f"{CASES}:GainAndShift", ("layer", "layer"), (2, -2)),
         (f"{CASES}:PerUnit", ("unit",), (1,)),
-        (lambda width: nn.PReLU(width), ("unit",), (0.25,)),
+        (lambda input_shape: nn.PReLU(input_shape), ("unit",), (0.25,)),
         (acon, ("unit", "layer", "unit"), (1, 2, 0.25)),
         (pade, ("layer",) * 7, (0, 0.5, 0.25, 2, 7, 0.125, 0.375)),
         (waves(16), ("layer",) * 16, tuple(n / 16 for n in range(16))),
@@ -151,3 +110,13 @@ def bounds_second(m, x):
 def test_what_no_program_describes_gets_its_true_reason(definition, reason):
     with pytest.raises(NotElementwise, match=reason):
         program_of(parse_activation(definition), SHAPES)
+
+
+def test_layer_statistics_use_every_learned_value():
+    fast, reference = (
+        fts_bench.train(acon, layers=True, engine=engine, **SMALL | {"seeds": 1, "lr": 0.3}).runs[0]
+        for engine in ("auto", "reference")
+    )
+    assert (fast.engine, reference.engine) == ("cpu", "reference")
+    for ours, theirs in zip(fast.layers, reference.layers, strict=True):
+        assert astuple(ours) == pytest.approx(astuple(theirs), rel=1e-4)

@@ -40,10 +40,6 @@ CASES = TESTS / "cases/code"
         ("Bounded", "assigns to a tensor's .data"),
         ("Hooked", "a hook acts"),
         ("RandomSlope", "draws random numbers when a layer is made"),
-        ("GainAndShift", "more than one trainable value"),
-        ("PerUnit", "more than one trainable value"),
-        ("shrink", "uses softshrink_backward"),
-        ("mask_assigned", "uses index_put in place"),
     ],
 )
 def test_what_a_trace_would_change_trains_on_the_reference(name, reason):
