@@ -80,7 +80,7 @@ def per_unit(slots: Sequence[Slot]) -> bool:
 
 def starts_of(slots: Sequence[Slot], layers: Sequence[Layer]) -> tuple[float, ...]:
     """A program has one start for each parameter, for all units, layers and seeds."""
-    starts = []
+    starts: list[float] = []
     for slot in slots:
         by_layer = [set(slot.values(layer).flatten().tolist()) for layer in layers]
         if not all(slot.values(layer).isfinite().all() for layer in layers):

@@ -146,8 +146,9 @@ class Transcriber:
     def _has_one_mask(self, node: Any) -> bool:
         whole, (mask, *more) = self.tensors[node.args[0]], map(self.tensors.get, node.args[1])
         fits = whole.shape == self.shape or self._is_selection(whole)
-        plain = not more and mask is not None and mask.dtype == torch.bool
-        return fits and plain and mask.shape == whole.shape  # type: ignore[union-attr]
+        if more or mask is None:
+            return False
+        return fits and mask.dtype == torch.bool and mask.shape == whole.shape
 
     def _masked(
         self, node: fx.Node, whole: Any, indices: Any, part: Any = None, accumulate: Any = False
@@ -188,7 +189,8 @@ def _is_held(node: fx.Node) -> bool:
 
 
 def _sources(node: fx.Node) -> set[fx.Node]:
-    found, waiting = set(), [node]
+    found: set[fx.Node] = set()
+    waiting = [node]
     while waiting:
         fresh = set(waiting.pop().all_input_nodes) - found
         found |= fresh

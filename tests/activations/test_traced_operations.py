@@ -97,6 +97,11 @@ def writes_behind_a_view(x):
     return x.clamp_(max=50) * 2 + view
 
 
+def writes_to_data(x):
+    x.data[x > 50] = 50
+    return x
+
+
 def by_rows(x):
     x[x[:, 0] > 50] = 0
     return x
@@ -109,6 +114,7 @@ def by_rows(x):
         (lambda: torch.jit.script(branches_on_a_count), "how many values a mask selects"),
         (lambda: swaps, "different masks"),
         (lambda: writes_behind_a_view, "in place"),
+        (lambda: writes_to_data, "in place"),
         (lambda: by_rows, "other than by a mask of the input's shape"),
         (lambda: lambda x: x - x.max(1, keepdim=True).values, "uses max,"),
     ],

@@ -56,6 +56,15 @@ def test_parameters_come_in_the_modules_order(definition, learning, initial):
     assert (program.learning, program.initial) == (learning, initial)
 
 
+def test_a_formulas_fixed_parameters_are_inputs():
+    row = parse_activation("a*x + b*x*x + c:a=2,b=learn_each(3),c=5")
+    program, x = program_of(row), torch.tensor(7.0)
+    given = {"x": x, "zero": 0 * x, "t": 0.5, "t1": 2.0, "t2": 1.0}
+    exec(program.body, given)
+    assert program.learning == ("fixed", "unit", "fixed")
+    assert [given[name] for name in ("value", "slope", "t1_slope")] == [102.5, 28.5, 49]
+
+
 def test_a_layer_of_one_unit_does_not_hide_a_parameter_for_each_unit():
     program = program_of(parse_activation(f"{CASES}:PerUnit"), [(8, 1), (8, 8)])
     assert program.learning == ("unit",)
