@@ -19,8 +19,25 @@ stir = triton.jit(
     FunctionType(chance.stir.__code__, {"__name__": __name__, "tl": tl, "Any": tl.tensor})
 )
 
+
+# Triton's interpreter replaces its built-ins in `tl`, so they must be looked up there when called.
+@triton.jit
+def _abs(x: tl.tensor) -> tl.tensor:
+    return tl.abs(x)
+
+
+@triton.jit
+def _sqrt(x: tl.tensor) -> tl.tensor:
+    return tl.sqrt(x)
+
+
+@triton.jit
+def _where(condition: tl.tensor, x: tl.tensor, y: tl.tensor) -> tl.tensor:
+    return tl.where(condition, x, y)
+
+
 RULES = rules_for(
-    {"tl": tl, "Any": tl.tensor, "abs": tl.abs, "sqrt": tl.sqrt, "where": tl.where}, triton.jit
+    {"tl": tl, "Any": tl.tensor, "abs": _abs, "sqrt": _sqrt, "where": _where}, triton.jit
 )
 _COEFFICIENTS = tl.constexpr(COEFFICIENTS)
 
