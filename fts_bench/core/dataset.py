@@ -2,18 +2,21 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
 from fts_bench.util.digests import digest
 
-SAMPLE = "mnist-5k"  # bundled, for smoke runs
+SAMPLE, TEXT_SAMPLE = SAMPLES = "mnist-5k", "text-sample"  # bundled, for smoke runs
+TaskName = Literal["classify", "regress", "text"]
 
 
 @dataclass(frozen=True, eq=False)
 class Split:
     inputs: np.ndarray  # [example, feature]: uint8 pixels (to divide by 255), float32 or int64 ids
-    labels: np.ndarray  # int32 class numbers
+    # int32 class numbers, float32 targets, or for a text each position's next id
+    labels: np.ndarray
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -28,12 +31,13 @@ class Dataset:
     train: Split
     test: Split
     shape: tuple[int, ...]  # of one example: (channels, height, width) or (features,)
-    classes: int
+    classes: int  # 1 in regression
     validation: Split | None = None
     notes: tuple[str, ...] = ()  # what was decided for the user while reading it
     reading: str = ""  # the label, classes and inputs, and what was left out; empty for a named set
     groups_copies: bool = False  # whether a split keeps equal inputs on one side
     given_shape: tuple[int, ...] = ()  # `shape`, were the inputs passed on unchanged
+    task: TaskName = "classify"
 
     @property
     def features(self) -> int:

@@ -1,7 +1,7 @@
 """What a study is judged by. Which way is better is known here alone."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar
 
 Part = Literal["train", "validation", "test"]
@@ -57,3 +57,4 @@ class Metric:
 
 ACCURACY = Metric("accuracy", 1, "%", "points", digits=2, margin=0.1, perfect=100.0, resolution=100)
 LOSS = Metric("loss", -1, " nats", "nats", digits=4, margin=0.01, perfect=0.0, resolution=1e-6)
+SQUARED_ERROR = replace(LOSS, unit=" MSE", gap_unit="MSE")  # of standardised targets

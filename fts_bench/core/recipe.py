@@ -18,9 +18,9 @@ MAX_BATCH = 100_000_000
 LEAST_STEPS = 5_000
 # Each one's name, and the usual values that it brings.
 _OPTIMIZERS: dict[str, tuple[str, dict[str, float]]] = {
-    "sgd": ("SGD", {"lr": 0.1}),
-    "adam": ("Adam", {"lr": 0.001}),
-    "adamw": ("AdamW", {"lr": 0.001, "weight_decay": 0.01}),
+    "sgd": ("SGD", {"lr": 0.1, "weight_decay": 0, "beta2": 0.999}),
+    "adam": ("Adam", {"lr": 0.001, "weight_decay": 0, "momentum": 0}),
+    "adamw": ("AdamW", {"lr": 0.001, "weight_decay": 0.01, "momentum": 0}),
 }
 # Version 1 also decayed biases, normalisation and the activation's parameters.
 _DECAY_VERSION = 2
@@ -105,6 +105,13 @@ class Recipe(Options):
     steps: int | None = option(
         None, "N", "The budget, in place of --epochs.", within=(1, _MAX_STEPS)
     )
+    augment: bool = option(
+        False,
+        "",
+        "Crop each training image at random after padding it by 4, and flip half of them.",
+        says="augmented",
+        only_if_set=True,
+    )
 
     def overridden(self, given: Mapping[str, Any]) -> "Recipe":
         """With what the user gave. Another optimizer brings its usual values."""
@@ -112,9 +119,11 @@ class Recipe(Options):
             raise InputError("--epochs and --steps both set the budget. Give only one of them.")
         optimizer = given.get("optimizer", self.optimizer)
         usual: dict[str, Any] = {} if optimizer == self.optimizer else _OPTIMIZERS[optimizer][1]
-        recipe = replace(
-            self, **{**usual, **({"steps": None} if "epochs" in given else {}), **given}
-        )
+        if "epochs" in given:
+            usual = usual | {"steps": None}
+        if given.get("lr_schedule") == "constant":
+            usual = usual | {"final_lr": 0}
+        recipe = replace(self, **{**usual, **given})
         recipe._refuse_what_has_no_effect()
         return recipe
 
@@ -133,7 +142,7 @@ class Recipe(Options):
                 not self.final_lr, "final-lr", self.final_lr, "0 unless --lr-schedule is cosine"
             )
 
-    def fitted(self, examples: int, least_steps: int = 0) -> "Recipe":
+    def fitted(self, examples: int, least_steps: int = 0, firm_warmup: bool = True) -> "Recipe":
         """For this much data. With a budget in steps, `epochs` counts those that are begun."""
         wanted = self.steps or max(least_steps, self.total_steps(examples))
         epochs = -(-wanted // self.steps_per_epoch(examples))
@@ -141,6 +150,8 @@ class Recipe(Options):
         require(epochs <= MAX_EPOCHS, "steps", wanted, most)
         recipe = replace(self, epochs=epochs)
         total = recipe.total_steps(examples)
+        if not firm_warmup:  # a network's usual one gives way to a short run
+            return replace(recipe, warmup=min(self.warmup, total // 2))
         require(self.warmup < total, "warmup", self.warmup, f"under a run's {count(total, 'step')}")
         return recipe
 

@@ -50,7 +50,7 @@ class Checkpoint:
     step: int = 0
     examples: int = 0
     loss: float = 0.0
-    correct: int = 0
+    correct: float = 0  # a window of text counts by the share of its characters
     seconds: float = 0.0
     test_accuracy: float | None = None  # None in a task that has no right answers to count
     test_loss: float | None = None  # None in a run from a store of format 1

@@ -46,5 +46,8 @@ class RunSpec:
 
     def identity(self) -> dict[str, Any]:
         """What decides its numbers, but for the activation's code and the engine."""
-        own = {"seed": self.seed, "protocol": self.recipe.identity()}
+        own: dict[str, Any] = {"seed": self.seed, "protocol": self.recipe.identity()}
+        # The data's fingerprint leaves out the shape, and the user's code shows it by itself.
+        if self.recipe.augment or not (self.dense_widths or self.model.foreign):
+            own["shape"] = self.data.shape
         return self.task.identity() | self.model.identity() | own

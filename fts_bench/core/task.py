@@ -4,8 +4,11 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
+
 from fts_bench.core.dataset import Dataset
 from fts_bench.core.metric import Metric
+from fts_bench.util import chance
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,20 @@ class Task(ABC):
     @property
     @abstractmethod
     def outputs(self) -> int:
-        """How many values a network gives for an example."""
+        """How many values a network gives for each prediction."""
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        """Of what a network gives for an example."""
+        return (self.outputs,)
+
+    def order(self, seed: int, epoch: int, batch_size: int) -> np.ndarray:
+        """An epoch's training examples, as the rows that `batch` takes."""
+        return chance.batch_order(seed, epoch, len(self.data.train))
+
+    def batch(self, inputs: Any, targets: Any, rows: Any) -> tuple[Any, Any]:
+        """Those rows of the training part, from tensors to tensors."""
+        return inputs.index_select(0, rows), targets[rows]
 
     @abstractmethod
     def score(self, outputs: Any, targets: Any) -> tuple[Any, Any]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from fts_bench.core.dataset import SAMPLE, Dataset
+from fts_bench.core.dataset import SAMPLE, SAMPLES, TEXT_SAMPLE, Dataset, TaskName
 from fts_bench.data.arrays import from_python, read_npz
 from fts_bench.data.choices import ColumnChoices
 from fts_bench.data.decoded import decode_once
@@ -17,6 +17,7 @@ from fts_bench.data.prepare import prepare, prepare_published
 from fts_bench.data.raw import Raw
 from fts_bench.data.reading import VALIDATION_NAMES, head, role, visible
 from fts_bench.data.tables import read_tables
+from fts_bench.data.text import read_own_text, read_text
 from fts_bench.util.cache import default_data_dir
 from fts_bench.util.errors import InputError, suggestion
 from fts_bench.util.listener import Listener
@@ -34,11 +35,34 @@ def load_dataset(
     columns: ColumnChoices | None = None,
     listener: Listener | None = None,
     as_ids: bool = False,
+    task: TaskName | None = None,
+    usual: str = "mnist",
 ) -> Dataset:
-    """With `as_ids`, the inputs of a user's own data are left unchanged."""
-    columns = columns or ColumnChoices()
+    """With `as_ids`, the inputs of a user's own data are left unchanged.
+
+    `task` says how to read those, and `usual` is the set to take if none is given.
+    """
+    columns, listener = columns or ColumnChoices(), listener or Listener()
     try:
-        return _load(dataset, data_dir, offline, mirror, columns, listener or Listener(), as_ids)
+        name = plain_name(usual if dataset is None else dataset if isinstance(dataset, str) else "")
+        for sample in (sample for sample in SAMPLES if plain_name(sample) == name):
+            columns.refuse(sample)
+            return _sample(sample)
+        for known in (known for known in NAMED_SETS.values() if plain_name(known.name) == name):
+            columns.refuse(known.title)
+            try:
+                return load_named(known, data_dir or default_data_dir(), offline, mirror, listener)
+            except Unavailable as problem:
+                if dataset or data_dir:  # what the user named is never replaced
+                    raise
+                sample = TEXT_SAMPLE if known.is_text else SAMPLE
+                listener.warn(f"{problem} Doing a smoke run on the bundled {sample} instead.")
+                return _sample(sample)
+        if isinstance(dataset, str | os.PathLike):
+            return _from_path(Path(dataset).expanduser(), columns, as_ids, task)
+        if task == "text":
+            raise InputError("A language model needs a text. Give dataset the path of a file.")
+        return prepare(from_python(dataset), "arrays", columns, _published(), as_ids, task)
     except MemoryError:
         pass  # leaving this block frees what was read, and the message needs room
     source = dataset if isinstance(dataset, str | os.PathLike) else "the data"
@@ -47,32 +71,10 @@ def load_dataset(
     )
 
 
-def _load(
-    dataset: Any,
-    data_dir: Path | None,
-    offline: bool,
-    mirror: str | None,
-    columns: ColumnChoices,
-    listener: Listener,
-    as_ids: bool,
-) -> Dataset:
-    if dataset is None or isinstance(dataset, str):
-        name = plain_name("mnist" if dataset is None else dataset)
-        if name == plain_name(SAMPLE):
-            columns.refuse(SAMPLE)
-            return prepare_published(read_npz(SAMPLE_FILE), SAMPLE)
-        for known in (known for known in NAMED_SETS.values() if plain_name(known.name) == name):
-            columns.refuse(known.title)
-            try:
-                return load_named(known, data_dir or default_data_dir(), offline, mirror, listener)
-            except Unavailable as problem:
-                if dataset or data_dir:  # what the user named is never replaced
-                    raise
-                listener.warn(f"{problem} Doing a smoke run on the bundled {SAMPLE} instead.")
-                return load_dataset(SAMPLE)
-    if isinstance(dataset, str | os.PathLike):
-        return _from_path(Path(dataset).expanduser(), columns, as_ids)
-    return prepare(from_python(dataset), "arrays", columns, _published(), as_ids)
+def _sample(name: str) -> Dataset:
+    if name == TEXT_SAMPLE:
+        return read_text(SAMPLE_FILE.with_name(f"{name}.txt"), name)
+    return prepare_published(read_npz(SAMPLE_FILE), name)
 
 
 def _published() -> dict[str, str]:
@@ -80,21 +82,24 @@ def _published() -> dict[str, str]:
     return names | {_SAMPLE_FINGERPRINT: SAMPLE}
 
 
-def _from_path(path: Path, columns: ColumnChoices, as_ids: bool) -> Dataset:
+def _from_path(path: Path, columns: ColumnChoices, as_ids: bool, task: TaskName | None) -> Dataset:
     if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises where access is denied)
-        names = [*NAMED_SETS, SAMPLE]
+        names = [*NAMED_SETS, *SAMPLES]
         raise InputError(
             f"There is no data set, file or folder '{path}'.{suggestion(str(path), names)} "
             f"The named sets are {', '.join(names)}."
         )
     # A folder that is merely called mnist must not pass for the real thing in a table.
-    borrowed = plain_name(str(path)) in map(plain_name, [*NAMED_SETS, SAMPLE])
+    borrowed = plain_name(str(path)) in map(plain_name, [*NAMED_SETS, *SAMPLES])
     name = f"./{path}" if borrowed else str(path)
+    if task == "text":
+        columns.refuse(name)
+        return read_own_text(path, name)
     files, read = _reader(path, columns)
     return decode_once(
         files,
-        ascii((name, columns, as_ids)),
-        lambda: prepare(read(), name, columns, _published(), as_ids),
+        ascii((name, columns, as_ids, task)),
+        lambda: prepare(read(), name, columns, _published(), as_ids, task),
     )
 
 

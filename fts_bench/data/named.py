@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fts_bench.core.dataset import SAMPLE, Dataset
+from fts_bench.core.dataset import SAMPLES, Dataset
 from fts_bench.data.decoded import decode_once, file_checksum
 from fts_bench.data.download import Unavailable, download
 from fts_bench.data.idx import idx_files, read_idx, read_idx_set
 from fts_bench.data.prepare import prepare_published
 from fts_bench.data.raw import Part, Raw
 from fts_bench.data.reading import opened
+from fts_bench.data.text import read_text
 from fts_bench.util.errors import InputError
 from fts_bench.util.listener import Listener
 
@@ -31,8 +32,14 @@ class NamedSet:
     title: str
     torchvision_class: str
     files: tuple[str, ...] = _IDX_NAMES
-    unpacked_md5: tuple[str, ...] = ()  # known contents survive repacking, unlike an archive's sum
+    unpacked_sums: tuple[str, ...] = ()  # known contents survive repacking, unlike an archive's sum
+    algorithm: str = "md5"  # of those
     fingerprint: str = ""
+    mirror: str = ""  # of a text, which torchvision does not have
+
+    @property
+    def is_text(self) -> bool:
+        return not self.torchvision_class
 
     @property
     def torchvision(self) -> Any:
@@ -42,6 +49,8 @@ class NamedSet:
 
     def published(self) -> tuple[list[str], dict[str, str]]:
         """torchvision's mirrors, and the MD5 that it expects of each file."""
+        if self.is_text:
+            return [self.mirror], {}
         source = self.torchvision
         if self.files == _IDX_NAMES:
             return list(source.mirrors), dict(source.resources)
@@ -54,10 +63,10 @@ class NamedSet:
 
     def which_file(self, path: Path) -> str | None:
         """Which of the set's files this is, going by its contents alone."""
-        if self.unpacked_md5:
+        if self.unpacked_sums:
             with opened(path) as file:
-                md5 = hashlib.file_digest(file, "md5").hexdigest()
-            return dict(zip(self.unpacked_md5, self.files, strict=True)).get(md5)
+                checksum = hashlib.file_digest(file, self.algorithm).hexdigest()
+            return dict(zip(self.unpacked_sums, self.files, strict=True)).get(checksum)
         names = {md5: file for file, md5 in self.published()[1].items() if file in self.files}
         return names.get(file_checksum(path, "md5"))
 
@@ -69,7 +78,7 @@ NAMED_SETS = {
             "mnist",
             "MNIST",
             "MNIST",
-            unpacked_md5=(
+            unpacked_sums=(
                 "6bbc9ace898e44ae57da46a324031adb",
                 "a25bea736e30d166cdddb491f175f624",
                 "2646ac647ad5339dbf082846283269ea",
@@ -81,7 +90,7 @@ NAMED_SETS = {
             "fashion-mnist",
             "Fashion-MNIST",
             "FashionMNIST",
-            unpacked_md5=(
+            unpacked_sums=(
                 "f4a8712d7a061bf5bd6d2ca38dc4d50a",
                 "9018921c3c673c538a1fc5bad174d6f9",
                 "8181f5470baa50b63fa0f6fddb340f0a",
@@ -92,6 +101,15 @@ NAMED_SETS = {
         NamedSet("kmnist", "KMNIST", "KMNIST"),
         NamedSet("cifar-10", "CIFAR-10", "CIFAR10", ("cifar-10-python.tar.gz",)),
         NamedSet("svhn", "SVHN", "SVHN", ("train_32x32.mat", "test_32x32.mat")),
+        NamedSet(
+            "shakespeare",
+            "Tiny Shakespeare",
+            "",
+            ("input.txt",),
+            ("86c4e6aa9db7c042ec79f339dcb96d42b0075e16b8fc2e86bf0ca57e2dc565ed",),
+            "sha256",
+            mirror="https://raw.githubusercontent.com/karpathy/char-rnn/master/data/tinyshakespeare",
+        ),
     )
 }
 
@@ -158,9 +176,12 @@ def _load(known: NamedSet, candidates: list[Path]) -> Dataset:
             if not strangers:
                 raise _NotHere(f"{candidates[0].parent} lacks {', '.join(missing)}.")
             raise _NotHere(_describe(known, strangers[0]))
-        return prepare_published(_read(known, [found[file] for file in known.files]), known.name)
+        paths = [found[file] for file in known.files]
+        if known.is_text:
+            return read_text(paths[0], known.name)
+        return prepare_published(_read(known, paths), known.name)
 
-    return decode_once(candidates, known.name, decode)
+    return decode() if known.is_text else decode_once(candidates, known.name, decode)
 
 
 def _describe(known: NamedSet, path: Path) -> str:
@@ -170,7 +191,7 @@ def _describe(known: NamedSet, path: Path) -> str:
         except InputError as damage:
             return str(damage)
         for other in NAMED_SETS.values():
-            if other.unpacked_md5 and other is not known and other.which_file(path):
+            if other.unpacked_sums and other is not known and other.which_file(path):
                 return f"{path.parent} holds {other.title}: for that, use --dataset {other.name}."
     return f"{path} does not have {known.title}'s contents: for other data, use --dataset PATH."
 
@@ -193,4 +214,4 @@ def _read(known: NamedSet, paths: list[Path]) -> Raw:
 
 
 def is_own(data: Dataset) -> bool:
-    return data.name not in (*NAMED_SETS, SAMPLE)
+    return data.name not in (*NAMED_SETS, *SAMPLES)

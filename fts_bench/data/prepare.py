@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fts_bench.core.dataset import Dataset, Split
+from fts_bench.core.dataset import Dataset, Split, TaskName
 from fts_bench.data import remarks
 from fts_bench.data.checks import checked, require_classes, require_finite
 from fts_bench.data.choices import ColumnChoices
@@ -50,7 +50,12 @@ def prepare_published(raw: Raw, name: str) -> Dataset:
 
 
 def prepare(
-    raw: Raw, name: str, choices: ColumnChoices, published: Mapping[str, str], as_ids: bool
+    raw: Raw,
+    name: str,
+    choices: ColumnChoices,
+    published: Mapping[str, str],
+    as_ids: bool,
+    task: TaskName | None,
 ) -> Dataset:
     """A user's own data. `published` gives the named sets' names by their fingerprints."""
     source = raw.train.source

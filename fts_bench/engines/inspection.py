@@ -17,19 +17,19 @@ def layer_statistics(engine: Engine, index: int, run: RunSpec) -> list[LayerStat
     """One entry for each use of the activation, measured on the test set without dropout."""
     with on_cpu(run), torch.no_grad():
         network = _trained_network(engine, index, run).eval()
-        sums: dict[int, Tensor] = {}  # per use: [activations, zero slopes], each per unit
+        sums: dict[int, Tensor] = {}  # per use: [activations, zero slopes, rows], each per unit
         for batch in as_tensor(run.data.test.inputs).split(REFERENCE.evaluation_rows):
             for use, (module, x) in enumerate(_activation_inputs(network, batch)):
                 value, slope = value_and_slope(module, x)
-                totals = torch.stack([value.sum(0), (slope == 0).sum(0)]).double()
+                totals = torch.stack([value, slope == 0, torch.ones_like(value)]).sum(1).double()
                 sums[use] = sums.get(use, 0) + totals
     return [
         LayerStatistics(
-            values.mean().item() / len(run.data.test),
-            100 * (zeros == len(run.data.test)).double().mean().item(),
-            100 * zeros.mean().item() / len(run.data.test),
+            (values / rows).mean().item(),
+            100 * (zeros == rows).double().mean().item(),
+            100 * (zeros / rows).mean().item(),
         )
-        for values, zeros in sums.values()
+        for values, zeros, rows in sums.values()
     ]
 
 

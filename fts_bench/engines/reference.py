@@ -16,25 +16,35 @@ from fts_bench.engines.contract import Backend, Scores
 from fts_bench.engines.torch_settings import torch_settings
 from fts_bench.models.mlp import PairedDropout
 from fts_bench.models.network import Network, as_tensor
+from fts_bench.tasks.augmentation import augmented
 from fts_bench.util import chance
 
 
 class ReferenceEngine:
+    """A subclass may replace `build`, `make_optimizer`, `fetch`, `update` and `step`."""
+
     def __init__(self, run: RunSpec, backend: Backend) -> None:
-        self.run, self.backend, recipe = run, backend, run.recipe
+        self.run, self.backend = run, backend
         self.key = chance.dropout_key(run.seed)
+        self._augmentation_key = chance.augmentation_key(run.seed)
         self._settings = partial(torch_settings, backend.device, backend.precision)
         self.inputs, self.labels = self._on_device(run.data.train)
         with self._settings(self.key):
-            network = Network(run)
-            # Decay goes by a parameter's shape, which a lazy layer does not have yet.
-            self.network = (network.sized(run.data) if recipe.weight_decay else network).to(
-                backend.device
-            )
+            self.network = self.build()
         self.dropouts = [m for m in self.network.modules() if isinstance(m, PairedDropout)]
         # The activations, by place, that no gradient has reached: they have learned nothing.
         self.idle = dict(enumerate(self.network.learned()))
-        self.optimizer = _optimizer(self.network, recipe)
+        self.optimizer = self.make_optimizer()
+
+    def build(self) -> Network:
+        network = Network(self.run)
+        # Decay goes by a parameter's shape, which a lazy layer does not have yet.
+        if self.run.recipe.weight_decay:
+            network.sized(self.run.data)
+        return network.to(self.backend.device)
+
+    def make_optimizer(self) -> torch.optim.Optimizer:
+        return _optimizer(self.network, self.run.recipe)
 
     def _on_device(self, split: Split) -> tuple[Tensor, Tensor]:
         device = self.backend.device
@@ -52,23 +62,33 @@ class ReferenceEngine:
                 # Seeded for each step, so that the user's random layers ignore where slices end.
                 seed = chance.stir(self.key, step)
                 with self._settings(seed) if self.run.foreign else nullcontext():
-                    scores.append(self._step(step, rows))
+                    scores.append(self.step(step, rows))
         return _collect(scores)
 
-    def _step(self, step: int, rows: Tensor) -> tuple[Tensor, Tensor]:
+    def step(self, step: int, rows: Tensor) -> tuple[Tensor, Tensor]:
         for dropout in self.dropouts:
             dropout.step = step
-        loss, correct = self._score(self.inputs.index_select(0, rows), self.labels[rows])
+        loss, correct = self._score(*self.fetch(step, rows))
         self.optimizer.zero_grad()
         (loss / len(rows)).backward()
-        recipe = self.run.recipe
-        if recipe.clip:
-            torch.nn.utils.clip_grad_norm_(self.network.parameters(), recipe.clip)
-        for group in self.optimizer.param_groups:
-            group["lr"] = recipe.lr * recipe.rate_share(step, self.run.steps)
-        self.optimizer.step()
+        self.update(self.run.recipe.lr * self.run.recipe.rate_share(step, self.run.steps))
         self.idle = {n: ps for n, ps in self.idle.items() if ps and all(p.grad is None for p in ps)}
         return loss.detach(), correct
+
+    def fetch(self, step: int | Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """A batch, without waiting for the device. In a graph, `step` is an integer tensor."""
+        inputs, targets = self.run.task.batch(self.inputs, self.labels, rows)
+        if self.run.recipe.augment:
+            key = chance.stir(self._augmentation_key, step)
+            inputs = augmented(inputs, self.run.data.shape, key, rows)
+        return inputs, targets
+
+    def update(self, rate: float) -> None:
+        if clip := self.run.recipe.clip:
+            torch.nn.utils.clip_grad_norm_(self.network.parameters(), clip)
+        for group in self.optimizer.param_groups:
+            group["lr"] = rate
+        self.optimizer.step()
 
     def evaluate(self, split: Split) -> Scores:
         self.network.eval()

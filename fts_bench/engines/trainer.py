@@ -14,7 +14,6 @@ from fts_bench.core.dataset import Split
 from fts_bench.core.metric import ACCURACY, LOSS, Part
 from fts_bench.core.records import Checkpoint, RunRecord
 from fts_bench.engines.contract import Job
-from fts_bench.util import chance
 from fts_bench.util.versions import __version__, library_version
 
 # The engine comes back about this often, for progress and Ctrl-C. No result depends on it.
@@ -68,10 +67,11 @@ class _Trainer:
 
     def _train_slice(self, stop: int) -> None:
         epoch, position = divmod(self.step, self.steps_per_epoch)
-        examples, size = len(self.data.train), self.recipe.batch_size
+        task, size = self.job.shared.task, self.job.shared.batch_size
         if position == 0:
             seeds = {run.seed for run in self.job.runs}
-            self.orders = {seed: chance.batch_order(seed, epoch, examples) for seed in seeds}
+            self.orders = {seed: task.order(seed, epoch, size) for seed in seeds}
+        examples = len(self.orders[self.job.shared.seed])
         steps = min(self.stride, stop - self.step, self.steps_per_epoch - position)
         part = slice(position * size, min((position + steps) * size, examples))
         began = time.perf_counter()
@@ -83,7 +83,7 @@ class _Trainer:
         self._mark_diverged(broken.any(axis=1), self.step + 1 + broken.argmax(axis=1))
         # Added step by step, so that the totals do not depend on where the slices end.
         self.loss = np.column_stack([self.loss, np.where(broken, 0, scores.loss)]).cumsum(1)[:, -1]
-        self.correct += scores.correct.sum(axis=1)
+        self.correct += scores.correct.sum(axis=1, dtype=float)
         self.step += steps
         self.examples += part.stop - part.start
         self.seconds += elapsed / len(self.job.runs)
@@ -97,16 +97,17 @@ class _Trainer:
             self._mark_diverged(np.isinf([each[LOSS.key()] for each in tested]), self.step)
         for index, measures in enumerate(tested):
             if not self.diverged_at[index]:
-                totals = self.examples, float(self.loss[index]), int(self.correct[index])
+                totals = self.examples, float(self.loss[index]), float(self.correct[index])
                 self.curves[index].append(Checkpoint(self.step, *totals, self.seconds, **measures))
 
     def _measured(self, split: Split, part: Part) -> list[dict[str, Any]]:
         """Each run's value of each of the task's metrics, under its name in a record."""
         loss, correct = (sums.sum(axis=1, dtype=float) for sums in self.engine.evaluate(split))
-        totals = {LOSS: np.where(np.isfinite(loss), loss, np.inf), ACCURACY: 100 * correct}
+        loss = np.where(np.isfinite(loss), loss, np.inf)
+        totals = {LOSS.name: loss, ACCURACY.name: 100 * correct}
         metrics = self.job.shared.task.metrics
         return [
-            {metric.key(part): float(totals[metric][index] / len(split)) for metric in metrics}
+            {each.key(part): float(totals[each.name][index] / len(split)) for each in metrics}
             for index in range(len(loss))
         ]
 

@@ -15,6 +15,7 @@ from fts_bench.activations.modules import passes_gradient
 from fts_bench.core.activation import Activation
 from fts_bench.core.architecture import Size
 from fts_bench.core.run import RunSpec
+from fts_bench.core.task import Task
 from fts_bench.engines.torch_settings import on_cpu
 from fts_bench.models.lookups import looks_up_inputs
 from fts_bench.models.network import Network, first_batch
@@ -49,7 +50,7 @@ def check_network(run: RunSpec) -> Size:
         ):
             for inputs in (last, batch):
                 with _kept_tensors(network) as kept:
-                    logits = _logits(network, inputs, run.task.outputs)
+                    logits = _logits(network, inputs, run.task)
                 trained = _trained_through(logits.grad_fn)
                 _require_optimized(trained, optimized, name)
                 if trained:
@@ -58,7 +59,7 @@ def check_network(run: RunSpec) -> Size:
             _explained(f"Evaluating {name}", contract if run.model.foreign else ""),
             torch.no_grad(),
         ):
-            tested = _logits(network.eval(), batch, run.task.outputs)
+            tested = _logits(network.eval(), batch, run.task)
         network.train()
         _require_seed(_PROBE_SEEDS[-1], name)
         with _explained(name):
@@ -119,11 +120,12 @@ def _built(run: RunSpec) -> Network:
     return network
 
 
-def _logits(network: Network, inputs: Tensor, outputs: int) -> Tensor:
+def _logits(network: Network, inputs: Tensor, task: Task) -> Tensor:
     logits = network(inputs)
     if not isinstance(logits, Tensor):
         raise TypeError(f"it returned {_kind(logits)}, not a tensor")
-    if logits.shape != (len(inputs), outputs):
+    bare = task.outputs == 1 and logits.shape == (len(inputs),)
+    if logits.shape != (len(inputs), *task.output_shape) and not bare:
         raise ValueError(f"it gave shape {list(logits.shape)}")
     return logits
 

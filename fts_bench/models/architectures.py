@@ -1,15 +1,17 @@
 """The kinds of network, and the text after `-m` that names each."""
 
 import inspect
+import os
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
 from fts_bench.core.architecture import Architecture, Size
 from fts_bench.core.recipe import Recipe
 from fts_bench.core.task import Task
+from fts_bench.models.presets import TEXT_RECIPE, TRANSFORMERS, Residual
 from fts_bench.util import loading
 from fts_bench.util.errors import InputError, suggestion
 
@@ -41,7 +43,7 @@ class Dense(Architecture):
         return Size(weights, 3 * sum(widths), max(widths))
 
     @property
-    def label(self) -> str:
+    def usual_label(self) -> str:
         return self.title or f"MLP {self.name}"
 
 
@@ -49,6 +51,7 @@ class Dense(Architecture):
 class UsersNetwork(Architecture):
     builder: Callable[..., Any]
     foreign = True
+    tasks = ("classify", "regress", "text")
 
     def build(self, activation: Callable[..., Any], task: Task, recipe: Recipe, seed: int) -> Any:
         from fts_bench.models.builders import call_builder
@@ -56,15 +59,14 @@ class UsersNetwork(Architecture):
         offered = {"shape": task.data.shape, "classes": task.outputs, "dropout": recipe.dropout}
         return call_builder(self.name, self.builder, activation, offered)
 
-    def recipe(self, task: Task, given: Mapping[str, Any]) -> Recipe:
-        usual: dict[str, Any] = {"init": "own"}
-        if "dropout" not in inspect.signature(self.builder).parameters:
-            if given.get("dropout"):
-                raise InputError(
-                    f"--dropout cannot reach {self.name}. Give its function a `dropout` argument."
-                )
-            usual["dropout"] = 0
-        return super().recipe(task, {**usual, **given})
+    @property
+    def takes_dropout(self) -> bool:
+        return "dropout" in inspect.signature(self.builder).parameters
+
+    def usual_recipe(self, task: Task) -> Recipe:
+        if task.name == "text":
+            return TEXT_RECIPE
+        return Recipe(init="own", dropout=Recipe.dropout * self.takes_dropout)
 
     def layout(self, task: Task) -> str:
         return "own network"
@@ -74,7 +76,7 @@ class UsersNetwork(Architecture):
 
     @property
     def argument(self) -> str:
-        return self.name if loading.is_reference(self.name) else ""
+        return super().argument if loading.is_reference(self.source or self.name) else ""
 
 
 def parse_models(
@@ -89,13 +91,19 @@ def parse_models(
     if callable(given):
         return [UsersNetwork(loading.name_of(given), given)]
     text = str(given).strip()
+    if (short := re.fullmatch(r"(\w[\w .%&#+-]*?)\s*=\s*(.*)", text)) and not _is_file(text):
+        return [renamed(short[2], short[1], presets)]
     if loading.is_reference(text):
         return [UsersNetwork(text, loading.load(text))]
     name = re.sub("[_−–]", "-", text.lower())
     if named := [model for model in presets if name in (model.name, "all")]:
         return named
+    for transformer in (model for model in TRANSFORMERS if name == model.name):
+        return [transformer]
+    if found := re.fullmatch(r"resnet-?([0-9]{1,9})", name):
+        return [_residual(int(found[1]))]
     if not re.fullmatch(r"[1-9][0-9]{0,15}(-[1-9][0-9]{0,15})*", name):
-        names = [model.name for model in presets]
+        names = [*(model.name for model in (*presets, *TRANSFORMERS)), "resnet-8", "resnet-20"]
         raise InputError(
             f"Unknown model '{text}'.{suggestion(name, names)} Use "
             f"{', '.join(names)}, all, hidden widths such as 300-100, or file.py:name."
@@ -104,3 +112,25 @@ def parse_models(
     if len(hidden) > MAX_LAYERS:
         raise InputError(f"The model has {len(hidden)} hidden layers. Use at most {MAX_LAYERS}.")
     return [Dense(name, hidden)]
+
+
+def renamed(
+    given: str | Callable[..., Any], name: str, presets: Sequence[Architecture]
+) -> Architecture:
+    model, *others = parse_models(given, presets)
+    if others:
+        raise InputError(f"'{name}' can name only one model, and '{given}' is several. Name each.")
+    return replace(model, name=name, source=model.source or model.name)
+
+
+def _is_file(reference: str) -> bool:
+    return os.path.isfile(reference.rpartition(":")[0])  # noqa: PTH113 (Path's may raise)
+
+
+def _residual(depth: int) -> Residual:
+    if depth % 6 != 2 or not 8 <= depth <= MAX_LAYERS:
+        raise InputError(
+            f"There is no resnet-{depth}: the depth is 8, 14, 20 and so on, up to {MAX_LAYERS}. "
+            "For torchvision's, give file.py:name a function that builds it."
+        )
+    return Residual(f"resnet-{depth}", depth)

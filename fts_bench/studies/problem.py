@@ -12,6 +12,7 @@ from fts_bench.data.named import is_own
 from fts_bench.data.prepare import with_validation
 from fts_bench.studies.design import Design
 from fts_bench.tasks.classification import Classification
+from fts_bench.tasks.text import Text
 from fts_bench.util.errors import InputError
 from fts_bench.util.listener import Listener
 from fts_bench.util.phrases import listing
@@ -37,10 +38,13 @@ def _load(design: Design, source: DataSource, listener: Listener, as_ids: bool) 
         ),
         listener,
         as_ids,
+        "text" if design.models[0].tasks == ("text",) else None,
+        design.models[0].dataset,
     )
     usual = max(1, round(_USUAL_HELD_OUT_SHARE * len(data.train))) if design.tuned else None
     held_out = source.validation or usual
-    return Classification(with_validation(data, held_out) if held_out else data, is_own(data))
+    kind = Text if data.task == "text" else Classification
+    return kind(with_validation(data, held_out) if held_out else data, is_own(data))
 
 
 def _take_ids(design: Design, task: Task) -> bool:

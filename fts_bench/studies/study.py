@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fts_bench.core.activation import Activation
 from fts_bench.core.architecture import Architecture
-from fts_bench.core.dataset import SAMPLE, Dataset
+from fts_bench.core.dataset import SAMPLES, Dataset
 from fts_bench.core.metric import Metric, Part
 from fts_bench.core.recipe import BUDGETS
 from fts_bench.core.records import Failure, RunRecord
@@ -67,7 +67,7 @@ class Study:
 
     @property
     def smoke(self) -> bool:
-        return self.data.name == SAMPLE
+        return self.data.name in SAMPLES
 
     @property
     def testable(self) -> bool:

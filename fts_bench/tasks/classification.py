@@ -8,13 +8,14 @@ import numpy as np
 from fts_bench.core.metric import ACCURACY, LOSS, Metric
 from fts_bench.core.task import Task, Trivial
 
-_Z = 1.959963984540054  # the normal quantile of a 95% interval
+Z_95 = 1.959963984540054  # the normal quantile of a 95% interval
 _LOPSIDED = 0.8  # of the test set in one class
 
 
 class Classification(Task):
     name = "classify"
     metrics = (ACCURACY, LOSS)
+    _label, _labels = "class", "classes"
 
     @property
     def outputs(self) -> int:
@@ -27,27 +28,27 @@ class Classification(Task):
         return cross_entropy(outputs, labels, reduction="sum"), (outputs.argmax(1) == labels).sum()
 
     def trivial(self, metric: Metric) -> Trivial:
-        labels = self.data.test.labels
+        labels = self.data.test.labels.ravel()
         shares = np.bincount(labels) / len(labels)
         if metric == LOSS:
             losses = -np.log(shares[labels])
             level, error = float(losses.mean()), float(losses.std()) / math.sqrt(len(labels))
-            words = "the classes' entropy", "always giving each class's share"
-            return Trivial(metric, level, level - _Z * error, *words)
+            words = f"the {self._labels}' entropy", f"always giving each {self._label}'s share"
+            return Trivial(metric, level, level - Z_95 * error, *words)
         share = float(shares.max())
         return Trivial(
             metric,
             round(100 * share, 10),
             100 * wilson_upper(share, len(labels)),
-            "the commonest class's share",
-            "always naming the commonest class",
-            "classes so uneven that accuracy hides the rare ones (balance them)"
+            f"the commonest {self._label}'s share",
+            f"always naming the commonest {self._label}",
+            "classes so uneven that accuracy hides the rare ones (use --metric loss)"
             * (share >= _LOPSIDED),
         )
 
 
 def wilson_upper(share: float, count: int) -> float:
     """The top of Wilson's 95% interval. Unlike share + 1.96 errors, a perfect score can pass it."""
-    pull = _Z**2 / count
+    pull = Z_95**2 / count
     half = math.sqrt(pull * share * (1 - share) + pull**2 / 4)
     return min((share + pull / 2 + half) / (1 + pull), 1.0)

@@ -1,4 +1,4 @@
-"""Everything that a seed decides: initial weights, batch order and dropout masks.
+"""Everything that a seed decides: initial weights, batches, dropout masks and augmentation.
 
 None of it depends on the activation or the engine, which is what pairs the runs.
 """
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-_WEIGHTS, _ORDER, _DROPOUT = range(3)
+_WEIGHTS, _ORDER, _DROPOUT, _AUGMENTATION = range(4)
 
 
 def generator(*words: int) -> np.random.RandomState:
@@ -25,6 +25,14 @@ def initial_weights(seed: int, layer: int, shape: tuple[int, ...], init: str) ->
 
 def batch_order(seed: int, epoch: int, examples: int) -> np.ndarray:
     return generator(seed, _ORDER, epoch).permutation(examples).astype(np.int32)
+
+
+def window_starts(seed: int, epoch: int, places: int, windows: int) -> np.ndarray:
+    return generator(seed, _ORDER, epoch).randint(places, size=windows, dtype=np.int64)
+
+
+def augmentation_key(seed: int) -> int:
+    return int(generator(seed, _AUGMENTATION).randint(2**31 - 1))
 
 
 def dropout_key(seed: int) -> int:

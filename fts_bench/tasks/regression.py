@@ -1,0 +1,38 @@
+"""One number for each example, learned by squared error."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fts_bench.core.metric import SQUARED_ERROR, Metric
+from fts_bench.core.task import Task, Trivial
+from fts_bench.tasks.classification import Z_95
+
+
+class Regression(Task):
+    """The targets come standardised by the training part."""
+
+    name = "regress"
+    metrics = (SQUARED_ERROR,)
+
+    @property
+    def outputs(self) -> int:
+        return 1
+
+    def score(self, outputs: Any, targets: Any) -> tuple[Any, Any]:
+        loss = (outputs.reshape(targets.shape) - targets).square().sum()
+        return loss, loss.new_zeros(())
+
+    def trivial(self, metric: Metric) -> Trivial:
+        targets = self.data.test.labels.astype(float)
+        losses = np.square(targets - targets.mean())
+        level, error = float(losses.mean()), float(losses.std()) / math.sqrt(len(losses))
+        words = "the targets' variance", "always giving the mean"
+        trivial = Trivial(metric, level, level - Z_95 * error, *words)
+        if trivial.bar > level / 2:
+            return trivial
+        # A few extreme targets could make the error exceed the level, and leave nothing to beat.
+        doubt = "a few extreme targets that make most of the error (take their logarithm)"
+        return replace(trivial, bar=level / 2, doubt=doubt)
