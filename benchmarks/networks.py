@@ -23,7 +23,6 @@ import numpy as np
 from common import CORES, REPEATS, median_seconds, print_machine, print_table
 
 from fts_bench.activations.parsing import parse_activation
-from fts_bench.core.architecture import Architecture
 from fts_bench.core.dataset import Dataset, Split
 from fts_bench.core.recipe import Recipe
 from fts_bench.core.records import Plan
@@ -34,6 +33,7 @@ from fts_bench.engines.trainer import train_job
 from fts_bench.execution.planning import Planner
 from fts_bench.models.architectures import parse_models
 from fts_bench.tasks.classification import Classification
+from fts_bench.tasks.text import Text
 from fts_bench.util.listener import Listener
 
 USERS = Path(__file__).with_name("users_networks.py")
@@ -43,32 +43,6 @@ PEERS_ENVIRONMENT = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOL
 SGD = Recipe(batch_size=128, lr=0.01, momentum=0.9, weight_decay=5e-4, dropout=0, init="own")
 ADAMW = replace(SGD, optimizer="adamw", lr=1e-3, momentum=0, weight_decay=0.1, beta2=0.99)
 TEXT = replace(ADAMW, batch_size=12, clip=1)
-
-
-class Text(Classification):
-    def score(self, outputs: Any, targets: Any) -> tuple[Any, Any]:
-        loss, correct = super().score(outputs.flatten(0, 1), targets.flatten())
-        return loss / 64, correct
-
-
-@dataclass(frozen=True)
-class BuiltIn(Architecture):
-    def build(self, activation: Any, task: Any, recipe: Recipe, seed: int) -> Any:
-        from fts_bench.models.gpt import GPT
-        from fts_bench.models.resnet import ResNet
-
-        if "resnet" in self.name:
-            return ResNet(activation, int(self.name[7:]), task.data.shape[0], task.outputs)
-        gated = self.name == "gpt-glu"
-        return GPT(activation, task.outputs, hidden=336 if gated else 512, gated=gated)
-
-    def layout(self, task: Any) -> str:
-        return self.name
-
-    def size(self, task: Any) -> Any:
-        from fts_bench.core.architecture import Size
-
-        return Size(800_000, 200_000, 30_000)
 
 
 @dataclass(frozen=True)
@@ -89,7 +63,7 @@ class Case:
 
         train = split(steps * self.recipe.batch_size)
         data = Dataset("random", train, split(tests), self.shape, 65 if text else 10)
-        model = parse_models(self.model, ())[0] if ":" in self.model else BuiltIn(self.model)
+        (model,) = parse_models(self.model, ())
         task, recipe = (Text if text else Classification)(data), replace(self.recipe, epochs=epochs)
         return RunSpec(model, parse_activation("fts:-0.2"), task, recipe, 0, Plan(1))
 
