@@ -142,6 +142,11 @@ def keeps_python_state(module: nn.Module, call: Callable[[], object]) -> bool:
     return before != state()
 
 
+def held_numbers(module: nn.Module) -> Iterator[object]:
+    """Every Python number that the module's code can reach."""
+    return _numbers(module, {})
+
+
 def _numbers(thing: Any, seen: dict[int, Any]) -> Iterator[object]:
     if isinstance(thing, bool | int | float | np.number | count):
         yield repr(thing)

@@ -57,8 +57,8 @@ class Machine(Options):
         must=(re.compile(r"auto|cpu|mps|cuda(:\d+)?").fullmatch, "auto, cpu, cuda, cuda:N or mps"),
         repeated=True,
     )
-    engine: Literal["auto", "reference"] = option(
-        "auto", "", "reference is plain PyTorch.", repeated=True
+    engine: Literal["auto", "fused", "reference"] = option(
+        "auto", "", "reference is plain PyTorch, and fused adds our kernels.", repeated=True
     )
     precision: Literal["auto", "fp32"] = option(
         "auto", "", "auto is TF32 on a GPU that has it, and else fp32.", repeated=True

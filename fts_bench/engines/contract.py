@@ -47,6 +47,8 @@ class EngineKind(ABC):
     evaluation_rows: ClassVar[int]  # in a batch
     libraries: ClassVar[tuple[str, ...]] = ("numpy", "torch")
     trains_programs: ClassVar[bool] = False  # the activation's trace, in place of its code
+    uses_programs: ClassVar[bool] = False  # the trace as well as the code, where there is one
+    revision: ClassVar[int] = 0  # raised with any change to the numbers of this engine alone
     own_arithmetic: ClassVar[bool] = False  # no library's version can change its rounding
     needs_a_process: ClassVar[bool] = False  # it holds Python's lock, so threads gain nothing
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from fts_bench.engines.contract import Backend
-from fts_bench.engines.registry import CPU, CUDA, REFERENCE
+from fts_bench.engines.registry import CPU, CUDA, FUSED, REFERENCE
 from fts_bench.util.errors import InputError, summary
 from fts_bench.util.phrases import count
 from fts_bench.util.versions import library_version
@@ -16,7 +16,8 @@ from fts_bench.util.versions import library_version
 def choose_backend(device: str, engine: str, precision: str) -> Backend:
     """The best that this machine offers for these options. A device that is named is kept."""
     software = f"{platform.machine()}, torch {library_version('torch')}"
-    cpu = Backend(CPU if engine == "auto" else REFERENCE, "cpu", "cpu", software=software)
+    kind = {"auto": CPU, "fused": FUSED, "reference": REFERENCE}[engine]
+    cpu = Backend(kind, "cpu", "cpu", software=software)
     if device == "cpu" or (device == "auto" and not _has_cuda()):
         return cpu
     if device == "mps":
@@ -50,7 +51,7 @@ def _apple_gpu(software: str, engine: str) -> Backend:
 
     if not torch.backends.mps.is_available():
         raise InputError("--device mps needs an Apple GPU, and none was found. Use --device cpu.")
-    reason = "there is no fast engine for mps" if engine == "auto" else ""
+    reason = "there is no fast engine for mps" if engine != "reference" else ""
     return Backend(REFERENCE, "mps", f"mps ({platform.machine()})", "fp32", reason, software)
 
 

@@ -9,6 +9,8 @@ from fts_bench.engines.updates import rule_of
 from fts_bench.util.errors import summary
 from fts_bench.util.phrases import listing
 
+_NOT_DENSE = "the dense engines have only dense classifiers"
+
 
 class Reference(EngineKind):
     """Plain PyTorch, which runs anything."""
@@ -32,6 +34,22 @@ class Reference(EngineKind):
         return 4 * floats + self._PROCESS_BYTES + 2 * run.data.train.inputs.nbytes
 
 
+class Fused(Reference):
+    """PyTorch's modules and autograd, with our kernels where we have them."""
+
+    name = "fused"
+    evaluation_rows = 128
+    libraries = ("numpy", "torch", "numba")
+    uses_programs = True
+    revision = 1
+
+    def start(self, job: Job) -> Engine:
+        from fts_bench.engines.fused.engine import FusedEngine
+
+        (run,) = job.runs
+        return FusedEngine(run, job.backend)
+
+
 class _Specialised(EngineKind):
     """Dense classifiers. A field that is added to the recipe is beyond it until it says so."""
 
@@ -40,13 +58,11 @@ class _Specialised(EngineKind):
     lr_schedule warmup final_lr"""
 
     def objection(self, run: RunSpec) -> str:
-        if run.model.foreign:
-            return f"{run.model.name} is a PyTorch network of your own"
         if not run.dense_widths or run.task.name != "classify":
-            return "the fast engines have only dense classifiers"
+            return _NOT_DENSE
         beyond = run.recipe.departures() - set(self._FOLLOWS.split())
         flags = [each.flag for each in run.recipe.declared() if each.name in beyond]
-        return f"the fast engines have no {listing(flags)}" if flags else ""
+        return f"the dense engines have no {listing(flags)}" if flags else ""
 
 
 class Cpu(_Specialised):
@@ -109,12 +125,16 @@ class Cuda(_Specialised):
         return work / (self._PACE * job.backend.multiprocessors), least
 
 
-REFERENCE, CPU, CUDA = Reference(), Cpu(), Cuda()
+REFERENCE, FUSED, CPU, CUDA = Reference(), Fused(), Cpu(), Cuda()
 
 
 def backend_for(run: RunSpec, best: Backend, why_no_program: str) -> Backend:
-    """The reference engine takes what the best one cannot, on the same device."""
+    """The fused engine takes what a dense one cannot, on the same device."""
     reason = best.engine.objection(run)
     if not reason and best.engine.trains_programs and not run.program:
         reason = f"for {run.activation.family}, {why_no_program}"
-    return replace(best, engine=REFERENCE, reason=reason) if reason else best
+    if not reason:
+        return best
+    engine = FUSED if best.device == "cpu" else REFERENCE
+    # No faster engine was ever on offer for another kind of network, so that needs no word.
+    return replace(best, engine=engine, reason=best.reason if reason == _NOT_DENSE else reason)

@@ -33,4 +33,8 @@ def run_key(run: RunSpec, backend: Backend, code: object) -> str:
         "backend": [backend.engine.name, backend.precision, backend.description],
         "libraries": [] if backend.engine.own_arithmetic else [backend.software],
     }
+    if backend.engine.revision:
+        decisive["revision"] = backend.engine.revision
+    if backend.engine.uses_programs:
+        decisive["program"] = run.program and run.program.body
     return digest(json.dumps(decisive, sort_keys=True))

@@ -55,7 +55,7 @@ class Planner:
         samples = [group[0] for group in groups.values()]
         for run in samples:
             _require_size(run, run.model.size(run.task))
-        shapes = _hidden_shapes([run for run in samples if not self.best.engine.objection(run)])
+        shapes = _hidden_shapes(samples)
         for name, group in groups.items():
             if name not in self._cells:
                 self._cells[name] = self._tried(group[0], shapes)
@@ -66,10 +66,8 @@ class Planner:
     def _tried(self, run: RunSpec, shapes: Shapes) -> _Cell:
         row, engine, why_not = run.activation, self.best.engine, ""
         # A formula's trace is kept on disk, so it vouches for the formula without importing torch.
-        if (engine.trains_programs and not engine.objection(run)) or (
-            row.is_formula and not row.entry
-        ):
-            program, why_not = self._trace(row, shapes)
+        if engine.trains_programs or engine.uses_programs or (row.is_formula and not row.entry):
+            program, why_not = self._trace(row, shapes if run.dense_widths else ())
             run = replace(run, program=program)
         backend = backend_for(run, self.best, why_not)
         vouched = row.entry or (run.program and (row.is_formula or backend.engine.trains_programs))

@@ -98,23 +98,26 @@ def compiled_activation(program: Program) -> Any:
         body=textwrap.indent("\n".join([*loads[True], program.body]), " " * 8),
         after=textwrap.indent("\n".join(stores), " " * 8),
     )
-    with _LOCK:
-        return _compiled(source, simd.ACTIVATE)
+    return compiled_function(generated_module(source).function, simd.ACTIVATE)
 
 
 def compiled_update(rule: Rule) -> Any:
+    source = _UPDATE.format(**rule._asdict())
+    return compiled_function(generated_module(source).function, simd.UPDATE)
+
+
+def compiled_function(function: Any, signature: Any) -> Any:
+    """It has an `address`, and Python calls it as `ctypes`."""
     with _LOCK:
-        return _compiled(_UPDATE.format(**rule._asdict()), simd.UPDATE)
+        return _compiled(function, signature)
 
 
 @cache
-def _compiled(source: str, signature: Any) -> Any:
-    function: Any = ccallback.CFunc(
-        generated_module(source).function,
-        sigutils.normalize_signature(signature),
-        {},
-        {"error_model": "numpy"},
+def _compiled(function: Any, signature: Any) -> Any:
+    compiled: Any = ccallback.CFunc(
+        function, sigutils.normalize_signature(signature), {}, {"error_model": "numpy"}
     )
-    function._cache = _Cache(source)
-    function.compile()
-    return function
+    # A generated module is named after its source.
+    compiled._cache = _Cache(f"{function.__module__}.{function.__qualname__}")
+    compiled.compile()
+    return compiled

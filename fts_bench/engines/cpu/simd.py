@@ -163,6 +163,54 @@ def store(_: Any, address: Any, value: Any) -> Any:
     return types.none(types.int64, value), build
 
 
+def _masked(builder: Any, action: str, address: Any, count: Any, *value: Any) -> Any:
+    """Load or store the first `count` lanes, which may be none or more than there are."""
+    some = builder.select(builder.icmp_signed("<", count, _I64(LANES)), count, _I64(LANES))
+    first = builder.insert_element(ir.Constant(INTS.llvm, None), builder.trunc(some, _I32), _I32(0))
+    lanes = ir.Constant(INTS.llvm, list(range(LANES)))
+    mask = builder.icmp_signed("<", lanes, _shuffle(builder, first, first, [0] * LANES))
+    rest = [] if value else [ir.Constant(FLOATS.llvm, None)]
+    given = [*value, _pointer(builder, address, FLOATS.llvm), _I32(4), mask, *rest]
+    kind = ir.FunctionType(ir.VoidType() if value else FLOATS.llvm, [each.type for each in given])
+    name = f"llvm.masked.{action}.v{LANES}f32.p0"
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), given)
+
+
+@intrinsic
+def load_part(_: Any, address: Any, count: Any) -> Any:
+    """The first `count` lanes, and zeros after them. It touches no memory beyond."""
+    signature = FLOATS(types.int64, types.int64)
+    return signature, lambda context, builder, _, values: _masked(builder, "load", *values)
+
+
+@intrinsic
+def store_part(_: Any, address: Any, value: Any, count: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        _masked(builder, "store", values[0], values[2], values[1])
+
+    return types.none(types.int64, FLOATS, types.int64), build
+
+
+@intrinsic
+def spread(_: Any, x: Any) -> Any:
+    return FLOATS(x), lambda context, builder, _, xs: _spread(context, builder, xs[0], x, FLOATS)
+
+
+def _across(combine: Callable[[Any, Any, Any], Any]) -> Any:
+    """Fold the lanes in halves, and leave the result in each."""
+
+    def build(builder: Any, x: Any) -> Any:
+        for half in (8, 4, 2, 1):
+            x = combine(builder, x, _shuffle(builder, x, x, [n ^ half for n in range(LANES)]))
+        return x
+
+    return _unary(FLOATS, build)
+
+
+total = _across(lambda b, x, y: b.fadd(x, y))
+largest = _across(lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
+
+
 def _on_floats(context: Any, builder: Any, values: Any, kinds: Any) -> list[Any]:
     return [_spread(context, builder, *pair, FLOATS) for pair in zip(values, kinds, strict=True)]
 

@@ -1,0 +1,1 @@
+"""Any network, with PyTorch's modules and autograd, and our kernels where we have them."""

@@ -1,0 +1,83 @@
+"""A traced activation as an operation, on tensors of any layout."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fts_bench.core.program import Program
+from fts_bench.engines.fused.operation import Gradients, Operation
+
+
+class Bound(ABC):
+    """A program's kernels with one layer's parameters, which have one value or one for each unit.
+
+    `axis` is the units', if any parameter tells them apart. `plain` is the layer's own code, as a
+    function of its input and the parameters.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        parameters: Sequence[Tensor],
+        axis: int | None,
+        plain: Callable[..., Tensor],
+    ) -> None:
+        self.program, self.parameters, self.axis, self.plain = program, parameters, axis, plain
+
+    @abstractmethod
+    def value(self, x: Tensor) -> Tensor:
+        """`x` is contiguous, with any units along its last axis."""
+
+    @abstractmethod
+    def slopes(self, x: Tensor, gradient: Tensor) -> Gradients:
+        """The gradients of `x` and of each parameter."""
+
+    def gradients(self, sums: Tensor) -> Gradients:
+        """Each parameter's, from a row of partial sums for each that learns."""
+        found: list[Tensor | None] = [None] * len(self.parameters)
+        for row, place in enumerate(self.program.learned):
+            parameter = self.parameters[place]
+            found[place] = sums[row].view(-1, parameter.numel()).sum(0).view_as(parameter)
+        return found
+
+
+class Activate(Operation):
+    """It keeps no slopes: to compute them again costs less than to store and fetch them."""
+
+    def __init__(self, x: Tensor, activation: Bound) -> None:
+        self.inputs, self.activation = (x, *activation.parameters), activation
+        self.order = _memory_order(x, activation.axis)
+
+    def _arranged(self, x: Tensor) -> Tensor:
+        return (x.permute(self.order) if self.order else x).contiguous()
+
+    def _restored(self, x: Tensor) -> Tensor:
+        """Detached, since autograd would forbid the network to change a view in place."""
+        back = sorted(range(len(self.order)), key=self.order.__getitem__)
+        return x.permute(back).detach() if back else x
+
+    def forward(self) -> Tensor:
+        x = self.inputs[0]
+        value = self._restored(self.activation.value(self._arranged(x)))
+        # The network may count on the layout, as `view` does.
+        if self.order and self.activation.axis is not None and value.stride() != x.stride():
+            return torch.empty_like(x).copy_(value)
+        return value
+
+    def backward(self, gradient: Tensor) -> Gradients:
+        first, *rest = self.activation.slopes(*map(self._arranged, (self.inputs[0], gradient)))
+        assert first is not None
+        return self._restored(first), *rest
+
+    def plain(self, *inputs: Any) -> Tensor:
+        return self.activation.plain(*inputs)
+
+
+def _memory_order(x: Tensor, last: int | None) -> list[int]:
+    """The axes from the slowest in memory to the quickest, or none if they are in order."""
+    if x.is_contiguous() and last in (None, x.dim() - 1):
+        return []
+    return sorted(range(x.dim()), key=lambda axis: (axis == last, -x.stride()[axis]))

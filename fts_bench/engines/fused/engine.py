@@ -1,0 +1,38 @@
+"""The reference engine's step, with kernels swapped in."""
+
+import ctypes
+import platform
+from functools import cache
+
+from torch import Tensor
+
+from fts_bench.core.run import RunSpec
+from fts_bench.engines.contract import Backend
+from fts_bench.engines.fused.cpu_activation import CpuBound
+from fts_bench.engines.fused.cpu_kernels import KERNELS
+from fts_bench.engines.fused.sites import Site
+from fts_bench.engines.fused.swaps import Swaps
+from fts_bench.engines.reference import ReferenceEngine
+
+
+class FusedEngine(ReferenceEngine):
+    def __init__(self, run: RunSpec, backend: Backend) -> None:
+        super().__init__(run, backend)
+        _keep_freed_memory()
+        layers = self.network.activations if run.program else []
+        sites = [Site(layer, run, CpuBound, "cpu") for layer in layers]
+        self.swaps = Swaps(KERNELS, {site.forward: site for site in sites})
+
+    def _score(self, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        with self.swaps:
+            return super()._score(inputs, labels)
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """glibc would hand each step's tensors back to the system, and fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
+        # The pad is as large as a thread's heap, which is dropped when empty otherwise.
+        for option, megabytes in {trim_threshold: 512, top_pad: 64, mmap_threshold: 32}.items():
+            ctypes.CDLL(None).mallopt(option, megabytes << 20)
