@@ -29,6 +29,12 @@ from fts_bench.tasks.classification import Classification
 
 CORES = sorted(os.sched_getaffinity(0))
 REPEATS = 3
+OPTIMIZERS: dict[str, dict[str, Any]] = {
+    "sgd": {},
+    "momentum": {"momentum": 0.9, "lr": 0.01},
+    "adam": {"optimizer": "adam"},
+    "adamw": {"optimizer": "adamw"},
+}
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,12 @@ class Work:
     batch_size: int = 64
     dropout: float = 0.5
     dataset: str = "mnist"
+    optimizer: str = "sgd"
+
+    @property
+    def recipe(self) -> Recipe:
+        usual = Recipe(batch_size=self.batch_size, dropout=self.dropout)
+        return usual.overridden(OPTIMIZERS[self.optimizer])
 
     def widths(self, data: Dataset) -> tuple[int, ...]:
         return parse_models(self.model, PAPER_MODELS)[0].dense_widths(Classification(data))
@@ -47,7 +59,7 @@ class Work:
     ) -> Job:
         """One run, or a stack with one for each activation and seed in `rows`."""
         (model,), task = parse_models(self.model, PAPER_MODELS), Classification(data)
-        recipe = Recipe(epochs=epochs, batch_size=self.batch_size, dropout=self.dropout)
+        recipe = replace(self.recipe, epochs=epochs)
         parsed = [(parse_activation(name), seed) for name, seed in rows or [(self.activation, 0)]]
         runs = (RunSpec(model, a, task, recipe, seed, Plan(1), program_of(a)) for a, seed in parsed)
         return Job(tuple(runs), backend, model.size(task))

@@ -29,9 +29,17 @@ PASS = 2e10
 JAX = ("JAX scan", "JAX vmap")
 TORCH = ("DataLoader", "eager", "compile")
 PER_CORE = ("JAX scan", "eager", "compile", "reference")
+SHAPES = ("301-97", "-".join(["64"] * 12), "4096", "2048-2048")
 SUITES = {
     "paper": [Work(model) for model in PAPER_WIDTHS],
-    "shapes": [Work(model) for model in ("301-97", "-".join(["64"] * 12), "4096", "2048-2048")],
+    **{
+        optimizer: [Work(model, optimizer=optimizer) for model in PAPER_WIDTHS]
+        for optimizer in ("momentum", "adam", "adamw")
+    },
+    "shapes": [Work(model) for model in SHAPES],
+    "optimizer-shapes": [
+        Work(model, optimizer=optimizer) for optimizer in ("momentum", "adamw") for model in SHAPES
+    ],
     "activations": [Work(activation=a) for a in ("relu", "swish", "gelu", "x*tanh(exp(x))")],
     "protocols": [
         Work(batch_size=16),
@@ -138,7 +146,7 @@ def main(folders: dict[str, Path], suites: list[str]) -> None:
                 min(EPOCH, PASS / weights * min(1, work.batch_size / 64)) // work.batch_size
             )
             data = replace(data, train=data.train[: steps * work.batch_size])
-            everyone = suite == "paper" and work.model in ("dfnn-5", "dfnn-5a", "dfnn-8")
+            everyone = suite in ("paper", "adamw") and work.model in ("dfnn-5", "dfnn-5a", "dfnn-8")
             seconds = {}
             for who in ("fts-bench", *JAX, *(*TORCH, "reference") * everyone):
                 pools = pinned if who in PER_CORE else [whole]

@@ -17,7 +17,9 @@ import numpy as np
 from common import Work
 
 from fts_bench.core.dataset import Dataset
+from fts_bench.core.recipe import Recipe
 from fts_bench.data.load import load_dataset
+from fts_bench.engines.updates import rule_of
 
 FUNCTIONS: dict[str, Callable[[Any, float], Any]] = {
     "relu": lambda x, t: jax.nn.relu(x),
@@ -56,20 +58,32 @@ def _logits(names: tuple[str, ...], dropout: float, layers: Any, x: Any, key: An
     return product(x, *layers[-1])
 
 
+def _update(recipe: Recipe, count: Any, w: Any, g: Any, *moments: Any) -> tuple[Any, ...]:
+    """The new weight and moments."""
+    if recipe.optimizer == "sgd":
+        moments = tuple(recipe.momentum * m + g for m in moments)
+        return w - recipe.lr * (moments[0] if moments else g), *moments
+    m, v = 0.9 * moments[0] + 0.1 * g, 0.999 * moments[1] + 0.001 * g * g
+    rate, unbias = recipe.lr / (1 - 0.9**count), (1 - 0.999**count) ** -0.5
+    shrunk = w * (1 - recipe.lr * recipe.weight_decay)
+    return shrunk - rate * m / (unbias * jnp.sqrt(v) + 1e-8), m, v
+
+
 @cache
-def _compiled(names: tuple[str, ...], dropout: float) -> tuple[Any, Any]:
+def _compiled(names: tuple[str, ...], recipe: Recipe) -> tuple[Any, Any]:
     def loss(layers: Any, x: Any, y: Any, key: Any) -> Any:
-        scores = jax.nn.log_softmax(_logits(names, dropout, layers, x, key))
+        scores = jax.nn.log_softmax(_logits(names, recipe.dropout, layers, x, key))
         return -jnp.take_along_axis(scores, y[..., None], -1).sum() / y.shape[-1]
 
     @partial(jax.jit, donate_argnums=0)
-    def train(layers: Any, inputs: Any, labels: Any, batches: Any, key: Any) -> Any:
-        def step(layers: Any, given: Any) -> Any:
-            rows, key = given
+    def train(state: Any, inputs: Any, labels: Any, batches: Any, key: Any) -> Any:
+        def step(state: Any, given: Any) -> Any:
+            (count, layers, *moments), (rows, key) = state, given
             value, slopes = jax.value_and_grad(loss)(layers, inputs[rows], labels[rows], key)
-            return jax.tree.map(lambda w, g: w - 0.1 * g, layers, slopes), value
+            new = jax.tree.map(partial(_update, recipe, count), layers, slopes, *moments)
+            return (count + 1, *jax.tree.transpose(jax.tree.structure(layers), None, new)), value
 
-        return jax.lax.scan(step, layers, (batches, jax.random.split(key, len(batches))))
+        return jax.lax.scan(step, state, (batches, jax.random.split(key, len(batches))))
 
     @jax.jit
     def accuracy(layers: Any, inputs: Any, labels: Any) -> Any:
@@ -82,7 +96,8 @@ class Trainer:
     def __init__(self, work: Work, data: Dataset, names: Sequence[str]) -> None:
         self.stack = (len(names),) if len(names) > 1 else ()
         self.size, self.random = work.batch_size, np.random.default_rng(0)
-        self.train, self.accuracy = _compiled(tuple(names), work.dropout)
+        self.train, self.accuracy = _compiled(tuple(names), work.recipe)
+        self.moments = rule_of(work.recipe).moments
         self.training, self.test = (
             (jnp.asarray(part.inputs / np.float32(255)), jnp.asarray(part.labels))
             for part in (data.train, data.test)
@@ -97,7 +112,13 @@ class Trainer:
             weights = jnp.broadcast_to(draws.astype(np.float32), (*self.stack, inputs, outputs))
             return weights, jnp.zeros((*self.stack, outputs))
 
-        self.layers = [layer(*pair) for pair in itertools.pairwise(self.widths)]
+        layers = [layer(*pair) for pair in itertools.pairwise(self.widths)]
+        moments = (jax.tree.map(jnp.zeros_like, layers) for _ in range(self.moments))
+        self.state = jnp.float32(1), layers, *moments
+
+    @property
+    def layers(self) -> Any:
+        return self.state[1]
 
     def shuffle(self) -> None:
         examples = len(self.training[1])
@@ -112,7 +133,7 @@ class Trainer:
         for part in range(max(evaluations, 1)):
             key = jax.random.key(self.random.integers(2**31))
             batches = self.batches[part * steps : (part + 1) * steps]
-            self.layers, losses = self.train(self.layers, *self.training, batches, key)
+            self.state, losses = self.train(self.state, *self.training, batches, key)
             losses.block_until_ready()
             if evaluations:
                 float(self.accuracy(self.layers, *self.test))

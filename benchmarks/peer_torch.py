@@ -11,6 +11,7 @@ from torch.nn import functional
 from torch.utils.data import DataLoader
 
 from fts_bench.core.dataset import Dataset
+from fts_bench.core.recipe import Recipe
 
 FUNCTIONS: dict[str, Callable[[Tensor, Any], Tensor]] = {
     "relu": lambda x, t: x.relu(),
@@ -66,10 +67,18 @@ class Images(torch.utils.data.Dataset):
         return self.tensor(picture).flatten(), int(self.part.labels[row])
 
 
+def _optimizer(network: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
+    if recipe.optimizer == "sgd":
+        fused = recipe.momentum > 0  # without momentum there is nothing to fuse
+        return torch.optim.SGD(network.parameters(), recipe.lr, recipe.momentum, fused=fused)
+    kind = torch.optim.Adam if recipe.optimizer == "adam" else torch.optim.AdamW
+    return kind(network.parameters(), recipe.lr, weight_decay=recipe.weight_decay, fused=True)
+
+
 def single(work: Work, data: Dataset, manner: str, device: str = "cpu") -> Callable[[], None]:
     """An epoch of one run: `loader`, `eager` or `compile`."""
     network = Network(work, data).to(device)
-    optimizer = torch.optim.SGD(network.parameters(), 0.1)
+    optimizer = _optimizer(network, work.recipe)
     loss_of = torch.compile(network, dynamic=False) if manner == "compile" else network
     inputs, labels = preloaded(data, device)
 

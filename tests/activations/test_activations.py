@@ -45,7 +45,8 @@ def compiled(activation, x):
     program = program_of(activation)
     value, slope = x.clone(), torch.empty_like(x)
     kernel = compiled_activation(program).ctypes
-    kernel(value.data_ptr(), slope.data_ptr(), 0, len(x) // 16, program.start(activation))
+    ts = torch.tensor(program.starts(activation)).repeat_interleave(16)
+    kernel(value.data_ptr(), slope.data_ptr(), 0, 0, len(x) // 16, ts.data_ptr(), 64)
     return value, slope
 
 
