@@ -99,7 +99,9 @@ class Cuda(_Specialised):
         return 12 * job.size.weights  # the initial weights are drawn on the host, in fp64
 
     def stack_key(self, run: RunSpec) -> Hashable:
-        return run.model, run.task, run.plan, replace(run.recipe, lr=1)
+        # Several learned parameters take other tiles, which must not change a neighbour's sums.
+        several = bool(run.program and len(run.program.learned) > 1)
+        return run.model, run.task, run.plan, replace(run.recipe, lr=1), several
 
     def seconds(self, job: Job) -> tuple[float, float]:
         run = job.shared

@@ -22,7 +22,7 @@ SHARED_KIB = {75: 64, 80: 99, 90: 227}
 def test_every_kernel_compiles_and_fits(capability):
     pytest.importorskip("triton")
     script = Path(__file__).with_name("compile_kernels.py")
-    path = os.pathsep.join(map(str, [TESTS, ROOT]))
+    path = os.pathsep.join(map(str, [TESTS, ROOT, *sys.path]))
     environment = os.environ | {"TRITON_INTERPRET": "0", "PYTHONPATH": path}
     done = subprocess.run(
         [sys.executable, script, str(capability)], env=environment, capture_output=True, text=True

@@ -109,7 +109,9 @@ def test_a_rule_follows_torch_optim_in_a_mixed_stack(name):
     size, steps = (70, 5) if name == "adamw" else (8, 8)
     runs = [
         make_run(row, "17", seed, epochs=1, batch_size=size, **RECIPES[name])
-        for seed, row in enumerate([LEARNERS, "swish"])
+        for seed, row in enumerate(
+            [LEARNERS, "a*x*sigmoid(b*x) + c*tanh(x):a=1,b=learn(2),c=learn(0)"]
+        )
     ]
     runs[1] = replace(runs[1], recipe=replace(runs[1].recipe, lr=runs[1].recipe.lr / 2))
     assert_follows_torch_optim(cuda_backend(), runs, with_blank_inputs(steps * size - 3))

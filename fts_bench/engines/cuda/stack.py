@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,9 +15,23 @@ from fts_bench.engines.cuda.activate import dispatcher, rows_of
 from fts_bench.engines.updates import COEFFICIENTS, only_adds, rule_of
 from fts_bench.util import chance
 
-# Fixed, not tuned at run time: tile sizes decide the order of sums, and so the numbers.
 ROWS, UNITS = 64, 64
-CHUNKS = {"tf32": 32, "ieee": 16}  # without tensor cores, 32 would spill registers
+
+
+class Tiling(NamedTuple):
+    """Fixed, not tuned at run time: it decides the order of sums, and so the numbers."""
+
+    UNITS: int  # of one program
+    CHUNK: int  # of the summed axis at a time
+    num_warps: int
+    num_stages: int
+
+
+def tilings(tf32: bool, light: bool) -> tuple[Tiling, Tiling]:
+    """Forward and backward. Narrow tiles let more blocks wait on memory at once."""
+    if not tf32:  # without tensor cores, a longer chunk would spill registers
+        return Tiling(64, 16, 8, 3), Tiling(64, 16, 8, 3)
+    return Tiling(32, 32, 4, 4), Tiling(32, 64, 4, 3) if light else Tiling(64, 32, 8, 3)
 
 
 @dataclass
@@ -61,12 +75,11 @@ class Stack:
         self.learners = max(len(program.learned) for program in self.programs)
         self.parameter_rows = max(len(program.learning) for program in self.programs)
         # Anything more would spill the registers of four warps.
-        light = (
-            self.tf32 and self.batch_size <= ROWS and not self.rule.moments and self.learners < 2
+        light = self.batch_size <= ROWS and not self.rule.moments and self.learners < 2
+        self.forward_tiling, self.backward_tiling = (
+            {"PRECISION": precision, "ROWS": ROWS, **tiling._asdict()}
+            for tiling in tilings(self.tf32, light)
         )
-        chunk, warps = CHUNKS[precision], 4 if light else 8
-        self.tiling = {"PRECISION": precision, "ROWS": ROWS, "UNITS": UNITS, "CHUNK": chunk}
-        self.tiling["num_warps"] = warps
         self.activate, self._kinds = dispatcher(self.programs, self.learners)
 
         self.kinds = self._ints(self._kinds)
@@ -159,12 +172,12 @@ class Stack:
         )
         for index, (below, layer) in enumerate(pairwise(self.layers)):
             slopes = (layer.slopes, layer.t_slopes) if training else (None, None)
-            kernels.forward[cdiv(layer.pitch, UNITS), tiles, self.count](
+            kernels.forward[cdiv(layer.pitch, self.forward_tiling["UNITS"]), tiles, self.count](
                 below.values, self.own if index else sources, layer.weights, layer.biases,
                 layer.values, *slopes, self.kinds, layer.ts, self.keys, self.clock, size,
                 self.height, below.pitch, layer.width, layer.pitch, index, self.cutoff,
                 self.keep_scale, None if layer is last else self.activate, self.parameter_rows,
-                self.learners, **self.tiling,
+                self.learners, **self.forward_tiling,
             )
         across = next_power_of_2(last.pitch)
         kernels.score[(self.count,)](
@@ -180,11 +193,11 @@ class Stack:
     def _backward(self, tiles: int) -> None:
         timing = self.rates, self.schedule, self.clock
         for index, (below, layer) in reversed(list(enumerate(pairwise(self.layers)))):
-            kernels.backward[cdiv(below.pitch, UNITS), self.count](
+            kernels.backward[cdiv(below.pitch, self.backward_tiling["UNITS"]), self.count](
                 below.values, self.own if index else self.by_seed, layer.weights, layer.gradient,
                 below.slopes, below.t_slopes, below.gradient, below.biases, below.t_gradients,
                 *timing, (tiles - 1) * ROWS, self.height, below.pitch, layer.pitch, tiles > 1,
-                self.learners, *self.update, **self.tiling,
+                self.learners, *self.update, **self.backward_tiling,
             )
             if below.t_slopes is not None:
                 kernels.train_t[self.count, self.learners](
