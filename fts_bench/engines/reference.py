@@ -110,7 +110,7 @@ class ReferenceEngine:
 
 
 def _optimizer(network: Network, recipe: Recipe) -> torch.optim.Optimizer:
-    decayed = {id(weights) for weights in _matrices(network)} if recipe.weight_decay else set()
+    decayed = {id(weights) for weights in matrices(network)} if recipe.weight_decay else set()
     groups = [
         {"params": members, "weight_decay": recipe.weight_decay * decays}
         for decays in (True, False)
@@ -122,7 +122,7 @@ def _optimizer(network: Network, recipe: Recipe) -> torch.optim.Optimizer:
     return kind(groups, recipe.lr, (0.9, recipe.beta2), fused=True)
 
 
-def _matrices(network: Network) -> list[Tensor]:
+def matrices(network: Network) -> list[Tensor]:
     """And kernels. Decay would bias a comparison if it dragged an activation's parameters to 0."""
     spared = {module for activation in network.activations for module in activation.modules()}
     return [

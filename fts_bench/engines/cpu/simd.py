@@ -163,8 +163,19 @@ def store(_: Any, address: Any, value: Any) -> Any:
     return types.none(types.int64, value), build
 
 
-def _masked(builder: Any, action: str, address: Any, count: Any, *value: Any) -> Any:
+def masked(builder: Any, action: str, address: Any, count: Any, *value: Any) -> Any:
     """Load or store the first `count` lanes, which may be none or more than there are."""
+    if value and not WIDE:  # AMD's masked stores are very slow before AVX-512
+        with builder.if_else(builder.icmp_signed(">=", count, _I64(LANES)), True) as (whole, part):
+            with whole:
+                builder.store(value[0], _pointer(builder, address, FLOATS.llvm), align=4)
+            with part:
+                _through_mask(builder, action, address, count, *value)
+        return None
+    return _through_mask(builder, action, address, count, *value)
+
+
+def _through_mask(builder: Any, action: str, address: Any, count: Any, *value: Any) -> Any:
     some = builder.select(builder.icmp_signed("<", count, _I64(LANES)), count, _I64(LANES))
     first = builder.insert_element(ir.Constant(INTS.llvm, None), builder.trunc(some, _I32), _I32(0))
     lanes = ir.Constant(INTS.llvm, list(range(LANES)))
@@ -180,13 +191,13 @@ def _masked(builder: Any, action: str, address: Any, count: Any, *value: Any) ->
 def load_part(_: Any, address: Any, count: Any) -> Any:
     """The first `count` lanes, and zeros after them. It touches no memory beyond."""
     signature = FLOATS(types.int64, types.int64)
-    return signature, lambda context, builder, _, values: _masked(builder, "load", *values)
+    return signature, lambda context, builder, _, values: masked(builder, "load", *values)
 
 
 @intrinsic
 def store_part(_: Any, address: Any, value: Any, count: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        _masked(builder, "store", values[0], values[2], values[1])
+        masked(builder, "store", values[0], values[2], values[1])
 
     return types.none(types.int64, FLOATS, types.int64), build
 
@@ -247,6 +258,15 @@ def zeros_like(_: Any, tile: Any) -> Any:
 def _opaque(builder: Any, address: Any) -> Any:
     """The same address, through an empty assembly block that hides how it was summed."""
     return builder.asm(ir.FunctionType(_I64, [_I64]), "", "=r,0", [address], False)
+
+
+def in_order(builder: Any, vectors: list[Any]) -> None:
+    """Hold later loads back until these are computed, or LLVM would hoist them and spill sums."""
+    if builder.module.triple.startswith("x86"):
+        registers = [range(LANES)] if WIDE else [range(4), range(8, 12)]
+        parts = [_shuffle(builder, x, x, list(lanes)) for x in vectors for lanes in registers]
+        kind = ir.FunctionType(ir.VoidType(), [part.type for part in parts])
+        builder.asm(kind, "", "v," * len(parts) + "~{memory}", parts, True)
 
 
 def _lines(builder: Any, address: Any, tile: Any) -> list[Any]:
