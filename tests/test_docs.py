@@ -49,7 +49,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_page_of_commands_and_their_help_name_the_same_options():
     def flags(text):
-        return set(re.findall(r"(?<![\w-])(--[a-z][a-z-]*|-[a-z]\b)", text))
+        return set(re.findall(r"(?<![\w-])(--[a-z][a-z\d-]*|-[a-z]\b)", text))
 
     helps = [CliRunner().invoke(app, [each.name, "--help"]) for each in app.registered_commands]
     heads = re.findall(

@@ -13,9 +13,14 @@ from fts_bench.util.listener import Listener
 
 
 @dataclass(frozen=True, kw_only=True)
-class Warmed(Recipe):
-    warmup: int = option(
-        0, "N", "Steps of rising rate.", within=(0, 99), says="{} warm-up steps", only_if_set=True
+class Cooled(Recipe):
+    cooldown: int = option(
+        0,
+        "N",
+        "Steps of falling rate.",
+        within=(0, 99),
+        says="{} cool-down steps",
+        only_if_set=True,
     )
 
 
@@ -29,27 +34,27 @@ def plans(*recipes):
 
 
 def test_a_new_field_keeps_old_keys_and_the_fast_engine_only_at_its_default():
-    old, unset, *others = plans(Recipe(), Warmed(), Warmed(warmup=5), Warmed(warmup=6))
+    old, unset, *others = plans(Recipe(), Cooled(), Cooled(cooldown=5), Cooled(cooldown=6))
     assert unset.key == old.key and unset.backend == old.backend == CPU
     assert len({each.key for each in (old, *others)} - {None}) == 3
     assert [each.backend.engine.name for each in others] == ["reference"] * 2
-    assert "only plain SGD" in others[0].backend.reason
+    assert "no --cooldown" in others[0].backend.reason
 
 
 def test_a_new_field_is_checked_and_captioned():
     usual = in_words([Recipe()])
-    assert in_words([Warmed()]) == usual
-    assert in_words([Warmed(warmup=5), Warmed(warmup=6)]) == [*usual, "5 or 6 warm-up steps"]
-    for mixed in ([Recipe(), Warmed(warmup=5)], [Warmed(warmup=5), Recipe()]):
+    assert in_words([Cooled()]) == usual
+    assert in_words([Cooled(cooldown=5), Cooled(cooldown=6)]) == [*usual, "5 or 6 cool-down steps"]
+    for mixed in ([Recipe(), Cooled(cooldown=5)], [Cooled(cooldown=5), Recipe()]):
         (part,) = set(in_words(mixed)) - set(usual)
-        assert part in ("0 or 5 warm-up steps", "5 or 0 warm-up steps")
-    with pytest.raises(InputError, match="--warmup"):
-        Warmed(warmup=100)
+        assert part in ("0 or 5 cool-down steps", "5 or 0 cool-down steps")
+    with pytest.raises(InputError, match="--cooldown"):
+        Cooled(cooldown=100)
 
 
 @pytest.mark.parametrize(
     ("saved", "asked"),
-    [(Warmed(warmup=5), Warmed(warmup=5)), (Recipe(), Warmed()), (Warmed(), Recipe())],
+    [(Cooled(cooldown=5), Cooled(cooldown=5)), (Recipe(), Cooled()), (Cooled(), Recipe())],
     ids=["set", "old run", "new run"],
 )
 def test_a_run_comes_back_from_the_store_with_the_recipe_asked_for(saved, asked):
@@ -59,6 +64,6 @@ def test_a_run_comes_back_from_the_store_with_the_recipe_asked_for(saved, asked)
 
 def test_another_default_for_an_old_field_is_still_a_departure():
     by_default, given = plans(Heavy(), Recipe(momentum=0.9))
-    assert by_default.backend.engine.name == "reference" and by_default.key == given.key
+    assert by_default.key == given.key != plans(Recipe())[0].key
     assert "momentum 0.9" in in_words([Heavy()])
     assert plans(Heavy(momentum=0))[0].key == plans(Recipe())[0].key

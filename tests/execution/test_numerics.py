@@ -12,7 +12,13 @@ from fts_bench.execution.identity import NUMERICS_VERSION
 # Not the catalogue itself: a new entry changes no stored run.
 RELEASED = """relu lrelu elu softplus swish frelu fts pfts prelu gelu mish selu hardswish tanh
 sigmoid relu2"""
-LOSSES = {1: {"cpu": 197036.67207447783, "reference": 10047.586}}
+LOSSES = {1: {"cpu": 197036.67207447783, "reference": 10031.758}}
+RULES = [
+    ({"weight_decay": 0.01}, 25065.616743810322),
+    ({"momentum": 0.9, "lr": 0.01, "weight_decay": 0.01}, 26494.820532354046),
+    ({"optimizer": "adam", "weight_decay": 0.01}, 24520.628385166405),
+    ({"optimizer": "adamw", "lr_schedule": "cosine", "warmup": 10}, 25916.558884649152),
+]
 
 
 def total_loss(**options):
@@ -29,5 +35,14 @@ def test_the_cpu_engine_gives_the_released_numbers():
 
 
 def test_the_reference_engine_gives_the_released_numbers():
-    loss = total_loss(activation="swish", momentum=0.5, weight_decay=1e-3, init="he")
+    loss = total_loss(activation="swish", momentum=0.5, init="he", engine="reference")
     assert loss == pytest.approx(LOSSES[NUMERICS_VERSION]["reference"], rel=1e-5)
+
+
+@pytest.mark.parametrize(("recipe", "loss"), {1: RULES}[NUMERICS_VERSION])
+def test_each_update_rule_gives_the_released_numbers(recipe, loss):
+    rows = ["pfts", "swish:learn_each(1)"]
+    assert total_loss(activation=rows, **recipe) == pytest.approx(loss, rel=1e-12)
+    assert total_loss(activation=rows, engine="reference", **recipe) == pytest.approx(
+        loss, rel=1e-6
+    )

@@ -15,6 +15,7 @@ import torch
 from support import QUICK, TESTS, blobs, numbers
 
 import fts_bench
+from fts_bench.core.recipe import Recipe
 from fts_bench.core.records import Plan
 from fts_bench.execution.store import FORMAT_VERSION, Store
 
@@ -194,5 +195,7 @@ def test_a_store_of_each_released_format_opens_whole(version):
             found = asdict(store.find(entry["key"], Plan(**entry["plan"])))
             if version == 1:  # it kept no test loss
                 assert {point.pop("test_loss") for point in found["checkpoints"]} <= {None}
-            assert entry["record"].items() <= found.items()
+            # A later option of the recipe is at its default.
+            whole = entry["record"] | {"protocol": asdict(Recipe()) | entry["record"]["protocol"]}
+            assert {name: found[name] for name in whole} == whole
     assert run_sql("SELECT count(*) FROM runs") == [(len(saved),)]
