@@ -62,7 +62,10 @@ def _softmax(weights: int, keys: int, first: int, queries: int, causal: int, sca
             sums = sums + weight
         share = 1.0 / sums
         for key in range(keys):
-            store(column + key * _PITCH, load(column + key * _PITCH) * share if key < seen else zeros())
+            store(
+                column + key * _PITCH,
+                load(column + key * _PITCH) * share if key < seen else zeros(),
+            )
 
 
 @inlined
@@ -108,7 +111,10 @@ def _attend(
                 multiply(out, nothing, turned(weights), value, (some, width, seen), room)
                 continue
             of_query = part_of(matrix_at(table, 4, example, head), first, 0)
-            of_key, of_value = matrix_at(table, 5, example, head), matrix_at(table, 6, example, head)
+            of_key, of_value = (
+                matrix_at(table, 5, example, head),
+                matrix_at(table, 6, example, head),
+            )
             adds, shape = first + some < queries, (seen, width, some)
             multiply(of_value, of_value if adds else nothing, weights, out, shape, room)
             multiply(slopes, nothing, value, turned(out), (seen, some, width), room)

@@ -2,6 +2,20 @@
 
 from typing import Any
 
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fts_bench.engines.fused.attention import attention
+from fts_bench.engines.fused.layer_norm import layer_norm
+from fts_bench.engines.fused.linear import bmm, linear, matmul
 from fts_bench.engines.fused.swaps import Handler
 
-KERNELS: dict[Any, Handler] = {}
+KERNELS: dict[Any, Handler] = {
+    functional.linear: linear,
+    torch.matmul: matmul,
+    Tensor.matmul: matmul,
+    torch.bmm: bmm,
+    functional.layer_norm: layer_norm,
+    functional.scaled_dot_product_attention: attention,
+}

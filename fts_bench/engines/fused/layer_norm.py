@@ -99,7 +99,11 @@ class LayerNorm(Operation):
 
     def backward(self, gradient: Tensor) -> Gradients:
         x, weight, bias = self.inputs
-        out, sums, gradient = x.new_empty(x.shape), x.new_zeros((2, x.shape[-1])), gradient.contiguous()
+        out, sums, gradient = (
+            x.new_empty(x.shape),
+            x.new_zeros((2, x.shape[-1])),
+            gradient.contiguous(),
+        )
         _backward(*map(_address, (self.x, weight, gradient, out, sums, self.moments)), *self.shape)
         return out, None if weight is None else sums[0], None if bias is None else sums[1]
 

@@ -76,3 +76,7 @@ def matmul(input: Tensor, other: Tensor) -> Operation | None:
         and input.numel() * other.shape[-1] >= LEAST_WORK
     )
     return Stacked(input, other) if fits else None
+
+
+def bmm(input: Tensor, mat2: Tensor) -> Operation | None:
+    return matmul(input, mat2) if input.dim() == mat2.dim() == 3 else None

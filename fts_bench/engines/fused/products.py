@@ -55,7 +55,9 @@ def scratch() -> int:
 
 
 @intrinsic(prefer_literal=True)
-def _tile(_: Any, lines: Any, out: Any, start: Any, left: Any, right: Any, shape: Any, ahead: Any) -> Any:
+def _tile(
+    _: Any, lines: Any, out: Any, start: Any, left: Any, right: Any, shape: Any, ahead: Any
+) -> Any:
     """out = start + left · right, for up to `ROWS` rows and `lines` vectors.
 
     It is written in LLVM's terms, as Numba would take seconds over the same unrolled loops. Spare
@@ -81,7 +83,9 @@ def _tile(_: Any, lines: Any, out: Any, start: Any, left: Any, right: Any, shape
 
         def part(action: str, matrix: Any, row: int, line: int, *value: Any) -> Any:
             lanes = builder.sub(columns, _I64(line * LANES)) if line == across[-1] else _I64(LANES)
-            return simd.masked(builder, action, at(matrix[0], down[row], matrix[1], line), lanes, *value)
+            return simd.masked(
+                builder, action, at(matrix[0], down[row], matrix[1], line), lanes, *value
+            )
 
         vector = simd.FLOATS.llvm
         sums = {
@@ -196,7 +200,9 @@ def described(*tensors: Tensor) -> array:
 def matrix_at(table: int, place: int, outer: int, inner: int) -> Matrix:
     about = table + 40 * place
     skipped = outer * load_word(about + 8) + inner * load_word(about + 16)
-    return Matrix(load_word(about) + 4 * skipped, 4 * load_word(about + 24), 4 * load_word(about + 32))
+    return Matrix(
+        load_word(about) + 4 * skipped, 4 * load_word(about + 24), 4 * load_word(about + 32)
+    )
 
 
 @native
