@@ -15,6 +15,7 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 
 LANES = 16  # floats in a cache line
 LINE = 64  # bytes in one
+AHEAD = 4096  # bytes by which a stream prefetches: the processor itself stops at each page
 WIDE = "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2]
 Vec = Any  # a Vector, inside a kernel
 

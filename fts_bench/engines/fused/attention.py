@@ -19,6 +19,7 @@ from fts_bench.engines.cpu.simd import (
     kernel,
     lane_numbers,
     load,
+    prefetch,
     spread,
     store,
     where,
@@ -99,6 +100,12 @@ def _attend(
     for number in range(batch * heads):
         example, head = number // heads, number % heads
         key, value = matrix_at(table, 1, example, head), matrix_at(table, 2, example, head)
+        if number + 1 < batch * heads:
+            for place in range(7 if backward else 4):
+                upcoming = matrix_at(table, place, (number + 1) // heads, (number + 1) % heads)
+                for row in range(min(queries, keys)):
+                    for at in range(0, 4 * width, LINE):
+                        prefetch(upcoming.address + row * upcoming.down + at)
         # The last block sees the most keys, so the others only add to what it has written.
         for first in range((queries - 1) // _BLOCK * _BLOCK, -1, -_BLOCK):
             some = min(_BLOCK, queries - first)
@@ -144,9 +151,10 @@ class Attention(Operation):
         return gradients
 
     def plain(self, *inputs: Any) -> Tensor:
+        query, key, value = inputs
         with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
             return functional.scaled_dot_product_attention(
-                *inputs, is_causal=self.causal, scale=self.scale
+                query, key, value, is_causal=self.causal, scale=self.scale
             )
 
 

@@ -20,7 +20,7 @@ _ROW = 1024  # values that stand for a row where there are no units
 # `count` values lie in rows of `width`, and `table` has the address of each parameter.
 _SOURCE = """\
 from fts_bench.engines.cpu.simd import (
-    LANES, fma, inlined, load_float, load_part, load_word, spread, store_part, zeros
+    AHEAD, LANES, fma, inlined, load_float, load_part, load_word, prefetch, spread, store_part, zeros
 )
 from fts_bench.engines.cpu.vector_math import {primitives}
 
@@ -35,6 +35,8 @@ def value(source, target, count, width, table):
         end = min(width, count - row)
         for unit in range(0, end, LANES):
             at, lanes = 4 * (row + unit), end - unit
+            prefetch(source + at + AHEAD)
+            prefetch(target + at + AHEAD)
             found = line(load_part(source + at, lanes), table, unit, lanes)
             store_part(target + at, found[0], lanes)
 
@@ -43,6 +45,9 @@ def slopes(source, incoming, target, count, width, table, sums):
         end = min(width, count - row)
         for unit in range(0, end, LANES):
             at, lanes = 4 * (row + unit), end - unit
+            prefetch(source + at + AHEAD)
+            prefetch(incoming + at + AHEAD)
+            prefetch(target + at + AHEAD)
             found = line(load_part(source + at, lanes), table, unit, lanes)
             gradient = load_part(incoming + at, lanes)
             store_part(target + at, gradient * found[1], lanes)

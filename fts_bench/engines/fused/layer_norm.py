@@ -8,7 +8,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from fts_bench.engines.cpu.simd import (
+    AHEAD,
     LANES,
+    prefetch,
     fma,
     lane_numbers,
     load_float,
@@ -36,6 +38,8 @@ def _forward(
         for row in range(first, last):
             sums = zeros()
             for unit in range(0, width, LANES):
+                prefetch(x + 4 * ((row + _GROUP) * width + unit))
+                prefetch(out + 4 * (row * width + unit))
                 sums = sums + load_part(x + 4 * (row * width + unit), width - unit)
             store_part(moments + 8 * row, total(sums) / width, 1)
         for row in range(first, last):
@@ -67,6 +71,8 @@ def _backward(
             at, lanes = 4 * (row * width + unit), width - unit
             normal = (load_part(x + at, lanes) - mean) * scale
             gradient = load_part(incoming + at, lanes)
+            for stream in (x, incoming, out):
+                prefetch(stream + at + AHEAD)
             of_weight, of_bias = sums + 4 * unit, sums + 4 * (width + unit)
             store_part(of_weight, fma(gradient, normal, load_part(of_weight, lanes)), lanes)
             store_part(of_bias, gradient + load_part(of_bias, lanes), lanes)

@@ -11,7 +11,9 @@ from torch import Tensor
 from fts_bench.core.run import RunSpec
 from fts_bench.engines.cpu.compiled import compiled_update
 from fts_bench.engines.cpu.simd import (
+    AHEAD,
     LANES,
+    prefetch,
     LINE,
     call,
     fma,
@@ -28,7 +30,7 @@ from fts_bench.engines.fused.native import native
 from fts_bench.engines.fused.products import scratch
 from fts_bench.engines.updates import coefficients, rule_of
 
-# Bytes for each parameter: its weights, gradient, moments, size, coefficients and whether it decays.
+# Bytes for a parameter: its weights, gradient, moments, size, coefficients and whether it decays.
 _ENTRY = 48
 _PIECE = 1024  # values
 
@@ -41,6 +43,7 @@ def _norm(table: int, parameters: int, room: int) -> float:
         for first in range(0, size, _PIECE):
             sums = zeros()
             for place in range(first, min(first + _PIECE, size), LANES):
+                prefetch(gradient + 4 * place + AHEAD)
                 values = load_part(gradient + 4 * place, size - place)
                 sums = fma(values, values, sums)
             store(room, total(sums))
