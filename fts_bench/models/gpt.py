@@ -21,7 +21,8 @@ class Attention(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         # [B, T, 3C] to three of [B, H, T, C / H]
-        query, key, value = self.project(x).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        parts = self.project(x).unflatten(2, (3, self.heads, -1)).unbind(2)
+        query, key, value = (part.transpose(1, 2) for part in parts)
         mixed = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
         return self.out(mixed.transpose(1, 2).flatten(2))
 

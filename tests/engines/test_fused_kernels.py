@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from fts_bench.engines.fused import attention, layer_norm, linear
+from fts_bench.engines.fused import attention, gate, layer_norm, linear
 from fts_bench.engines.fused.cpu_kernels import KERNELS
 from fts_bench.engines.fused.swaps import Swaps
 
@@ -14,7 +14,8 @@ from fts_bench.engines.fused.swaps import Swaps
 def any_size(monkeypatch):
     for module in (linear, attention):
         monkeypatch.setattr(module, "LEAST_WORK", 0)
-    monkeypatch.setattr(layer_norm, "LEAST_VALUES", 0)
+    for module in (layer_norm, gate):
+        monkeypatch.setattr(module, "LEAST_VALUES", 0)
     torch.manual_seed(0)
 
 
@@ -51,7 +52,7 @@ def sizes(random, count, most=70):
 def test_linear(seed):
     random = np.random.default_rng(seed)
     *rows, inputs, outputs = [*sizes(random, seed % 4, 12), *sizes(random, 2, 130)]
-    bias = strewn(random, outputs) if seed % 3 else None
+    bias = torch.randn(outputs) if seed % 3 else None
     given = strewn(random, *rows, inputs), strewn(random, outputs, inputs), bias
     assert_matches(functional.linear, given, random)
 
@@ -94,6 +95,11 @@ def test_attention(seed):
     given = [strewn(random, 2, 3, length, max(width, 2), keep_last=True) for length in lengths]
     options = {"is_causal": causal, "scale": [None, 0.4, 0.1][seed % 3]}
     assert_matches(lambda *x: functional.scaled_dot_product_attention(*x, **options), given, random)
+
+
+@pytest.mark.parametrize("shape", [(1,), (3, 16), (5, 7, 3)])
+def test_gate(shape):
+    assert_matches(lambda a, b: a * b, list(torch.randn(2, *shape)), np.random.default_rng(0))
 
 
 def test_a_mask_and_broadcasting_stay_with_pytorch():

@@ -19,9 +19,8 @@ _ROW = 1024  # values that stand for a row where there are no units
 
 # `count` values lie in rows of `width`, and `table` has the address of each parameter.
 _SOURCE = """\
-from fts_bench.engines.cpu.simd import (
-    AHEAD, LANES, fma, inlined, load_float, load_part, load_word, prefetch, spread, store_part, zeros
-)
+from fts_bench.engines.cpu.simd import AHEAD, LANES, fma, inlined, load_float, load_part, load_word
+from fts_bench.engines.cpu.simd import prefetch, spread, store_part, zeros
 from fts_bench.engines.cpu.vector_math import {primitives}
 
 @inlined
@@ -102,7 +101,8 @@ class CpuBound(Bound):
         return out
 
     def slopes(self, x: Tensor, gradient: Tensor) -> Gradients:
-        out, sums = torch.empty_like(x), self.new_sums()
+        out = torch.empty_like(x)
+        sums = self.new_sums() if self.program.learned else out  # which nothing is added to
         places = x.data_ptr(), gradient.data_ptr(), out.data_ptr()
         self._slopes.ctypes(*places, x.numel(), self.width, self.table, sums.data_ptr())
         return out, *self.gradients(sums)

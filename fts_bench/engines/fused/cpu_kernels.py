@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from fts_bench.engines.fused.attention import attention
+from fts_bench.engines.fused.gate import gate
 from fts_bench.engines.fused.layer_norm import layer_norm
 from fts_bench.engines.fused.linear import bmm, linear, matmul
 from fts_bench.engines.fused.swaps import Handler
@@ -16,6 +17,7 @@ KERNELS: dict[Any, Handler] = {
     torch.matmul: matmul,
     Tensor.matmul: matmul,
     torch.bmm: bmm,
+    Tensor.mul: gate,
     functional.layer_norm: layer_norm,
     functional.scaled_dot_product_attention: attention,
 }

@@ -10,11 +10,11 @@ from torch.nn import functional
 from fts_bench.engines.cpu.simd import (
     AHEAD,
     LANES,
-    prefetch,
     fma,
     lane_numbers,
     load_float,
     load_part,
+    prefetch,
     spread,
     sqrt,
     store_part,
@@ -61,9 +61,16 @@ def _forward(
 
 @native
 def _backward(
-    x: int, weight: int, incoming: int, out: int, sums: int, moments: int, rows: int, width: int
+    x: int,
+    weight: int,
+    incoming: int,
+    out: int,
+    of_weight: int,
+    of_bias: int,
+    moments: int,
+    rows: int,
+    width: int,
 ) -> None:
-    """`sums` has a row for the weights' gradient, and one for the biases'."""
     for row in range(rows):
         mean, scale = load_float(moments + 8 * row), load_float(moments + 8 * row + 4)
         level, tilt = zeros(), zeros()
@@ -73,9 +80,10 @@ def _backward(
             gradient = load_part(incoming + at, lanes)
             for stream in (x, incoming, out):
                 prefetch(stream + at + AHEAD)
-            of_weight, of_bias = sums + 4 * unit, sums + 4 * (width + unit)
-            store_part(of_weight, fma(gradient, normal, load_part(of_weight, lanes)), lanes)
-            store_part(of_bias, gradient + load_part(of_bias, lanes), lanes)
+            for sums, term in ((of_weight, gradient * normal), (of_bias, gradient)):
+                if sums:
+                    so_far = load_part(sums + 4 * unit, lanes if row else 0)
+                    store_part(sums + 4 * unit, so_far + term, lanes)
             gradient = gradient * (load_part(weight + 4 * unit, lanes) if weight else spread(1))
             level, tilt = level + gradient, fma(gradient, normal, tilt)
         level, tilt = total(level) / width, total(tilt) / width
@@ -105,13 +113,10 @@ class LayerNorm(Operation):
 
     def backward(self, gradient: Tensor) -> Gradients:
         x, weight, bias = self.inputs
-        out, sums, gradient = (
-            x.new_empty(x.shape),
-            x.new_zeros((2, x.shape[-1])),
-            gradient.contiguous(),
-        )
-        _backward(*map(_address, (self.x, weight, gradient, out, sums, self.moments)), *self.shape)
-        return out, None if weight is None else sums[0], None if bias is None else sums[1]
+        sums = [None if each is None else x.new_empty(self.shape[1]) for each in (weight, bias)]
+        out, gradient = x.new_empty(x.shape), gradient.contiguous()
+        _backward(*map(_address, (self.x, weight, gradient, out, *sums, self.moments)), *self.shape)
+        return out, *sums
 
     def plain(self, *inputs: Any) -> Tensor:
         x, weight, bias = inputs

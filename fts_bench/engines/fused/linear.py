@@ -7,33 +7,52 @@ from torch import Tensor
 from torch.nn import functional
 
 from fts_bench.engines.fused.operation import Gradients, Operation, ordinary
-from fts_bench.engines.fused.products import product
+from fts_bench.engines.fused.products import Strided, product, product_into
 
 # Multiplications. With fewer, PyTorch is done before Python has called a kernel.
 LEAST_WORK = 400_000
 
 
 class Linear(Operation):
+    """It makes no views: after each product PyTorch's code is out of the cache, and slow."""
+
     def __init__(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> None:
         self.inputs = x, weight, bias
 
     def forward(self) -> Tensor:
         x, weight, bias = self.inputs
-        self.rows = x if x.dim() == 2 else x.reshape(-1, x.shape[-1])
-        out = product(self.rows, weight.t(), None if bias is None else bias.contiguous())
-        # Detached, since autograd would forbid the network to change a view in place.
-        return out if x.dim() == 2 else out.view(*x.shape[:-1], -1).detach()
+        (outputs, inputs), (across, down) = weight.shape, weight.stride()
+        self.sizes = rows, _, _ = x.numel() // inputs, inputs, outputs
+        self.kept, self.x = _as_rows(x, inputs)
+        self.weight = weight.data_ptr(), across, down
+        out, turned = x.new_empty((*x.shape[:-1], outputs)), (self.weight[0], down, across)
+        return product_into(out, self.x, turned, (rows, outputs, inputs), bias)
 
     def backward(self, gradient: Tensor) -> Gradients:
-        x, weight, bias = self.inputs
-        rows = gradient if x.dim() == 2 else gradient.reshape(-1, len(weight))
-        # The input's comes last, so that the layer below finds it in the cache.
-        of_bias = rows.sum(0) if bias is not None and bias.requires_grad else None
-        of_weight = product(rows.t(), self.rows) if weight.requires_grad else None
-        return product(rows, weight).view(x.shape) if x.requires_grad else None, of_weight, of_bias
+        (x, weight, bias), (rows, inputs, outputs) = self.inputs, self.sizes
+        gradient, (address, down, across) = _as_rows(gradient, outputs)
+        of_x = of_weight = of_bias = None
+        if bias is not None and bias.requires_grad:
+            of_bias = gradient.reshape(rows, outputs).sum(0)
+        if weight.requires_grad:
+            of_weight = x.new_empty((outputs, inputs))
+            product_into(of_weight, (address, across, down), self.x, (outputs, inputs, rows))
+        if x.requires_grad:  # last, so that the layer below finds it in the cache
+            of_x = x.new_empty(x.shape)
+            product_into(of_x, (address, down, across), self.weight, self.sizes)
+        return of_x, of_weight, of_bias
 
     def plain(self, *inputs: Any) -> Tensor:
         return functional.linear(*inputs)
+
+
+def _as_rows(x: Tensor, width: int) -> tuple[Tensor, Strided]:
+    """With the tensor that holds them."""
+    if x.dim() == 2:
+        down, across = x.stride()
+        return x, (x.data_ptr(), down, across)
+    x = x.contiguous()
+    return x, (x.data_ptr(), width, 1)
 
 
 class Stacked(Operation):
@@ -59,7 +78,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Operati
         ordinary(input, weight, bias)
         and weight.dim() == 2
         and input.shape[-1:] == weight.shape[1:]
-        and (bias is None or bias.shape == weight.shape[:1])
+        and (bias is None or (bias.shape == weight.shape[:1] and bias.is_contiguous()))
         and input.numel() * weight.shape[0] >= LEAST_WORK
     )
     return Linear(input, weight, bias) if fits else None

@@ -13,7 +13,6 @@ from fts_bench.engines.cpu.compiled import compiled_update
 from fts_bench.engines.cpu.simd import (
     AHEAD,
     LANES,
-    prefetch,
     LINE,
     call,
     fma,
@@ -21,6 +20,7 @@ from fts_bench.engines.cpu.simd import (
     load_float,
     load_part,
     load_word,
+    prefetch,
     store,
     store_part,
     total,

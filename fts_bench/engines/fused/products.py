@@ -39,6 +39,7 @@ _BLOCK = 72 * 1024  # floats of the right factor that are packed at once
 _LEAST_DEPTH = 128  # of a block. Each further block reads and writes the result again.
 _I64, _F32 = ir.IntType(64), ir.FloatType()
 _local = threading.local()
+Strided = tuple[int, int, int]  # a matrix's address and strides, as PyTorch counts them
 
 
 class Matrix(NamedTuple):
@@ -51,7 +52,8 @@ def scratch() -> int:
     """The address of this thread's room for packing."""
     if not hasattr(_local, "room"):
         _local.room = torch.empty(_BLOCK, dtype=torch.float32, device="cpu")
-    return _local.room.data_ptr()
+        _local.address = _local.room.data_ptr()
+    return _local.address
 
 
 @intrinsic(prefer_literal=True)
@@ -217,11 +219,20 @@ def _products(
             multiply(out, Matrix(bias, 0, 4), left, right, (rows, columns, depth), room)
 
 
-def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Of matrices, which may be stacked alike along up to two more axes. `bias` is contiguous."""
+def product(left: Tensor, right: Tensor) -> Tensor:
+    """Of matrices, which may be stacked alike along up to two more axes."""
     *stack, rows, depth = left.shape
     out = left.new_empty((*stack, rows, right.shape[-1]))
-    table, start = described(out, left, right), 0 if bias is None else bias.data_ptr()
-    sizes = (1, 1, *out.shape)[-4:]
-    _products(table.buffer_info()[0], start, *sizes, depth, scratch())
+    table = described(out, left, right)
+    _products(table.buffer_info()[0], 0, *(1, 1, *out.shape)[-4:], depth, scratch())
+    return out
+
+
+def product_into(
+    out: Tensor, left: Strided, right: Strided, shape: tuple[int, ...], bias: Tensor | None = None
+) -> Tensor:
+    """`out` and `bias` are contiguous, and `shape` is as for `multiply`."""
+    words = out.data_ptr(), 0, 0, shape[1], 1, left[0], 0, 0, *left[1:], right[0], 0, 0, *right[1:]
+    table, start = array("q", words), 0 if bias is None else bias.data_ptr()
+    _products(table.buffer_info()[0], start, 1, 1, *shape, scratch())
     return out
