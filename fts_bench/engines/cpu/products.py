@@ -35,6 +35,8 @@ from fts_bench.engines.cpu.simd import (
 BLOCK = 64
 _ONE = np.float32(1)
 _LEARNING_ROWS = 4
+# An update of more weights than this waits for them. For fewer, fetching ahead only takes time.
+_FAR_BYTES = 4 << 20
 # The most cache lines in a tile: what fits the registers, and L1 when 64 rows are stacked.
 TILE_LINES = 9 if WIDE else 7
 _EIGHT_IF_WIDE = min(8, TILE_LINES)  # no code is compiled for a width that never occurs
@@ -218,6 +220,8 @@ def multiply_tile(
         # Only weights are packed, and only they are far. The next tile follows this one's end.
         following = part.address + height * part.pitch
         ahead = Region(following, BLOCK * lines if dense.packed_rows else 0)
+        if result.packed_rows and not block and rows * columns.lines * LINE > _FAR_BYTES:
+            ahead = Region(target.address + BLOCK // 2 * target.pitch, rows * lines)
         if not dense.packed_rows and rows > BLOCK:
             part = _packed_copy(part, height, lines, scratch)
         _add_block(
