@@ -64,9 +64,9 @@ def test_it_trains_and_is_captioned_beside_a_dense_network(order):
     dense, conv = each[::order]
     assert "MLP 12 (9-12-3) · 417 epochs · batch 8 · 2 seeds" in dense
     assert "conv (4 channels) · 6 epochs · Adam at 0.02, batch 8, dropout 0, kernel 3 · 2" in conv
-    pairs = {"epochs": ("417", "6"), "kernel": ("1", "3"), "rates": ("SGD at 0.1", "Adam at 0.02")}
-    epochs, kernels, rates = (" or ".join(pair[::order]) for pair in pairs.values())
-    assert f"{epochs} epochs · {rates}, " in both and f"kernel {kernels}" in both
+    pairs = [("417 epochs", "6 epochs"), ("1", "3"), ("SGD at 0.1", "Adam at 0.02")]
+    epochs, kernels, rates = (" or ".join(pair[::order]) for pair in pairs)
+    assert f"{epochs} · {rates}, " in both and f"kernel {kernels}" in both
     assert "short of" not in result.conclusion
     lines = csv.DictReader(io.StringIO(result.to_text("csv")))
     assert {(line["model"], line["steps"], line["kernel"]) for line in lines} == {
