@@ -19,11 +19,15 @@ class FTS(nn.Module):
         return functional.silu(x.relu()).sub_(0.2)
 
 
-def trainer(run: RunSpec, inputs, labels, compiled: bool) -> Callable[[], None]:
+def trainer(
+    run: RunSpec, inputs, labels, compiled: bool, device: str = "cpu"
+) -> Callable[[], None]:
     """A pass over batches that are ready as [step, example, ...]."""
     torch.set_num_threads(1)
     recipe = run.recipe
-    network = run.model.build(FTS, run.task, recipe, 0).to(memory_format=torch.channels_last)
+    network = run.model.build(FTS, run.task, recipe, 0).to(
+        device, memory_format=torch.channels_last
+    )
     parameters = list(network.parameters())
     groups = [
         {"params": [p for p in parameters if p.ndim > 1], "weight_decay": recipe.weight_decay},
@@ -37,10 +41,11 @@ def trainer(run: RunSpec, inputs, labels, compiled: bool) -> Callable[[], None]:
     def loss_of(x: Tensor, y: Tensor) -> Tensor:
         return functional.cross_entropy(network(x).flatten(0, -2), y.flatten())
 
-    loss_of = torch.compile(loss_of, dynamic=False) if compiled else loss_of
+    mode = None if device == "cpu" else "reduce-overhead"
+    loss_of = torch.compile(loss_of, dynamic=False, mode=mode) if compiled else loss_of
     batches = [
         (x.to(memory_format=torch.channels_last) if x.ndim == 4 else x, y.long())
-        for x, y in zip(torch.tensor(inputs), torch.tensor(labels), strict=True)
+        for x, y in zip(*(torch.tensor(a, device=device) for a in (inputs, labels)), strict=True)
     ]
 
     def steps() -> None:

@@ -16,6 +16,10 @@ class EngineFault(Exception):
     """Why an engine cannot be used on this machine. The study goes on with another."""
 
 
+class KernelFault(EngineFault):
+    """The fused engine's. Its networks are far slower on a CPU, so they stay on the device."""
+
+
 class Scores(NamedTuple):
     """Sums over the examples of each batch, as [run, batch]."""
 
@@ -49,6 +53,7 @@ class EngineKind(ABC):
     trains_programs: ClassVar[bool] = False  # the activation's trace, in place of its code
     uses_programs: ClassVar[bool] = False  # the trace as well as the code, where there is one
     revision: ClassVar[int] = 0  # raised with any change to the numbers of this engine alone
+    largest_stack: ClassVar[int] = 1024
     own_arithmetic: ClassVar[bool] = False  # no library's version can change its rounding
     needs_a_process: ClassVar[bool] = False  # it holds Python's lock, so threads gain nothing
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from fts_bench.engines.contract import Backend
-from fts_bench.engines.registry import CPU, CUDA, FUSED, REFERENCE
+from fts_bench.engines.registry import CPU, CUDA, FUSED, FUSED_ON_GPU, REFERENCE
 from fts_bench.util.errors import InputError, summary
 from fts_bench.util.phrases import count
 from fts_bench.util.versions import library_version
@@ -31,6 +31,8 @@ def choose_backend(device: str, engine: str, precision: str) -> Backend:
         return gpu
     with suppress(ImportError):  # the engine then fails to start, and says why
         software += f", triton {library_version('triton')}"
+    if engine == "fused":
+        return replace(gpu, engine=FUSED_ON_GPU, software=software)
     # The cpu engine trains dense networks faster than PyTorch's own loop does on a GPU.
     return replace(gpu, engine=CUDA, software=software, fallback=cpu if device == "auto" else gpu)
 

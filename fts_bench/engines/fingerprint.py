@@ -16,6 +16,7 @@ from fts_bench.util.digests import digest
 
 # Keys from before updates and seeds were covered may hold the runs of other code.
 _SCHEME = "steps by seed"
+_FEW_ROWS = 8
 
 
 class _Indescribable(Exception):
@@ -38,6 +39,17 @@ def computation_digests(run: RunSpec, seeds: Iterable[int]) -> dict[int, str]:
     except Exception:
         return {}
     return {seed: digest(_SCHEME, steps, start) for seed, start in starts.items()}
+
+
+def is_steady(run: RunSpec) -> bool:
+    """Whether every step after the first asks the same operations of PyTorch."""
+    small = replace(run.recipe, batch_size=min(run.batch_size, _FEW_ROWS))
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            _steady_steps(replace(run, recipe=small))
+    except Exception:
+        return False
+    return True
 
 
 def _steady_steps(run: RunSpec) -> str:

@@ -7,6 +7,7 @@ from fts_bench.activations.modules import trainable, value_and_slope
 from fts_bench.core.records import LayerStatistics
 from fts_bench.core.run import RunSpec
 from fts_bench.engines.contract import Engine
+from fts_bench.engines.fused.streams import Streams
 from fts_bench.engines.reference import ReferenceEngine
 from fts_bench.engines.registry import REFERENCE
 from fts_bench.engines.torch_settings import on_cpu
@@ -44,6 +45,7 @@ def parameter_sizes(run: RunSpec) -> list[dict[str, int]]:
 
 
 def _trained_network(engine: Engine, index: int, run: RunSpec) -> Network:
+    engine = engine.engines[index] if isinstance(engine, Streams) else engine
     if isinstance(engine, ReferenceEngine):
         return engine.network.cpu()
     network = Network(run)

@@ -21,7 +21,7 @@ from fts_bench.util import chance
 
 
 class ReferenceEngine:
-    """A subclass may replace `build`, `make_optimizer`, `fetch`, `update` and `step`."""
+    """A subclass may replace `build`, `make_optimizer`, `fetch`, `rate`, `update` and `step`."""
 
     def __init__(self, run: RunSpec, backend: Backend) -> None:
         self.run, self.backend = run, backend
@@ -71,7 +71,7 @@ class ReferenceEngine:
         loss, correct = self._score(*self.fetch(step, rows))
         self.optimizer.zero_grad()
         (loss / len(rows)).backward()
-        self.update(self.run.recipe.lr * self.run.recipe.rate_share(step, self.run.steps))
+        self.update(self.rate(step))
         self.idle = {n: ps for n, ps in self.idle.items() if ps and all(p.grad is None for p in ps)}
         return loss.detach(), correct
 
@@ -82,6 +82,9 @@ class ReferenceEngine:
             key = chance.stir(self._augmentation_key, step)
             inputs = augmented(inputs, self.run.data.shape, key, rows)
         return inputs, targets
+
+    def rate(self, step: int) -> float:
+        return self.run.recipe.lr * self.run.recipe.rate_share(step, self.run.steps)
 
     def update(self, rate: float) -> None:
         if clip := self.run.recipe.clip:

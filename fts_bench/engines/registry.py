@@ -50,6 +50,24 @@ class Fused(Reference):
         return FusedEngine(run, job.backend)
 
 
+class FusedOnGpu(Fused):
+    """With a CUDA graph of each run's step, and several runs at once."""
+
+    evaluation_rows = Reference.evaluation_rows
+    libraries = ("numpy", "torch", "triton")
+    largest_stack = 8  # a card has eight queues for streams
+
+    def start(self, job: Job) -> Engine:
+        from fts_bench.engines.fused.streams import Streams
+
+        return Streams(job)
+
+    def stack_key(self, run: RunSpec) -> Hashable:
+        # A user's code need not be hashable, and a row that fails takes its stack with it.
+        code = None if run.activation.is_formula else id(run.activation)
+        return id(run.model), code, run.task, run.plan, replace(run.recipe, lr=1)
+
+
 class _Specialised(EngineKind):
     """Dense classifiers. A field that is added to the recipe is beyond it until it says so."""
 
@@ -127,7 +145,8 @@ class Cuda(_Specialised):
         return work / (self._PACE * job.backend.multiprocessors), least
 
 
-REFERENCE, FUSED, CPU, CUDA = Reference(), Fused(), Cpu(), Cuda()
+REFERENCE, CPU, CUDA = Reference(), Cpu(), Cuda()
+FUSED, FUSED_ON_GPU = Fused(), FusedOnGpu()
 
 
 def backend_for(run: RunSpec, best: Backend, why_no_program: str) -> Backend:
@@ -137,6 +156,6 @@ def backend_for(run: RunSpec, best: Backend, why_no_program: str) -> Backend:
         reason = f"for {run.activation.family}, {why_no_program}"
     if not reason:
         return best
-    engine = FUSED if best.device == "cpu" else REFERENCE
+    engine = FUSED if best.device == "cpu" else FUSED_ON_GPU
     # No faster engine was ever on offer for another kind of network, so that needs no word.
     return replace(best, engine=engine, reason=best.reason if reason == _NOT_DENSE else reason)

@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from fts_bench.core.run import RunSpec
 from fts_bench.core.settings import Machine
-from fts_bench.engines.contract import EngineFault
+from fts_bench.engines.contract import EngineFault, KernelFault
+from fts_bench.engines.registry import REFERENCE
 from fts_bench.execution.batch import Batch, Outcome
 from fts_bench.execution.local import LocalWorkers
 from fts_bench.execution.planning import Planner
@@ -38,7 +39,9 @@ class Runner:
                 batch.train(self.workers)
             except EngineFault as fault:
                 # Every run moves, since a table never mixes devices or precisions.
-                fallback = self.planner.best.fallback
+                best = self.planner.best
+                plain = replace(best, engine=REFERENCE)
+                fallback = plain if isinstance(fault, KernelFault) else best.fallback
                 assert fallback
                 self.workers.cancel()
                 self.planner = Planner(

@@ -9,7 +9,6 @@ from fts_bench.engines.contract import Job
 from fts_bench.execution.planning import Planned
 
 T = TypeVar("T")
-_LARGEST_STACK = 1024
 _ROUND_SECONDS = 150
 
 
@@ -34,7 +33,8 @@ def stacks_of(planned: Mapping[int, Planned], devices: int) -> list[list[int]]:
     stacks = [[number] for number in planned if number not in stacked]
     for group in groups.values():
         length = sum(shares[number] for number in group)
-        stacks += _split(group, max(length, len(group) / _LARGEST_STACK, devices))
+        largest = planned[group[0]].backend.engine.largest_stack
+        stacks += _split(group, max(length, len(group) / largest, devices))
     return sorted(stacks)  # runs are numbered seed by seed
 
 

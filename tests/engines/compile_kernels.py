@@ -20,6 +20,7 @@ from fts_bench.activations.catalogue import CATALOGUE
 from fts_bench.activations.fts.fused import fused_fts
 from fts_bench.engines.contract import Backend
 from fts_bench.engines.cuda import self_check
+from fts_bench.engines.fused.gpu_activation import GpuBound
 from fts_bench.engines.registry import CUDA
 
 
@@ -63,6 +64,10 @@ def main(capability):
         x = torch.zeros(32, dtype=dtype, requires_grad=True)
         for threshold in (-0.2, torch.tensor(-0.2)):
             fused_fts(x, threshold).sum().backward()
+    for name, axis in (("fts", None), (learners[0], 1)):
+        program, x = make_run(name).program, torch.zeros(9, 20)
+        bound = GpuBound(program, [x[0, 0], x[0]][: len(program.names)], axis, None)
+        bound.slopes(x, bound.value(x))
     print(json.dumps(list(built.values())))
 
 

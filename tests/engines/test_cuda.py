@@ -29,7 +29,7 @@ def test_every_kernel_compiles_and_fits(capability):
     )
     assert done.returncode == 0, done.stderr[-3000:]
     built = json.loads(done.stdout)
-    names = "gather forward score backward train_t forward_kernel backward_kernel"
+    names = "gather forward score backward train_t forward_kernel backward_kernel _apply"
     assert {name for name, _, _ in built} == set(names.split())
     assert max(shared for _, shared, _ in built) <= SHARED_KIB[capability] * 1024
     assert max(spilled for _, _, spilled in built) <= 128  # a sine keeps a small table there

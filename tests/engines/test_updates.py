@@ -121,7 +121,7 @@ def test_clipping_follows_torch_and_takes_the_reference_engine():
     run = make_run(LEARNERS, epochs=1, batch_size=8, clip=0.3, **RECIPES["momentum"])
     assert_follows_torch_optim(REFERENCE, [run], with_blank_inputs(200))
     record = fts_bench.train(clip=0.3, **SMALL).runs[0]
-    assert (record.engine, record.engine_reason) == ("reference", "the fast engines have no --clip")
+    assert (record.engine, record.engine_reason) == ("fused", "the dense engines have no --clip")
 
 
 def test_the_self_check_finds_moments_that_are_not_kept(monkeypatch):

@@ -1,4 +1,4 @@
-"""The reference engine's step, with kernels swapped in."""
+"""One run on one core, with our kernels and our optimizer."""
 
 import ctypes
 import platform
@@ -13,18 +13,15 @@ from fts_bench.engines.contract import Backend
 from fts_bench.engines.fused.cpu_activation import CpuBound
 from fts_bench.engines.fused.cpu_kernels import KERNELS
 from fts_bench.engines.fused.optimizer import Optimizer
-from fts_bench.engines.fused.sites import Site
-from fts_bench.engines.fused.swaps import Swaps
-from fts_bench.engines.reference import ReferenceEngine, matrices
+from fts_bench.engines.fused.swapping import SwappingEngine
+from fts_bench.engines.reference import matrices
 
 
-class FusedEngine(ReferenceEngine):
+class FusedEngine(SwappingEngine):
     def __init__(self, run: RunSpec, backend: Backend) -> None:
         super().__init__(run, backend)
         _keep_freed_memory()
-        layers = self.network.activations if run.program else []
-        sites = [Site(layer, run, CpuBound, "cpu") for layer in layers]
-        self.swaps = Swaps(KERNELS, {site.forward: site for site in sites})
+        self.swap_in(KERNELS, CpuBound)
 
     def make_optimizer(self) -> Any:
         parameters: list[Tensor] = list(self.network.parameters())
@@ -38,10 +35,6 @@ class FusedEngine(ReferenceEngine):
             self.optimizer.step(rate)
         else:
             super().update(rate)
-
-    def _score(self, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        with self.swaps:
-            return super()._score(inputs, labels)
 
 
 @cache

@@ -2,13 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-
-if TYPE_CHECKING:
-    from fts_bench.engines.fused.activation import Bound
 
 Gradients = Sequence[Tensor | None]
 
@@ -51,7 +48,8 @@ class Foldable(Operation):
         """`other` has this result's shape."""
         return None
 
-    def then(self, activation: "Bound") -> Operation | None:
+    def then(self, activation: Any) -> Operation | None:
+        """`activation` is a `Bound`."""
         return None
 
     def forward(self) -> Tensor:

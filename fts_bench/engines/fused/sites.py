@@ -86,11 +86,12 @@ class Site:
                 try:
                     fit = _Fit(slots_of(self.row, [layer]), axis)
                     probe, parameters, wanted = self._probed(fit, layer, x)
+                    if _agrees(self._operation(fit, probe, parameters), *wanted):
+                        return fit
+                except torch.OutOfMemoryError:
+                    raise
                 except Exception:  # if it is the layer's fault, the network's own call will say so
                     continue
-                operation = self._operation(fit, probe, parameters)
-                if _agrees(operation, *wanted):
-                    return fit
         return None
 
     def _probed(self, fit: _Fit, layer: Layer, x: Tensor) -> tuple[Tensor, list[Tensor], Any]:

@@ -25,7 +25,7 @@ from fts_bench.engines.fused.operation import (
 )
 
 # Takes the arguments of the function that it stands for. None leaves the call to PyTorch.
-Handler = Callable[..., Operation | None]
+Handler = Callable[..., Operation | Tensor | None]
 
 _SUMS = {torch.add: False, Tensor.add: False, Tensor.add_: True}  # by whether it is in place
 _READS_NO_VALUE = {Tensor.dim, Tensor.size} | {
@@ -63,8 +63,8 @@ class Swaps(TorchFunctionMode):
                 operation = None
             if isinstance(operation, Foldable) and self.activations:
                 return self._waiting(operation)
-            if operation:
-                return operation.result()
+            if operation is not None:
+                return operation.result() if isinstance(operation, Operation) else operation
         elif func in _OPENED:
             with self:
                 return _OPENED[func](*args, **kwargs)

@@ -1,0 +1,143 @@
+"""Whole runs on the fused engine, against the reference."""
+
+from contextlib import nullcontext
+
+import numpy as np
+import pytest
+import torch
+from fused_cases import (
+    ADAMW,
+    HABITS,
+    LEARNER,
+    MOMENTUM,
+    SCHEDULE,
+    TEXT,
+    assert_follows_reference,
+    run_of,
+    state_of,
+    trained,
+    users,
+)
+from support import QUICK, outcome
+from torch import nn
+
+import fts_bench
+from fts_bench.engines.contract import Backend
+from fts_bench.engines.fused import attention, layer_norm, linear
+from fts_bench.engines.registry import FUSED
+
+CPU = Backend(FUSED, "cpu", "cpu")
+
+
+@pytest.fixture
+def any_size(monkeypatch):
+    for module in (linear, attention):
+        monkeypatch.setattr(module, "LEAST_WORK", 0)
+    monkeypatch.setattr(layer_norm, "LEAST_VALUES", 0)
+
+
+def fitted(engine):
+    """For each layer, whether the kernels stood for it in each case that it met in training."""
+    return [list(map(bool, site.fits[True].values())) for site in engine.swaps.activations.values()]
+
+
+@pytest.mark.parametrize(("model", "activation"), [("gpt", "swish"), ("gpt-glu", LEARNER)])
+def test_a_transformer(model, activation):
+    run = run_of(model, activation, task=TEXT, batch_size=6, **ADAMW | SCHEDULE)
+    assert fitted(assert_follows_reference(CPU, [run])) == [[True]] * 4
+
+
+def test_no_bit_depends_on_slices_or_evaluations():
+    run = run_of("gpt-glu", LEARNER, task=TEXT, batch_size=6, **ADAMW)
+    (whole, losses), (sliced, own) = trained(CPU, [run]), trained(CPU, [run], (1, 3, None))
+    np.testing.assert_array_equal(losses, own)
+    assert torch.equal(state_of(whole), state_of(sliced))
+
+
+@pytest.mark.parametrize("recipe", [{"clip": 0.1, "weight_decay": 0.1}, MOMENTUM, ADAMW | SCHEDULE])
+def test_a_parameter_that_joins_late_keeps_its_own_count(recipe):
+    assert_follows_reference(CPU, [run_of(users("counts its calls"), LEARNER, **recipe)], 1e-4)
+
+
+@pytest.mark.parametrize("habit", HABITS)
+def test_a_users_habits(any_size, habit):
+    assert fitted(assert_follows_reference(CPU, [run_of(users(habit))], 1e-4)) == [[True]]
+
+
+class Doubled(nn.Linear):
+    def forward(self, x):
+        return 2 * super().forward(x)
+
+
+class Awkward(nn.Module):
+    def __init__(self, activation):
+        super().__init__()
+        self.first, self.act, self.last = Doubled(6, 8), activation(8), nn.Linear(72, 5)
+        self.block = nn.TransformerEncoderLayer(8, 2, 13, 0, activation(13), batch_first=True)
+        self.first.weight.data = self.first.weight.data.t().contiguous().t()
+        self.places = nn.Embedding(12, 8, sparse=True)
+        self.act.register_forward_hook(lambda module, given, out: out + 1)
+        self.first.bias.register_hook(lambda gradient: -gradient)
+
+    def forward(self, images):
+        x = self.first(images.flatten(1, 2)).mul_(0.7) + self.places(torch.arange(12))
+        x = self.block(self.act(x).sub_(0.5)) @ self.first.weight
+        return self.last(x.view(len(x), -1))
+
+
+def test_hooks_subclasses_shared_weights_and_pytorchs_own_transformer(any_size, monkeypatch):
+    seen, forward = [], attention.Attention.forward
+    monkeypatch.setattr(attention.Attention, "forward", lambda x: seen.append(1) or forward(x))
+    engine = assert_follows_reference(CPU, [run_of(Awkward, LEARNER)], 1e-4)
+    assert fitted(engine) == [[True], [True]] and seen
+
+
+class Overwrites(nn.Module):
+    def __init__(self, activation):
+        super().__init__()
+        self.first, self.act = nn.Linear(72, 5), activation()
+
+    def forward(self, images):
+        x = self.first(images.flatten(1))
+        x += self.act(x)  # PyTorch's ReLU keeps its output, and ours its input
+        return x
+
+
+def test_a_network_that_the_kernels_would_break_goes_without():
+    engine = assert_follows_reference(CPU, [run_of(Overwrites, nn.ReLU)], 1e-4)
+    assert isinstance(engine.swaps, nullcontext)
+
+
+class Leaky(nn.Module):
+    slope = 0.1
+
+    def forward(self, x):
+        return torch.where(x > 0, x, self.slope * x * (2 if x.dim() == 4 else 1))
+
+
+class Meddles(nn.Module):
+    def __init__(self, activation):
+        super().__init__()
+        self.first, self.last, self.calls = nn.Linear(6, 6), nn.Linear(72, 5), 0
+        self.on_images, self.annealed = activation(), activation()
+
+    def forward(self, images):
+        self.calls += self.training
+        self.annealed.slope = 0.1 if self.calls < 4 else 0.11
+        return self.last(self.annealed(self.on_images(self.first(images)).flatten(1)))
+
+
+def test_a_layer_that_is_unlike_its_trace_stays_as_it_is_written():
+    assert fitted(assert_follows_reference(CPU, [run_of(Meddles, Leaky)], 1e-4)) == [
+        [False],
+        [True, False],
+    ]
+
+
+def test_an_untraced_activation_a_clip_and_any_number_of_jobs():
+    def centred(x):
+        return (x - x.mean()).relu()
+
+    options = QUICK | {"seeds": 1, "clip": 1, "no_cache": True}
+    one, two = (fts_bench.train([centred, "swish"], jobs=jobs, **options) for jobs in (1, 2))
+    assert {run.engine for run in one.runs} == {"fused"} and outcome(one) == outcome(two)
