@@ -8,11 +8,18 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
+from fts_bench.activations.draws import Draws
 from fts_bench.activations.factories import has_gradient_hooks
 from fts_bench.activations.modules import make_module, trainable
 from fts_bench.activations.recording import Recording, contents, memory_of
 from fts_bench.activations.slots import Layer, Shape, Slot, per_unit
-from fts_bench.activations.state import chance_state, keeps_python_state, rewound, seeded
+from fts_bench.activations.state import (
+    chance_state,
+    keeps_python_state,
+    python_chance_state,
+    rewound,
+    seeded,
+)
 from fts_bench.activations.transcriber import COUNTS_SELECTED
 from fts_bench.core.activation import Activation
 from fts_bench.core.program import PRIMITIVES, NotElementwise, Program
@@ -20,8 +27,7 @@ from fts_bench.core.program import PRIMITIVES, NotElementwise, Program
 SMALL = (16, 16)
 # Far larger than an optimizer's steps, to reach in four what training might in thousands.
 _UPDATES = (0.375, -1.0, 2.5, -5.0)
-
-
+_DRAWS = "it draws random numbers when a layer is made"
 _UNSEEN_BY_A_TRACE = {
     Tensor.data.__set__: "it assigns to a tensor's .data",  # type: ignore[attr-defined]
     Tensor.register_hook: "a hook acts on a gradient",
@@ -56,19 +62,23 @@ class _Traceable(TorchFunctionMode):
         return result
 
 
-def fresh_layers(activation: Activation, shapes: Sequence[Shape]) -> list[Layer]:
-    """A module for each shape on each of two seeds, if a single program can stand for them all."""
-    layers = []
+def fresh_layers(activation: Activation, shapes: Sequence[Shape]) -> tuple[list[Layer], bool]:
+    """A module for each shape on each of two seeds, and whether their starts are drawn."""
+    layers, draws = [], Draws()
     for seed in (0, 1):
         with seeded(seed), rewound(activation.definition):
-            before = chance_state()
-            layers += [Layer(make_module(activation, shape[1]).train(), shape) for shape in shapes]
-            if chance_state() != before:
-                raise NotElementwise("it draws random numbers when a layer is made")
+            before = python_chance_state()
+            with draws:
+                modules = [make_module(activation, width) for _, width in shapes]
+            if python_chance_state() != before:
+                raise NotElementwise(_DRAWS)
+        layers += [Layer(m.train(), shape) for m, shape in zip(modules, shapes, strict=True)]
     parameters = [p for layer in layers for p in trainable(layer.module).values()]
     if len(set(map(id, parameters))) < len(parameters):
         raise NotElementwise("its layers share a parameter")
-    return layers
+    if not draws.end_in(parameters):
+        raise NotElementwise(_DRAWS)
+    return layers, bool(draws)
 
 
 def require_steady(layer: nn.Module, shape: Shape) -> None:
@@ -105,9 +115,7 @@ def _held_tensors(layer: nn.Module) -> dict[tuple[nn.Module, str], str]:
     }
 
 
-def rehearse(
-    program: Program, starts: Sequence[float], slots: list[Slot], layers: list[Layer]
-) -> None:
+def rehearse(program: Program, slots: list[Slot], layers: list[Layer]) -> None:
     """Catch what a trace cannot see: layers that differ, a parameter that is written to or read
     as a constant, a branch on the layer's width, or a backward pass that is no plain product."""
 
@@ -121,7 +129,7 @@ def rehearse(
     if any(has_gradient_hooks(layer.module) for layer in layers):
         raise NotElementwise("a hook acts on its parameter's gradient")
     for layer in {layer.shape: layer for layer in layers}.values():
-        _step(program, slots, layer, [torch.tensor(start) for start in starts])
+        _step(program, slots, layer, [slot.values(layer) for slot in slots])
     for layer in (layers[0], layers[-1]):
         small = Layer(layer.module, (SMALL[0], width_for(layer, SMALL[1])))
         values = [slot.values(layer) for slot in slots]
@@ -153,7 +161,7 @@ def _operations(layer: nn.Module, width: int) -> tuple[str, ...]:
             value.sum().backward()
     if before != [(memory_of(p), contents(p)) for p in parameters]:
         raise NotElementwise("it writes to its own parameter")
-    return (*recording.lines, *(start for _, start in before))
+    return tuple(recording.lines)
 
 
 def _step(
@@ -165,7 +173,7 @@ def _step(
     incoming = 2.0 ** (place % 31 - 20) * (1 if one_sign else 1 - place % 2 * 2)
     ours = {name: getattr(torch, name) for name in PRIMITIVES}
     ours |= {"x": x, "zero": torch.zeros_like(x)}
-    for name, given in zip(program.names, values, strict=True):
+    for name, given in zip(program.names, values or [torch.zeros(())], strict=True):
         ours[name] = given.float().flatten().expand_as(x)
     exec(program.body, ours)  # our own lines: operators, primitives and numbers
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor, nn
 
 from fts_bench.activations.modules import Formula, trainable
@@ -78,16 +79,13 @@ def per_unit(slots: Sequence[Slot]) -> bool:
     return any(slot.learning == "unit" for slot in slots)
 
 
-def starts_of(slots: Sequence[Slot], layers: Sequence[Layer]) -> tuple[float, ...]:
-    """A program has one start for each parameter, for all units, layers and seeds."""
-    starts: list[float] = []
+def starts_of(slots: Sequence[Slot], layers: Sequence[Layer]) -> tuple[tuple[float, ...], bool]:
+    """The first value of each parameter, and whether any other unit, layer or seed has another."""
+    starts, vary = [], False
     for slot in slots:
-        by_layer = [set(slot.values(layer).flatten().tolist()) for layer in layers]
-        if not all(slot.values(layer).isfinite().all() for layer in layers):
+        values = torch.cat([slot.values(layer).flatten() for layer in layers])
+        if not values.isfinite().all():
             raise NotElementwise(f"its parameter {slot.name} does not start at a finite value")
-        if any(len(values) > 1 for values in by_layer):
-            raise NotElementwise(f"its parameter {slot.name} starts differently from unit to unit")
-        if any(values != by_layer[0] for values in by_layer):
-            raise NotElementwise("it differs from one layer or seed to the next")
-        starts += by_layer[0]
-    return tuple(starts)
+        starts.append(values[0].item())
+        vary |= bool((values != values[0]).any())
+    return tuple(starts), vary

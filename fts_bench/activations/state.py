@@ -48,9 +48,12 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
+def python_chance_state() -> object:
+    return random.getstate(), list(_numbers(np.random.get_state(), {}))
+
+
 def chance_state() -> object:
-    numpy_state = list(_numbers(np.random.get_state(), {}))
-    return random.getstate(), numpy_state, torch.get_rng_state().numpy().tobytes()
+    return python_chance_state(), torch.get_rng_state().numpy().tobytes()
 
 
 @contextmanager

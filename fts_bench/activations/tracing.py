@@ -20,9 +20,13 @@ from fts_bench.activations.state import GLOBAL_STATE, seeded, uncompiled
 from fts_bench.activations.transcriber import Transcriber
 from fts_bench.core.activation import Activation
 from fts_bench.core.program import NotElementwise, Program
-from fts_bench.util.errors import summary
+from fts_bench.util.errors import InputError, summary
 
 _FEW, _MANY = (3, 5), (1024, 7)  # more rows than an evaluation has
+
+
+class Unlearnable(InputError):
+    """Unlike other errors in a trace, it would hold on the reference engine too."""
 
 
 def trace(activation: Activation, shapes: Sequence[Shape]) -> Program:
@@ -38,30 +42,42 @@ def trace(activation: Activation, shapes: Sequence[Shape]) -> Program:
             warnings.catch_warnings(action="ignore"),
         ):
             return _trace(activation, list(shapes) or [SMALL] * 3)
-    except NotElementwise:
+    except (NotElementwise, Unlearnable):
         raise
     except Exception as error:
         raise NotElementwise(f"it cannot be traced ({summary(error)})") from error
 
 
 def _trace(activation: Activation, shapes: list[Shape]) -> Program:
-    layers = fresh_layers(activation, shapes)
+    layers, drawn = fresh_layers(activation, shapes)
     first, slots = layers[0], slots_of(activation, layers)
     if isinstance(first.module, Formula):
         program = Program(_body(first, slots, _FEW), activation.learning)
+        _require_moving(activation, program)
     else:
-        starts = starts_of(slots, layers)
+        starts, vary = starts_of(slots, layers)
         # Layers that fit inputs of different widths cannot be compared, so each is traced.
         kinds = {layer.width: layer for layer in layers}.values() if per_unit(slots) else [first]
         body, *others = (_steady_body(layer, slots) for layer in kinds)
         if any(other != body for other in others):
             raise NotElementwise("it differs from one layer or seed to the next")
         learning = tuple(slot.learning for slot in slots)
-        program = Program(body, learning or ("fixed",), starts or (0.0,))
+        program = Program(body, learning or ("fixed",), starts or (0.0,), drawn or vary)
     if not passes_gradient(first.module, first.shape):
         raise NotElementwise("it passes no gradient")
-    rehearse(program, program.starts(activation), slots, layers)
+    rehearse(program, slots, layers)
     return program
+
+
+def _require_moving(formula: Activation, program: Program) -> None:
+    lines = dict(line.split(" = ", 1) for line in program.body.splitlines())
+    for place in program.learned:
+        if lines.get(lines[f"{program.names[place]}_slope"]) == "zero + 0.0":
+            raise Unlearnable(
+                f"No gradient reaches {formula.parameters[place].name} in {formula.definition}, so "
+                "it would never learn: comparisons, floor and sign pass none. Give it a fixed "
+                "value, or use a smooth step such as sigmoid."
+            )
 
 
 def _steady_body(layer: Layer, slots: list[Slot]) -> str:

@@ -15,6 +15,9 @@ def main() -> None:
         _leave("Stopped.", 130)
     except MemoryError:
         _leave("Error: out of memory. Use less data, a smaller model or fewer --jobs.", 1)
+    except ImportError as error:
+        remedy = "Raise any `ulimit -v`, as PyTorch maps several GB, or install fts-bench again"
+        _leave(f"Error: a library cannot be loaded ({error}). {remedy}.", 1)
     except OSError as error:
         _leave(f"Error: {error}", 1)
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from fts_bench.core.activation import Activation, Learning, parameters_identity
 
 # What a program may call, besides operators. Each fast engine supplies these.
@@ -23,9 +25,10 @@ class Program:
 
     body: str
     learning: tuple[Learning, ...] = ("fixed",)  # for each parameter; there is always a `t`
-    initial: tuple[
-        float, ...
-    ] = ()  # where a user's module starts; a formula's row says that itself
+    # Where a user's module starts. A formula's row says that itself.
+    initial: tuple[float, ...] = ()
+    starts_vary: bool = False  # by unit, layer or seed. Each run's program then has `by_layer`
+    by_layer: tuple[tuple[float, ...], ...] = ()  # flat, as a record holds learned values
 
     @property
     def names(self) -> list[str]:
@@ -46,6 +49,13 @@ class Program:
 
     def starts(self, activation: Activation) -> tuple[float, ...]:
         return self.initial or activation.starts
+
+    def layer_starts(self, activation: Activation, layer: int, width: int) -> np.ndarray:
+        """For a hidden layer, counted from 0, as [parameter, unit]."""
+        flat = self.by_layer[layer] if self.by_layer else self.starts(activation)
+        sizes = [width if self.by_layer and manner == "unit" else 1 for manner in self.learning]
+        rows = np.split(np.array(flat, np.float32), np.cumsum(sizes[:-1], dtype=int))
+        return np.stack([np.broadcast_to(row, width) for row in rows])
 
     def identity(self, activation: Activation) -> tuple[object, ...]:
         return self.body, *parameters_identity(self.learning, self.starts(activation))

@@ -43,6 +43,13 @@ def parameter_sizes(run: RunSpec) -> list[dict[str, int]]:
     return [{name: p.numel() for name, p in trainable(layer).items()} for layer in layers]
 
 
+def parameter_starts(run: RunSpec) -> tuple[tuple[float, ...], ...]:
+    """What the reference engine's activations start from on this seed, layer by layer."""
+    with on_cpu(run):
+        layers = Network(run).learned()
+    return tuple(tuple(v for p in layer for v in p.flatten().tolist()) for layer in layers)
+
+
 def _trained_network(engine: Engine, index: int, run: RunSpec) -> Network:
     if isinstance(engine, ReferenceEngine):
         return engine.network.cpu()

@@ -108,6 +108,12 @@ def _cell_of(run: RunSpec) -> Hashable:
 
 def _planned(run: RunSpec, cell: _Cell) -> Planned:
     run, code = replace(run, program=cell.run.program), cell.codes.get(run.seed)
+    if run.program and run.program.starts_vary and cell.backend.engine.trains_programs:
+        from fts_bench.engines.inspection import parameter_starts
+
+        starts = parameter_starts(run)
+        run = replace(run, program=replace(run.program, by_layer=starts))
+        code = code and (code, starts)
     return Planned(run, cell.backend, cell.size, run_key(run, cell.backend, code) if code else None)
 
 

@@ -12,10 +12,17 @@ from tabulate import LATEX_ESCAPE_RULES, tabulate
 from fts_bench.report.blocks import NOT_LEARNED_MARK, Block, Bold, Command, Curves, Table
 
 _LATEX_LINE = 84  # characters of a table that fit the article class's line
+_GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
+_GREEK_NAMES = """alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi pi rho
+sigma tau upsilon varphi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"""
 _LATEX = str.maketrans(
     LATEX_ESCAPE_RULES
     | {"|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}", "·": r"$\cdot$"}
-    | {"α": r"$\alpha$", "β": r"$\beta$", "±": r"$\pm$", "×": r"$\times$", "≤": r"$\le$"}
+    | {letter: f"$\\{name}$" for letter, name in zip(_GREEK, _GREEK_NAMES.split(), strict=True)}
+    | {low: f"$_{digit}$" for digit, low in enumerate("₀₁₂₃₄₅₆₇₈₉")}
+    | {high: f"$^{digit}$" for digit, high in enumerate("⁰¹²³⁴⁵⁶⁷⁸⁹")}
+    | {"√": r"$\surd$", "−": "$-$", "≥": r"$\ge$", "≠": r"$\ne$", "⋅": r"$\cdot$"}
+    | {"±": r"$\pm$", "×": r"$\times$", "≤": r"$\le$"}
     | {NOT_LEARNED_MARK: r"\ddag{}"}
 )
 

@@ -2,7 +2,6 @@
 
 from functools import cache
 from importlib import import_module
-from importlib.metadata import PackageNotFoundError, version
 
 __version__ = "0.2.0"
 
@@ -10,6 +9,9 @@ __version__ = "0.2.0"
 @cache
 def library_version(module: str) -> str:
     """Without importing it, unless it is installed under another name, as Triton often is."""
+    # Slow to import, and this module loads before Ctrl-C can be caught.
+    from importlib.metadata import PackageNotFoundError, version
+
     try:
         return version(module)
     except PackageNotFoundError:

@@ -1,11 +1,13 @@
 """Programs with several parameters, evaluated with PyTorch and held against their modules."""
 
 from dataclasses import astuple
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
-from support import SMALL
+from support import SMALL, cuda_backend, keys, planned
 from torch import nn
 from traced import SHAPES, Custom, assert_same_function
 
@@ -13,6 +15,8 @@ import fts_bench
 from fts_bench.activations.parsing import parse_activation
 from fts_bench.activations.traces import program_of
 from fts_bench.core.program import NotElementwise
+from fts_bench.engines.contract import Job
+from fts_bench.engines.inspection import parameter_starts
 
 CASES = Path(__file__).parents[1] / "cases" / "code" / "acts.py"
 
@@ -88,6 +92,11 @@ def per_unit(function, start=torch.ones):
     return lambda width: Custom(function, a=1.0, b=start(width))
 
 
+def rarely_flipped(chance):
+    sign = torch.where(torch.rand(()) < chance, -1.0, 1.0)
+    return Custom(lambda m, x: m.a * sign * x.relu(), a=torch.randn(()))
+
+
 def hooked_second():
     module = Custom(lambda m, x: m.a * x + m.b, a=1.0, b=0.0)
     module.b.register_hook(lambda gradient: gradient.clamp(-1e9, 1e9))
@@ -103,8 +112,8 @@ def bounds_second(m, x):
     ("definition", "reason"),
     [
         (waves(17), "17 trainable parameters"),
-        (per_unit(lambda m, x: m.b * x, lambda n: torch.arange(1.0 * n)), "b starts differently"),
-        (per_unit(lambda m, x: m.b * x, lambda n: torch.ones(n) / n), "from one layer"),
+        (lambda: nn.ReLU() if torch.rand(()) < 0.999 else nn.Tanh(), "draws random numbers"),
+        (partial(rarely_flipped, 0.001), "draws random numbers"),
         (per_unit(lambda m, x: m.b * x / len(m.b)), "from one layer"),
         (per_unit(lambda m, x: x @ m.b, torch.eye), r"shape \[12, 12\]"),
         (per_unit(lambda m, x: m.b.flip(0) * x), "uses flip"),
@@ -129,3 +138,41 @@ def test_layer_statistics_use_every_learned_value():
     assert (fast.engine, reference.engine) == ("cpu", "reference")
     for ours, theirs in zip(fast.layers, reference.layers, strict=True):
         assert astuple(ours) == pytest.approx(astuple(theirs), rel=1e-4)
+
+
+def drawn_acon(width):
+    module = acon(width)
+    module.p1 = nn.Parameter(0.5 * torch.randn(1, width))
+    nn.init.uniform_(module.beta, 1, 2)
+    return module
+
+
+@pytest.mark.parametrize(
+    "definition", [drawn_acon, per_unit(lambda m, x: m.b * x.tanh(), lambda n: torch.arange(n) / n)]
+)
+def test_starts_that_vary_by_unit_layer_or_seed_are_those_of_the_reference(definition):
+    fast, reference = (
+        fts_bench.train(definition, engine=engine, **SMALL).runs for engine in ("auto", "reference")
+    )
+    for ours, theirs in zip(fast, reference, strict=True):
+        assert (ours.engine, theirs.engine) == ("cpu", "reference")
+        np.testing.assert_allclose(np.hstack(ours.learned), np.hstack(theirs.learned), atol=1e-5)
+
+
+def test_drawn_starts_reach_a_stack_and_the_key():
+    def first_alike(spread):
+        return per_unit(lambda m, x: m.b * x.tanh(), lambda n: spread * torch.arange(n))
+
+    assert keys(first_alike(0.1)) == keys(first_alike(0.1)) != keys(first_alike(0.2))
+    plans = planned(drawn_acon)
+    job = Job(tuple(each.run for each in plans), cuda_backend(), plans[0].size)
+    engine = job.backend.engine.start(job)
+    for index, run in enumerate(job.runs):
+        assert engine.learned(index) == [list(layer) for layer in parameter_starts(run)]
+    assert engine.learned(0) != engine.learned(1)
+
+
+@pytest.mark.parametrize("engine", ["auto", "reference"])
+def test_a_formulas_parameter_that_cannot_learn_is_refused(engine):
+    with pytest.raises(fts_bench.InputError, match="No gradient reaches b in"):
+        fts_bench.train("a*where(x > b, x, 0):a=learn(1),b=learn(0.5)", engine=engine, **SMALL)

@@ -98,7 +98,7 @@ def test_triton_may_be_installed_under_another_name_or_not_at_all(card, monkeypa
             raise PackageNotFoundError(name)
         return "1"
 
-    monkeypatch.setattr(versions, "version", by_another_name)
+    monkeypatch.setattr("importlib.metadata.version", by_another_name)
     monkeypatch.setattr(devices, "library_version", versions.library_version.__wrapped__)
     software = choose_backend("auto", "auto", "auto").software
     assert software.endswith(f"triton {sys.modules['triton'].__version__}")

@@ -65,3 +65,8 @@ def test_a_caption_names_only_what_departs_from_the_paper():
     assert "2 epochs · 3 seeds" in fts_bench.train(**options).setting()
     changed = fts_bench.train(optimizer="adam", lr=0.01, dropout=0, validation=9, **options)
     assert "2 epochs · Adam at 0.01, dropout 0, 9 examples held out · 3" in changed.setting()
+
+
+def test_latex_spells_out_the_signs_of_a_formula():
+    latex = fts_bench.train("λ√(x² + 1) + γ₁x:λ=learn(1),γ₁=learn(2)", **QUICK).to_text("latex")
+    assert latex.isascii() and r"$\lambda$" in latex and r"$\gamma$" in latex

@@ -29,7 +29,11 @@ class CpuEngine:
             shape = widths[layer], widths[layer - 1]
             weights = chance.initial_weights(run.seed, layer - 1, shape, recipe.init)
             self.space.set_weights(layer, weights)
-            self.space.parameters(layer).T[:] = run.program.starts(run.activation)
+        for layer in self.layers[:-1]:
+            starts = run.program.layer_starts(run.activation, layer - 1, widths[layer])
+            # The padding repeats the last unit, since a value for the whole layer fills a line.
+            rows = self.space.parameters(layer)
+            rows[:] = np.pad(starts, [(0, 0), (0, rows.shape[1] - widths[layer])], "edge")
         self.activation = compiled_activation(run.program)
         settings = self.space.settings
         settings["activation"] = self.activation.address

@@ -119,6 +119,10 @@ class Stack:
                 start = chance.initial_weights(seed, index, shape, self.init)
                 where = self.by_seed == place, slice(below.width), slice(layer.width)
                 layer.weights[0][where] = torch.from_numpy(start).to(self.device).T
+        for place, (program, run) in enumerate(zip(self.programs, self.runs, strict=True)):
+            for index, layer in enumerate(self.layers[1:-1] if program.by_layer else ()):
+                starts = program.layer_starts(run.activation, index, layer.width)[rows_of(program)]
+                layer.ts[0, place, : len(starts), : layer.width] = self._floats(starts)
 
     def trained(self, run: int) -> list[tuple[Tensor, Tensor, Tensor]]:
         """Views of each layer's weights, biases and activation's parameters, with their moments."""
