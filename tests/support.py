@@ -25,6 +25,7 @@ from fts_bench.execution.runner import Runner
 from fts_bench.models.architectures import parse_models
 from fts_bench.paper.models import PAPER_MODELS
 from fts_bench.report.views.learned import learned_tables
+from fts_bench.studies.column import Column, Problem
 from fts_bench.studies.design import Design
 from fts_bench.studies.study import Study
 from fts_bench.tasks.classification import Classification
@@ -87,8 +88,13 @@ def run_alone(runs, **machine):
 def planned(activation="relu", model="12-10", seeds=2, seed=0, **recipe):
     """Each seed's engine, size and key, without training."""
     models, rows = parse_models(model, PAPER_MODELS), [parse_activation(activation)]
-    design = Design(models, rows, range(seed, seed + seeds), {"epochs": 20} | recipe)
-    runs = design.runs(Classification(random_data(70, 9, 3)), design.seeds)
+    design, task = (
+        Design([], rows, range(seed, seed + seeds)),
+        Classification(random_data(70, 9, 3)),
+    )
+    runs = design.runs(
+        [Column(m, task, ACCURACY, {"epochs": 20} | recipe) for m in models], design.seeds
+    )
     return Planner(CPU, True, Listener()).plan(runs)
 
 
@@ -164,14 +170,17 @@ def invented_study(curves, models=("dfnn-5",), name="invented", validation=None,
                     "diverged_at": 1.0 if curve is None else None,
                     metric.key("validation"): validation and validation[row][seed],
                 }
-                records.append(replace(_RECORD, model=model, activation=row, seed=seed, **fields))
+                records.append(
+                    replace(_RECORD, dataset=name, model=model, activation=row, seed=seed, **fields)
+                )
     split = Split(np.zeros((10_000, 1), np.uint8), np.arange(10_000, dtype=np.int32) % 10)
     data = Dataset(name, split, split, (1,), 10, split[:] if validation else None)
     seeds = range(max(record.seed for record in records) + 1)
-    columns = [parse_models(model, PAPER_MODELS)[0] for model in models]
+    task = Classification(data, is_own(data))
+    columns = [Column(parse_models(model, PAPER_MODELS)[0], task, metric) for model in models]
     rows = [parse_activation(row) for row in curves]
-    design = Design(columns, rows, seeds, metric=metric, arguments=[])
-    return Study(design, Classification(data, is_own(data)), records, [])
+    design = Design([Problem(column.model) for column in columns], rows, seeds, arguments=[])
+    return Study(design, columns, records, [])
 
 
 _RECORD = RunRecord(

@@ -36,6 +36,7 @@ from fts_bench.report.views.result import Result
 from fts_bench.report.views.sweep import SweepResult
 from fts_bench.report.views.train import TrainResult
 from fts_bench.studies import rows
+from fts_bench.studies.column import Column, Problem
 from fts_bench.studies.design import Design, Watch
 from fts_bench.studies.fixed_seeds import run_study
 from fts_bench.studies.study import Study
@@ -172,16 +173,22 @@ def _run(
     watch: Watch = Design.watch,
 ) -> R:
     design = Design(
-        rows.columns(models, PAPER_MODELS),
+        [
+            Problem(model, request.recipe, request.dataset, request.metric)
+            for model in rows.models(models, PAPER_MODELS)
+        ],
         table,
         range(request.seed, request.seed + request.seeds),
-        request.recipe,
         request.rates,
         watch,
         arguments=request.arguments,
     )
+
+    def check(columns: list[Column]) -> None:
+        request.check_metrics({column.metric for column in columns})
+
     try:
-        study = run_study(design, request, request, Display(request.quiet))
+        study = run_study(design, request, request, Display(request.quiet), check)
     except (Interrupted, Incomplete) as stop:
         stop.result = stop.result and conclude(stop.result)
         raise

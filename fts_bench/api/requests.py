@@ -1,13 +1,13 @@
 """Each command's options. The Python functions and the command line both take these."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import KW_ONLY, dataclass, field
 from inspect import signature
 from numbers import Real
 from typing import Any, ClassVar, Literal, Self
 
-from fts_bench.core.metric import ACCURACY
+from fts_bench.core.metric import Metric
 from fts_bench.core.options import Options, as_list, option
 from fts_bench.core.recipe import Recipe
 from fts_bench.core.settings import DataSource, Machine
@@ -24,7 +24,7 @@ from fts_bench.util.files import PathLike
 
 Code = str | Callable[..., Any]
 Rows = Code | Iterable[Code] | Mapping[str, Code]
-Models = Code | Iterable[Code | int]
+Models = Code | Iterable[Code | int] | Mapping[str, Code]
 Paths = PathLike | Iterable[PathLike] | None
 
 
@@ -51,9 +51,19 @@ class Request(Options):
 class StudyRequest(Request, Recipe, DataSource, Machine):
     seeds: int = option(PAPER_RUNS, "N", "How many seeds to train.", within=(1, 100_000))
     seed: int = option(0, "S", "The first seed.", within=(0, 2**32 - 1))
+    metric: Literal["accuracy", "loss"] | None = option(
+        None,
+        "",
+        "What to judge by.",
+        usual="accuracy; for text and regression, loss",
+        repeated=True,
+    )
     quiet: bool = option(False, "", "Show no progress.", short="-q")
     lr: float | Iterable[float] = Recipe.lr  # type: ignore[assignment]
     init: Literal["xavier", "he"] = "xavier"
+
+    def check_metrics(self, metrics: Set[Metric]) -> None:
+        """Refuse an option that does not suit what the columns turn out to be judged by."""
 
     @property
     def rates(self) -> tuple[float, ...]:
@@ -71,9 +81,10 @@ class StudyRequest(Request, Recipe, DataSource, Machine):
         """The options that give these runs again, but for the seeds. None with arrays for data."""
         if not isinstance(self.dataset, str | os.PathLike | None):
             return None
+        metric = [each for each in self.declared() if each.name == "metric"]
         return [
             word
-            for each in [*DataSource.declared(), *Recipe.declared(), *Machine.declared()]
+            for each in [*DataSource.declared(), *Recipe.declared(), *metric, *Machine.declared()]
             if each.name in self.given and (each.repeated or each in Recipe.declared())
             for value in as_list(getattr(self, each.name))
             if isinstance(value, str | os.PathLike | Real)
@@ -99,8 +110,8 @@ class WithColumns(WithRows, StudyRequest):
     model: Models = option(
         FIRST_MODEL,
         "MODEL",
-        f"{', '.join(PAPER_WIDTHS)}, all, hidden widths such as 300-100, or file.py:name. "
-        "Repeatable.",
+        f"{', '.join(PAPER_WIDTHS)}, all, hidden widths such as 300-100, resnet-N, gpt, "
+        "gpt-glu or file.py:name. Put 'short=' first to name the column. Repeatable.",
         short="-m",
     )
 
@@ -114,12 +125,17 @@ class WithBaseline(WithColumns):
 
 @dataclass(frozen=True, kw_only=True)
 class WithVerdicts(WithBaseline):
-    margin: float = option(
-        ACCURACY.margin,
-        "POINTS",
+    margin: float | None = option(
+        None,
+        "NUMBER",
         "The largest difference that counts as equivalent.",
-        must=(lambda value: 0 < value <= 100, "above 0 and at most 100 points"),
+        usual="0.1 points of accuracy, or 0.01 of a loss",
+        must=(lambda value: 0 < value <= 100, "above 0 and at most 100"),
     )
+
+    def check_metrics(self, metrics: Set[Metric]) -> None:
+        if self.margin:
+            _require_one_unit("margin", metrics)
 
 
 @dataclass(frozen=True)
@@ -155,18 +171,23 @@ class Sweep(WithVerdicts):
 
 @dataclass(frozen=True)
 class Converge(WithBaseline):
-    """Measure the epochs needed to reach an accuracy (Figure 7)."""
+    """Measure the epochs needed to reach an accuracy or a loss (Figure 7)."""
 
     activation: Rows | None = PAPER_FTS
     model: Models = CONVERGENCE_MODEL
     _: KW_ONLY
     target: float | Iterable[float] | None = option(
         None,
-        "PERCENT",
-        "Another accuracy to time. Repeatable.",
-        must=(lambda value: 1 < value <= 100, "a percentage above 1, such as 96.5"),
+        "NUMBER",
+        "Another accuracy in percent, or loss, to time. Repeatable.",
+        must=(lambda value: 0 < value < 1e38, "a finite number above 0"),
     )
     evals_per_epoch: int = option(8, "N", "How often to evaluate.", within=(1, 1000))
+
+    def check_metrics(self, metrics: Set[Metric]) -> None:
+        for target in as_list(self.target):
+            if _require_one_unit("target", metrics) == "accuracy":
+                require(1 < target <= 100, "target", target, "a percentage above 1, such as 96.5")
 
 
 @dataclass(frozen=True)
@@ -180,3 +201,13 @@ class Reproduce(StudyRequest):
 @dataclass(frozen=True)
 class Catalogue(WithRows):
     """List the activations, or plot any with their derivatives."""
+
+
+def _require_one_unit(option: str, metrics: Set[Metric]) -> str:
+    name, *others = {metric.name for metric in metrics}
+    if others:
+        raise InputError(
+            f"--{option} cannot suit both an accuracy and a loss, and these columns have both. "
+            "Leave it out, or give --metric loss."
+        )
+    return name

@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, ClassVar, NamedTuple, Self
 
 from fts_bench.core.recipe import LEAST_STEPS, Recipe
 from fts_bench.core.task import Task
@@ -39,6 +39,11 @@ class Architecture(ABC):
     @property
     def takes_dropout(self) -> bool:
         return True
+
+    @property
+    def ready_made(self) -> bool:
+        """Whether it comes with activations of its own, which are swapped for the row's."""
+        return False
 
     def check(self, task: Task) -> None:
         """Refuse what it cannot learn."""
@@ -78,6 +83,9 @@ class Architecture(ABC):
     def dense_widths(self, task: Task) -> tuple[int, ...] | None:
         """All its widths, if it is only linear layers with activation and dropout between."""
         return None
+
+    def renamed(self, name: str) -> Self:
+        return replace(self, name=name, source=self.source or self.name)
 
     @property
     def usual_label(self) -> str:

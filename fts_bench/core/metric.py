@@ -43,13 +43,16 @@ class Metric:
     def top(self) -> str:
         return "highest" if self.direction > 0 else "lowest"
 
+    @property
+    def title(self) -> str:
+        return f"{self.name} ({self.unit.strip()})"
+
     def heading(self, part: Part = "test") -> str:
-        return (
-            f"{'Training' if part == 'train' else part.title()} {self.name} ({self.unit.strip()})"
-        )
+        return f"{'Training' if part == 'train' else part.title()} {self.title}"
 
     def spell(self, value: float, sign: str = "") -> str:
-        return f"{value:{sign}.{self.digits}f}"
+        # A loss has no upper bound.
+        return f"{value:{sign}.{self.digits}f}" if abs(value) < 1e6 else f"{value:{sign}.2e}"
 
     def with_unit(self, value: float) -> str:
         return self.spell(value) + self.unit

@@ -121,7 +121,7 @@ def _typed(declared: Option, annotation: Any) -> Option:
         declared,
         kind=kind,
         many=any(get_origin(part) is Iterable for part in parts),
-        choices=get_args(annotation) if get_origin(annotation) is Literal else (),
+        choices=next((get_args(part) for part in parts if get_origin(part) is Literal), ()),
     )
 
 

@@ -1,4 +1,7 @@
-"""How to train. Each field is an option of every command, and the defaults are the paper's."""
+"""How to train. Each field is an option of every command, and the defaults are the paper's.
+
+A network may have a recipe of its own, which the options that are given override.
+"""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -35,7 +38,8 @@ class Recipe(Options):
         20,
         "N",
         "Passes over the training examples.",
-        usual=f"20; on your own data, more if needed to make {LEAST_STEPS:,} steps",
+        usual="20, or the network's own budget; "
+        f"on your own data, more if needed to make {LEAST_STEPS:,} steps",
         within=(1, MAX_EPOCHS),
     )
     batch_size: int = option(64, "N", "Examples in a step.", within=(1, MAX_BATCH), says="batch {}")
@@ -192,8 +196,8 @@ def _first_declared(*kinds: type) -> list[Option]:
     return list(found.values())
 
 
-def in_words(recipes: Iterable[Recipe]) -> list[str]:
-    """The parts of a caption for runs that may differ in any field."""
+def in_words(recipes: Iterable[Recipe], usual: Recipe | None = None) -> list[str]:
+    """The parts of a caption for runs that may differ in any field, but for what is `usual`."""
     distinct = list(dict.fromkeys(recipes))
 
     def either(name: str, default: Any, among: list[Recipe] = distinct) -> str:
@@ -202,9 +206,17 @@ def in_words(recipes: Iterable[Recipe]) -> list[str]:
 
     users = {r.optimizer: [o for o in distinct if o.optimizer == r.optimizer] for r in distinct}
     rates = (f"{_OPTIMIZERS[name][0]} at {either('lr', None, its)}" for name, its in users.items())
-    departures = {name for recipe in distinct for name in recipe.departures()}
-    return [" or ".join(rates)] + [
+
+    def worth_saying(each: Option) -> bool:
+        plain = getattr(usual, each.name, each.default)
+        differs = any(getattr(recipe, each.name, each.default) != plain for recipe in distinct)
+        return differs or not (usual or each.only_if_set)
+
+    rule_is_usual = usual and all(
+        (r.optimizer, r.lr) == (usual.optimizer, usual.lr) for r in distinct
+    )
+    return [" or ".join(rates)] * (not rule_is_usual) + [
         each.says.format(either(each.name, each.default))
         for each in _first_declared(*dict.fromkeys(map(type, distinct)))
-        if each.says and (each.name in departures or not each.only_if_set)
+        if each.says and worth_saying(each)
     ]

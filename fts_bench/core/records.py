@@ -61,7 +61,7 @@ class Evaluation:
     epoch: float
     test_accuracy: float | None
     train_loss: float  # averaged over the batches since the last evaluation
-    train_accuracy: float
+    train_accuracy: float | None
     seconds: float  # of training since the start, without evaluation
     test_loss: float | None
 
@@ -116,7 +116,9 @@ class RunRecord:
                 now.step / self.steps_per_epoch,
                 now.test_accuracy,
                 (now.loss - before.loss) / (now.examples - before.examples),
-                100 * (now.correct - before.correct) / (now.examples - before.examples),
+                None
+                if now.test_accuracy is None
+                else 100 * (now.correct - before.correct) / (now.examples - before.examples),
                 now.seconds,
                 _finite(now.test_loss),
             )
@@ -173,6 +175,7 @@ def _finite(loss: float | None) -> float | None:
 
 @dataclass(frozen=True)
 class Failure:
+    dataset: str
     model: str
     activation: str
     seed: int

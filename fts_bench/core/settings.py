@@ -19,11 +19,14 @@ class DataSource(Options):
     dataset: Any = option(
         None,
         "NAME|PATH",
-        "mnist, fashion-mnist, kmnist, cifar-10, svhn, mnist-5k, or your own IDX, .npz, CSV, "
-        "Parquet or image files. In Python, also arrays.",
-        usual="mnist",
+        "mnist, fashion-mnist, kmnist, cifar-10, svhn, shakespeare, mnist-5k, or your own IDX, "
+        ".npz, CSV, Parquet, image or text files. In Python, also arrays.",
+        usual="mnist; for resnet-N, fashion-mnist; for a language model, shakespeare",
         repeated=True,
         once=True,
+    )
+    task: Literal["classify", "regress", "text"] | None = option(
+        None, "", "What to learn, where the data and the model leave doubt.", repeated=True
     )
     data_dir: PathLike | None = option(
         None, "DIR", "Where named sets are kept.", variable="FTS_BENCH_DATA_DIR", repeated=True

@@ -2,8 +2,6 @@
 
 import numpy as np
 
-from fts_bench.data.columns import option_for
-from fts_bench.data.labels import could_be_classes
 from fts_bench.data.raw import Column, Part, require_room
 from fts_bench.util.errors import InputError, summary
 
@@ -29,7 +27,7 @@ def checked(part: Part) -> tuple[Part, tuple[int, ...]]:
         if not one_hot.all():
             raise InputError(
                 f"{source} is multi-label: the {labels.shape[1]} labels of example "
-                f"{one_hot.argmin() + 1} are not one-hot. Give each example exactly one class."
+                f"{one_hot.argmin() + 1} are not one-hot. Give each example one class or target."
             )
         labels = labels.argmax(axis=1)
     if labels.size != len(inputs):
@@ -56,14 +54,3 @@ def require_finite(source: str, columns: list[Column]) -> None:
                 f"{source} has an infinite value in example {huge.argmax() + 1}, {column}. "
                 "Replace it or remove the example."
             )
-
-
-def require_classes(source: str, label: Column, names: list[int | str], labels: np.ndarray) -> None:
-    if all(isinstance(name, int) for name in names) and not could_be_classes(
-        np.array(names, float)[labels]
-    ):
-        raise InputError(
-            f"{source} has {len(names):,} different labels from {names[0]} to {names[-1]} in "
-            f"{label}. Are they classes, or a quantity? Regression is not supported: group a "
-            f"quantity into a few ranges. If they are classes, add {option_for('keep', label)}."
-        )

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from fts_bench.core.dataset import TaskName
 from fts_bench.util.errors import InputError
 
 
@@ -12,6 +13,7 @@ class ColumnChoices:
     label: str | None = None
     drop: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
+    task: TaskName | None = None  # what the labels are, if the user said
 
     def refuse(self, source: str, only_label: bool = False) -> None:
         """For data that is no table, or with `only_label`, whose labels are in no column."""

@@ -31,11 +31,11 @@ def choose_inputs(
     source: str,
     columns: list[Column],
     label: Column,
-    classes: np.ndarray,
+    labels: np.ndarray,
     choices: ColumnChoices,
     as_ids: bool,
-) -> tuple[dict[Column, str], bool]:
-    """Why each column that is no input is left out, and whether the user vouched for the labels."""
+) -> dict[Column, str]:
+    """Why each column that is no input is left out."""
 
     def find(names: Iterable[str], option: str) -> set[Column]:
         return {find_column(source, [*columns, label], name, option) for name in names}
@@ -59,17 +59,23 @@ def choose_inputs(
             )
         elif not as_ids and identifies_rows(column, columns):
             left_out[column] = "row names" if column.words else "row numbers"
-        elif _repeats(column.values, classes):
+        elif _repeats(column.values, labels):
             raise InputError(
-                f"In {source}, {column} merely repeats the label, so any network would score "
-                f"100%. Leave it out with {option_for('drop', column)}, or insist with "
+                f"In {source}, {column} merely repeats the label, so any network could be "
+                f"perfect. Leave it out with {option_for('drop', column)}, or insist with "
                 f"{option_for('keep', column)}."
             )
     if len(left_out) == len(columns):
         raise InputError(
             f"{source} has no column left as an input. Add some, or keep one with --keep-column."
         )
-    return left_out, label in kept
+    return left_out
+
+
+def is_kept(source: str, columns: list[Column], label: Column, choices: ColumnChoices) -> bool:
+    """Whether --keep-column names the label, which vouches for it as classes."""
+    both = [*columns, label]
+    return any(find_column(source, both, name, "--keep-column") is label for name in choices.keep)
 
 
 def identifies_rows(column: Column, table: list[Column]) -> bool:
@@ -108,6 +114,10 @@ def _repeats_only_in_copies(column: Column, table: list[Column]) -> bool:
 def _repeats(values: np.ndarray, classes: np.ndarray) -> bool:
     """Whether each class has one value of its own, wherever the column is filled."""
     filled = ~np.isnan(values)
+    if classes.dtype.kind == "f":  # a quantity
+        return filled.sum() >= _ENOUGH_ROWS and np.allclose(
+            values[filled], classes[filled], 1e-7, 0
+        )
     if values[filled].min() == values[filled].max():  # a tick or a blank, so the gaps tell too
         values, filled = filled.astype(float), np.ones_like(filled)
     values, classes = values[filled], classes[filled]

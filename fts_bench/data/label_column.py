@@ -17,7 +17,8 @@ def label_column(source: str, columns: list[Column], choices: ColumnChoices) -> 
     if choices.label is not None:
         return find_column(source, columns, choices.label, "--label-column")
     aside = {find_column(source, columns, name, "--drop-column") for name in choices.drop}
-    found, sure = _readings([column for column in columns if column not in aside])
+    columns = [column for column in columns if column not in aside]
+    found, sure = _quantities(columns) if choices.task == "regress" else _readings(columns)
     if len(found) == 1 and sure:
         return found[0]
     names = [*map(str, found[:5]), *["others"] * (len(found) > 5)]
@@ -26,6 +27,12 @@ def label_column(source: str, columns: list[Column], choices: ColumnChoices) -> 
         f"{source} {problem if len(found) > 1 else 'has no label column that is beyond doubt'}. "
         "Name the right one with --label-column, or head it 'label'."
     )
+
+
+def _quantities(columns: list[Column]) -> tuple[list[Column], bool]:
+    """Any number could be the target, so only a heading tells."""
+    sure = [column for column in columns if column.heading.lower() in _SURE_HEADINGS]
+    return sure or [column for column in columns if column.heading.lower() == "y"], True
 
 
 def _readings(columns: list[Column]) -> tuple[list[Column], bool]:
@@ -42,6 +49,8 @@ def _readings(columns: list[Column]) -> tuple[list[Column], bool]:
     usual_places = ends if headed else set(columns[-1:])
     rivals = ends if set(guesses) <= usual_places else set(columns)
     found = [c for c in columns if c in guesses or (c in rivals and _looks_like_classes(c))]
+    if guesses and not headed and not ends & set(guesses) and columns[-1] not in found:
+        found.append(columns[-1])  # words in the middle are as likely an input to a regression
     if not found and not any(headings):  # whole numbers at one end only, such as 2, 5 and 10
         found = [c for c in columns if c in ends and _is_few_whole_numbers(c.filled())]
     if guesses and not headed:  # many words, some of them rare, are more likely places or makes

@@ -29,7 +29,7 @@ def could_be_classes(numbers: np.ndarray) -> bool:
     return bool(numbered and sizes.min() >= max(2, np.median(sizes) / 10))
 
 
-def class_numbers(parts: list[Part]) -> tuple[list[int | str], list[np.ndarray]]:
+def class_numbers(parts: list[Part]) -> tuple[list[float | str], list[np.ndarray]]:
     """The classes' names, and each part's labels as places among them."""
     found = []
     for part in parts:
@@ -53,11 +53,11 @@ def class_numbers(parts: list[Part]) -> tuple[list[int | str], list[np.ndarray]]
     return list(classes), numbers
 
 
-def _order(name: int | str) -> tuple[object, ...]:
+def _order(name: float | str) -> tuple[object, ...]:
     return (True, name.casefold(), name) if isinstance(name, str) else (False, name)
 
 
-def _class_name(label: object, source: str) -> int | str:
+def _class_name(label: object, source: str) -> float | str:
     """`7`, `7.0` and `"07"` are one class."""
     text = (label.decode(errors="replace") if isinstance(label, bytes) else str(label)).strip()
     if text.lower() in GAPS:
@@ -69,8 +69,4 @@ def _class_name(label: object, source: str) -> int | str:
         number = float(text)
     except ValueError:
         return plain_word(text)
-    if not number.is_integer():
-        raise InputError(
-            f"{source} has the label {text}. Labels are classes: whole numbers or words."
-        )
-    return int(number)
+    return int(number) if number.is_integer() else number

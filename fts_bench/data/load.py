@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from fts_bench.core.dataset import SAMPLE, SAMPLES, TEXT_SAMPLE, Dataset, TaskName
+from fts_bench.core.dataset import SAMPLE, SAMPLES, TEXT_SAMPLE, Dataset
 from fts_bench.data.arrays import from_python, read_npz
 from fts_bench.data.choices import ColumnChoices
 from fts_bench.data.decoded import decode_once
@@ -20,6 +20,7 @@ from fts_bench.data.tables import read_tables
 from fts_bench.data.text import read_own_text, read_text
 from fts_bench.util.cache import default_data_dir
 from fts_bench.util.errors import InputError, suggestion
+from fts_bench.util.files import PathLike
 from fts_bench.util.listener import Listener
 
 SAMPLE_FILE = Path(__file__).with_name(f"{SAMPLE}.npz")
@@ -35,12 +36,11 @@ def load_dataset(
     columns: ColumnChoices | None = None,
     listener: Listener | None = None,
     as_ids: bool = False,
-    task: TaskName | None = None,
     usual: str = "mnist",
 ) -> Dataset:
     """With `as_ids`, the inputs of a user's own data are left unchanged.
 
-    `task` says how to read those, and `usual` is the set to take if none is given.
+    `usual` is the set to take if none is given.
     """
     columns, listener = columns or ColumnChoices(), listener or Listener()
     try:
@@ -59,16 +59,23 @@ def load_dataset(
                 listener.warn(f"{problem} Doing a smoke run on the bundled {sample} instead.")
                 return _sample(sample)
         if isinstance(dataset, str | os.PathLike):
-            return _from_path(Path(dataset).expanduser(), columns, as_ids, task)
-        if task == "text":
+            return _from_path(Path(dataset).expanduser(), columns, as_ids)
+        if columns.task == "text":
             raise InputError("A language model needs a text. Give dataset the path of a file.")
-        return prepare(from_python(dataset), "arrays", columns, _published(), as_ids, task)
+        return prepare(from_python(dataset), "arrays", columns, _published(), as_ids)
     except MemoryError:
         pass  # leaving this block frees what was read, and the message needs room
     source = dataset if isinstance(dataset, str | os.PathLike) else "the data"
     raise InputError(
         f"Ran out of memory while reading {source}. Use a subset, or allow more memory."
     )
+
+
+def could_be_text(given: PathLike) -> bool:
+    """Whether it is a file whose name does not say that it holds examples."""
+    path = Path(given).expanduser()
+    others = {*_TABLE_SUFFIXES, ".npz"}.intersection(map(str.lower, path.suffixes))
+    return os.path.isfile(path) and not others  # noqa: PTH113 (Path.is_file may raise)
 
 
 def _sample(name: str) -> Dataset:
@@ -82,7 +89,7 @@ def _published() -> dict[str, str]:
     return names | {_SAMPLE_FINGERPRINT: SAMPLE}
 
 
-def _from_path(path: Path, columns: ColumnChoices, as_ids: bool, task: TaskName | None) -> Dataset:
+def _from_path(path: Path, columns: ColumnChoices, as_ids: bool) -> Dataset:
     if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises where access is denied)
         names = [*NAMED_SETS, *SAMPLES]
         raise InputError(
@@ -92,15 +99,26 @@ def _from_path(path: Path, columns: ColumnChoices, as_ids: bool, task: TaskName 
     # A folder that is merely called mnist must not pass for the real thing in a table.
     borrowed = plain_name(str(path)) in map(plain_name, [*NAMED_SETS, *SAMPLES])
     name = f"./{path}" if borrowed else str(path)
-    if task == "text":
+    if columns.task == "text":
         columns.refuse(name)
         return read_own_text(path, name)
     files, read = _reader(path, columns)
     return decode_once(
         files,
-        ascii((name, columns, as_ids, task)),
-        lambda: prepare(read(), name, columns, _published(), as_ids, task),
+        ascii((name, columns, as_ids)),
+        lambda: prepare(read(), name, columns, _published(), as_ids),
     )
+
+
+def _read_table(path: Path, columns: ColumnChoices) -> Raw:
+    try:
+        return read_tables(path, None, columns)
+    except InputError as error:
+        if could_be_text(path) and path.suffix.lower() in (".txt", ".md", ""):
+            raise InputError(
+                f"{error} If it is a text to learn, use -m gpt or --task text."
+            ) from None
+        raise
 
 
 def _reader(path: Path, columns: ColumnChoices) -> tuple[list[Path], Callable[[], Raw]]:
@@ -113,7 +131,7 @@ def _reader(path: Path, columns: ColumnChoices) -> tuple[list[Path], Callable[[]
             )
         if start.startswith((b"PK\3", b"PK\5")):
             return [path], lambda: read_npz(path)
-        return [path], lambda: read_tables(path, None, columns)
+        return [path], lambda: _read_table(path, columns)
     if files := idx_files(path):
         return files, lambda: read_idx_set(files)
     train, test = image_files(path)

@@ -19,6 +19,7 @@ from fts_bench.data.text import read_text
 from fts_bench.util.errors import InputError
 from fts_bench.util.listener import Listener
 
+USUAL_TEXT = "shakespeare"
 _IDX_NAMES = tuple(
     f"{part}-{kind}-ubyte.gz"
     for part in ("train", "t10k")
@@ -102,7 +103,7 @@ NAMED_SETS = {
         NamedSet("cifar-10", "CIFAR-10", "CIFAR10", ("cifar-10-python.tar.gz",)),
         NamedSet("svhn", "SVHN", "SVHN", ("train_32x32.mat", "test_32x32.mat")),
         NamedSet(
-            "shakespeare",
+            USUAL_TEXT,
             "Tiny Shakespeare",
             "",
             ("input.txt",),
@@ -211,6 +212,10 @@ def _read(known: NamedSet, paths: list[Path]) -> Raw:
         parts = [known.torchvision(folder, train) for train in (True, False)]
     train, test = (Part(known.title, part.data, part.targets) for part in parts)
     return Raw(train, test)
+
+
+def title_of(data: Dataset) -> str:
+    return NAMED_SETS[data.name].title if data.name in NAMED_SETS else data.name
 
 
 def is_own(data: Dataset) -> bool:

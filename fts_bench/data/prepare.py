@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fts_bench.core.dataset import Dataset, Split, TaskName
+from fts_bench.core.dataset import Dataset, Split
 from fts_bench.data import remarks
-from fts_bench.data.checks import checked, require_classes, require_finite
+from fts_bench.data.checks import checked, require_finite
 from fts_bench.data.choices import ColumnChoices
-from fts_bench.data.columns import AS_ASKED, choose_inputs
+from fts_bench.data.columns import AS_ASKED, choose_inputs, is_kept
 from fts_bench.data.encoding import comparable, encoded, fit, side_by_side, unchanged
 from fts_bench.data.labels import class_numbers
 from fts_bench.data.pixels import as_pixels, image_shape
@@ -22,6 +22,7 @@ from fts_bench.data.splitting import (
     held_out,
     originals,
 )
+from fts_bench.data.targets import quantities, require_classes, standardised
 from fts_bench.util.errors import InputError, require_count
 from fts_bench.util.phrases import count
 
@@ -50,12 +51,7 @@ def prepare_published(raw: Raw, name: str) -> Dataset:
 
 
 def prepare(
-    raw: Raw,
-    name: str,
-    choices: ColumnChoices,
-    published: Mapping[str, str],
-    as_ids: bool,
-    task: TaskName | None,
+    raw: Raw, name: str, choices: ColumnChoices, published: Mapping[str, str], as_ids: bool
 ) -> Dataset:
     """A user's own data. `published` gives the named sets' names by their fingerprints."""
     source = raw.train.source
@@ -63,13 +59,18 @@ def prepare(
     flat = len(shape) == 1
     if not raw.label:
         choices.refuse(source, only_label=flat)
-    names, labels = class_numbers(parts)
     columns = [_columns(part) for part in parts]
-    label, vouched = raw.label or Column(0, "y", labels[0]), False
+    label = raw.label or Column(0, "y", parts[0].labels)
+    if targets := quantities(parts, choices.task):
+        names, labels = list[float | str](), targets
+    else:
+        if not choices.task and not (flat and is_kept(source, columns[0], label, choices)):
+            require_classes(source, raw.label, parts[0].labels)
+        names, labels = class_numbers(parts)
     left_out: dict[Column, str] = {}
     given_shape = shape
     if flat:
-        left_out, vouched = choose_inputs(source, columns[0], label, labels[0], choices, as_ids)
+        left_out = choose_inputs(source, columns[0], label, labels[0], choices, as_ids)
         given_shape = (len(columns[0]) - list(left_out.values()).count(AS_ASKED),)
         used = [column not in left_out for column in columns[0]]
         columns = [[c for c, use in zip(part, used, strict=True) if use] for part in columns]
@@ -77,8 +78,6 @@ def prepare(
         require_finite(part.source, its_columns)
 
     pixels = None if as_ids else as_pixels(name, columns, flat)
-    if flat and not pixels and not vouched:
-        require_classes(source, label, names, labels[0])
     if as_ids:
         ids = unchanged(name, columns)
         division = _divide(source, ids, labels)
@@ -105,7 +104,12 @@ def prepare(
 
     train = Split(inputs[0], labels[0][division.train])
     test = Split(inputs[1], labels[-1][division.test])
-    data = Dataset(name, train, test, shape, len(names))
+    if targets:
+        notes = [*notes, remarks.target_scale(train.labels)]
+        train, test = standardised(source, train, test)
+    data = Dataset(
+        name, train, test, shape, len(names) or 1, task="regress" if targets else "classify"
+    )
     if pixels and data.fingerprint in published:
         return replace(data, name=published[data.fingerprint])
     return replace(
@@ -119,6 +123,9 @@ def prepare(
 
 
 def with_validation(data: Dataset, examples: int) -> Dataset:
+    if data.task == "text":  # its windows must stay in order, and those held out apart
+        require_count("validation", examples, 1, len(data.train) - 1)
+        return replace(data, train=data.train[:-examples], validation=data.train[-examples:])
     require_count("validation", examples, 1, len(data.train) - data.classes)
     groups = originals(data.train.inputs) if data.groups_copies else None
     held = held_out(data.train.labels, examples, groups)
@@ -167,7 +174,7 @@ def _divide(source: str, inputs: list[np.ndarray], labels: list[np.ndarray]) -> 
     wanted = round(TEST_SHARE * len(order))
     held = held_out(labels[0][order], wanted, None if natural else first[order])
     if not held.any():
-        raise InputError(f"{source} has too few different examples per class to split. Add more.")
+        raise InputError(f"{source} has too few different examples to split. Add more.")
     notes = [
         f"No labelled test part: {held.sum():,} of {len(held):,} examples were held out by a "
         "seeded, stratified split."

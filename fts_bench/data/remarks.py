@@ -16,7 +16,8 @@ def reading(label: Column | None, classes: int, inputs: str, left_out: dict[Colu
     for column, reason in left_out.items():
         by_reason[reason].append(column)
     omissions = [f"{_names(columns)} ({reason})" for reason, columns in by_reason.items()]
-    clauses = [f"{classes:,} classes" + (f" from {label}" if label else ""), inputs]
+    targets = f"{classes:,} classes" if classes else "standardised targets"
+    clauses = [targets + (f" from {label}" if label else ""), inputs]
     return "; ".join(clauses + [f"left out {', '.join(omissions)}"] * bool(omissions)) + "."
 
 
@@ -30,7 +31,7 @@ def table_inputs(encoders: list[Encoder]) -> str:
     return count(len(encoders), "input") + f", {texts:,} of them text" * bool(texts)
 
 
-def class_sizes(names: list[int | str], labels: np.ndarray) -> list[str]:
+def class_sizes(names: list[float | str], labels: np.ndarray) -> list[str]:
     """A misspelt word would be a class of its own, and shows here."""
     if not any(isinstance(name, str) for name in names):
         return []
@@ -38,6 +39,13 @@ def class_sizes(names: list[int | str], labels: np.ndarray) -> list[str]:
     rarest = [f"{names[n]} ({sizes[n]:,})" for n in np.argsort(sizes, kind="stable")[:10]]
     rarest += [f"and {len(names) - len(rarest):,} more"] * (len(names) > len(rarest))
     return [f"The classes, the rarest first: {', '.join(rarest)}."]
+
+
+def target_scale(targets: np.ndarray) -> str:
+    return (
+        f"The training targets have mean {targets.mean():.6g} and standard deviation "
+        f"{targets.std():.6g}. In their own units, a loss is {targets.var():.6g} times as large."
+    )
 
 
 def encoding_notes(parts: list[list[Column]], encoders: list[Encoder]) -> list[str]:

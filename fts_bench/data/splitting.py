@@ -58,6 +58,7 @@ def copies_by_chance(inputs: np.ndarray, first: np.ndarray, in_test: int) -> tup
 
 def held_out(labels: np.ndarray, wanted: int, groups: np.ndarray | None = None) -> np.ndarray:
     """Marks about `wanted` examples, from each class in proportion to its size, in whole groups."""
+    labels = _ranges(labels) if labels.dtype.kind == "f" else labels
     groups = np.arange(len(labels)) if groups is None else groups
     _, leaders, group = np.unique(groups, return_index=True, return_inverse=True)
     leaders, group = np.sort(leaders), np.argsort(np.argsort(leaders))[group]
@@ -71,6 +72,12 @@ def held_out(labels: np.ndarray, wanted: int, groups: np.ndarray | None = None) 
     spare = (rank + 1 < size) & (members[by_class] <= max(wanted / 2, np.median(members)))
     queue = by_class[spare][np.argsort(((rank + 0.5) / size)[spare], kind="stable")]
     return np.isin(group, queue[np.cumsum(members[queue]) - members[queue] < wanted])
+
+
+def _ranges(targets: np.ndarray) -> np.ndarray:
+    """Up to ten of equal size, which stand in for classes."""
+    ranges = min(10, 1 + len(targets) // 20)
+    return np.searchsorted(np.quantile(targets, np.arange(1, ranges) / ranges), targets)
 
 
 def _whole_rows(inputs: np.ndarray) -> np.ndarray:

@@ -12,11 +12,13 @@ import torch._dynamo  # loaded now, so that `uncompiled` also reaches a builder'
 from torch import Tensor, nn
 
 from fts_bench.activations.modules import passes_gradient
+from fts_bench.activations.state import seeded
 from fts_bench.core.activation import Activation
 from fts_bench.core.architecture import Size
 from fts_bench.core.run import RunSpec
 from fts_bench.core.task import Task
 from fts_bench.engines.torch_settings import on_cpu
+from fts_bench.models.dataflow import reached
 from fts_bench.models.lookups import looks_up_inputs
 from fts_bench.models.network import Network, first_batch
 from fts_bench.util.errors import InputError, summary
@@ -32,7 +34,7 @@ _REARRANGES = re.compile(r"(Unsafe)?View|Reshape|Squeeze|Unsqueeze|Clone|Alias|S
 def check_network(run: RunSpec) -> Size:
     data = run.data
     name, batch = f"{run.model.label} with {run.activation.family}", first_batch(run)
-    last = batch[: len(data.train) % len(batch) or None]
+    last = batch[: len(run.task.order(0, 0, len(batch))) % len(batch) or None]
     sizes = " or ".join(dict.fromkeys(str(len(inputs)) for inputs in (batch, last)))
     with on_cpu(run), warnings.catch_warnings(action="ignore"):
         with _explained(f"Building {name}"):
@@ -42,7 +44,7 @@ def check_network(run: RunSpec) -> Size:
         optimized = list(network.parameters())  # as the engine lists them, before any pass
         contract = (
             f" A network takes batches of {sizes} examples of shape {list(data.shape)}, and gives "
-            f"{run.task.outputs} logits for each."
+            f"{_wanted(run.task)} for each."
         )
         with (
             _explained(name, contract if run.model.foreign else ""),
@@ -65,6 +67,8 @@ def check_network(run: RunSpec) -> Size:
         with _explained(name):
             if run.model.foreign:
                 _require_logits_of_activation(run, network, [logits, tested])
+            if run.model.foreign and run.task.name == "text":
+                _require_causal(run, network, batch)
             _require_gradient(inputs_seen, run.activation.family)
     if not trained:
         raise InputError(f"No gradient reaches any weight of {name}. Look for detach or no_grad.")
@@ -81,6 +85,25 @@ def takes_ids(run: RunSpec) -> bool:
     with on_cpu(run), suppress(Exception, SystemExit):
         return looks_up_inputs(Network(run).body.eval(), shape)
     return False
+
+
+def predicts_text(run: RunSpec) -> bool:
+    """Whether the network, given windows of ids, gives outputs for each position."""
+    with on_cpu(run), suppress(Exception, SystemExit), torch.no_grad():
+        network, batch = Network(run).eval(), first_batch(run)
+        gives = network(batch).shape[:-1] == batch.shape
+        return gives and looks_up_inputs(network.body, run.data.shape)
+    return False
+
+
+def changes_to(run: RunSpec) -> tuple[str, ...]:
+    """What was done to a ready-made network, in words."""
+    with (
+        on_cpu(run),
+        warnings.catch_warnings(action="ignore"),
+        _explained(f"Building {run.model.label} with {run.activation.family}"),
+    ):
+        return tuple(Network(run).body.changes)
 
 
 @contextmanager
@@ -112,6 +135,12 @@ def _explained(subject: str, advice: str = "") -> Iterator[None]:
         raise InputError(
             f"{subject} fails ({summary(error)}{where_raised(error)}).{notes or advice}"
         ) from error
+
+
+def _wanted(task: Task) -> str:
+    if task.name == "regress":
+        return "one number"
+    return f"{task.outputs} logits" + " at each position" * (task.name == "text")
 
 
 def _built(run: RunSpec) -> Network:
@@ -228,13 +257,42 @@ def _require_logits_of_activation(run: RunSpec, network: Network, logits: list[T
         )
     # The dyed network's, since a sigmoid that is the row's own activation is no fault of the model.
     endings = {_last_operation(output) for output in outputs}
-    if any((y >= 0).all() and ((y.sum(1) - 1).abs() < 1e-4).all() for y in logits):
+    if run.task.name == "regress":
+        if bounded := endings & {"softmax", "logsoftmax", "sigmoid", "tanh", "relu", "softplus"}:
+            raise InputError(
+                f"{run.model.name} has a bounded output, but the targets are standardised, and lie "
+                f"on both sides of 0 at any distance. Remove the last {min(bounded)}."
+            )
+        return
+    if any((y >= 0).all() and ((y.sum(-1) - 1).abs() < 1e-4).all() for y in logits):
         endings.add("softmax")
     if squashed := endings & {"softmax", "sigmoid"}:
         raise InputError(
             f"{run.model.name} returns probabilities, but the loss takes logits and applies "
             f"softmax itself, in evaluation too. Remove the last {min(squashed)}."
         )
+
+
+def _require_causal(run: RunSpec, network: Network, batch: Tensor) -> None:
+    """A network that sees the next character has a loss that says nothing of its activation."""
+    half = batch.shape[1] // 2
+    other = torch.cat([batch[:, :half], (batch[:, half:] + 1) % run.task.outputs], 1)
+    for training in (True, False):
+        outputs = []
+        for inputs in (batch, other):
+            with seeded(0), torch.no_grad():
+                outputs.append(network.train(training)(inputs)[:, :half])
+        # Batch statistics carry a trace of later characters, but too faint to learn from.
+        if training and any(
+            isinstance(m, nn.modules.batchnorm._BatchNorm) for m in network.modules()
+        ):
+            continue
+        if (outputs[0] - outputs[1]).abs().max() > 1e-5 * outputs[0].abs().max():
+            raise InputError(
+                f"{run.model.name} with {run.activation.family} lets a position's output depend on "
+                "later characters, so it could copy the answers. Give its attention a causal mask, "
+                "and pad convolutions on the left only."
+            )
 
 
 def _last_operation(output: Tensor) -> str:
@@ -254,9 +312,4 @@ def _require_gradient(inputs_seen: dict[nn.Module, Tensor], name: str) -> None:
 
 
 def _trained_through(last_operation: Any) -> list[Tensor]:
-    seen, waiting = set(), [last_operation]
-    while waiting:
-        if (node := waiting.pop()) is not None and node not in seen:
-            seen.add(node)
-            waiting += [earlier for earlier, _ in node.next_functions]
-    return [node.variable for node in seen if hasattr(node, "variable")]
+    return [node.variable for node in reached(last_operation) if hasattr(node, "variable")]

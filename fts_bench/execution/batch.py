@@ -114,7 +114,7 @@ class Batch:
             except (Exception, SystemExit) as error:
                 for number in stack:
                     run = self.planned[number].run
-                    names = run.model.name, run.activation.name
+                    names = run.data.name, run.model.name, run.activation.name
                     self.failures[number] = Failure(*names, run.seed, summary(error))
         if self.store:
             pairs = ((self.planned[number], record) for number, record in records.items())

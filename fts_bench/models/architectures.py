@@ -1,6 +1,5 @@
 """The kinds of network, and the text after `-m` that names each."""
 
-import inspect
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -12,6 +11,7 @@ from fts_bench.core.architecture import Architecture, Size
 from fts_bench.core.recipe import Recipe
 from fts_bench.core.task import Task
 from fts_bench.models.presets import TEXT_RECIPE, TRANSFORMERS, Residual
+from fts_bench.models.signatures import factory_argument, roles_of
 from fts_bench.util import loading
 from fts_bench.util.errors import InputError, suggestion
 
@@ -56,17 +56,21 @@ class UsersNetwork(Architecture):
     def build(self, activation: Callable[..., Any], task: Task, recipe: Recipe, seed: int) -> Any:
         from fts_bench.models.builders import call_builder
 
-        offered = {"shape": task.data.shape, "classes": task.outputs, "dropout": recipe.dropout}
-        return call_builder(self.name, self.builder, activation, offered)
+        return call_builder(self.name, self.builder, activation, task, recipe.dropout)
 
     @property
     def takes_dropout(self) -> bool:
-        return "dropout" in inspect.signature(self.builder).parameters
+        return "dropout" in roles_of(self.builder)
+
+    @property
+    def ready_made(self) -> bool:
+        return not factory_argument(self.builder)
 
     def usual_recipe(self, task: Task) -> Recipe:
         if task.name == "text":
             return TEXT_RECIPE
-        return Recipe(init="own", dropout=Recipe.dropout * self.takes_dropout)
+        usual = super().usual_recipe(task)
+        return replace(usual, init="own", dropout=usual.dropout * self.takes_dropout)
 
     def layout(self, task: Task) -> str:
         return "own network"
@@ -85,14 +89,14 @@ def parse_models(
     """`all` stands for the presets."""
     if hasattr(given, "state_dict") and not isinstance(given, type):
         raise InputError(
-            "The model is a finished network. Give a function that builds one from an activation "
-            "factory, so that each run starts afresh."
+            "The model is a finished network. Give a function that builds it, so that each run "
+            "starts afresh."
         )
     if callable(given):
         return [UsersNetwork(loading.name_of(given), given)]
     text = str(given).strip()
     if (short := re.fullmatch(r"(\w[\w .%&#+-]*?)\s*=\s*(.*)", text)) and not _is_file(text):
-        return [renamed(short[2], short[1], presets)]
+        return [named_model(short[2], short[1], presets)]
     if loading.is_reference(text):
         return [UsersNetwork(text, loading.load(text))]
     name = re.sub("[_−–]", "-", text.lower())
@@ -114,13 +118,13 @@ def parse_models(
     return [Dense(name, hidden)]
 
 
-def renamed(
+def named_model(
     given: str | Callable[..., Any], name: str, presets: Sequence[Architecture]
 ) -> Architecture:
     model, *others = parse_models(given, presets)
     if others:
         raise InputError(f"'{name}' can name only one model, and '{given}' is several. Name each.")
-    return replace(model, name=name, source=model.source or model.name)
+    return model.renamed(name)
 
 
 def _is_file(reference: str) -> bool:

@@ -1,46 +1,27 @@
 """Call the user's function that builds a network, with the arguments that it asks for."""
 
-import inspect
-import re
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from torch import nn
 
-from fts_bench.util.errors import InputError
-from fts_bench.util.phrases import count
-
-# Each thing that a builder may ask for, with the names that people give it.
-_NAMES = {
-    "activation": r"(act|activation|nonlinearity)(_?(layer|fn|func|function|cls|class|factory))?",
-    "shape": r"((in|input)_)?shape",
-    "classes": r"((n|num|nb)_?)?classes",
-    "dropout": r"dropout",
-}
+from fts_bench.core.task import Task
+from fts_bench.models.network import as_inputs, as_tensor
+from fts_bench.models.ready_made import ReadyMade, without_shortcuts
+from fts_bench.models.signatures import factory_argument, roles_of
 
 
 def call_builder(
     title: str,
     build: Callable[..., Any],
     factory: Callable[..., nn.Module],
-    offered: dict[str, Any],
+    task: Task,
+    dropout: float,
 ) -> nn.Module:
-    asked = inspect.signature(build).parameters
-    roles = {name: role for name in asked for role in _NAMES if re.fullmatch(_NAMES[role], name)}
-    given = {name: offered[role] for name, role in roles.items() if role in offered}
-    named = [name for name in roles if name not in given]
-    taker = asked.get("activation") or next(map(asked.get, named or asked), None)
-    if (
-        not taker
-        or taker.name in given
-        or (not named and taker.kind in (taker.KEYWORD_ONLY, taker.VAR_KEYWORD))
-    ):
-        raise InputError(
-            f"{title} takes no activation factory{_held(build, given)}. Give it a first "
-            "argument, and call that for each activation layer."
-        )
-    called = False
+    shape = task.data.shape
+    offered = {"shape": shape, "classes": task.outputs, "context": shape[-1], "dropout": dropout}
+    given = {name: offered[role] for name, role in roles_of(build).items() if role in offered}
+    taker, called = factory_argument(build), False
 
     def watched(*arguments: Any, **options: Any) -> nn.Module:
         nonlocal called
@@ -48,30 +29,33 @@ def call_builder(
         return factory(*arguments, **options)
 
     try:
-        if taker.kind in (taker.POSITIONAL_ONLY, taker.VAR_POSITIONAL):
+        if not taker:
+            body = build(**given)
+        elif taker.kind in (taker.POSITIONAL_ONLY, taker.VAR_POSITIONAL):
             body = build(watched, **given)
         else:
             body = build(**given, **{taker.name: watched})
     except Exception as error:
-        if not called:
+        if taker and not called:
             error.add_note(
                 f"Its argument '{taker.name}' is given the activation factory, and {taker.name}() "
-                "makes a layer. Only shape, classes and dropout are passed besides."
+                "makes a layer. Only shape, classes, context and dropout are passed besides."
+            )
+        elif not taker and isinstance(error, TypeError):
+            error.add_note(
+                "It is passed only the arguments called activation, shape, classes, context and "
+                "dropout."
             )
         raise
     if not isinstance(body, nn.Module):
         raise TypeError(f"it returned {type(body).__name__}, not a torch.nn.Module")
-    return body
-
-
-def _held(build: Callable[..., Any], given: dict[str, Any]) -> str:
-    with suppress(Exception):
-        held = sum(
-            type(module).__module__ == nn.ReLU.__module__
-            and not isinstance(module, nn.MultiheadAttention | nn.Softmax | nn.LogSoftmax)
-            for module in build(**given).modules()
+    without_shortcuts(body)
+    if taker:
+        return body
+    try:
+        return ReadyMade(
+            title, body.float(), factory, as_inputs(as_tensor(task.data.train.inputs[:2]), shape)
         )
-        if held:
-            return f", so no row would replace its {count(held, 'activation layer')}"
-        return ", and holds no activation layer of torch.nn"
-    return ""
+    except Exception as error:
+        error.add_note(f"It is given examples of shape {list(shape)}.")
+        raise

@@ -11,6 +11,7 @@ from fts_bench.activations.modules import make_module, trainable
 from fts_bench.activations.state import rewound, seeded
 from fts_bench.core.dataset import Dataset
 from fts_bench.core.run import RunSpec
+from fts_bench.models.units import find_axes, on_units
 from fts_bench.util import chance
 from fts_bench.util.errors import InputError
 
@@ -42,7 +43,7 @@ class Network(nn.Module):
                 made.append(make_module(run.activation, units))
             setattr(made[-1], _MARK, True)
             self.factory_called = True
-            return made[-1]
+            return made[-1] if run.dense_widths else on_units(made[-1], units)
 
         torch.default_generator.manual_seed(run.seed)
         with rewound(run.activation.definition):
@@ -58,6 +59,13 @@ class Network(nn.Module):
                 module.weight.data.copy_(torch.from_numpy(weights))
                 if module.bias is not None:
                     nn.init.zeros_(module.bias)
+        find_axes(self, lambda: self._evaluated(as_tensor(run.data.train.inputs[:2])))
+
+    def _evaluated(self, inputs: Tensor) -> Tensor:
+        try:
+            return self.eval()(inputs)
+        finally:
+            self.train()
 
     def weighted(self) -> list[nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d]:
         inside = {module for activation in self.activations for module in activation.modules()}
@@ -76,15 +84,18 @@ class Network(nn.Module):
         """With shapes for any lazy layers, which take them from their first input."""
         if any(map(nn.parameter.is_lazy, self.state())):
             with torch.no_grad():
-                self.eval()(as_tensor(data.train.inputs[:2]))
+                self._evaluated(as_tensor(data.train.inputs[:2]))
         return self.train()
 
     def forward(self, inputs: Tensor) -> Tensor:
-        dtype = torch.int64 if inputs.dtype == torch.int64 else next(self.parameters()).dtype
-        scaled = (
-            inputs.to(dtype) / 255 if inputs.dtype == torch.uint8 else inputs.to(dtype, copy=True)
-        )
-        return self.body(scaled.view(-1, *self.shape))
+        return self.body(as_inputs(inputs, self.shape, next(self.parameters()).dtype))
+
+
+def as_inputs(flat: Tensor, shape: tuple[int, ...], dtype: torch.dtype = torch.float32) -> Tensor:
+    """A copy of flat examples, as a network takes them: pixels from 0 to 1, and ids as they are."""
+    dtype = torch.int64 if flat.dtype == torch.int64 else dtype
+    scaled = flat.to(dtype) / 255 if flat.dtype == torch.uint8 else flat.to(dtype, copy=True)
+    return scaled.view(-1, *shape)
 
 
 def first_batch(run: RunSpec, start: int = 0) -> Tensor:

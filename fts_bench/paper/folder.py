@@ -93,7 +93,7 @@ def _page(result: ReproduceResult, texts: list[list[Block]], images: list[str]) 
     verdicts = [block for block in result.verdicts() if not isinstance(block, Command)]
     sections = [
         fragment([*result.ending(result.conclusion), *scorecard, *result.details()]),
-        "<h2>Accuracy</h2>",
+        f"<h2>{result.study.metrics[0].name.title()}</h2>",
         *map(fragment, [*tables, result.best_table()]),
         thresholds,
         f"<details><summary>Each row against ReLU</summary>{fragment(verdicts)}</details>"

@@ -5,7 +5,6 @@ from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 from fts_bench.core.activation import Activation
-from fts_bench.core.metric import ACCURACY
 from fts_bench.paper.presets import CONVERGENCE_MODEL, CONVERGENCE_ROWS, PAPER_FTS, PAPER_RIVALS
 from fts_bench.paper.rules import OUTCOMES
 from fts_bench.paper.scorecard import RULES, scorecard, why_not_judged
@@ -43,15 +42,15 @@ class ReproduceResult(SweepResult):
 
     def __init__(self, study: Study, swept: list[Activation]) -> None:
         self._rows = {row.name: row for row in study.activations}
-        super().__init__(study, self._rows["relu"], ACCURACY.margin, [swept])
+        super().__init__(study, self._rows["relu"], None, [swept])
         self.not_judged = why_not_judged(study)
         self.claims = [] if self.not_judged else scorecard(study)
         pair = self._part(CONVERGENCE_MODEL, CONVERGENCE_ROWS)
         self.convergence = ConvergeResult(pair, self.baseline, ())
 
     def _part(self, model_name: str, rows: tuple[str, ...]) -> Study:
-        models = [model for model in self.study.models if model.name == model_name]
-        return self.study.narrowed(models, [self._rows[name] for name in rows])
+        columns = [column for column in self.study.columns if column.model.name == model_name]
+        return self.study.narrowed(columns, [self._rows[name] for name in rows])
 
     def scorecard(self) -> list[Block]:
         if self.not_judged:
@@ -93,7 +92,7 @@ class ReproduceResult(SweepResult):
         for number, (model, names) in _TABLES.items():
             part = self._part(model, names)
             rivals = [row for row in part.activations if row.name in PAPER_RIVALS]
-            result = CompareResult(part, part.activations[0], ACCURACY.margin, rivals)
+            result = CompareResult(part, part.activations[0], None, rivals)
             tables.append(_as_in_the_paper(result, number))
         return [*tables, self._table_5()]
 
@@ -109,10 +108,15 @@ class ReproduceResult(SweepResult):
                 if names
             ]
             figures.append(line_chart(panels, f"Fig. {number}. {title}"))
-        return [*figures, self.convergence._figure("Fig. 7. Training and test accuracy")]
+        return [
+            *figures,
+            self.convergence._figure(f"Fig. 7. Training and test {self.study.metrics[0].name}"),
+        ]
 
 
 def _as_in_the_paper(result: CompareResult, number: int, **layout: bool) -> list[Block]:
     """Such a table is copied on its own, so it says whose numbers it holds."""
-    table = result.main_table(f"The paper's Table {number}, rerun: test accuracy (%)", **layout)
+    table = result.main_table(
+        f"The paper's Table {number}, rerun: test {result.study.metrics[0].title}", **layout
+    )
     return [replace(table, legend=(*table.legend, " The layer widths are inferred."))]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from fts_bench.core.metric import ACCURACY
 from fts_bench.core.recipe import Recipe
 from fts_bench.paper.presets import CONVERGENCE_MODEL, PAPER_FTS, PAPER_RIVALS, PAPER_RUNS
 from fts_bench.paper.rules import (
@@ -16,7 +17,7 @@ from fts_bench.paper.rules import (
 from fts_bench.stats.paired import Estimate
 from fts_bench.studies.comparison import difference, gap, score, summarise
 from fts_bench.studies.convergence import arrivals
-from fts_bench.studies.selection import over_models
+from fts_bench.studies.selection import over_columns
 from fts_bench.studies.study import Study
 
 _GAINS = {"dfnn-5a": 0.13, "dfnn-5": 0.70, "dfnn-6": 0.67, "dfnn-7": 1.07, "dfnn-8": 1.15}
@@ -45,9 +46,12 @@ class Claim:
 def why_not_judged(study: Study) -> str | None:
     if study.smoke:
         return "it is a smoke run on a small sample"
-    if study.data.name != "mnist":
+    data = study.columns[0].data
+    if data.name != "mnist":
         return "the data is not MNIST"
-    if study.data.validation or any(record.protocol != Recipe() for record in study.records):
+    if study.metrics != [ACCURACY]:
+        return "its claims are about accuracy"
+    if data.validation or any(record.protocol != Recipe() for record in study.records):
         return "the protocol is not the paper's"
     if len(study.seeds) < PAPER_RUNS:
         return f"it has fewer than {PAPER_RUNS} seeds"
@@ -93,7 +97,7 @@ def scorecard(study: Study) -> list[Claim]:
 class _Scorecard:
     def __init__(self, study: Study) -> None:
         self.study, self.claims = study, list[Claim]()
-        self.models = {model.name: model for model in study.models}
+        self.models = {column.model.name: column for column in study.columns}
         self.rows = {activation.name: activation for activation in study.activations}
         self.swept = [name for name in self.rows if name not in PAPER_RIVALS]
 
@@ -124,12 +128,10 @@ class _Scorecard:
 
     def best_rival(self) -> None:
         rivals = [self.rows[name] for name in PAPER_RIVALS]
-        cells = [cell for m in self.study.models for cell in summarise(self.study, m, rivals)]
+        cells = [cell for m in self.study.columns for cell in summarise(self.study, m, rivals)]
         gaps = {
-            f"against {rival.label} on {model.label}": self.lead_on(
-                model.name, PAPER_FTS, rival.name
-            )
-            for model in self.study.models
+            f"against {rival.label} on {column.label}": self.lead_on(model, PAPER_FTS, rival.name)
+            for model, column in self.models.items()
             for rival in rivals
         }
         text = "FTS (T = -0.20) beats the best rival on all five models"
@@ -139,9 +141,9 @@ class _Scorecard:
         def lead(name: str) -> Estimate | None:
             study = self.study
             ours, theirs = (
-                over_models(study, study.models, self.rows[n]) for n in (PAPER_FTS, name)
+                over_columns(study, study.columns, self.rows[n]) for n in (PAPER_FTS, name)
             )
-            return gap(ours, theirs, study.metric.resolution / len(study.data.test))
+            return gap(ours, theirs, study.columns[0].resolution())
 
         others = [name for name in self.swept if name != PAPER_FTS]
         gaps = {f"against T = {self.rows[name].setting}": lead(name) for name in others}
@@ -149,8 +151,7 @@ class _Scorecard:
         cases = [(model, name) for model in self.models for name in self.swept]
         intervals = [found.interval for case in cases if (found := self.lead_on(*case, "relu"))]
         wins, below = sum(low > 0 for low, _ in intervals), sum(high < 0 for _, high in intervals)
-        runs = (self.study.runs(self.models[model], self.rows[name]) for model, name in cases)
-        diverged = sum(not self.study.values(seeds) for seeds in runs)
+        diverged = sum(not self.study.values(self.models[m], self.rows[name]) for m, name in cases)
         self.claims.append(
             Claim(
                 4,
@@ -163,7 +164,7 @@ class _Scorecard:
 
     def small_gaps(self) -> None:
         stated = 98.13
-        values = self.study.values(self.study.runs(self.models["dfnn-5a"], self.rows["fts:0"]))
+        values = self.study.values(self.models["dfnn-5a"], self.rows["fts:0"])
         level = Estimate.of(list(values.values())) if values else None
         text = "Accuracy of FTS (T = 0.00), DFNN-5a"
         self.claims.append(_figure(5, text, stated, level, judge_level(level, stated), ".2f"))

@@ -45,6 +45,14 @@ class Dot:
     verdict: str | None
 
 
+@dataclass(frozen=True)
+class Dots:
+    title: str
+    axis: str
+    dots: list[Dot]
+    margin: float | None = None  # drawn as a grey band around 0
+
+
 def _plain(text: str) -> str:
     return text.replace("$", r"\$")  # or Matplotlib would read it as mathematics
 
@@ -105,14 +113,13 @@ def line_chart(panels: Sequence[Panel], caption: str, across: int = 2) -> Figure
     return figure
 
 
-def dot_chart(
-    panels: dict[str, list[Dot]], axis: str, caption: str, margin: float | None = None
-) -> Figure:
-    """A value and its interval for each row. A margin is drawn as a grey band around 0."""
-    rows = max(map(len, panels.values()))
+def dot_chart(panels: Sequence[Dots], caption: str) -> Figure:
+    """A value and its interval for each row."""
+    rows = max(len(panel.dots) for panel in panels)
     figure, axes = _canvas(len(panels), 3, 1.0 + 0.27 * rows, caption)
     handles: dict[str, Any] = {}
-    for place, (ax, (title, dots)) in enumerate(zip(axes, panels.items(), strict=True)):
+    for place, (ax, panel) in enumerate(zip(axes, panels, strict=True)):
+        dots, margin = panel.dots, panel.margin
         if margin is not None:
             ax.axvspan(-margin, margin, color="0.9", zorder=0)
             ax.axvline(0, color="0.3", linewidth=0.8)
@@ -131,8 +138,8 @@ def dot_chart(
         names = [_plain(textwrap.fill(dot.label, 32)) if place % 3 == 0 else "" for dot in dots]
         ax.set_yticks(range(len(dots)), names)
         ax.set_ylim(max(len(dots), 1) - 0.5, -0.5)
-        ax.set_xlabel(_plain(axis))
-        ax.set_title(_plain(title), fontsize=10)
+        ax.set_xlabel(_plain(panel.axis))
+        ax.set_title(_plain(panel.title), fontsize=10)
     if handles:
         entries = list(handles.values()), list(handles)
         figure.legend(*entries, loc="outside lower center", ncols=4, frameon=False, fontsize=9)

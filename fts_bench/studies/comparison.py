@@ -6,8 +6,8 @@ from statistics import fmean, stdev
 from typing import Literal
 
 from fts_bench.core.activation import Activation
-from fts_bench.core.architecture import Architecture
 from fts_bench.stats.paired import Estimate, holm, seeds_needed, verdict
+from fts_bench.studies.column import Column
 from fts_bench.studies.study import Study, paired
 
 Verdict = Literal[
@@ -29,6 +29,7 @@ class Summary:
     Only a cell that has learned earns a mark.
     """
 
+    dataset: str
     model: str
     activation: str
     lr: float | None
@@ -43,9 +44,11 @@ class Summary:
 
 @dataclass(frozen=True)
 class Comparison:
+    dataset: str
     model: str
     activation: str
     baseline: str
+    metric: str
     seeds: int = 0  # that both rows have
     seeds_won: int | None = None
     difference: float | None = None  # the row minus the baseline
@@ -59,28 +62,35 @@ class Comparison:
     baseline_has_learned: bool | None = None
 
 
-def summarise(study: Study, model: Architecture, rivals: Sequence[Activation]) -> list[Summary]:
+def summarise(study: Study, column: Column, rivals: Sequence[Activation]) -> list[Summary]:
     cells = []
     for activation in study.activations:
-        runs = study.runs(model, activation)
+        runs = study.runs(column, activation)
         diverged = sum(run.status == "diverged" for run in runs)
         rate = runs[0].protocol.lr if runs else None
-        cell = Summary(model.name, activation.name, rate, diverged, len(runs or study.seeds))
-        if values := study.values(runs):
+        cell = Summary(
+            column.data.name,
+            column.model.name,
+            activation.name,
+            rate,
+            diverged,
+            len(runs or study.seeds),
+        )
+        if values := study.values(column, activation):
             spread = round(stdev(values.values()), 10) if len(values) > 1 else None
             cell = replace(cell, mean=round(fmean(values.values()), 10), std=spread)
-        cells.append(replace(cell, has_learned=study.has_learned(runs)))
+        cells.append(replace(cell, has_learned=study.has_learned(column, activation)))
     names = {rival.name for rival in rivals}
     if not (means := [c.mean for c in cells if c.activation in names and c.mean is not None]):
         return cells
-    best = study.metric.best(means)
+    best = column.metric.best(means)
     return [
         cell
         if cell.mean is None or not cell.has_learned
         else replace(
             cell,
             best_rival=cell.activation in names and cell.mean == best,
-            beats_best_rival=study.metric.beats(cell.mean, best),
+            beats_best_rival=column.metric.beats(cell.mean, best),
         )
         for cell in cells
     ]
@@ -99,30 +109,28 @@ def gap(
     return Estimate.of(gaps, resolution) if len(gaps) > 1 else None
 
 
-def difference(
-    study: Study, model: Architecture, row: Activation, other: Activation
-) -> Estimate | None:
-    ours, theirs = study.runs(model, row), study.runs(model, other)
+def difference(study: Study, column: Column, row: Activation, other: Activation) -> Estimate | None:
+    ours, theirs = study.runs(column, row), study.runs(column, other)
     identical = all(a.repeats(b) for a, b in paired(ours, theirs))
-    resolution = 0 if identical else study.metric.resolution / len(study.data.test)
-    return gap(study.values(ours), study.values(theirs), resolution)
+    resolution = 0 if identical else column.resolution()
+    return gap(study.values(column, row), study.values(column, other), resolution)
 
 
 def against_baseline(
-    study: Study, model: Architecture, baseline: Activation, margin: float
+    study: Study, column: Column, baseline: Activation, margin: float
 ) -> list[Comparison]:
     """Holm's correction runs over the column. A row that cannot be tested still counts in it."""
     rows = [activation for activation in study.activations if activation.name != baseline.name]
-    counted = [_counted(study, model, row, baseline) for row in rows]
+    counted = [_counted(study, column, row, baseline) for row in rows]
     estimates = [
-        None if comparison.verdict else difference(study, model, row, baseline)
+        None if comparison.verdict else difference(study, column, row, baseline)
         for row, comparison in zip(rows, counted, strict=True)
     ]
     adjusted = holm([estimate.p_value if estimate else 1.0 for estimate in estimates])
     comparisons = []
     for comparison, estimate, p_adjusted in zip(counted, estimates, adjusted, strict=True):
         if estimate:
-            gain = replace(estimate, mean=study.metric.merit(estimate.mean))
+            gain = replace(estimate, mean=column.metric.merit(estimate.mean))
             comparison = replace(
                 comparison,
                 ci=estimate.interval,
@@ -141,27 +149,27 @@ def against_baseline(
     ]
 
 
-def _counted(
-    study: Study, model: Architecture, row: Activation, baseline: Activation
-) -> Comparison:
+def _counted(study: Study, column: Column, row: Activation, baseline: Activation) -> Comparison:
     """What can be said without a test."""
-    metric, ours, theirs = study.metric, study.runs(model, row), study.runs(model, baseline)
+    metric, ours, theirs = column.metric, study.runs(column, row), study.runs(column, baseline)
     pairs = [(metric.of(a), metric.of(b)) for a, b in paired(ours, theirs)]
     comparison = Comparison(
-        model.name,
+        column.data.name,
+        column.model.name,
         row.name,
         baseline.name,
+        metric.name,
         len(pairs),
-        has_learned=study.has_learned(ours),
-        baseline_has_learned=study.has_learned(theirs),
+        has_learned=study.has_learned(column, row),
+        baseline_has_learned=study.has_learned(column, baseline),
     )
     if not pairs:
         return comparison
     won = sum(a is not None and (b is None or metric.beats(a, b)) for a, b in pairs)
     comparison = replace(comparison, seeds_won=won)
-    if not study.values(ours):
+    if not study.values(column, row):
         return replace(comparison, verdict="diverged")
-    if not study.values(theirs):
+    if not study.values(column, baseline):
         return replace(comparison, verdict="baseline diverged")
     comparison = replace(comparison, difference=round(fmean(a - b for a, b in pairs), 10) + 0.0)
     if comparison.has_learned is comparison.baseline_has_learned is False:

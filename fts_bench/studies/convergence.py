@@ -8,11 +8,11 @@ from statistics import median
 import numpy as np
 
 from fts_bench.core.activation import Activation
-from fts_bench.core.architecture import Architecture
 from fts_bench.core.metric import Metric
 from fts_bench.core.records import RunRecord
 from fts_bench.core.task import Trivial
 from fts_bench.stats.paired import Estimate
+from fts_bench.studies.column import Column
 from fts_bench.studies.study import Study, paired
 
 # Each target lies this share of the way back from the top to the trivial predictor, and is
@@ -22,6 +22,7 @@ _LADDER = ((0.5, 100), (0.2, 50), (0.08, 10), (0.02, 10), (0.008, 5))
 
 @dataclass(frozen=True)
 class Arrival:
+    dataset: str
     model: str
     activation: str
     target: float
@@ -49,20 +50,22 @@ def reach(runs: Sequence[RunRecord], metric: Metric) -> float | None:
     return metric.worst(metric.best(map(metric.of, run.checkpoints)) for run in runs)
 
 
-def headline(study: Study, ours: list[RunRecord], theirs: list[RunRecord]) -> float | None:
+def headline(study: Study, column: Column, row: Activation, other: Activation) -> float | None:
     """The reach of two rows together, if that is worth reaching.
 
     A target from one row's peaks alone is sure for that row but comes late, and the other is timed
     only when it is lucky. That makes a speed-up out of nothing.
     """
-    if not ours or not theirs or not _comparable(study, ours, theirs):
+    ours, theirs = study.runs(column, row), study.runs(column, other)
+    if not _comparable(study, column, row, other):
         return None
-    target = reach([*ours, *theirs], study.metric)
-    return target if target is not None and study.trivial.beaten_by(target) else None
+    target = reach([*ours, *theirs], column.metric)
+    return target if target is not None and column.trivial.beaten_by(target) else None
 
 
-def _comparable(study: Study, ours: list[RunRecord], theirs: list[RunRecord]) -> bool:
-    return not study.smoke and {study.has_learned(ours), study.has_learned(theirs)} != {False}
+def _comparable(study: Study, column: Column, *rows: Activation) -> bool:
+    trained = not study.smoke and all(study.runs(column, row) for row in rows)
+    return trained and {study.has_learned(column, row) for row in rows} != {False}
 
 
 def ladder(top: float, trivial: Trivial) -> set[float]:
@@ -89,13 +92,13 @@ def _median(values: list[float]) -> float | None:
 
 
 def arrivals(
-    study: Study, model: Architecture, baseline: Activation, extra: Sequence[float] = ()
+    study: Study, column: Column, baseline: Activation, extra: Sequence[float] = ()
 ) -> list[Arrival]:
-    rows = {row.name: runs for row in study.activations if (runs := study.runs(model, row))}
+    rows = {row.name: runs for row in study.activations if (runs := study.runs(column, row))}
     base = rows.get(baseline.name, [])
-    others = {name: runs for name, runs in rows.items() if name != baseline.name}
-    headlines = {name: headline(study, runs, base) for name, runs in others.items()}
-    metric, trivial = study.metric, study.trivial
+    others = {row.name: row for row in study.activations if row.name != baseline.name}
+    headlines = {name: headline(study, column, row, baseline) for name, row in others.items()}
+    metric, trivial = column.metric, column.trivial
     tops = [top for runs in rows.values() if (top := reach(runs, metric)) is not None]
     # With no round target, the table still shows that nothing got anywhere.
     rungs = ladder(metric.best(tops or [metric.perfect]), trivial) or ladder(
@@ -111,7 +114,8 @@ def arrivals(
         for name, runs in rows.items():
             ours = [_time_to(target, run, metric) for run in runs]
             row = Arrival(
-                model.name,
+                column.data.name,
+                column.model.name,
                 name,
                 target,
                 target == headlines[name] if name in others else target in headlines.values(),
@@ -121,7 +125,7 @@ def arrivals(
                 _median([time.seconds for time in ours]),
                 any(math.isfinite(time.epochs) and not time.last_short for time in ours),
             )
-            if base and name in others and _comparable(study, runs, base):
+            if name in others and _comparable(study, column, others[name], baseline):
                 times = [
                     [_time_to(target, run, metric) for run in pair] for pair in paired(runs, base)
                 ]

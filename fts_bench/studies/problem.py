@@ -1,65 +1,144 @@
-"""From the user's choice of data to the task that the study's networks are given."""
+"""From the user's choice of models and data to columns. Each data set is read once."""
 
+import os
+from collections import Counter, defaultdict
+from collections.abc import Hashable
 from pathlib import Path
+from typing import Any
 
+from fts_bench.core.architecture import Architecture
+from fts_bench.core.dataset import TEXT_SAMPLE, TaskName
+from fts_bench.core.metric import Metric
 from fts_bench.core.options import as_list
 from fts_bench.core.run import RunSpec
 from fts_bench.core.settings import DataSource
 from fts_bench.core.task import Task
 from fts_bench.data.choices import ColumnChoices
-from fts_bench.data.load import load_dataset
-from fts_bench.data.named import is_own
+from fts_bench.data.load import could_be_text, load_dataset
+from fts_bench.data.named import USUAL_TEXT, is_own
 from fts_bench.data.prepare import with_validation
+from fts_bench.studies.column import Column, Problem
 from fts_bench.studies.design import Design
 from fts_bench.tasks.classification import Classification
+from fts_bench.tasks.regression import Regression
 from fts_bench.tasks.text import Text
-from fts_bench.util.errors import InputError
+from fts_bench.util.errors import InputError, require
 from fts_bench.util.listener import Listener
 from fts_bench.util.phrases import listing
 
 _USUAL_HELD_OUT_SHARE = 0.1
+_TASKS: dict[str, type[Task]] = {kind.name: kind for kind in (Classification, Regression, Text)}
 
 
-def load_task(design: Design, source: DataSource, listener: Listener) -> Task:
-    task = _load(design, source, listener, as_ids=False)
-    return _load(design, source, listener, as_ids=True) if _take_ids(design, task) else task
+def load_columns(design: Design, source: DataSource, listener: Listener) -> list[Column]:
+    return _Loader(design, source, listener).columns()
 
 
-def _load(design: Design, source: DataSource, listener: Listener, as_ids: bool) -> Task:
-    data = load_dataset(
-        source.dataset,
-        Path(source.data_dir).expanduser() if source.data_dir else None,
-        source.offline,
-        source.mirror,
-        ColumnChoices(
-            None if source.label_column is None else str(source.label_column),
-            tuple(map(str, as_list(source.drop_column))),
-            tuple(map(str, as_list(source.keep_column))),
-        ),
-        listener,
-        as_ids,
-        "text" if design.models[0].tasks == ("text",) else None,
-        design.models[0].dataset,
-    )
-    usual = max(1, round(_USUAL_HELD_OUT_SHARE * len(data.train))) if design.tuned else None
-    held_out = source.validation or usual
-    kind = Text if data.task == "text" else Classification
-    return kind(with_validation(data, held_out) if held_out else data, is_own(data))
+class _Loader:
+    def __init__(self, design: Design, source: DataSource, listener: Listener) -> None:
+        self.design, self.source, self.listener = design, source, listener
+        self.of_text = {problem for problem in design.problems if self._is_of_text(problem)}
 
+    def columns(self) -> list[Column]:
+        sharing: dict[Hashable, list[Problem]] = defaultdict(list)
+        for problem in self.design.problems:
+            given = problem.dataset  # which may be arrays
+            sharing[self._usual(problem) if given is None else id(given)].append(problem)
+        tasks: dict[Problem, Task] = {}
+        for problems in sharing.values():
+            tasks |= dict.fromkeys(problems, self._task(problems))
+        uses = Counter(problem.model.name for problem in self.design.problems)
+        return [
+            Column(
+                problem.model,
+                tasks[problem],
+                _metric(tasks[problem], problem.metric),
+                problem.given,
+                self._notes(problem, tasks[problem]),
+                uses[problem.model.name] > 1,
+            )
+            for problem in self.design.problems
+        ]
 
-def _take_ids(design: Design, task: Task) -> bool:
-    """Whether the networks look their inputs up, as an embedding does, so that none may change."""
-    foreign = [model for model in design.models if model.foreign]
-    if not task.data.given_shape or not foreign:
-        return False
-    from fts_bench.engines.trial import takes_ids
+    def _usual(self, problem: Problem) -> str:
+        return USUAL_TEXT if problem in self.of_text else problem.model.dataset
 
-    row = design.activations[0]
-    runs = [RunSpec(model, row, task, design.recipes(model, task)[0], 0) for model in foreign]
-    takers = [run.model.label for run in runs if takes_ids(run)]
-    if takers and (others := [model.label for model in design.models if model.label not in takers]):
-        raise InputError(
-            f"The inputs must be unchanged ids for {listing(takers)}, but scaled numbers for "
-            f"{listing(others)}. Run a command for each kind of network."
+    def _is_of_text(self, problem: Problem) -> bool:
+        model, dataset = problem.model, problem.dataset
+        if self.source.task or not model.foreign:
+            return self.source.task == "text" or model.tasks == ("text",)
+        if not (
+            dataset is None or (isinstance(dataset, str | os.PathLike) and could_be_text(dataset))
+        ):
+            return False
+        from fts_bench.engines.trial import predicts_text
+
+        return predicts_text(self._probe(model, Text(load_dataset(TEXT_SAMPLE))))
+
+    def _task(self, problems: list[Problem]) -> Task:
+        kind = self.source.task or ("text" if self.of_text.intersection(problems) else None)
+        task = self._load(problems[0].dataset, self._usual(problems[0]), kind, as_ids=False)
+        for problem in problems:
+            problem.model.check(task)
+        if kind and kind != task.name:
+            raise InputError(
+                f"--task is {kind}, but the task of {task.data.name} is {task.name}. Leave it out, "
+                "or give your own --dataset."
+            )
+        if self._take_ids([problem.model for problem in problems], task):
+            return self._load(problems[0].dataset, "", kind, as_ids=True)
+        return task
+
+    def _load(self, dataset: Any, usual: str, kind: TaskName | None, as_ids: bool) -> Task:
+        source = self.source
+        data = load_dataset(
+            dataset,
+            Path(source.data_dir).expanduser() if source.data_dir else None,
+            source.offline,
+            source.mirror,
+            ColumnChoices(
+                None if source.label_column is None else str(source.label_column),
+                tuple(map(str, as_list(source.drop_column))),
+                tuple(map(str, as_list(source.keep_column))),
+                kind,
+            ),
+            self.listener,
+            as_ids,
+            usual,
         )
-    return bool(takers)
+        tenth = max(1, round(_USUAL_HELD_OUT_SHARE * len(data.train)))
+        if held_out := source.validation or tenth * self.design.tuned:
+            data = with_validation(data, held_out)
+        return _TASKS[data.task](data, is_own(data))
+
+    def _probe(self, model: Architecture, task: Task) -> RunSpec:
+        return RunSpec(model, self.design.activations[0], task, model.usual_recipe(task), 0)
+
+    def _take_ids(self, models: list[Architecture], task: Task) -> bool:
+        """Whether the networks look their inputs up, as an embedding does, so none may change."""
+        foreign = [model for model in models if model.foreign]
+        if not task.data.given_shape or not foreign:
+            return False
+        from fts_bench.engines.trial import takes_ids
+
+        takers = [model.label for model in foreign if takes_ids(self._probe(model, task))]
+        if takers and (others := [model.label for model in models if model.label not in takers]):
+            raise InputError(
+                f"The inputs must be unchanged ids for {listing(takers)}, but scaled numbers for "
+                f"{listing(others)}. Run a command for each kind of network."
+            )
+        return bool(takers)
+
+    def _notes(self, problem: Problem, task: Task) -> tuple[str, ...]:
+        if not problem.model.ready_made:
+            return ()
+        from fts_bench.engines.trial import changes_to
+
+        return changes_to(self._probe(problem.model, task))
+
+
+def _metric(task: Task, name: str | None) -> Metric:
+    offered = {metric.name: metric for metric in task.metrics}
+    wanted = f"{' or '.join(offered)}, since the targets of {task.data.name} are quantities"
+    require(name is None or name in offered, "metric", name, wanted)
+    return offered[name] if name else task.metrics[0]

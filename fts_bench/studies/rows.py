@@ -1,7 +1,6 @@
 """From what the user listed to the rows and columns of a table."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from decimal import Decimal
 from numbers import Integral
 from typing import Any
@@ -12,7 +11,7 @@ from fts_bench.activations.parsing import ActivationLike, parse_activation, rena
 from fts_bench.core.activation import Activation, Entry
 from fts_bench.core.architecture import Architecture
 from fts_bench.core.options import as_list
-from fts_bench.models.architectures import parse_models
+from fts_bench.models.architectures import named_model, parse_models
 from fts_bench.util.errors import InputError, require
 from fts_bench.util.phrases import listing
 
@@ -25,17 +24,19 @@ def listed(given: Any) -> list[Activation]:
     return [parse_activation(item) for item in as_list(given)]
 
 
-def columns(given: Any, presets: Sequence[Architecture]) -> list[Architecture]:
-    given = as_list(given)
-    if given and all(isinstance(item, Integral) for item in given):  # one model's widths
-        given = ["-".join(map(str, given))]
-    models = [model for item in given for model in parse_models(item, presets)]
-    require(models, "model", "empty", "at least one model")
+def models(given: Any, presets: Sequence[Architecture]) -> list[Architecture]:
+    if isinstance(given, Mapping):
+        found = [named_model(code, str(name), presets) for name, code in given.items()]
+    elif (items := as_list(given)) and all(isinstance(item, Integral) for item in items):
+        found = parse_models("-".join(map(str, items)), presets)  # one model's widths
+    else:
+        found = [model for item in items for model in parse_models(item, presets)]
+    require(found, "model", "empty", "at least one model")
     kept: dict[str, Architecture] = {}
-    for model in models:
+    for model in found:
         if not any(_same(model, other) for other in kept.values()):
             name = _unused(model.name, kept)
-            kept[name] = replace(model, name=name)
+            kept[name] = model if name == model.name else model.renamed(name)
     return list(kept.values())
 
 

@@ -7,57 +7,59 @@ from dataclasses import dataclass
 import numpy as np
 
 from fts_bench.core.activation import Activation
-from fts_bench.core.architecture import Architecture
 from fts_bench.core.metric import Part
 from fts_bench.core.records import RunRecord
 from fts_bench.stats.paired import ALPHA
+from fts_bench.studies.column import Column
 from fts_bench.studies.comparison import gap
 from fts_bench.studies.study import Study
 
 
 @dataclass(frozen=True)
 class Best:
-    model: str  # or "all", for the mean over the models
+    dataset: str | None  # None for the mean over columns with different data
+    model: str  # or "all", for the mean over the columns
     activation: str
     picked_on: Part
     indistinguishable: list[str] | None  # None if one seed leaves that untested
-    # The study's metric has its mean here.
+    # The columns' metric has its mean here.
     test_accuracy: float | None = None
     test_loss: float | None = None
 
 
-def over_models(
-    study: Study, models: Sequence[Architecture], row: Activation, part: Part = "test"
+def over_columns(
+    study: Study, columns: Sequence[Column], row: Activation, part: Part = "test"
 ) -> dict[int, float] | None:
-    """By seed, the mean over the models. None unless every run ended well."""
-    columns = [study.values(study.runs(model, row), part) or {} for model in models]
-    seeds = [seed for seed in columns[0] if all(seed in column for column in columns)]
-    return {seed: float(np.mean([column[seed] for column in columns])) for seed in seeds} or None
+    """By seed, the mean over columns of one metric. None unless every run ended well."""
+    cells = [study.values(column, row, part) or {} for column in columns]
+    seeds = [seed for seed in cells[0] if all(seed in cell for cell in cells)]
+    return {seed: float(np.mean([cell[seed] for cell in cells])) for seed in seeds} or None
 
 
 def best_setting(
-    study: Study, models: Sequence[Architecture], rows: Sequence[Activation]
+    study: Study, columns: Sequence[Column], rows: Sequence[Activation]
 ) -> Best | None:
-    """None in a smoke run, or if the best mean has learned on no model: luck picked that one."""
-    metric, judge = study.metric, study.data.validation or study.data.test
-    part: Part = "test" if judge is study.data.test else "validation"
-    scores = {row.name: values for row in rows if (values := over_models(study, models, row, part))}
+    """None in a smoke run, or if the best mean has learned in no column: luck picked that one."""
+    (metric,), datasets = {c.metric for c in columns}, {c.data.name for c in columns}
+    part: Part = "validation" if all(column.data.validation for column in columns) else "test"
+    scores = {row.name: v for row in rows if (v := over_columns(study, columns, row, part))}
     if not scores:
         return None
     best = max(scores, key=lambda name: round(metric.merit(_mean(scores[name])), 9))
     winner = next(row for row in rows if row.name == best)
-    if not any(study.has_learned(study.runs(model, winner)) for model in models):
+    if not any(study.has_learned(column, winner) for column in columns):
         return None
     # The best is picked after seeing the data, so every pair was in effect compared.
-    pairs, resolution = math.comb(len(scores), 2), metric.resolution / len(judge)
+    pairs, resolution = math.comb(len(scores), 2), max(c.resolution(part) for c in columns)
     gaps = {name: gap(scores[best], scores[name], resolution) for name in scores if name != best}
     tied = [name for name, lead in gaps.items() if not lead or pairs * lead.p_value >= ALPHA]
     return Best(
-        models[0].name if len(models) == 1 else "all",
+        datasets.pop() if len(datasets) == 1 else None,
+        columns[0].model.name if len(columns) == 1 else "all",
         best,
         part,
         tied if study.testable else None,
-        **{metric.key(): round(_mean(over_models(study, models, winner) or {}), 10)},
+        **{metric.key(): round(_mean(over_columns(study, columns, winner) or {}), 10)},
     )
 
 

@@ -51,7 +51,7 @@ class Handler(BaseHTTPRequestHandler):
 def server(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr("fts_bench.data.download.TIMEOUT_SECONDS", 2)
-    monkeypatch.setitem(named.NAMED_SETS, "mnist", replace(MNIST, unpacked_md5=[*map(md5, IDX)]))
+    monkeypatch.setitem(named.NAMED_SETS, "mnist", replace(MNIST, unpacked_sums=[*map(md5, IDX)]))
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.files = dict(zip(MNIST.files, map(gzip.compress, IDX), strict=True))
         server.asked, server.over = [], threading.Event()

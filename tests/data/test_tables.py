@@ -64,7 +64,7 @@ def test_a_case_is_read(case, sizes, features, reading):
     [
         ("input_named_class.csv", "'survived' or column 'class'.*--label-column"),
         ("text_input_taken_as_label.csv", "'colour' or column 'sold'.*--label-column"),
-        ("whole_number_target.csv", "classes, or a quantity.*--keep-column target"),
+        ("whole_number_target.csv", "classes, or a quantity.*--task classify.*--task regress"),
         ("commented.arff", "ARFF"),
         ("sparse.libsvm", "LIBSVM"),
         ("multi_label.npz", "is multi-label"),

@@ -70,7 +70,7 @@ def test_an_old_run_is_trained_again_only_for_its_loss_and_the_old_rows_stay():
     shutil.copy(TESTS / "stores/format-1.sqlite", STORE)
     _, before = contents()
     study = fts_bench.train(**FIRST).study
-    (old,), (run,) = study.records, study.design.runs(study.task, [0])
+    (old,), (run,) = study.records, study.design.runs(study.columns, [0])
     by_loss = replace(run, plan=replace(run.plan, metric="loss"))
 
     (new,) = run_alone([by_loss])

@@ -17,6 +17,7 @@ from fts_bench.models.architectures import Dense
 from fts_bench.report.blocks import Table
 from fts_bench.report.views.compare import CompareResult
 from fts_bench.studies import rows
+from fts_bench.studies.column import Problem
 from fts_bench.studies.design import Design
 from fts_bench.studies.fixed_seeds import run_study
 from fts_bench.util.listener import Listener
@@ -46,8 +47,9 @@ class Conv(Architecture):
 
 def compared(*models, **given):
     table, base = rows.with_baseline(rows.listed("elu"), "relu")
-    design = Design(list(models), table, range(2), {"batch_size": 8} | given)
-    study = run_study(design, DataSource(dataset=blobs()), Machine(jobs=1), Listener())
+    data = blobs()
+    design = Design([Problem(m, {"batch_size": 8} | given, data) for m in models], table, range(2))
+    study = run_study(design, DataSource(), Machine(jobs=1), Listener())
     assert not study.failures
     return CompareResult(study, base, 0.1, table)
 
@@ -64,9 +66,8 @@ def test_it_trains_and_is_captioned_beside_a_dense_network(order):
     dense, conv = each[::order]
     assert "MLP 12 (9-12-3) · 417 epochs · batch 8 · 2 seeds" in dense
     assert "conv (4 channels) · 6 epochs · Adam at 0.02, batch 8, dropout 0, kernel 3 · 2" in conv
-    pairs = {"epochs": ("417", "6"), "kernel": ("1", "3"), "rates": ("SGD at 0.1", "Adam at 0.02")}
-    epochs, kernels, rates = (" or ".join(pair[::order]) for pair in pairs.values())
-    assert f"{epochs} epochs · {rates}, " in both and f"kernel {kernels}" in both
+    groups = [caption.partition(" · 2 seeds")[0] for caption in each]
+    assert both.startswith("; ".join(groups) + " · 2 seeds")
     assert "short of" not in result.conclusion
     lines = csv.DictReader(io.StringIO(result.to_text("csv")))
     assert {(line["model"], line["steps"], line["kernel"]) for line in lines} == {

@@ -101,9 +101,8 @@ def test_weights_that_are_redrawn_may_start_alike():
         (lambda make: around(make()) + 1, r"line \d+\)\.$"),
         (lambda make: Forgetful(make(), around()), "never used"),
         (lambda make: around(make()).append(nn.Sigmoid()), "last sigmoid"),
-        (lambda: around(nn.ReLU()), "replace its 1 activation layer"),
         (lambda *, weights=None: around(), "takes no activation factory"),
-        (lambda hidden=4: nn.Linear(9, hidden), "'hidden' is given the activation factory"),
+        (lambda hidden: nn.Linear(9, hidden), "'hidden' is given the activation factory"),
         (lambda make: around(make(0.2)), "gives its activation factory a float"),
     ],
 )

@@ -111,8 +111,9 @@ def test_the_printed_command_gives_the_same_protocol(given, monkeypatch):
     again = Compare.of(**heard)
 
     def decisive(request):
-        design = replace(study.design, given=request.recipe, rates=request.rates)
-        return design.recipes(study.models[0], study.task), request.validation, str(request.dataset)
+        design = replace(study.design, rates=request.rates)
+        column = replace(study.columns[0], given=request.recipe)
+        return design.recipes(column), request.validation, str(request.dataset)
 
     assert decisive(again) == decisive(request)
     if "drop_column" in given:

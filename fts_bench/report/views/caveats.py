@@ -1,33 +1,41 @@
 """What limits a study's answer, in words: no learning, a rate at the edge, or a short run."""
 
 from fts_bench.core.activation import Activation
-from fts_bench.core.architecture import Architecture
+from fts_bench.data.named import NAMED_SETS, USUAL_TEXT, title_of
+from fts_bench.studies.column import Column
 from fts_bench.studies.selection import rate_edge
 from fts_bench.studies.study import Study
 from fts_bench.util.phrases import count, listing
 
-Cell = tuple[Architecture, Activation]
+Cell = tuple[Column, Activation]
 _MOST_NAMED = 6
 _FEW_TO_TEST = 100
 
 
 def not_learned(study: Study) -> list[Cell]:
-    return [(m, a) for m, a, runs in study.cells() if study.has_learned(runs) is False]
+    return [(c, a) for c, a, _ in study.cells() if study.has_learned(c, a) is False]
 
 
 def at_edge(study: Study) -> list[Cell]:
-    return [(m, a) for m, a, runs in study.cells() if rate_edge(study.design.rates, runs)]
+    return [(c, a) for c, a, runs in study.cells() if rate_edge(study.design.rates, runs)]
 
 
 def named(study: Study, cells: list[Cell]) -> str:
-    several = len(study.models) > 1
-    names = [row.label + f" on {model.label}" * several for model, row in cells]
+    several = len(study.columns) > 1
+    names = [row.label + f" on {column.label}" * several for column, row in cells]
     more = [f"{len(names) - _MOST_NAMED} more"] * (len(names) > _MOST_NAMED)
     return listing([*names[:_MOST_NAMED], *more])
 
 
-def learning_rule(study: Study) -> str:
-    trivial, metric = study.trivial, study.metric
+def learning_rules(study: Study) -> str:
+    """Of the columns in which a row has not learned."""
+    rules = {_learning_rule(column): column for column, _ in not_learned(study)}
+    several = len({column.task for column in study.columns}) > 1
+    return "; ".join(f"on {title_of(c.data)}, " * several + rule for rule, c in rules.items())
+
+
+def _learning_rule(column: Column) -> str:
+    trivial, metric = column.trivial, column.metric
     return (
         f"{trivial.doing} scores {metric.with_unit(trivial.level)}, and "
         f"{'up' if metric.direction > 0 else 'down'} to {metric.with_unit(trivial.bar)} is within "
@@ -36,30 +44,45 @@ def learning_rule(study: Study) -> str:
 
 
 def learning_notes(study: Study) -> list[str]:
-    """Which rows have not learned, and the likely causes."""
-    if not (cells := not_learned(study)):
-        return []
-    budget = "--steps" if "steps" in study.design.given else "--epochs"
-    short = any(budget.short for budget in study.budgets)
+    """For each data set, which rows have not learned, and the likely causes."""
+    by_task: dict[object, list[Cell]] = {}
+    for column, row in not_learned(study):
+        by_task.setdefault(column.task, []).append((column, row))
+    return [
+        f"Not learned: {named(study, cells)}. Here {_learning_rule(cells[0][0])}. "
+        f"Likely causes: {'; '.join(_causes(study, cells))}."
+        for cells in by_task.values()
+    ]
+
+
+def _causes(study: Study, cells: list[Cell]) -> list[str]:
+    column = cells[0][0]
+    budget = "--steps" if column.budget.in_steps else "--epochs"
+    if all(_overfits(study, *cell) for cell in cells):
+        return [f"overfitting, since the training loss is far lower (lower {budget}, or add data)"]
+    short = any(each.budget.short for each, _ in cells)
     causes = [f"too few steps (leave out {budget})"] * short
     # If any row has learned, the data is not at fault.
-    if not any(study.has_learned(runs) for _, _, runs in study.cells()):
-        test = study.data.test
-        causes += filter(None, [study.trivial.doubt])
-        if len(test) < _FEW_TO_TEST:
-            causes.append(f"only {count(len(test), 'test example')} (add data)")
-        causes += [
-            "inputs that do not predict the label (check what was read)"
-        ] * study.task.own_data
-    causes += [
+    if not any(study.has_learned(c, a) for c, a, _ in study.cells() if c.task is column.task):
+        tested = column.data.test.labels.size
+        causes += filter(None, [column.trivial.doubt])
+        if tested < _FEW_TO_TEST:
+            causes.append(f"only {count(tested, 'test example')} (add data)")
+        if column.task.own_data and column.task.name != "text":
+            causes.append("inputs that do not predict the label (check what was read)")
+    return [
+        *causes,
         "a learning rate that does not suit (repeat --lr to try several)",
         "a network too deep, or with too much dropout, for the activation (--model, --dropout)",
         *[f"a slow start (raise {budget})"] * (not short),
     ]
-    return [
-        f"Not learned: {named(study, cells)}. Here {learning_rule(study)}. "
-        f"Likely causes: {'; '.join(causes)}."
-    ]
+
+
+def _overfits(study: Study, column: Column, row: Activation) -> bool:
+    """Unlike accuracy, a loss can get far worse than doing nothing while a network memorises."""
+    ends = [run.history[-1] for run in study.runs(column, row)]
+    level = column.trivial.level
+    return column.metric.direction < 0 and all(end.train_loss < level / 2 for end in ends)
 
 
 def edge_notes(study: Study) -> list[str]:
@@ -76,16 +99,24 @@ def budget_notes(study: Study) -> list[str]:
         "That is short of the recipe: "
         + f"{budget.epochs:,} of its {budget.recipe_epochs:,} epochs, or " * (not budget.in_steps)
         + f"{budget.steps:,} of {budget.recipe_steps:,} steps. A full run may come out otherwise."
-        for budget in study.budgets
+        for budget in sorted({column.budget for column in study.columns})
         if budget.short and not study.smoke
     ]
 
 
 def smoke_note(study: Study) -> str:
-    steps = study.budgets[-1].steps
+    columns = [column for column in study.columns if column.smoke]
+    steps = max(column.budget.steps for column in columns)
+    wanted = dict.fromkeys(
+        USUAL_TEXT if c.task.name == "text" else c.model.dataset for c in columns
+    )
+    remedies = (
+        f"To get {known.title}, run with --dataset {known.name} while online, or give --data-dir a "
+        f"folder that holds its {known.files[0] if known.is_text else 'four IDX files'}."
+        for known in map(NAMED_SETS.__getitem__, wanted)
+    )
     return (
         f"This is a smoke run: {count(steps, 'step')} on the sample "
         f"show{'s' * (steps == 1)} only that everything runs, and rankings do not carry "
-        "over. To get MNIST, run with --dataset mnist while online, or give --data-dir a folder "
-        "that holds its four IDX files."
+        f"over. {' '.join(remedies)}"
     )

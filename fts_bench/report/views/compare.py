@@ -6,10 +6,11 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from fts_bench.core.activation import Activation
-from fts_bench.core.architecture import Architecture
+from fts_bench.core.metric import Metric
 from fts_bench.report.blocks import NOT_LEARNED_MARK, Block, Bold, Command, Table
 from fts_bench.report.views import caveats
 from fts_bench.report.views.study_result import StudyResult
+from fts_bench.studies.column import Column
 from fts_bench.studies.comparison import (
     Comparison,
     Summary,
@@ -43,11 +44,12 @@ class CompareResult(StudyResult):
     """`table` has a `Summary` for each cell, and `comparisons` each row against the baseline."""
 
     def __init__(
-        self, study: Study, baseline: Activation, margin: float, rivals: Sequence[Activation]
+        self, study: Study, baseline: Activation, margin: float | None, rivals: Sequence[Activation]
     ) -> None:
         super().__init__(study)
-        self.baseline, self.margin, self.rivals = baseline, margin, rivals
-        self.table = [cell for model in study.models for cell in summarise(study, model, rivals)]
+        self.baseline, self.rivals = baseline, rivals
+        self.margins = {column: margin or column.metric.margin for column in study.columns}
+        self.table = [cell for each in study.columns for cell in summarise(study, each, rivals)]
         self.scores = {
             row.name: score(self.table, row.name)
             for row in study.activations
@@ -55,13 +57,12 @@ class CompareResult(StudyResult):
         }
         self.comparisons = [
             row
-            for model in study.models
-            for row in against_baseline(study, model, baseline, margin)
+            for column in study.columns
+            for row in against_baseline(study, column, baseline, self.margins[column])
         ]
 
-    @property
-    def _margin(self) -> str:
-        return f"{self.margin:g} {self.metric.gap_unit}"
+    def _margin(self, column: Column) -> str:
+        return f"{self.margins[column]:g} {column.metric.gap_unit}"
 
     def blocks(self) -> list[Block]:
         return [
@@ -73,7 +74,8 @@ class CompareResult(StudyResult):
 
     def main_table(self, title: str = "", spread: bool = True, scored: bool = False) -> Table:
         study, rows = self.study, []
-        title, scored = title or self.metric.heading(), scored and not study.smoke
+        mixed, scored = len(study.metrics) > 1, scored and not study.smoke
+        title = title or ("Test results" if mixed else study.metrics[0].heading())
         for activation in study.activations:
             cells = [cell for cell in self.table if cell.activation == activation.name]
             rows.append([activation.label, *(self._spell(cell, spread) for cell in cells)])
@@ -81,20 +83,23 @@ class CompareResult(StudyResult):
                 rows[-1].append(str(self.scores.get(activation.name, "")))
         if len(study.seeds) > 1:
             title += ", mean ± standard deviation" if spread else ", mean"
-        header = ["Activation", *(model.label for model in study.models), *["Score"] * scored]
+        labels = (c.label + f", {c.metric.title}" * mixed for c in study.columns)
+        header = ["Activation", *labels, *["Score"] * scored]
         legend = ["An asterisk marks the best rival, and ", Bold("bold"), " what beats it."]
         legend *= any(cell.best_rival or cell.beats_best_rival for cell in self.table)
+        legend += [" A lower loss is better."] * any(m.direction < 0 for m in study.metrics)
         legend += [" Score counts a row's bold values."] * scored
         if any(cell.has_learned is False for cell in self.table):
-            legend += [f" {NOT_LEARNED_MARK} means not learned: {caveats.learning_rule(study)}."]
+            legend += [f" {NOT_LEARNED_MARK} means not learned: {caveats.learning_rules(study)}."]
         return Table(self.titled(title), header, rows, self.setting(), legend=legend)
 
     def _spell(self, cell: Summary, spread: bool) -> str:
         if cell.mean is None:
             return f"diverged {cell.diverged}/{cell.seeds}" if cell.diverged else "failed"
-        text = self.metric.spell(cell.mean)
+        metric = self.study.column_of(cell).metric
+        text = metric.spell(cell.mean)
         if spread and cell.std is not None:
-            text += f" ± {self.metric.spell(cell.std)}"
+            text += f" ± {metric.spell(cell.std)}"
         text += NOT_LEARNED_MARK * (cell.has_learned is False)
         return Bold(text) if cell.beats_best_rival else text + "*" * cell.best_rival
 
@@ -103,18 +108,19 @@ class CompareResult(StudyResult):
         if not study.testable or not self.comparisons:
             return []
         header = ["Activation", "Diff.", "95% interval", "Won", "p", "Holm p", "Verdict"]
-        unit = self.metric.gap_unit
-        legend = "Better and worse go by Holm's p. The intervals are not corrected."
-        if any(row.verdict == "equivalent" for row in self.comparisons):
-            legend += f" Equivalent means that the 90% interval lies within ±{self.margin:g}."
-        for model in study.models:
-            column = [row for row in self.comparisons if row.model == model.name]
-            title = f"Against {self.baseline.label} on {model.label}, paired by seed, in {unit}"
-            rows = [self._verdict_row(row) for row in column]
+        for column in study.columns:
+            tested, unit = list(filter(column.holds, self.comparisons)), column.metric.gap_unit
+            legend = "Better and worse go by Holm's p. The intervals are not corrected."
+            legend += " A negative difference is a lower loss." * (column.metric.direction < 0)
+            if any(row.verdict == "equivalent" for row in tested):
+                margin = self.margins[column]
+                legend += f" Equivalent means that the 90% interval lies within ±{margin:g}."
+            title = f"Against {self.baseline.label} on {column.label}, paired by seed, in {unit}"
+            rows = [self._verdict_row(row, column.metric) for row in tested]
             blocks.append(
-                Table(self.titled(title), header, rows, self.setting([model]), (0, 6), [legend])
+                Table(self.titled(title), header, rows, self.setting([column]), (0, 6), [legend])
             )
-            blocks += self._fresh_seeds(model, [row for row in column if row.seeds_needed])
+            blocks += self._fresh_seeds(column, [row for row in tested if row.seeds_needed])
         if any(row.verdict == "both perfect" for row in self.comparisons):
             blocks.append(
                 "More seeds cannot part rows that make no errors. Use harder data or more test "
@@ -122,7 +128,7 @@ class CompareResult(StudyResult):
             )
         return blocks
 
-    def _verdict_row(self, row: Comparison) -> list[str]:
+    def _verdict_row(self, row: Comparison, metric: Metric) -> list[str]:
         def chance(p: float | None) -> str:
             # Enough digits that a p just under 0.05 never reads as 0.050.
             digits = 5 if p and f"{p:.3f}" == "0.050" else 3
@@ -130,8 +136,8 @@ class CompareResult(StudyResult):
 
         return [
             self.labels[row.activation],
-            "" if row.difference is None else self.metric.spell(row.difference, "+"),
-            " to ".join(self.metric.spell(end, "+") for end in row.ci or ()),
+            "" if row.difference is None else metric.spell(row.difference, "+"),
+            " to ".join(metric.spell(end, "+") for end in row.ci or ()),
             "" if row.seeds_won is None else f"{row.seeds_won}/{row.seeds}",
             chance(row.p_value),
             chance(row.p_adjusted),
@@ -142,7 +148,8 @@ class CompareResult(StudyResult):
         """Its verdict, or why it has none."""
         if row.verdict:
             return row.verdict
-        failed = {each.activation for each in self.study.failures if each.model == row.model}
+        failures = filter(self.study.column_of(row).holds, self.study.failures)
+        failed = {failure.activation for failure in failures}
         return "failed" if failed & {row.activation, row.baseline} else "too few seeds"
 
     def _one_sided(self, row: Comparison) -> str:
@@ -151,12 +158,12 @@ class CompareResult(StudyResult):
             return ""
         return " (baseline did not learn)" if row.has_learned else " (did not learn)"
 
-    def _fresh_seeds(self, model: Architecture, undecided: list[Comparison]) -> list[Block]:
+    def _fresh_seeds(self, column: Column, undecided: list[Comparison]) -> list[Block]:
         if not undecided or self.study.partial:
             return []
         design, needs = self.study.design, {r.activation: r.seeds_needed or 0 for r in undecided}
         each = listing([f"{need:,} for {self.labels[name]}" for name, need in needs.items()])
-        advice = f"Seeds needed to resolve a margin of {self._margin}: about {each}."
+        advice = f"Seeds needed to resolve a margin of {self._margin(column)}: about {each}."
         within_reach = [name for name, need in needs.items() if need <= _MOST_SEEDS_TO_ADVISE]
         if 0 < len(within_reach) < len(needs):
             needs = {name: needs[name] for name in within_reach}
@@ -167,7 +174,7 @@ class CompareResult(StudyResult):
             " Use fresh seeds, since adding seeds until a verdict appears invites a false one."
         )
         rows = [row for row in self.study.activations if row.name in needs]
-        arguments = design.arguments
+        arguments, model, margin = design.arguments, column.model, self.margins[column]
         if arguments is None or not all(
             [model.argument, *(r.argument for r in [self.baseline, *rows])]
         ):
@@ -175,7 +182,7 @@ class CompareResult(StudyResult):
         words = ["fts-bench", "compare", "-m", model.argument]
         words += [word for row in rows for word in ("-a", row.argument)]
         words += ["--baseline", self.baseline.argument] * (self.baseline.name != "relu")
-        words += ["--margin", f"{self.margin:g}"] * (self.margin != self.metric.margin)
+        words += ["--margin", f"{margin:g}"] * (margin != column.metric.margin)
         words += [*arguments, "--seed", str(first), "--seeds", str(seeds)]
         return [advice, Command(shlex.join(words))]
 
@@ -185,11 +192,14 @@ class CompareResult(StudyResult):
         study = self.study
         if study.smoke or not self.comparisons:
             return ""
-        model = f"with {study.models[0].label}, " if len(study.models) == 1 else ""
+        model = f"with {study.columns[0].label}, " if len(study.columns) == 1 else ""
         if all(cell.has_learned is False for cell in self.table):
+            levels = dict.fromkeys(
+                f"{c.trivial.name} of {c.metric.with_unit(c.trivial.level)}" for c in study.columns
+            )
             return self.concluded(
-                f"{model}the task was not learned: no row clearly beats {study.trivial.name} of "
-                f"{self.metric.with_unit(study.trivial.level)}, so none can be ranked"
+                f"{model}the task was not learned: no row clearly beats {' or '.join(levels)}, "
+                "so none can be ranked"
             )
         findings = self._findings() if study.testable else [_ONE_SEED]
         if unlearned := caveats.not_learned(study):
@@ -200,11 +210,11 @@ class CompareResult(StudyResult):
         """Names the rows. If there are many, it names the few on trial, or else only counts."""
         on_trial = [row for row in self.comparisons if row.activation in self.scores]
         rows = on_trial if len(self.comparisons) > 5 >= len(on_trial) > 0 else self.comparisons
-        several, clauses = len(self.study.models) > 1, []
-        perfect = f"{self.metric.perfect:g}{self.metric.unit}"
+        several, clauses = len(self.study.columns) > 1, []
+        perfect = " or ".join(f"{each.perfect:g}{each.unit}" for each in self.study.metrics)
         for verdict, finding in _FINDINGS.items():
             names = [
-                self.labels[row.activation] + f" on {self.model_labels[row.model]}" * several
+                self.labels[row.activation] + f" on {self.study.column_of(row).label}" * several
                 for row in rows
                 if self._finding(row) == verdict
             ]
@@ -218,25 +228,26 @@ class CompareResult(StudyResult):
         return clauses
 
     def rows(self) -> list[dict[str, Any]]:
-        tested = {(row.model, row.activation): row for row in self.comparisons}
+        tested = {(self.study.column_of(row), row.activation): row for row in self.comparisons}
         rows = []
-        for (model, activation, _), cell in zip(self.cells(), self.table, strict=True):
-            blank = Comparison(
-                model.name, activation.name, self.baseline.name, has_learned=cell.has_learned
-            )
-            comparison = asdict(tested.get((model.name, activation.name), blank))
+        for (column, activation, _), cell in zip(self.cells(), self.table, strict=True):
+            names = cell.dataset, cell.model, cell.activation, self.baseline.name
+            blank = Comparison(*names, column.metric.name, has_learned=cell.has_learned)
+            comparison = asdict(tested.get((column, activation.name), blank))
             del comparison["seeds"]  # the column is the row's own
             for name in ("ci", "ci_90"):
                 low, high = comparison.pop(name) or (None, None)
                 comparison |= {f"{name}_low": low, f"{name}_high": high}
-            rows.append(self.row_start(model, activation) | asdict(cell) | comparison)
+            rows.append(self.row_start(column, activation) | asdict(cell) | comparison)
         return rows
+
+    def _about(self, column: Column) -> dict[str, Any]:
+        return super()._about(column) | {"margin": self.margins[column]}
 
     def to_json(self) -> dict[str, Any]:
         return super().to_json() | {
             "comparisons": [asdict(row) for row in self.comparisons],
             "table": [asdict(cell) for cell in self.table],
-            "margin": self.margin,
             "conclusion": self.conclusion or None,
         }
 
@@ -244,30 +255,32 @@ class CompareResult(StudyResult):
         return self._means_figure() if self.study.smoke else self._difference_figure()
 
     def _difference_figure(self) -> "Figure":
-        from fts_bench.report.plots import Dot, dot_chart
+        from fts_bench.report.plots import Dot, Dots, dot_chart
 
         def dot(row: Comparison) -> Dot:
             if row.has_learned is row.baseline_has_learned is False:
                 return Dot(self.labels[row.activation], None, None, "not learned")
             return Dot(self.labels[row.activation], row.difference, row.ci, row.verdict)
 
-        panels = {
-            model.label: [dot(row) for row in self.comparisons if row.model == model.name]
-            for model in self.study.models
-        }
-        title = f"Paired differences with 95% intervals; the grey band is ±{self._margin}"
-        axis = f"Test {self.metric.name} minus {self.baseline.label} ({self.metric.gap_unit})"
-        return dot_chart(panels, axis, self.figure_caption(title), self.margin)
+        panels = [
+            Dots(
+                column.label,
+                f"Test {column.metric.name} minus {self.baseline.label} ({column.metric.gap_unit})",
+                [dot(row) for row in self.comparisons if column.holds(row)],
+                margin,
+            )
+            for column, margin in self.margins.items()
+        ]
+        bands = " or ".join(dict.fromkeys(f"±{self._margin(column)}" for column in self.margins))
+        title = f"Paired differences with 95% intervals; the grey band is {bands}"
+        return dot_chart(panels, self.figure_caption(title))
 
     def _means_figure(self) -> "Figure":
-        from fts_bench.report.plots import Dot, dot_chart
+        from fts_bench.report.plots import Dot, Dots, dot_chart
 
-        panels = {
-            model.label: [
-                Dot(self.labels[cell.activation], cell.mean, None, None)
-                for cell in self.table
-                if cell.model == model.name
-            ]
-            for model in self.study.models
-        }
-        return dot_chart(panels, self.metric.heading(), self.figure_caption("Mean over seeds"))
+        def dots(column: Column) -> list[Dot]:
+            cells = filter(column.holds, self.table)
+            return [Dot(self.labels[cell.activation], cell.mean, None, None) for cell in cells]
+
+        panels = [Dots(c.label, c.metric.heading(), dots(c)) for c in self.study.columns]
+        return dot_chart(panels, self.figure_caption("Mean over seeds"))

@@ -7,17 +7,17 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from fts_bench.core.activation import Activation
-from fts_bench.core.architecture import Architecture
 from fts_bench.report.blocks import NOT_LEARNED_MARK, Block, Curves, Table
 from fts_bench.report.views import caveats
 from fts_bench.report.views.curves import (
-    DROPOUT_NOTE,
+    averaging_note,
     curve_figure,
     curves,
     measures_of,
     zoomed_floor,
 )
 from fts_bench.report.views.study_result import StudyResult
+from fts_bench.studies.column import Column
 from fts_bench.studies.convergence import Arrival, arrivals, reach
 from fts_bench.studies.study import Study
 from fts_bench.util.phrases import listing
@@ -33,14 +33,14 @@ class ConvergeResult(StudyResult):
         super().__init__(study)
         self.baseline = baseline
         self.arrivals = [
-            row for model in study.models for row in arrivals(study, model, baseline, targets)
+            row for column in study.columns for row in arrivals(study, column, baseline, targets)
         ]
 
     def blocks(self) -> list[Block]:
         blocks: list[Block] = []
-        for model in self.study.models:
-            blocks += [*self._drawings(model), self._table(model)]
-        blocks.append(DROPOUT_NOTE)
+        for column in self.study.columns:
+            blocks += [*self._drawings(column), self._table(column)]
+        blocks.append(averaging_note(self.runs))
         if any(row.too_early for row in self.arrivals):
             blocks.append(
                 "≤ means that a run was there by its first evaluation, so the time is only a "
@@ -48,26 +48,26 @@ class ConvergeResult(StudyResult):
             )
         return [*blocks, *self.details(), *self.ending(self.conclusion)]
 
-    def _drawings(self, model: Architecture) -> list[Curves]:
+    def _drawings(self, column: Column) -> list[Curves]:
         drawings = []
-        for measure, heading in measures_of(self.metric).items():
+        for measure, heading in measures_of(column.metric).items():
             lines = {}
             for activation in self.study.activations:
-                epochs, values = curves(self.study.runs(model, activation), measure)
+                epochs, values = curves(self.study.runs(column, activation), measure)
                 if epochs:
                     lines[activation.label] = epochs, values.mean(axis=1).tolist()
-            title = f"{heading} by epoch on {model.label}, mean over seeds"
-            bottom = zoomed_floor([values for _, values in lines.values()], self.metric)
+            title = f"{heading} by epoch on {column.label}, mean over seeds"
+            bottom = zoomed_floor([values for _, values in lines.values()], column.metric)
             drawings += [Curves(self.titled(title), lines, bottom)] if lines else []
         return drawings
 
-    def _table(self, model: Architecture) -> Table:
+    def _table(self, column: Column) -> Table:
         def time(value: float | None, row: Arrival) -> str:
             if value is None:
                 return "never"
             return f"≤{math.ceil(value * 100) / 100:.2f}" if row.too_early else f"{value:.2f}"
 
-        unlearned = {row.name for m, row in caveats.not_learned(self.study) if m == model}
+        unlearned = {row.name for c, row in caveats.not_learned(self.study) if c is column}
         header = [
             "Activation",
             "Target",
@@ -80,7 +80,7 @@ class ConvergeResult(StudyResult):
         rows = [
             [
                 self.labels[row.activation] + NOT_LEARNED_MARK * (row.activation in unlearned),
-                self.metric.spell(row.target) + "*" * row.headline,
+                column.metric.spell(row.target) + "*" * row.headline,
                 f"{row.reached} of {row.runs}",
                 time(row.median_epochs, row),
                 time(row.median_seconds, row),
@@ -88,40 +88,44 @@ class ConvergeResult(StudyResult):
                 f"{row.ci[0]:.2f} to {row.ci[1]:.2f}" if row.ci else "",
             ]
             for row in self.arrivals
-            if row.model == model.name
+            if column.holds(row)
         ]
         shown = 5 if self.study.smoke else len(header)
-        title = self.titled(f"Time to reach a {self.metric.heading().lower()} on {model.label}")
+        title = self.titled(f"Time to reach a test {column.metric.title} on {column.label}")
         legend = "Epochs and training seconds are medians."
         legend += " The speed-up is in epochs, not in seconds." * (not self.study.smoke)
-        if any(row.headline for row in self.arrivals if row.model == model.name):
+        if any(row.headline for row in self.arrivals if column.holds(row)):
             legend += (
-                f" An asterisk marks a row's headline target: the {self.metric.top} "
-                f"{self.metric.name} that all its runs and all those of "
+                f" An asterisk marks a row's headline target: the {column.metric.top} "
+                f"{column.metric.name} that all its runs and all those of "
                 f"{self.baseline.label} reach."
             )
         if unlearned:
-            legend += f" {NOT_LEARNED_MARK} means not learned: {caveats.learning_rule(self.study)}."
+            legend += (
+                f" {NOT_LEARNED_MARK} means not learned: {caveats.learning_rules(self.study)}."
+            )
         rows = [row[:shown] for row in rows]
-        return Table(title, header[:shown], rows, self.setting([model]), legend=[legend])
+        return Table(title, header[:shown], rows, self.setting([column]), legend=[legend])
 
     @property
     def conclusion(self) -> str:
         """What each row's headline target shows, and how far that holds."""
         study = self.study
         rows = [row for row in study.activations if row.name != self.baseline.name]
-        clauses = [self._finding(model, row) for model in study.models for row in rows]
+        clauses = [self._finding(column, row) for column in study.columns for row in rows]
         return self.concluded("; ".join(clauses), "within") if rows and not study.smoke else ""
 
-    def _finding(self, model: Architecture, activation: Activation) -> str:
-        pair, subject = [activation, self.baseline], f"{activation.label} on {model.label}"
-        headlines = {(r.model, r.activation): r for r in self.arrivals if r.headline}
-        if not (row := headlines.get((model.name, activation.name))):
-            return f"{subject} has no headline target, since {self._obstacle(model, pair)}"
-        start = f"{subject} reaches {self.metric.with_unit(row.target)}"
+    def _finding(self, column: Column, activation: Activation) -> str:
+        pair, subject = [activation, self.baseline], f"{activation.label} on {column.label}"
+        headlines = {r.activation: r for r in self.arrivals if r.headline and column.holds(r)}
+        if not (row := headlines.get(activation.name)):
+            return f"{subject} has no headline target, since {self._obstacle(column, pair)}"
+        start = f"{subject} reaches {column.metric.with_unit(row.target)}"
         # The weaker row sets the target, so a row can be first there and yet end far behind.
-        ours, theirs = (fmean(map(self.metric.of, self.study.runs(model, side))) for side in pair)
-        end = f"ends at {self.metric.with_unit(ours)} against {self.metric.with_unit(theirs)}"
+        ours, theirs = (
+            fmean(map(column.metric.of, self.study.runs(column, side))) for side in pair
+        )
+        end = f"ends at {column.metric.with_unit(ours)} against {column.metric.with_unit(theirs)}"
         if not row.speedup:
             return f"{start}, but some run was there too early to be timed, and it {end}"
         certainty = "one seed, so no interval"
@@ -131,23 +135,23 @@ class ConvergeResult(StudyResult):
         speed = f"{row.speedup:.2f}× as fast as {self.baseline.label} in epochs"
         return f"{start} {speed} ({certainty}), and {end}"
 
-    def _obstacle(self, model: Architecture, pair: list[Activation]) -> str:
-        study, trivial = self.study, self.study.trivial
-        runs = {row.label: study.runs(model, row) for row in pair}
-        if broken := [label for label in runs if reach(runs[label], self.metric) is None]:
+    def _obstacle(self, column: Column, pair: list[Activation]) -> str:
+        study, trivial = self.study, column.trivial
+        runs = {row.label: study.runs(column, row) for row in pair}
+        if broken := [label for label in runs if reach(runs[label], column.metric) is None]:
             return f"{listing(broken)} diverged or failed"
-        if unlearned := [label for label in runs if not study.has_learned(runs[label])]:
+        if unlearned := [row.label for row in pair if not study.has_learned(column, row)]:
             return f"{listing(unlearned)} {'has' if len(unlearned) == 1 else 'have'} not learned"
         stuck = [
-            label for label in runs if not trivial.beaten_by(reach(runs[label], self.metric) or 0)
+            label for label in runs if not trivial.beaten_by(reach(runs[label], column.metric) or 0)
         ]
         return f"some runs of {listing(stuck)} never beat {trivial.name}"
 
     def rows(self) -> list[dict[str, Any]]:
-        starts = {(m.name, a.name): self.row_start(m, a) for m, a, _ in self.cells()}
+        starts = {(c, a.name): self.row_start(c, a) for c, a, _ in self.cells()}
         rows = []
         for arrival in self.arrivals:
-            row = starts[arrival.model, arrival.activation] | asdict(arrival)
+            row = starts[self.study.column_of(arrival), arrival.activation] | asdict(arrival)
             low, high = row.pop("ci") or (None, None)
             rows.append(row | {"baseline": self.baseline.name, "ci_low": low, "ci_high": high})
         return rows
@@ -161,9 +165,5 @@ class ConvergeResult(StudyResult):
         }
 
     def _figure(self, title: str = "") -> "Figure":
-        return curve_figure(
-            self,
-            title or f"Training and test {self.metric.name}",
-            measures_of(self.metric),
-            zoom=True,
-        )
+        names = " or ".join(dict.fromkeys(metric.name for metric in self.study.metrics))
+        return curve_figure(self, title or f"Training and test {names}", measures_of, zoom=True)

@@ -1,6 +1,6 @@
 """Learning curves, averaged over seeds."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,7 +13,11 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _PARTS: tuple[Part, ...] = ("train", "test")
-DROPOUT_NOTE = "Training values are batch averages, with dropout on."
+
+
+def averaging_note(runs: Sequence[RunRecord]) -> str:
+    dropped = any(run.protocol.dropout for run in runs)
+    return f"Training values are batch averages{', with dropout on' * dropped}."
 
 
 def measures_of(metric: Metric) -> dict[str, str]:
@@ -34,20 +38,24 @@ def zoomed_floor(means: list[Sequence[float]], metric: Metric) -> float | None:
     return min((values[len(values) // 16] for values in long), default=None)
 
 
-def curve_figure(result: StudyResult, title: str, measures: dict[str, str], zoom: bool) -> "Figure":
+def curve_figure(
+    result: StudyResult, title: str, measured: Callable[[Metric], dict[str, str]], zoom: bool
+) -> "Figure":
     from fts_bench.report.plots import Line, Panel, line_chart
 
     study, panels = result.study, []
     several = len(study.seeds) > 1
-    for model in study.models:
+    for column in study.columns:
+        measures = measured(column.metric)
         for measure in measures:
             lines = []
             for activation in study.activations:
-                epochs, values = curves(study.runs(model, activation), measure)
+                epochs, values = curves(study.runs(column, activation), measure)
                 mean = np.array([row.mean() for row in values])
                 spread = np.array([row.std(ddof=several) for row in values])
                 lines.append(Line(activation.label, epochs, mean, (mean - spread, mean + spread)))
-            bottom = zoomed_floor([line.y for line in lines], study.metric) if zoom else None
-            panels.append(Panel(model.label, "Epoch", measures[measure], lines, bottom))
+            bottom = zoomed_floor([line.y for line in lines], column.metric) if zoom else None
+            panels.append(Panel(column.label, "Epoch", measures[measure], lines, bottom))
     title += ", mean ± standard deviation" * several
-    return line_chart(panels, result.figure_caption(f"{title}. {DROPOUT_NOTE}"), len(measures))
+    caption = result.figure_caption(f"{title}. {averaging_note(study.records)}")
+    return line_chart(panels, caption, min(len(measured(metric)) for metric in study.metrics))

@@ -18,8 +18,8 @@ Layer = dict[str, float | list[float]]
 
 def learned_tables(study: Study, title: str, caption: str) -> list[Table]:
     rows = [
-        [activation.label, model.label, str(layer), name, _over_seeds(values)]
-        for model, activation, runs in study.cells()
+        [activation.label, column.label, str(layer), name, _over_seeds(values)]
+        for column, activation, runs in study.cells()
         if all(run.learned for run in runs)
         for (layer, name), values in _by_name(study, activation, runs).items()
     ]
@@ -34,8 +34,9 @@ def learned_parameters(study: Study, record: RunRecord) -> list[Layer]:
     row = next(row for row in study.activations if row.name == record.activation)
     if row.is_formula:
         return [_of_formula(row, values) for values in record.learned]
-    model = next(model for model in study.models if model.name == record.model)
-    return _of_code(RunSpec(model, row, study.task, record.protocol, record.seed), record.learned)
+    column = study.column_of(record)
+    run = RunSpec(column.model, row, column.task, record.protocol, record.seed)
+    return _of_code(run, record.learned)
 
 
 def _of_formula(row: Activation, values: list[float]) -> Layer:

@@ -2,21 +2,20 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
-from functools import cached_property
 from statistics import fmean, stdev
 from typing import Any
 
 from fts_bench.core.activation import Activation
-from fts_bench.core.architecture import Architecture
 from fts_bench.core.recipe import Recipe, in_words
 from fts_bench.core.records import RunRecord
-from fts_bench.data.named import NAMED_SETS
+from fts_bench.data.named import title_of
 from fts_bench.report.blocks import Block, Table
 from fts_bench.report.views import caveats
 from fts_bench.report.views.learned import learned_parameters, learned_tables
 from fts_bench.report.views.result import Result
+from fts_bench.studies.column import Column
 from fts_bench.studies.selection import rate_edge
-from fts_bench.studies.study import Budget, Study
+from fts_bench.studies.study import Study
 from fts_bench.util.phrases import count, listing
 from fts_bench.util.versions import __version__
 
@@ -31,38 +30,65 @@ def _distinct(values: Iterable[object], joint: str = ", ") -> str:
 
 
 def _keys(cells: list[caveats.Cell]) -> list[dict[str, str]]:
-    return [{"model": model.name, "activation": row.name} for model, row in cells]
+    return [column.names | {"activation": row.name} for column, row in cells]
+
+
+def shared(records: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Each key with the value that all the records have, or else None."""
+    return {
+        key: value if all(other.get(key) == value for other in records) else None
+        for record in records
+        for key, value in record.items()
+    }
+
+
+def _context(column: Column) -> dict[str, Any]:
+    """What JSON and each CSV say of a column, so that a figure can be judged there."""
+    metric = column.metric
+    return {
+        "task": column.task.name,
+        "metric": metric.name,
+        "steps": column.budget.steps,
+        "recipe_steps": column.budget.recipe_steps,
+        f"trivial_{metric.name}": column.trivial.level,
+        f"learned_{'above' if metric.direction > 0 else 'below'}": column.trivial.bar,
+        "reading": column.data.reading,
+    }
+
+
+def _examples(column: Column) -> dict[str, int]:
+    return {part: len(getattr(column.data, part) or ()) for part in ("train", "validation", "test")}
 
 
 class StudyResult(Result):
     _divergence_advice = " A lower --lr may help."
 
     def __init__(self, study: Study) -> None:
-        self.study, self.metric = study, study.metric
+        self.study = study
         self.labels = {row.name: row.label for row in study.activations}
-        self.model_labels = {model.name: model.label for model in study.models}
 
     @property
     def runs(self) -> list[RunRecord]:
         return self.study.records
 
-    def cells(self) -> list[tuple[Architecture, Activation, list[RunRecord]]]:
+    def cells(self) -> list[tuple[Column, Activation, list[RunRecord]]]:
         return self.study.cells()
 
     @property
     def data_title(self) -> str:
-        name = self.study.data.name
-        return NAMED_SETS[name].title if name in NAMED_SETS else name
+        return listing(list(dict.fromkeys(title_of(c.data) for c in self.study.columns)))
 
     def concluded(self, finding: str, when: str = "after") -> str:
         """A finding, with what it depends on. One shared rate can decide a ranking."""
         study = self.study
-        tried = {r.lr for model in study.models for r in study.design.recipes(model, study.task)}
-        rates = [f"{rate:g}" for rate in sorted(tried)]
+        tried = {recipe.lr for column in study.columns for recipe in study.design.recipes(column)}
+        rates = listing([f"{rate:g}" for rate in sorted(tried)])
+        rates = rates if study.design.tuned else rates.replace(" and ", " or ")
         rate = "each row's best learning rate" if study.design.tuned else "a shared learning rate"
-        scope = f"On {self.data_title} {when} {_distinct(study.budgets, ' or ')}"
+        budgets = _distinct((column.budget for column in study.columns), " or ")
+        scope = f"On {self.data_title} {when} {budgets}"
         limits = [*caveats.edge_notes(study), *caveats.budget_notes(study)]
-        return " ".join([f"{scope} at {rate} of {listing(rates)}, {finding}.", *limits])
+        return " ".join([f"{scope} at {rate} of {rates}, {finding}.", *limits])
 
     def titled(self, title: str) -> str:
         marks = ["Smoke run"] * self.study.smoke + ["Partial result"] * self.study.partial
@@ -75,36 +101,36 @@ class StudyResult(Result):
             return f"{len(seeds)} seeds ({seeds[0]} to {seeds[-1]})"
         return f"{count(len(seeds), 'seed')} ({_distinct(seeds)})"
 
-    @cached_property
-    def _recipes(self) -> dict[str, dict[Recipe, None]]:
-        """Those that were trained, by model."""
-        recipes: dict[str, dict[Recipe, None]] = {model.name: {} for model in self.study.models}
-        for run in self.runs:
-            recipes[run.model][run.protocol] = None
-        return recipes
+    def _recipe_words(self, column: Column, usual: Recipe | None = None) -> list[str]:
+        trained = [run.protocol for run in self.runs if column.holds(run)]
+        return in_words(trained or self.study.design.recipes(column), usual)
 
-    def _recipe_words(self, models: Sequence[Architecture]) -> list[str]:
-        return in_words(
-            recipe
-            for model in models
-            for recipe in self._recipes[model.name]
-            or self.study.design.recipes(model, self.study.task)
+    def _changes(self, column: Column) -> str:
+        """From a built-in network's recipe. A user's network is set against the paper's."""
+        model, held_out = column.model, column.data.validation
+        usual = Recipe() if model.foreign else model.usual_recipe(column.task)
+        changes = self._recipe_words(column, usual)
+        return ", ".join(
+            changes + ([f"{count(len(held_out), 'example')} held out"] if held_out else [])
         )
 
-    def setting(self, models: Sequence[Architecture] | None = None) -> str:
-        """Data, widths, epochs, departures from the paper, seeds, device, and what was read."""
-        study, usual, models = self.study, in_words([Recipe()]), models or self.study.models
-        changes = [part for part in self._recipe_words(models) if part not in usual]
-        if study.data.validation:
-            changes.append(f"{count(len(study.data.validation), 'example')} held out")
+    def setting(self, columns: Sequence[Column] | None = None) -> str:
+        """Data, networks, budget, changes to the recipe, seeds, device, and what was read."""
+        columns = columns or self.study.columns
+        alike: dict[tuple[str, ...], list[str]] = {}
+        for column in columns:
+            training = title_of(column.data), str(column.budget), self._changes(column)
+            network = f"{column.model.label} ({column.model.layout(column.task)})"
+            alike.setdefault(training, []).append(network)
+        groups = (
+            " · ".join(filter(None, [data, ", ".join(networks), *training]))
+            for (data, *training), networks in alike.items()
+        )
         parts = [
-            self.data_title,
-            ", ".join(f"{m.label} ({m.layout(study.task)})" for m in models),
-            _distinct(map(study.budget, models), " or "),
-            ", ".join(changes),
+            "; ".join(groups),
             self._seeds,
             _distinct(f"{run.device} ({run.precision})" for run in self.runs),
-            study.data.reading,
+            _distinct((column.data.reading for column in columns), " ").strip(),
         ]
         return " · ".join(filter(None, parts))
 
@@ -113,7 +139,7 @@ class StudyResult(Result):
         study = self.study
         doubts = {
             "Diverged or failed": [
-                (m, a) for m, a, runs in self.cells() if {r.status for r in runs} != {"ok"}
+                (c, a) for c, a, runs in self.cells() if {r.status for r in runs} != {"ok"}
             ],
             "Not learned": caveats.not_learned(study),
             "Learning rate at the edge of those tried": caveats.at_edge(study),
@@ -121,16 +147,31 @@ class StudyResult(Result):
         lines = [f"{doubt}: {caveats.named(study, c)}" for doubt, c in doubts.items() if c]
         return "\n".join([self.titled(title), self.setting(), *lines])
 
-    def _method(self) -> str:
-        data = self.study.data
-        parts = [
-            *self._recipe_words(self.study.models),
-            f"{_distinct((run.engine for run in self.runs), ' and ')} engine",
+    def _method(self, column: Column) -> str:
+        engines = _distinct((run.engine for run in self.runs if column.holds(run)), " and ")
+        parts = [*self._recipe_words(column), *[f"{engines} engine"] * bool(engines)]
+        roles = zip(("training", "held-out", "test"), _examples(column).values(), strict=True)
+        examples = listing([f"{size:,} {role}" for role, size in roles if size])
+        kind = (
+            f"windows of {column.data.features} characters"
+            if column.task.name == "text"
+            else "examples"
+        )
+        return f"{', '.join(parts)}; {count(column.budget.steps, 'step')}; {examples} {kind}."
+
+    def _methods(self) -> list[str]:
+        users: dict[str, list[str]] = {}
+        for column in self.study.columns:
+            users.setdefault(self._method(column), []).append(column.label)
+        return [
+            f"Method{f' for {listing(labels)}' * (len(users) > 1)}: {method}"
+            for method, labels in users.items()
         ]
-        sizes = {"training": data.train, "held-out": data.validation, "test": data.test}
-        examples = listing([f"{len(split):,} {role}" for role, split in sizes.items() if split])
-        steps = _distinct((count(budget.steps, "step") for budget in self.study.budgets), " or ")
-        return f"Method: {', '.join(parts)}; {steps}; {examples} examples."
+
+    @property
+    def _notes(self) -> list[str]:
+        columns = self.study.columns
+        return list(dict.fromkeys(note for c in columns for note in (*c.data.notes, *c.notes)))
 
     def details(self) -> list[Block]:
         """Tables and notes that any study may need."""
@@ -139,11 +180,11 @@ class StudyResult(Result):
             *self._chosen_rates(),
             *learned_tables(self.study, title, self.setting()),
         ]
-        for model, activation, runs in self.cells():
+        for column, activation, runs in self.cells():
             if broken := [run for run in runs if run.diverged_at is not None]:
                 when = listing([f"{run.seed} (epoch {run.diverged_at:.3g})" for run in broken[:5]])
                 blocks.append(
-                    f"{activation.label} diverged on {model.label} in {len(broken)} of "
+                    f"{activation.label} diverged on {column.label} in {len(broken)} of "
                     f"{count(len(runs), 'run')}, {'first ' * (len(broken) > 5)}with seed {when}."
                     + self._divergence_advice
                 )
@@ -152,7 +193,7 @@ class StudyResult(Result):
         reasons = {(run.engine, run.engine_reason): 0 for run in self.runs if run.engine_reason}
         blocks += [f"The {engine} engine was used, because {why}." for engine, why in reasons]
         blocks += caveats.learning_notes(self.study)
-        return [*blocks, *self.study.data.notes, self._method()]
+        return [*blocks, *self._notes, *self._methods()]
 
     def ending(self, conclusion: str = "") -> list[Block]:
         """The last lines. A smoke run draws no conclusion."""
@@ -171,25 +212,24 @@ class StudyResult(Result):
         if not study.design.tuned:
             return []
 
-        def rate(model: Architecture, activation: Activation) -> str:
-            runs = study.runs(model, activation)
+        def rate(column: Column, activation: Activation) -> str:
+            runs = study.runs(column, activation)
             edge = rate_edge(study.design.rates, runs)
             flag = f" ({edge} tried)" * bool(edge)
             return f"{runs[0].protocol.lr:g}{flag}" if runs else "failed"
 
-        rows = [[a.label, *(rate(m, a) for m in study.models)] for a in study.activations]
-        header = ["Activation", *(model.label for model in study.models)]
+        rows = [[a.label, *(rate(c, a) for c in study.columns)] for a in study.activations]
+        header = ["Activation", *(column.label for column in study.columns)]
         title = "Learning rate, chosen on held-out training examples"
         return [Table(self.titled(title), header, rows, self.setting())]
 
-    def row_start(self, model: Architecture, activation: Activation) -> dict[str, Any]:
+    def row_start(self, column: Column, activation: Activation) -> dict[str, Any]:
         """The columns that say what a row of CSV is about."""
-        study, runs = self.study, self.study.runs(model, activation)
+        study, runs = self.study, self.study.runs(column, activation)
         protocol = asdict(runs[0].protocol) if runs else {}
         return {
-            "dataset": study.data.name,
-            "model": model.name,
-            "widths": model.layout(study.task),
+            **column.names,
+            "widths": column.model.layout(column.task),
             "activation": activation.name,
             **protocol,
             "seeds": len(runs or study.seeds),
@@ -199,23 +239,9 @@ class StudyResult(Result):
             "precision": _distinct(run.precision for run in runs),
             "smoke_run": study.smoke,
             "partial": study.partial,
-            "has_learned": study.has_learned(runs),
+            "has_learned": study.has_learned(column, activation),
             "lr_edge": rate_edge(study.design.rates, runs),
-            **self._contexts[model.name],
-        }
-
-    @cached_property
-    def _contexts(self) -> dict[str, dict[str, Any]]:
-        return {model.name: self._context(self.study.budget(model)) for model in self.study.models}
-
-    def _context(self, budget: Budget) -> dict[str, Any]:
-        """What JSON and each CSV say of the whole study, so that a figure can be judged there."""
-        return {
-            "steps": budget.steps,
-            "recipe_steps": budget.recipe_steps,
-            f"trivial_{self.metric.name}": self.study.trivial.level,
-            "learned_above": self.study.trivial.bar,
-            "reading": self.study.data.reading,
+            **_context(column),
         }
 
     def run_rows(self) -> list[dict[str, Any]]:
@@ -225,30 +251,29 @@ class StudyResult(Result):
         return [
             {name: getattr(run, name) for name in names.split()}
             | asdict(run.protocol)
-            | self._contexts[run.model]
-            | {"test_loss": run.test_loss}
+            | _context(self.study.column_of(run))
+            | {"test_loss": run.test_loss, "validation_loss": run.validation_loss}
             for run in self.runs
         ]
 
+    def _about(self, column: Column) -> dict[str, Any]:
+        """JSON has each of these at the top too, where all the columns agree."""
+        return column.names | _context(column) | {"examples": _examples(column)}
+
     def to_json(self) -> dict[str, Any]:
-        study, data = self.study, self.study.data
+        study, columns = self.study, [self._about(column) for column in self.study.columns]
         shown = {id(run) for _, _, runs in self.cells() for run in runs}
         return {
             "fts_bench": __version__,
-            "dataset": data.name,
-            **self._context(study.budgets[-1]),
-            "examples": {
-                "train": len(data.train),
-                "validation": len(data.validation or ()),
-                "test": len(data.test),
-            },
-            "models": {model.name: model.layout(study.task) for model in study.models},
+            **{key: value for key, value in shared(columns).items() if key != "model"},
+            "columns": columns,
+            "models": {c.model.name: c.model.layout(c.task) for c in study.columns},
             "activations": {row.name: row.argument or None for row in study.activations},
             "seeds": study.seeds,
             "smoke_run": study.smoke,
             "partial": study.partial,
             "reused": sum(run.cached for run in self.runs),
-            "notes": list(data.notes),
+            "notes": self._notes,
             "not_learned": _keys(caveats.not_learned(study)),
             "lr_at_edge": _keys(caveats.at_edge(study)),
             "failures": [asdict(failure) for failure in study.failures],

@@ -9,6 +9,7 @@ import numpy as np
 from fts_bench.core.activation import Activation
 from fts_bench.report.blocks import Block, Table
 from fts_bench.report.views.compare import CompareResult
+from fts_bench.studies.column import Column
 from fts_bench.studies.selection import Best, best_setting
 from fts_bench.studies.study import Study
 from fts_bench.util.phrases import count
@@ -23,19 +24,25 @@ class SweepResult(CompareResult):
     """`best` has each swept activation's best setting per model, then over all the models."""
 
     def __init__(
-        self, study: Study, baseline: Activation, margin: float, swept: list[list[Activation]]
+        self,
+        study: Study,
+        baseline: Activation,
+        margin: float | None,
+        swept: list[list[Activation]],
     ) -> None:
         varied = {row.name for rows in swept for row in rows} - {baseline.name}
         super().__init__(
             study, baseline, margin, [row for row in study.activations if row.name not in varied]
         )
         self.swept = swept
-        scopes = [[model] for model in study.models] + [study.models] * (len(study.models) > 1)
+        # A mean over the columns needs them all in one unit.
+        self._pooled = len(study.columns) > len(study.metrics) == 1
+        scopes = [[column] for column in study.columns] + [study.columns] * self._pooled
         found = [best_setting(study, scope, rows) for rows in swept for scope in scopes]
         self.best: list[Best] = [best for best in found if best]
 
     def blocks(self) -> list[Block]:
-        spread = len(self.study.models) <= _ROOM_FOR_SPREAD
+        spread = len(self.study.columns) <= _ROOM_FOR_SPREAD
         return [
             self.main_table(spread=spread, scored=True),
             *self.verdicts(),
@@ -50,32 +57,50 @@ class SweepResult(CompareResult):
         settings = {row.name: row.setting for rows in self.swept for row in rows}
         rows = [
             [
-                self.model_labels.get(best.model, "Mean of all"),
+                column.label if (column := self._column_of(best)) else "Mean of all",
                 self.labels[best.activation],
-                self.metric.spell(self.metric.of(best)),
+                self._value(best),
                 "untested with one seed"
                 if best.indistinguishable is None
                 else ", ".join(settings[name] for name in best.indistinguishable) or "none",
             ]
             for best in self.best
         ]
-        header = ["Model", "Best", f"Test ({self.metric.unit.strip()})", "Cannot be told apart"]
-        if self.study.data.validation:
+        metric, *others = self.study.metrics
+        header = [
+            "Model",
+            "Best",
+            "Test" + f" ({metric.unit.strip()})" * (not others),
+            "Cannot be told apart",
+        ]
+        if all(best.picked_on == "validation" for best in self.best):
             title, notes = "Best setting, picked on held-out training examples", []
         else:
             title = "Best setting, picked on the test set as in the paper"
             notes = ["That flatters the winner. --validation N picks on held-out examples instead."]
         return [Table(self.titled(title), header, rows, self.setting(), (0, 1, 3)), *notes]
 
+    def _column_of(self, best: Best) -> Column | None:
+        """None for the mean over the columns."""
+        return next((column for column in self.study.columns if column.holds(best)), None)
+
+    def _value(self, best: Best) -> str:
+        metric = (self._column_of(best) or self.study.columns[0]).metric
+        return (metric.with_unit if len(self.study.metrics) > 1 else metric.spell)(metric.of(best))
+
     def _findings(self) -> list[str]:
-        scope = self.study.models[0].name if len(self.study.models) == 1 else "all"
-        return [
-            f"{self.labels[best.activation]} has the best mean {best.picked_on} {self.metric.name}"
-            f"{' over the models' * (scope == 'all')}, and "
-            f"{count(len(best.indistinguishable or ()), 'other setting')} cannot be told from it"
-            for best in self.best
-            if best.model == scope
-        ] + super()._findings()
+        findings, several = [], len(self.study.columns) > 1
+        for best in self.best:
+            column = self._column_of(best)
+            if not (column and self._pooled):
+                metric = (column or self.study.columns[0]).metric
+                where = f" on {column.label}" * several if column else " over the models"
+                others = count(len(best.indistinguishable or ()), "other setting")
+                findings.append(
+                    f"{self.labels[best.activation]} has the best mean {best.picked_on} "
+                    f"{metric.name}{where}, and {others} cannot be told from it"
+                )
+        return findings + super()._findings()
 
     def rows(self) -> list[dict[str, Any]]:
         # Of several parameters, only a swept one is the row's.
@@ -97,8 +122,8 @@ class SweepResult(CompareResult):
         from fts_bench.report.plots import Line, Panel, line_chart
 
         panels = []
-        for model in self.study.models:
-            cells = {cell.activation: cell for cell in self.table if cell.model == model.name}
+        for column in self.study.columns:
+            cells = {cell.activation: cell for cell in self.table if column.holds(cell)}
             lines = []
             for rows in self.swept:
                 mean = np.array([cells[row.name].mean for row in rows], float)
@@ -111,7 +136,7 @@ class SweepResult(CompareResult):
                 if cell.mean is not None and (cell.best_rival or rival.name == self.baseline.name):
                     lines.append(Line(rival.label, None, cell.mean, level=True))
             symbols = " or ".join(dict.fromkeys(rows[0].symbol for rows in self.swept))
-            panels.append(Panel(model.label, symbols, self.metric.heading(), lines))
+            panels.append(Panel(column.label, symbols, column.metric.heading(), lines))
         title = "Mean ± standard deviation; level lines are the baseline"
         title += " and the best rival" * any(cell.best_rival for cell in self.table)
         return line_chart(panels, self.figure_caption(title), 3)

@@ -5,12 +5,12 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from fts_bench.core.activation import Activation
-from fts_bench.core.architecture import Architecture
-from fts_bench.core.metric import LOSS
+from fts_bench.core.metric import LOSS, Metric
 from fts_bench.core.records import RunRecord, milestones
 from fts_bench.report.blocks import Block, Table
-from fts_bench.report.views.curves import DROPOUT_NOTE, curve_figure, curves, measures_of
+from fts_bench.report.views.curves import averaging_note, curve_figure, curves, measures_of
 from fts_bench.report.views.study_result import StudyResult, mean_and_spread
+from fts_bench.studies.column import Column
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -19,42 +19,39 @@ if TYPE_CHECKING:
 class TrainResult(StudyResult):
     def blocks(self) -> list[Block]:
         tables: list[Block] = []
-        for model, activation, runs in self.cells():
+        for column, activation, runs in self.cells():
             if runs:
-                tables.append(self._epochs(model, activation, runs))
+                tables.append(self._epochs(column, activation, runs))
             if runs and all(run.layers for run in runs):
-                tables.append(self._layers(model, activation, runs))
+                tables.append(self._layers(column, activation, runs))
         return [*tables, *self.details(), *self.ending()]
 
-    @property
-    def _measures(self) -> dict[str, str]:
-        return {LOSS.key("train"): "Training loss"} | measures_of(self.metric)
-
-    def _epochs(self, model: Architecture, activation: Activation, runs: list[RunRecord]) -> Table:
+    def _epochs(self, column: Column, activation: Activation, runs: list[RunRecord]) -> Table:
         epochs, shown = curves(runs, "train_loss")[0], milestones(runs[0].protocol.epochs)
-        columns = (curves(runs, measure)[1].tolist() for measure in self._measures)
+        measures = _measures(column.metric)
+        series = (curves(runs, measure)[1].tolist() for measure in measures)
         rows = [
             [
                 f"{epoch:.{0 if epoch.is_integer() else 2}f}",
                 _loss(losses),
-                *(mean_and_spread(v, self.metric.digits) for v in others),
+                *(mean_and_spread(v, column.metric.digits) for v in others),
             ]
-            for epoch, losses, *others in zip(epochs, *columns, strict=True)
+            for epoch, losses, *others in zip(epochs, *series, strict=True)
             if math.ceil(epoch) in shown
         ]
         if ends := [run.diverged_at for run in runs if run.diverged_at is not None]:
-            rows.append([str(math.ceil(min(ends))), "diverged", *[""] * (len(self._measures) - 1)])
-        title = self.titled(f"{activation.label} on {model.label}")
+            rows.append([str(math.ceil(min(ends))), "diverged", *[""] * (len(measures) - 1)])
+        title = self.titled(f"{activation.label} on {column.label}")
         return Table(
             title,
-            ["Epoch", *self._measures.values()],
+            ["Epoch", *measures.values()],
             rows,
-            self.setting([model]),
+            self.setting([column]),
             (),
-            [DROPOUT_NOTE],
+            [averaging_note(runs)],
         )
 
-    def _layers(self, model: Architecture, activation: Activation, runs: list[RunRecord]) -> Table:
+    def _layers(self, column: Column, activation: Activation, runs: list[RunRecord]) -> Table:
         rows = [
             [
                 str(number),
@@ -64,15 +61,16 @@ class TrainResult(StudyResult):
             ]
             for number, seeds in enumerate(zip(*(r.layers or () for r in runs), strict=False), 1)
         ]
-        title = f"Layers of {activation.label} after training, on the test set without dropout"
+        subject = activation.label + f" on {column.label}" * (len(self.study.columns) > 1)
+        title = f"Layers of {subject} after training, on the test set without dropout"
         header = ["Layer", "Mean activation", "Dead units (%)", "Zero gradients (%)"]
-        return Table(self.titled(title), header, rows, self.setting([model]), ())
+        return Table(self.titled(title), header, rows, self.setting([column]), ())
 
     def rows(self) -> list[dict[str, Any]]:
         rows = []
-        for model, activation, runs in self.cells():
+        for column, activation, runs in self.cells():
             for run in runs:
-                start = self.row_start(model, activation)
+                start = self.row_start(column, activation)
                 start |= {"seed": run.seed, "status": run.status, "diverged_at": run.diverged_at}
                 rows += [start | asdict(point) for point in run.history] or [start]
                 for number, layer in enumerate(run.layers or (), 1):
@@ -80,7 +78,11 @@ class TrainResult(StudyResult):
         return rows
 
     def _figure(self) -> "Figure":
-        return curve_figure(self, "Learning curves", self._measures, zoom=False)
+        return curve_figure(self, "Learning curves", _measures, zoom=False)
+
+
+def _measures(metric: Metric) -> dict[str, str]:
+    return {LOSS.key("train"): "Training loss"} | measures_of(metric)
 
 
 def _loss(values: list[float]) -> str:

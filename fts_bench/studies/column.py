@@ -1,0 +1,88 @@
+"""A column of a table: what is asked for, and what that comes to once its data is read."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from fts_bench.core.architecture import Architecture
+from fts_bench.core.dataset import SAMPLES, Dataset
+from fts_bench.core.metric import Metric, Part
+from fts_bench.core.recipe import BUDGETS, Recipe
+from fts_bench.core.task import Task, Trivial
+from fts_bench.data.named import title_of
+from fts_bench.util.phrases import count
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    model: Architecture
+    given: Mapping[str, Any] = field(default_factory=dict)  # over the model's usual recipe
+    dataset: Any = None  # None for the model's usual one
+    metric: str | None = None  # None for the task's usual one
+
+
+class Budget(NamedTuple):
+    epochs: int
+    steps: int
+    recipe_epochs: int  # with no --epochs
+    recipe_steps: int
+    in_steps: bool  # whether it was set in steps, so that the last epoch may be partial
+
+    def __str__(self) -> str:
+        return count(self.steps, "step") if self.in_steps else count(self.epochs, "epoch")
+
+    @property
+    def short(self) -> bool:
+        return self.steps < self.recipe_steps
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """In a study, no two have both the same data and the same name of a model."""
+
+    model: Architecture
+    task: Task
+    metric: Metric
+    given: Mapping[str, Any] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()  # what was done to the user's network
+    shares_model: bool = False  # with another column, so that only the data tells them apart
+
+    @property
+    def data(self) -> Dataset:
+        return self.task.data
+
+    @property
+    def label(self) -> str:
+        return self.model.label + f", {title_of(self.data)}" * self.shares_model
+
+    @property
+    def names(self) -> dict[str, Any]:
+        """The fields by which a record, a failure or a finding says that it is this column's."""
+        return {"dataset": self.data.name, "model": self.model.name}
+
+    def holds(self, item: Any) -> bool:
+        return (item.dataset, item.model) == (self.data.name, self.model.name)
+
+    @property
+    def smoke(self) -> bool:
+        return self.data.name in SAMPLES
+
+    @cached_property
+    def trivial(self) -> Trivial:
+        return self.task.trivial(self.metric)
+
+    def resolution(self, part: Part = "test") -> float:
+        """The least by which two runs' values can differ."""
+        return self.metric.resolution / getattr(self.data, part).labels.size
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        return self.model.recipe(self.task, self.given)
+
+    @cached_property
+    def budget(self) -> Budget:
+        full = {name: v for name, v in self.given.items() if name not in (*BUDGETS, "warmup")}
+        ours, usual, size = self.recipe, self.model.recipe(self.task, full), len(self.data.train)
+        sizes = ours.epochs, ours.total_steps(size), usual.epochs, usual.total_steps(size)
+        return Budget(*sizes, in_steps=bool(ours.steps))
