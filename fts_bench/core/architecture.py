@@ -56,6 +56,9 @@ class Architecture(ABC):
             raise InputError(f"{self.label} {what}, and cannot learn {task.data.name}. {remedy}.")
 
     def usual_recipe(self, task: Task) -> Recipe:
+        # The paper's dropout and constant rate leave an error far above a smooth target's noise.
+        if task.name == "regress":
+            return Recipe(optimizer="adam", lr=0.001, lr_schedule="cosine", dropout=0)
         return Recipe()
 
     def recipe(self, task: Task, given: Mapping[str, Any]) -> Recipe:

@@ -84,6 +84,9 @@ class Uses:
         nodes = reached(node, self._later.__getitem__, lambda each: _WEIGHTED.match(each.name()))
         return [each.name() for each in nodes]
 
+    def readers(self, node: Node) -> set[Node]:
+        return set(self._later[node])
+
     def feeds_weights(self, node: Node) -> bool:
         return any(map(_WEIGHTED.match, self._up_to_weights(node)))
 

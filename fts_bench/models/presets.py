@@ -1,7 +1,7 @@
 """The built-in ResNet and transformer, each with its usual data and recipe, and without torch."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fts_bench.core.architecture import Architecture, Size
@@ -49,6 +49,8 @@ class Residual(Architecture):
         return ResNet(activation, self.depth, task.data.shape[0], task.outputs)
 
     def usual_recipe(self, task: Task) -> Recipe:
+        if task.name == "regress":  # a squared error has no bound on its slope, so SGD may diverge
+            return replace(_IMAGE_RECIPE, clip=1)
         return _IMAGE_RECIPE
 
     def check(self, task: Task) -> None:

@@ -36,7 +36,7 @@ class CallSites(nn.Module):
 
 
 class InPlace(nn.Module):
-    """For a network that drops an activation's result, since its own worked in place."""
+    """For a network that reads the input again, and counts on its own activation's change to it."""
 
     def __init__(self, layer: nn.Module) -> None:
         super().__init__()
@@ -114,7 +114,7 @@ class ReadyMade(nn.Module):
 class _Call(NamedTuple):
     width: int | None
     result: Node
-    in_place: Node  # the input, as it is after the call
+    in_place: Node  # the input, if the call has changed it
 
 
 class _Spy(nn.Module):
@@ -142,19 +142,16 @@ class _Spy(nn.Module):
     def replacement(
         self, call: _Call, uses: Uses, factory: Callable[..., nn.Module], fates: Counter[str]
     ) -> nn.Module:
-        if (
-            call.in_place
-            and not uses.feeds_weights(call.result)
-            and uses.feeds_weights(call.in_place)
-        ):
-            fates["swapped"] += 1
-            return InPlace(factory(call.width))
-        if isinstance(self.original, _GATES) and uses.is_multiplied(call.result):
+        node = call.in_place or call.result
+        if isinstance(self.original, _GATES) and uses.is_multiplied(node):
             fate = "sigmoid gate"
         else:
-            fate = "swapped" if uses.feeds_weights(call.result) else "output activation"
+            fate = "swapped" if uses.feeds_weights(node) else "output activation"
         fates[fate] += 1
-        return factory(call.width) if fate == "swapped" else self.original
+        if fate != "swapped":
+            return self.original
+        layer = factory(call.width)
+        return InPlace(layer) if uses.readers(call.in_place) - {call.result} else layer
 
 
 class _Functions(TorchFunctionMode):

@@ -62,6 +62,17 @@ def server(monkeypatch):
         server.shutdown()
 
 
+def test_the_text_is_kept_only_with_its_checksum(server, tmp_path, monkeypatch):
+    text, known = b"To be, or not to be. " * 100, named.NAMED_SETS["shakespeare"]
+    server.files["input.txt"], mirror = text, f"{server.url}/good"
+    with pytest.raises(InputError, match="other contents"):
+        load_dataset("shakespeare", tmp_path, mirror=mirror)
+    stand_in = replace(known, unpacked_sums=[hashlib.sha256(text).hexdigest()], mirror=mirror)
+    monkeypatch.setitem(named.NAMED_SETS, "shakespeare", stand_in)
+    fetched, kept = (load_dataset("shakespeare", tmp_path, offline) for offline in (False, True))
+    assert (fetched.task, fetched.classes, fetched.fingerprint) == ("text", 10, kept.fingerprint)
+
+
 def test_each_bad_mirror_is_tried_once(server, tmp_path, monkeypatch):
     manners = ["refuses", "stalls", "truncates", "page", "good"]
     with socket.socket() as closed:

@@ -77,12 +77,13 @@ def test_the_conclusion_names_the_rate_and_flags_the_edge_of_a_grid():
     inside = fts_bench.compare("elu", lr=[1e9, 0.1, 1e-6], **QUICK)
     assert "each row's best learning rate of 1e-06, 0.1 and 1e+09" in inside.conclusion
     assert "edge" not in inside.to_text() and not inside.to_json()["lr_at_edge"]
+    cell = {"dataset": "arrays", "model": "12", "activation": "elu"}
     for command in (fts_bench.train, fts_bench.compare, fts_bench.converge):
         result = command("elu", lr=[0.1, 1e-6], **QUICK)
         text = result.to_text("markdown")
         assert "0.1 (highest tried)" in text and "at the edge of those tried" in text
         assert {row["lr_edge"] for row in csv_rows(result)} == {"highest"}
-        assert {"model": "12", "activation": "elu"} in result.to_json()["lr_at_edge"]
+        assert cell in result.to_json()["lr_at_edge"]
 
 
 def test_a_smoke_run_plots_no_differences():

@@ -1,0 +1,112 @@
+"""Regression, on targets whose noise is known."""
+
+import csv
+import io
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import TESTS, drawn_text
+from torch import nn
+
+import fts_bench
+from fts_bench import InputError
+from fts_bench.core.metric import SQUARED_ERROR
+from fts_bench.data.choices import ColumnChoices
+from fts_bench.data.load import load_dataset
+from fts_bench.data.prepare import with_validation
+from fts_bench.tasks.regression import Regression
+
+RANDOM = np.random.RandomState(0)
+X = RANDOM.uniform(-1, 1, (1000, 2))
+# No straight line explains any of it, and a tenth of its variance is noise.
+Y = 500 + 40 * (np.abs(X[:, 0]) + RANDOM.normal(0, (1 / 12 / 9) ** 0.5, 1000))
+QUICK = {"model": "16", "dataset": (X, Y), "steps": 150, "lr": 0.05, "seeds": 3}
+QUICK |= {"jobs": 1, "device": "cpu", "engine": "reference", "quiet": True}
+
+
+def table(header, *columns):
+    rows = (",".join(map(str, row)) for row in zip(*columns, strict=True))
+    Path("table.csv").write_text("\n".join([header, *rows]))
+    return "table.csv"
+
+
+def test_the_row_that_can_fit_the_curve_wins_in_every_export():
+    result = fts_bench.compare("line=1*x", **QUICK | {"lr": [0.05, 1e-6]})
+    relu, line = result.table
+    assert relu.mean == pytest.approx(0.1, abs=0.03) and line.mean == pytest.approx(1, abs=0.1)
+    assert (relu.lr, relu.best_rival, line.has_learned) == (0.05, True, False)
+    (row,) = result.to_json()["comparisons"]
+    assert (row["verdict"], row["metric"]) == ("worse", "loss") and row["difference"] > 0.7
+    assert result.to_json()["margin"] == 0.01
+    assert {run["test_accuracy"] for run in result.to_json()["runs"]} == {None}
+    assert next(csv.DictReader(io.StringIO(result.to_text("csv"))))["task"] == "regress"
+    for text in (result.to_text(), result.to_text("latex"), drawn_text(result.plot())):
+        assert "MSE" in text and "nats" not in text and "ccuracy" not in text
+
+
+def test_neither_the_unit_nor_the_order_of_the_targets_counts():
+    data, other = load_dataset((X, Y)), load_dataset((X[::-1], 1e9 + 1000 * Y[::-1]))
+    assert data.task == "regress" and np.array_equal(data.test.inputs, other.test.inputs)
+    assert data.test.labels == pytest.approx(other.test.labels, abs=1e-5)
+    assert (data.train.labels.mean(), data.train.labels.std()) == pytest.approx((0, 1), abs=1e-5)
+    held = with_validation(data, 100).validation
+    assert len(held) == 100 and held.labels.mean() == pytest.approx(0, abs=0.1)
+
+
+def test_the_test_part_has_no_say_in_the_scale():
+    data = load_dataset(((X[:800], Y[:800]), (X[800:], Y[800:] + 10 * Y[:800].std())))
+    assert data.test.labels.mean() == pytest.approx(10, abs=0.3)
+
+
+def test_whole_numbers_are_what_the_user_says():
+    case = TESTS / "cases/tables/whole_number_target.csv"
+    found = [load_dataset(case, columns=ColumnChoices(task=t)) for t in ("classify", "regress")]
+    assert [(data.task, data.classes) for data in found] == [("classify", 103), ("regress", 1)]
+    halves = load_dataset((X, np.arange(1000) % 3 / 2), columns=ColumnChoices(task="classify"))
+    assert halves.classes == 3
+    with pytest.raises(InputError, match="--task regress"):
+        load_dataset((RANDOM.randint(0, 256, (200, 8, 8)), RANDOM.randint(18, 80, 200)))
+
+
+def test_a_few_extreme_targets_leave_something_to_beat():
+    targets = np.exp(4 * RANDOM.normal(size=1000))
+    trivial = Regression(load_dataset((X, targets))).trivial(SQUARED_ERROR)
+    assert trivial.beaten_by(0.4 * trivial.level) and not trivial.beaten_by(0.9 * trivial.level)
+
+
+def test_a_users_network_may_give_a_bare_number_but_no_bounded_one():
+    def build(*last):
+        return lambda make: nn.Sequential(nn.Linear(2, 16), make(), nn.Linear(16, 1), *last)
+
+    options = QUICK | {"seeds": 1, "steps": 10}
+    plain, bare = (
+        fts_bench.train(**options | {"model": build(*last)}) for last in ([], [nn.Flatten(0)])
+    )
+    assert plain.runs[0].test_loss == bare.runs[0].test_loss
+    with pytest.raises(InputError, match=r"bounded output.*last relu"):
+        fts_bench.train(**options | {"model": build(nn.ReLU())})
+
+
+WORDS = np.array(["north", "south"])[np.arange(1000) % 2]
+
+
+@pytest.mark.parametrize(
+    ("dataset", "options", "message"),
+    [
+        (lambda: (X, Y), {"metric": "accuracy"}, "--metric is accuracy, but it must be loss"),
+        (lambda: (X, np.append(Y[1:], np.nan)), {}, "example 1000 is missing"),
+        (lambda: (X, np.append(Y[1:], np.inf)), {}, "example 1000 is 'inf'"),
+        (lambda: (X, np.full(1000, 0.5)), {}, "nothing to predict"),
+        (lambda: (X, WORDS), {"task": "regress"}, "example 1 is 'north'"),
+        (lambda: "mnist-5k", {"task": "regress"}, "the task of mnist-5k is classify"),
+        (lambda: table("a,b,target", X[:, 0], Y, Y), {}, "'b' merely repeats"),
+        (lambda: table("a,side,price", X[:, 0], WORDS, Y), {}, "'side' or column 'price'"),
+        (lambda: table("a,price,side", X[:, 0], Y, WORDS), {"task": "regress"}, "--label-column"),
+        (lambda: (X, Y), {"model": "resnet-8"}, "takes images"),
+    ],
+    ids=range(10),
+)
+def test_what_is_no_regression_is_refused(dataset, options, message):
+    with pytest.raises(InputError, match=message):
+        fts_bench.train(**QUICK | {"dataset": dataset()} | options)

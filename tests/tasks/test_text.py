@@ -1,0 +1,117 @@
+"""The language-model task, on texts whose entropy is known."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from support import numbers
+from torch import nn
+
+import fts_bench
+from fts_bench import InputError
+from fts_bench.core.metric import LOSS
+from fts_bench.data.prepare import with_validation
+from fts_bench.data.text import read_text
+from fts_bench.tasks.text import Text
+
+ONCE = {"activation": "relu", "jobs": 1, "device": "cpu", "engine": "reference", "quiet": True}
+
+
+def written(text, name="book.txt"):
+    Path(name).write_bytes(text if isinstance(text, bytes) else text.encode())
+    return name
+
+
+def walk(length=20_000):
+    """Each letter is one or two on from the last, by the toss of a coin."""
+    places = np.random.RandomState(0).randint(1, 3, length).cumsum() % 8
+    return "".join(np.array(list("abcdéφ語🙂"))[places])
+
+
+def bigram(activation, vocab_size):
+    layers = nn.Embedding(vocab_size, 16), activation(16), nn.Linear(16, vocab_size)
+    return nn.Sequential(*layers)
+
+
+def test_a_users_network_is_known_as_a_language_model_and_reaches_the_entropy():
+    result = fts_bench.train(model=bigram, dataset=written(walk()), steps=300, lr=0.03, **ONCE)
+    (run,), about = result.runs, result.to_json()
+    assert run.test_loss == pytest.approx(math.log(2), abs=0.01)
+    assert run.history[-1].train_loss == pytest.approx(math.log(2), abs=0.01)
+    assert (run.test_accuracy, run.history[-1].train_accuracy) == pytest.approx((50, 50), abs=3)
+    assert (about["task"], about["metric"]) == ("text", "loss")
+    assert about["trivial_loss"] == pytest.approx(math.log(8), abs=0.01)
+    # 18,000 characters over 12 × 64, and no batch is short.
+    assert run.steps_per_epoch == 24 and run.checkpoints[-1].examples == 300 * 12
+
+
+def test_no_window_that_trains_reaches_into_what_is_held_out():
+    counting = "".join(map(chr, range(0x4E00, 0x4E00 + 3000)))
+    data = with_validation(read_text(Path(written(counting)), "book"), 5)
+    task, parts = Text(data), [torch.tensor(data.train.inputs), torch.tensor(data.train.labels)]
+    starts = np.concatenate([task.order(0, epoch, 12) for epoch in range(400)])
+    inputs, targets = task.batch(*parts, torch.tensor(starts))
+    assert torch.equal(inputs, torch.tensor(starts)[:, None] + torch.arange(64))
+    assert torch.equal(targets, inputs + 1) and len(set(starts % 64)) == 64
+    assert targets.max() <= data.validation.inputs.min() and data.validation.labels.max() < 2700
+    assert data.test.inputs.ravel().tolist() == list(range(2700, 2956))
+    assert task.trivial(LOSS).level == pytest.approx(math.log(256))
+
+
+def test_line_ends_and_a_byte_order_mark_make_no_other_text():
+    text = "one line\nand another\n" * 40
+    ours, theirs = (
+        read_text(Path(written(each)), "book")
+        for each in (text, "\ufeff" + text.replace("\n", "\r\n"))
+    )
+    assert ours.fingerprint == theirs.fingerprint
+
+
+def test_a_seed_decides_a_run_whatever_is_measured_along_it():
+    options = {"model": bigram, "dataset": written(walk()), "epochs": 2, "no_cache": True} | ONCE
+    ends = [
+        numbers(command(seeds=1, seed=seed, **options).runs[0])[0][-1]
+        for command, seed in ((fts_bench.compare, 0), (fts_bench.converge, 0), (fts_bench.train, 1))
+    ]
+    assert ends[0] == ends[1] != ends[2]
+
+
+class Peeks(nn.Module):
+    def __init__(self, classes, causal=False):
+        super().__init__()
+        self.tokens, self.last = nn.Embedding(classes, 8), nn.Linear(8, classes)
+        self.layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+        self.mask = nn.Transformer.generate_square_subsequent_mask(64) if causal else None
+
+    def forward(self, ids):
+        return self.last(self.layer(self.tokens(ids), self.mask))
+
+
+def test_a_network_that_sees_the_next_character_is_refused():
+    with pytest.raises(InputError, match="later characters"):
+        fts_bench.train(model=Peeks, epochs=1, **ONCE)
+    result = fts_bench.train(model=lambda classes: Peeks(classes, True), epochs=1, **ONCE)
+    assert result.runs[0].dataset == "text-sample"
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("short", {}, "5 characters, and at least 650"),
+        ("a" * 1000, {}, "only repeats one"),
+        (walk(1000).encode("utf-16"), {}, "not UTF-8"),
+        (b"ab\0" * 400, {}, "zero bytes"),
+        (walk(1000), {"augment": True}, "--augment crops and flips images"),
+        (walk(1000), {"dropout": 0.1}, "--dropout cannot reach gpt"),
+        (walk(1000), {"model": ["gpt", "dfnn-5"]}, "DFNN-5 is not a language model"),
+        (walk(1000), {"model": "dfnn-5"}, "--task text"),
+        (walk(1000), {"dataset": "mnist-5k"}, "GPT is a language model"),
+        (walk(1000), {"dataset": "."}, "is a folder"),
+    ],
+    ids=range(10),
+)
+def test_what_cannot_be_learned_is_refused(text, options, message):
+    with pytest.raises(InputError, match=message):
+        fts_bench.train(**{"model": "gpt", "dataset": written(text)} | options | ONCE)
