@@ -59,7 +59,7 @@ def test_it_trains_and_is_captioned_beside_a_dense_network(order):
     result = compared(*[Dense("12", (12,)), Conv("conv")][::order])
     assert {(r.model, r.engine, r.protocol.epochs, r.protocol.lr) for r in result.runs} == {
         ("12", "cpu", 417, 0.1),
-        ("conv", "reference", 6, 0.02),
+        ("conv", "fused", 6, 0.02),
     }
     assert all(cell.mean > 90 for cell in result.table)
     both, *each = (block.caption for block in result.blocks() if isinstance(block, Table))
