@@ -13,6 +13,8 @@ from fts_bench.core.task import Task, Trivial
 from fts_bench.data.named import title_of
 from fts_bench.util.phrases import count
 
+_MOST_READINGS = 20  # of a text, before overfitting may decide the test loss
+
 
 @dataclass(frozen=True, eq=False)
 class Problem:
@@ -45,7 +47,7 @@ class Column:
     task: Task
     metric: Metric
     given: Mapping[str, Any] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()  # what was done to the user's network
+    changes: tuple[str, ...] = ()  # to a ready-made network, in words
     shares_model: bool = False  # with another column, so that only the data tells them apart
 
     @property
@@ -79,6 +81,18 @@ class Column:
     @cached_property
     def recipe(self) -> Recipe:
         return self.model.recipe(self.task, self.given)
+
+    @property
+    def notes(self) -> list[str]:
+        """What the user must know to read its numbers."""
+        epochs, chosen = self.recipe.epochs, self.given.keys() & BUDGETS
+        if self.task.name != "text" or self.smoke or chosen or epochs <= _MOST_READINGS:
+            return [*self.changes]
+        memorised = (
+            f"A run reads {self.data.name} about {epochs:,} times, so a network may memorise it, "
+            "and the slowest learner win. Give a longer text, or fewer --steps."
+        )
+        return [*self.changes, memorised]
 
     @cached_property
     def budget(self) -> Budget:

@@ -54,7 +54,7 @@ class _Loader:
                 tasks[problem],
                 _metric(tasks[problem], problem.metric),
                 problem.given,
-                self._notes(problem, tasks[problem]),
+                self._changes(problem, tasks[problem]),
                 uses[problem.model.name] > 1,
             )
             for problem in self.design.problems
@@ -129,7 +129,7 @@ class _Loader:
             )
         return bool(takers)
 
-    def _notes(self, problem: Problem, task: Task) -> tuple[str, ...]:
+    def _changes(self, problem: Problem, task: Task) -> tuple[str, ...]:
         if not problem.model.ready_made:
             return ()
         from fts_bench.engines.trial import changes_to

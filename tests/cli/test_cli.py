@@ -73,7 +73,7 @@ def test_the_json_contract():
         ("compare --baseline elu --baseline relu", "--baseline is given 2 times"),
         ("sweep --baseline elu --baseline relu", "--baseline is given 2 times"),
         ("converge --baseline elu --baseline relu", "--baseline is given 2 times"),
-        ("converge --target 0.96", "percentage"),
+        ("converge --target 0.96 --dataset mnist-5k", "percentage"),
         ("train --epochs 0", "--epochs"),
         ("train --lr nan", "--lr"),
         ("train --dropout 1", "--dropout"),

@@ -14,6 +14,8 @@ from fts_bench import InputError
 from fts_bench.core.metric import LOSS
 from fts_bench.data.prepare import with_validation
 from fts_bench.data.text import read_text
+from fts_bench.models.presets import TRANSFORMERS
+from fts_bench.studies.column import Column
 from fts_bench.tasks.text import Text
 
 ONCE = {"activation": "relu", "jobs": 1, "device": "cpu", "engine": "reference", "quiet": True}
@@ -45,6 +47,15 @@ def test_a_users_network_is_known_as_a_language_model_and_reaches_the_entropy():
     assert about["trivial_loss"] == pytest.approx(math.log(8), abs=0.01)
     # 18,000 characters over 12 × 64, and no batch is short.
     assert run.steps_per_epoch == 24 and run.checkpoints[-1].examples == 300 * 12
+
+
+def test_a_text_that_would_be_memorised_is_pointed_out():
+    def notes(length, **given):
+        task = Text(read_text(Path(written(walk(length))), "book"), own_data=True)
+        return Column(TRANSFORMERS[0], task, LOSS, given).notes
+
+    assert "about 84 times" in notes(20_000)[0]
+    assert not notes(20_000, steps=200) and not notes(100_000)
 
 
 def test_no_window_that_trains_reaches_into_what_is_held_out():

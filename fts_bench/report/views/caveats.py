@@ -73,7 +73,9 @@ def _causes(study: Study, cells: list[Cell]) -> list[str]:
     return [
         *causes,
         "a learning rate that does not suit (repeat --lr to try several)",
-        "a network too deep, or with too much dropout, for the activation (--model, --dropout)",
+        "a network too deep, or with too much dropout, for the activation (--model, --dropout)"
+        if column.recipe.dropout
+        else "a network that does not suit the activation (--model)",
         *[f"a slow start (raise {budget})"] * (not short),
     ]
 
@@ -95,13 +97,16 @@ def edge_notes(study: Study) -> list[str]:
 
 
 def budget_notes(study: Study) -> list[str]:
-    return [
-        "That is short of the recipe: "
-        + f"{budget.epochs:,} of its {budget.recipe_epochs:,} epochs, or " * (not budget.in_steps)
-        + f"{budget.steps:,} of {budget.recipe_steps:,} steps. A full run may come out otherwise."
-        for budget in sorted({column.budget for column in study.columns})
-        if budget.short and not study.smoke
-    ]
+    shortfalls = dict.fromkeys(
+        f"{budget.epochs:,} of its {budget.recipe_epochs:,} epochs, or " * (not budget.in_steps)
+        + f"{budget.steps:,} of {budget.recipe_steps:,} steps"
+        for column in study.columns
+        if (budget := column.budget).short and not study.smoke
+    )
+    note = (
+        f"That is short of the recipe: {'; '.join(shortfalls)}. A full run may come out otherwise."
+    )
+    return [note] * bool(shortfalls)
 
 
 def smoke_note(study: Study) -> str:
