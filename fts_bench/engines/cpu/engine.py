@@ -32,8 +32,8 @@ class CpuEngine:
         for layer in self.layers[:-1]:
             starts = run.program.layer_starts(run.activation, layer - 1, widths[layer])
             # The padding repeats the last unit, since a value for the whole layer fills a line.
-            rows = self.space.parameters(layer)
-            rows[:] = np.pad(starts, [(0, 0), (0, rows.shape[1] - widths[layer])], "edge")
+            padded = self.space.parameters(layer)
+            padded[:] = np.pad(starts, [(0, 0), (0, padded.shape[1] - widths[layer])], "edge")
         self.activation = compiled_activation(run.program)
         settings = self.space.settings
         settings["activation"] = self.activation.address
