@@ -35,6 +35,7 @@ class Plan:
         epochs, last = recipe.epochs, recipe.steps or recipe.epochs * steps_per_epoch
         if not self.evaluations_per_epoch:
             return [last]
+        steps_per_epoch = min(steps_per_epoch, last)  # a run on a long text ends within the first
         parts = min(self.evaluations_per_epoch, steps_per_epoch)
         kept, part = {epoch * parts for epoch in milestones(epochs)}, 1
         while part < epochs * parts:

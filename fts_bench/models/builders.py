@@ -5,10 +5,12 @@ from typing import Any
 
 from torch import nn
 
+from fts_bench.activations.state import seeded
 from fts_bench.core.task import Task
 from fts_bench.models.network import as_inputs, as_tensor
 from fts_bench.models.ready_made import ReadyMade, without_shortcuts
 from fts_bench.models.signatures import factory_argument, roles_of
+from fts_bench.util.errors import InputError
 
 
 def call_builder(
@@ -52,10 +54,15 @@ def call_builder(
     without_shortcuts(body)
     if taker:
         return body
+    with seeded(0):
+        if set(map(id, body.parameters())) & set(map(id, build(**given).parameters())):
+            raise InputError(  # before the swap, which would change the user's own object
+                f"{title} reuses a layer that was made outside its function, so each run would go "
+                "on from the last. Make the network inside, or use copy.deepcopy on it there."
+            )
+    example = as_inputs(as_tensor(task.data.train.inputs[:2]), shape)
     try:
-        return ReadyMade(
-            title, body.float(), factory, as_inputs(as_tensor(task.data.train.inputs[:2]), shape)
-        )
+        return ReadyMade(title, body.float(), factory, example, task.outputs)
     except Exception as error:
         error.add_note(f"It is given examples of shape {list(shape)}.")
         raise

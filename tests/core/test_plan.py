@@ -8,6 +8,10 @@ from fts_bench.core.recipe import Recipe
 from fts_bench.core.records import Plan, milestones
 
 
+def test_a_run_that_ends_within_an_epoch_is_still_watched():
+    assert Plan(4).steps(Recipe(epochs=1, steps=2000), 100_000) == [500, 1000, 1500, 2000]
+
+
 def test_evaluations_are_thinned_only_late_and_finely():
     random = np.random.RandomState(0)
     for epochs, steps, often in np.exp(random.uniform(0, [9.2, 7, 6.9], (200, 3))).astype(int):

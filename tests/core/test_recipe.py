@@ -37,7 +37,7 @@ def test_a_new_field_keeps_old_keys_and_the_fast_engine_only_at_its_default():
     old, unset, *others = plans(Recipe(), Cooled(), Cooled(cooldown=5), Cooled(cooldown=6))
     assert unset.key == old.key and unset.backend == old.backend == CPU
     assert len({each.key for each in (old, *others)} - {None}) == 3
-    assert [each.backend.engine.name for each in others] == ["reference"] * 2
+    assert [each.backend.engine.name for each in others] == ["fused"] * 2
     assert "no --cooldown" in others[0].backend.reason
 
 

@@ -92,9 +92,29 @@ def test_swapping_relu_for_itself_changes_nothing():
     )
 
 
-def test_a_sigmoid_that_is_no_gate_is_swapped():
-    network, _ = built(lambda: nn.Sequential(nn.Linear(9, 4), nn.Sigmoid(), nn.Linear(4, 3)), "elu")
-    assert len(network.activations) == 1
+class Swish(nn.Module):
+    def forward(self, x):
+        return x * x.sigmoid()
+
+
+@pytest.mark.parametrize("kind", [nn.Sigmoid, Swish])
+def test_a_sigmoid_that_is_no_gate_and_a_librarys_own_module_are_swapped(kind):
+    network, _ = built(lambda: nn.Sequential(nn.Linear(9, 4), kind(), nn.Linear(4, 3)), "elu")
+    assert network.activations == [network.body.network[1]]
+
+
+def test_a_head_for_imagenet_is_cut_to_the_classes():
+    network, batch = built(
+        lambda: nn.Sequential(nn.Linear(9, 4), nn.ELU(), nn.Linear(4, 1000)), "elu"
+    )
+    assert network(batch).shape == (5, 3) and "the first 3 are used" in network.body.changes[-1]
+
+
+def test_a_finished_network_is_left_as_it_was():
+    finished = Shares()
+    with pytest.raises(InputError, match="made outside its function"):
+        fts_bench.train(**SMALL | {"model": lambda: finished})
+    assert type(finished.relu) is nn.ReLU
 
 
 def test_functions_cannot_be_swapped():

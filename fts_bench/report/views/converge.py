@@ -65,7 +65,9 @@ class ConvergeResult(StudyResult):
         def time(value: float | None, row: Arrival) -> str:
             if value is None:
                 return "never"
-            return f"≤{math.ceil(value * 100) / 100:.2f}" if row.too_early else f"{value:.2f}"
+            if row.too_early:
+                return f"≤{math.ceil(value * 100) / 100:.2f}"
+            return f"{value:.2f}" if value >= 0.1 else f"{value:.2g}"
 
         unlearned = {row.name for c, row in caveats.not_learned(self.study) if c is column}
         header = [
