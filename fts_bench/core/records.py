@@ -35,6 +35,7 @@ class Plan:
         epochs, last = recipe.epochs, recipe.steps or recipe.epochs * steps_per_epoch
         if not self.evaluations_per_epoch:
             return [last]
+        steps_per_epoch = min(steps_per_epoch, last)  # a run on a long text ends within the first
         parts = min(self.evaluations_per_epoch, steps_per_epoch)
         kept, part = {epoch * parts for epoch in milestones(epochs)}, 1
         while part < epochs * parts:
@@ -61,7 +62,7 @@ class Evaluation:
     epoch: float
     test_accuracy: float | None
     train_loss: float  # averaged over the batches since the last evaluation
-    train_accuracy: float
+    train_accuracy: float | None
     seconds: float  # of training since the start, without evaluation
     test_loss: float | None
 
@@ -116,7 +117,9 @@ class RunRecord:
                 now.step / self.steps_per_epoch,
                 now.test_accuracy,
                 (now.loss - before.loss) / (now.examples - before.examples),
-                100 * (now.correct - before.correct) / (now.examples - before.examples),
+                None
+                if now.test_accuracy is None
+                else 100 * (now.correct - before.correct) / (now.examples - before.examples),
                 now.seconds,
                 _finite(now.test_loss),
             )
@@ -173,6 +176,7 @@ def _finite(loss: float | None) -> float | None:
 
 @dataclass(frozen=True)
 class Failure:
+    dataset: str
     model: str
     activation: str
     seed: int

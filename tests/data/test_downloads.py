@@ -51,7 +51,7 @@ class Handler(BaseHTTPRequestHandler):
 def server(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr("fts_bench.data.download.TIMEOUT_SECONDS", 2)
-    monkeypatch.setitem(named.NAMED_SETS, "mnist", replace(MNIST, unpacked_md5=[*map(md5, IDX)]))
+    monkeypatch.setitem(named.NAMED_SETS, "mnist", replace(MNIST, unpacked_sums=[*map(md5, IDX)]))
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.files = dict(zip(MNIST.files, map(gzip.compress, IDX), strict=True))
         server.asked, server.over = [], threading.Event()
@@ -60,6 +60,17 @@ def server(monkeypatch):
         yield server
         server.over.set()
         server.shutdown()
+
+
+def test_the_text_is_kept_only_with_its_checksum(server, tmp_path, monkeypatch):
+    text, known = b"To be, or not to be. " * 100, named.NAMED_SETS["shakespeare"]
+    server.files["input.txt"], mirror = text, f"{server.url}/good"
+    with pytest.raises(InputError, match="other contents"):
+        load_dataset("shakespeare", tmp_path, mirror=mirror)
+    stand_in = replace(known, unpacked_sums=[hashlib.sha256(text).hexdigest()], mirror=mirror)
+    monkeypatch.setitem(named.NAMED_SETS, "shakespeare", stand_in)
+    fetched, kept = (load_dataset("shakespeare", tmp_path, offline) for offline in (False, True))
+    assert (fetched.task, fetched.classes, fetched.fingerprint) == ("text", 10, kept.fingerprint)
 
 
 def test_each_bad_mirror_is_tried_once(server, tmp_path, monkeypatch):
