@@ -93,7 +93,6 @@ def main(names: list[str], device: str, precision: str) -> None:
             row |= {"torch.compile": f"{theirs:.3f}", "Ratio": f"{theirs / stacked:.2f}×"}
         finally:
             print_table([row])
-        pool.shutdown(wait=False)
 
 
 if __name__ == "__main__":

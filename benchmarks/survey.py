@@ -53,7 +53,7 @@ def outcome(run: RunSpec) -> Outcome:
     except InputError as refusal:
         return Outcome("refused", re.sub(rf"\b{name}\b", "it", str(refusal)))
     if not (program := planned.run.program):
-        return Outcome("reference", planned.backend.reason.removeprefix(f"for {name}, "))
+        return Outcome("fused", planned.backend.reason.removeprefix(f"for {name}, "))
     module = make_module(run.activation, WIDTH)
     return Outcome("fast", body=program.body, mismatch=mismatch(program, module))
 
@@ -115,7 +115,7 @@ def main() -> None:
         given.json.write_text(json.dumps({name: asdict(o) for name, o in outcomes.items()}))
 
     print(f"torch_activation {library.__version__}, torch {torch.__version__}")
-    for engine in ("fast", "reference", "refused"):
+    for engine in ("fast", "fused", "refused"):
         reasons = {name: o.reason for name, o in outcomes.items() if o.engine == engine}
         print(f"\n{engine}: {len(reasons)} of {len(outcomes)}")
         for reason, count in Counter(filter(None, reasons.values())).most_common():

@@ -187,8 +187,8 @@ def test_any_change_to_the_updates_leaves_the_fast_engine_and_changes_the_key(op
     variants = [partial(Leaky, **{option: v}) for v in (None, value, 2 * value)]
     assert [planned(code)[0].backend.engine.name for code in variants] == [
         "cpu",
-        "reference",
-        "reference",
+        "fused",
+        "fused",
     ]
     assert len({keys(code, momentum=0.5, seeds=1)[0] for code in variants} - {None}) == 3
 
@@ -253,7 +253,7 @@ class Slotted:
 )
 def test_a_schedule_is_never_traced_or_stored_wherever_it_counts(count):
     each, _ = planned(lambda x: x.relu() if count() < 1000 else x.tanh())
-    assert (each.backend.engine.name, each.key) == ("reference", None)
+    assert (each.backend.engine.name, each.key) == ("fused", None)
 
 
 def test_what_a_change_of_mode_computes_is_in_the_key():

@@ -31,7 +31,7 @@ def test_a_run_ignores_jobs_and_its_neighbours(engine):
 def test_code_that_is_not_elementwise_runs_on_the_reference_and_says_why():
     result = fts_bench.compare([centred, torch.tanh], jobs=1, **QUICK)
     engines = {run.activation: run.engine for run in result.runs}
-    assert engines == {"relu": "cpu", "centred": "reference", "my tanh": "cpu"}
+    assert engines == {"relu": "cpu", "centred": "fused", "my tanh": "cpu"}
     assert "it uses mean" in result.to_text("markdown")
 
 
@@ -81,7 +81,7 @@ def test_each_training_option_changes_the_run(options):
     assert not other.cached and other.checkpoints[0].loss != pytest.approx(
         plain.checkpoints[0].loss
     )
-    assert other.engine == ("cpu" if options.keys() & {"init", "dropout"} else "reference")
+    assert other.engine == ("cpu" if options.keys() & {"init", "dropout"} else "fused")
 
 
 SHARED = nn.Linear(9, 3)

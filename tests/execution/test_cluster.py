@@ -41,7 +41,7 @@ def test_the_numbers_equal_the_local_ones(client):
     local = fts_bench.compare(rows, jobs=1, **LOCAL)
     remote = fts_bench.compare(rows, scheduler=client.scheduler.address, **LOCAL)
     assert list(map(numbers, remote.runs)) == list(map(numbers, local.runs))
-    assert [run.engine for run in remote.runs] == ["cpu"] * 9 + ["reference"] * 3
+    assert [run.engine for run in remote.runs] == ["cpu"] * 9 + ["fused"] * 3
     kept = client.run(lambda dask_worker: [n for n in dask_worker.plugins if "fts-bench" in n])
     assert not any(kept.values())
 
