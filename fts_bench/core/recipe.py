@@ -27,6 +27,7 @@ _OPTIMIZERS: dict[str, tuple[str, dict[str, float]]] = {
 }
 # Version 1 also decayed biases, normalisation and the activation's parameters.
 _DECAY_VERSION = 2
+BETA1 = 0.9  # of Adam
 _A_SHARE = (lambda value: 0 <= value < 1, "at least 0 and below 1")
 # Every key holds these. A later field is left out at its default, so that old keys stay.
 _FIRST_FIELDS = "epochs batch_size lr dropout optimizer momentum weight_decay init"
@@ -150,7 +151,8 @@ class Recipe(Options):
         """For this much data. With a budget in steps, `epochs` counts those that are begun."""
         wanted = self.steps or max(least_steps, self.total_steps(examples))
         epochs = -(-wanted // self.steps_per_epoch(examples))
-        most = f"at most {MAX_EPOCHS * self.steps_per_epoch(examples):,}, or {MAX_EPOCHS:,} epochs"
+        most = f"at most {MAX_EPOCHS * self.steps_per_epoch(examples):,}, which on this data and "
+        most += f"batch size is the limit of {MAX_EPOCHS:,} epochs"
         require(epochs <= MAX_EPOCHS, "steps", wanted, most)
         recipe = replace(self, epochs=epochs)
         total = recipe.total_steps(examples)
@@ -196,6 +198,13 @@ def _first_declared(*kinds: type) -> list[Option]:
     return list(found.values())
 
 
+def optimizers_of(recipes: Iterable[Recipe]) -> list[str]:
+    def named(recipe: Recipe) -> str:
+        return _OPTIMIZERS[recipe.optimizer][0] + " with momentum" * bool(recipe.momentum)
+
+    return list(dict.fromkeys(map(named, recipes)))
+
+
 def in_words(recipes: Iterable[Recipe], usual: Recipe | None = None) -> list[str]:
     """The parts of a caption for runs that may differ in any field, but for what is `usual`."""
     distinct = list(dict.fromkeys(recipes))
@@ -210,6 +219,8 @@ def in_words(recipes: Iterable[Recipe], usual: Recipe | None = None) -> list[str
     def worth_saying(each: Option) -> bool:
         plain = getattr(usual, each.name, each.default)
         differs = any(getattr(recipe, each.name, each.default) != plain for recipe in distinct)
+        if each.name == "weight_decay" and "adamw" in users.keys() - {usual and usual.optimizer}:
+            return True  # even 0, which is not AdamW's usual one
         return differs or not (usual or each.only_if_set)
 
     rule_is_usual = usual and all(

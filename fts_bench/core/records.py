@@ -3,12 +3,13 @@
 import math
 from dataclasses import asdict, dataclass, field, replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, Literal
 
 from fts_bench.core.metric import ACCURACY
 from fts_bench.core.recipe import Recipe
 
 _MILESTONES = 20
+_LEAST_PERIODS = 10
 _FINEST_SHARE = 128  # evaluations need be no closer than the time so far, divided by this
 
 
@@ -35,7 +36,9 @@ class Plan:
         epochs, last = recipe.epochs, recipe.steps or recipe.epochs * steps_per_epoch
         if not self.evaluations_per_epoch:
             return [last]
-        steps_per_epoch = min(steps_per_epoch, last)  # a run on a long text ends within the first
+        if recipe.steps and epochs < _LEAST_PERIODS:  # too few for a curve: tenths stand for them
+            parts = _LEAST_PERIODS * self.evaluations_per_epoch
+            return sorted({-(-part * last // parts) for part in range(1, parts + 1)})
         parts = min(self.evaluations_per_epoch, steps_per_epoch)
         kept, part = {epoch * parts for epoch in milestones(epochs)}, 1
         while part < epochs * parts:
@@ -99,7 +102,7 @@ class RunRecord:
     cached: bool = False
 
     @property
-    def status(self) -> str:
+    def status(self) -> Literal["ok", "diverged"]:
         return "ok" if self.diverged_at is None else "diverged"
 
     @property

@@ -10,6 +10,7 @@ from torch import Tensor
 from fts_bench.activations.recording import Recording, contents
 from fts_bench.activations.state import keeps_python_state
 from fts_bench.core.run import RunSpec
+from fts_bench.engines.reference import matrices
 from fts_bench.engines.torch_settings import on_cpu
 from fts_bench.models.network import Network, first_batch
 from fts_bench.util.digests import digest
@@ -54,6 +55,9 @@ def _steady_steps(run: RunSpec) -> str:
         tests = [_step(network, first_batch(run, start), False) for start in (0, 1)]
         if tests[0] != tests[1]:
             raise _Indescribable
+    if run.recipe.weight_decay:  # it goes by names too, which no operation shows
+        decayed = set(map(id, matrices(network)))
+        tests.append(str([id(parameter) in decayed for parameter in network.parameters()]))
     return digest(*steps, *tests)
 
 

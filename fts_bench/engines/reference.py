@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from fts_bench.core.dataset import Split
-from fts_bench.core.recipe import Recipe
+from fts_bench.core.recipe import BETA1, Recipe
 from fts_bench.core.run import RunSpec
 from fts_bench.engines.contract import Backend, Scores
 from fts_bench.engines.torch_settings import torch_settings
@@ -18,6 +18,8 @@ from fts_bench.models.mlp import PairedDropout
 from fts_bench.models.network import Network, as_tensor
 from fts_bench.tasks.augmentation import augmented
 from fts_bench.util import chance
+
+_PRODUCTS = r"\b(Linear|_ConvNd|Embedding|RNNBase)\b"
 
 
 class ReferenceEngine:
@@ -119,7 +121,7 @@ def _optimizer(network: Network, recipe: Recipe) -> torch.optim.Optimizer:
     if recipe.optimizer == "sgd":
         return torch.optim.SGD(groups, recipe.lr, recipe.momentum)
     kind = torch.optim.Adam if recipe.optimizer == "adam" else torch.optim.AdamW
-    return kind(groups, recipe.lr, (0.9, recipe.beta2), fused=True)
+    return kind(groups, recipe.lr, (BETA1, recipe.beta2), fused=True)
 
 
 def matrices(network: Network) -> list[Tensor]:
@@ -128,12 +130,23 @@ def matrices(network: Network) -> list[Tensor]:
     return [
         parameter
         for module in network.modules()
-        if module not in spared and not re.search(r"Norm(\dd)?$", type(module).__name__)
+        if module not in spared and not _is_normalisation(module)
         for name, parameter in module.named_parameters(recurse=False)
         if sum(size > 1 for size in parameter.shape) > 1
-        or (parameter.ndim > 1 and "weight" in name)
+        # With one row or column, it is a matrix only in a layer that is known to multiply.
+        or (parameter.ndim > 1 and re.search(_PRODUCTS, _kinds(module)))
         if "bias" not in name
     ]
+
+
+def _kinds(module: torch.nn.Module) -> str:
+    return " ".join(kind.__name__ for kind in type(module).__mro__)
+
+
+def _is_normalisation(module: torch.nn.Module) -> bool:
+    """By its name, unless it holds other layers, or is a product whose weights are normalised."""
+    kinds = _kinds(module)
+    return "Norm" in kinds and not any(module.children()) and not re.search(_PRODUCTS, kinds)
 
 
 def _collect(scores: list[tuple[Tensor, Tensor]]) -> Scores:

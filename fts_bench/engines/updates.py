@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fts_bench.core.recipe import Recipe
+from fts_bench.core.recipe import BETA1, Recipe
 from fts_bench.core.run import RunSpec
 
 # Each engine has its own of these, and `rules_for` puts them in.
@@ -55,7 +55,6 @@ class Rule(NamedTuple):
 
 
 COEFFICIENTS = 5  # from `rate` to `c`
-_BETA1 = 0.9
 
 
 def rule_of(recipe: Recipe) -> Rule:
@@ -76,9 +75,9 @@ def coefficients(run: RunSpec, first_step: int, steps: int) -> np.ndarray:
     table[:, 0] = [recipe.rate_share(step, run.steps) for step in numbers]
     table[:, 1:3] = recipe.weight_decay, recipe.momentum
     if rule_of(recipe).moments == 2:
-        table[:, 2:4] = 1 - _BETA1, 1 - recipe.beta2
+        table[:, 2:4] = 1 - BETA1, 1 - recipe.beta2
         # Python's own power: NumPy's last bit may depend on where in a slice a step falls.
-        unbiased = np.array([1 - _BETA1 ** (step + 1) for step in numbers])
+        unbiased = np.array([1 - BETA1 ** (step + 1) for step in numbers])
         table[:, 4] = [(1 - recipe.beta2 ** (step + 1)) ** -0.5 for step in numbers]
         table[:, 0] /= unbiased  # which unbiases m
         if recipe.optimizer == "adamw":

@@ -114,6 +114,7 @@ def settings(
 ) -> list[Activation]:
     """From the highest down, as in the paper. Both ends are included, whatever the step."""
     defaults = row.entry.sweep if row.entry else Entry.sweep
+    given_step = step
     t_min, t_max, step = (
         default if value is None else float(value)
         for value, default in zip((t_min, t_max, step), defaults, strict=True)
@@ -124,6 +125,9 @@ def settings(
     require(t_min <= t_max, "t-min", t_min, f"at most --t-max, which is {t_max}")
     # In decimal, so that -0.4 + 3 × 0.05 is -0.25 and nothing near it.
     low, high, stride = (Decimal(f"{value:.12g}") for value in (t_min, t_max, step))
+    if given_step and high > low:
+        within = f"at most {high - low}, from --t-min to --t-max. The budget is --steps"
+        require(stride <= high - low, "step", step, within)
     wide = f"wide enough for at most {MAX_SETTINGS:,} values"
     require((high - low) / stride < MAX_SETTINGS, "step", step, wide)
     values = {low + stride * place for place in range(int((high - low) / stride) + 1)} | {high}

@@ -181,3 +181,24 @@ def test_only_runs_with_decay_have_its_version_in_their_keys(monkeypatch):
     before = keys(optimizer="adam"), keys(weight_decay=0.1)
     monkeypatch.setattr("fts_bench.core.recipe._DECAY_VERSION", 3)
     assert keys(optimizer="adam") == before[0] and keys(weight_decay=0.1) != before[1]
+
+
+def test_what_decays_is_part_of_a_networks_key():
+    def named(name):
+        class Gain(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.weight = nn.Parameter(torch.ones(3, 3))
+
+            def forward(self, x):
+                return x * self.weight.flatten()
+
+        Gain.__name__ = name
+        return lambda activation: nn.Sequential(
+            Gain(), nn.Linear(9, 4), activation(), nn.Linear(4, 3)
+        )
+
+    names = "Gain", "LayerNorm", "LayerNormChannelsFirst"
+    gain, norm, other_norm = (keys("relu", named(name), weight_decay=0.1) for name in names)
+    assert gain != norm == other_norm
+    assert keys("relu", named("Gain")) == keys("relu", named("LayerNorm"))

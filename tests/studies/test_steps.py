@@ -10,8 +10,8 @@ BY_STEPS = {name: value for name, value in SMALL.items() if name != "epochs"}  #
 
 def test_whole_epochs_of_steps_train_as_epochs_do():
     cosine = {"optimizer": "adamw", "lr_schedule": "cosine", "warmup": 4}
-    by_steps = fts_bench.train(steps=24, **cosine, **BY_STEPS)
-    assert outcome(by_steps) == outcome(fts_bench.train(epochs=2, **cosine, **BY_STEPS))
+    by_steps = fts_bench.train(steps=120, **cosine, **BY_STEPS)
+    assert outcome(by_steps) == outcome(fts_bench.train(epochs=10, **cosine, **BY_STEPS))
 
 
 @pytest.mark.parametrize("command", ["train", "compare", "sweep", "converge"])
@@ -42,3 +42,19 @@ def test_every_command_stops_inside_an_epoch_and_says_so(command):
 def test_options_that_cannot_work_are_refused(options, cause):
     with pytest.raises(fts_bench.InputError, match=cause):
         fts_bench.train(**BY_STEPS | options)
+
+
+def test_a_budget_of_few_epochs_still_gives_a_curve():
+    run = fts_bench.train(steps=20, **BY_STEPS).runs[0]
+    assert [point.step for point in run.checkpoints] == list(range(2, 21, 2))
+
+
+def test_the_conclusion_names_the_optimizer_and_the_caption_its_decay():
+    result = fts_bench.compare("fts", optimizer="adamw", weight_decay=0, lr=0.03, **SMALL)
+    assert "2 epochs of AdamW at a shared" in result.conclusion
+    assert "weight decay 0 " in result.to_text("markdown")
+
+
+def test_a_sweeps_step_is_not_taken_for_the_budget():
+    with pytest.raises(fts_bench.InputError, match="The budget is --steps"):
+        fts_bench.sweep("fts", step=2000, **SMALL)

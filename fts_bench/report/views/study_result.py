@@ -6,7 +6,7 @@ from statistics import fmean, stdev
 from typing import Any
 
 from fts_bench.core.activation import Activation
-from fts_bench.core.recipe import Recipe, in_words
+from fts_bench.core.recipe import Recipe, in_words, optimizers_of
 from fts_bench.core.records import RunRecord
 from fts_bench.data.named import title_of
 from fts_bench.report.blocks import Block, Table
@@ -87,6 +87,8 @@ class StudyResult(Result):
         rate = "each row's best learning rate" if study.design.tuned else "a shared learning rate"
         budgets = _distinct((column.budget for column in study.columns), " or ")
         scope = f"On {self.data_title} {when} {budgets}"
+        if (optimizers := optimizers_of(column.recipe for column in study.columns)) != ["SGD"]:
+            scope += f" of {' or '.join(optimizers)}"
         limits = [*caveats.edge_notes(study), *caveats.budget_notes(study)]
         return " ".join([f"{scope} at {rate} of {rates}, {finding}.", *limits])
 
