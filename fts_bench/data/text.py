@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from fts_bench.core.dataset import Dataset, Split
-from fts_bench.data.reading import opened
+from fts_bench.data.reading import opened, visible
 from fts_bench.util.errors import InputError
 from fts_bench.util.memory import require_memory
 from fts_bench.util.phrases import count
@@ -33,14 +33,15 @@ def read_text(path: Path, name: str) -> Dataset:
 
 
 def read_own_text(path: Path, name: str) -> Dataset:
-    data = read_text(path, name)
+    files = visible(path) if path.is_dir() else [path]
+    if len(files) != 1 or files[0].is_dir():
+        raise InputError(f"{path} is a folder, and a language model needs one text file. Name it.")
+    data = read_text(files[0], name)
     reading = f"text of {data.classes:,} different characters; the last tenth tests."
     return replace(data, reading=reading)
 
 
 def _decoded(path: Path) -> str:
-    if path.is_dir():
-        raise InputError(f"{path} is a folder, and a language model needs one text file. Name it.")
     require_memory(_BYTES_PER_CHARACTER * path.stat().st_size, f"Reading {path}", "Use part of it.")
     with opened(path) as file:
         try:

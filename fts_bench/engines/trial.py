@@ -275,6 +275,9 @@ def _require_logits_of_activation(run: RunSpec, network: Network, logits: list[T
 
 def _require_causal(run: RunSpec, network: Network, batch: Tensor) -> None:
     """A network that sees the next character has a loss that says nothing of its activation."""
+    for parameter in network.parameters():
+        if not parameter.any():  # a branch that starts at zero would hide what it sees
+            nn.init.normal_(parameter, std=0.1)
     half = batch.shape[1] // 2
     other = torch.cat([batch[:, :half], (batch[:, half:] + 1) % run.task.outputs], 1)
     for training in (True, False):

@@ -1,7 +1,7 @@
 """Put an activation's value for each unit on the axis that has the units.
 
 Convolutions have them on axis 1 and linear layers on the last. A layer may expect either, and a
-shape cannot tell when both are as long. On a matrix the two are one, so there any layer is right.
+shape cannot tell when both are as long. With a row for each position, any layer is right.
 """
 
 import copy
@@ -16,30 +16,36 @@ from fts_bench.models.dataflow import unit_axis
 
 
 class OnUnits(nn.Module):
-    def __init__(self, layer: nn.Module, width: int) -> None:
+    def __init__(self, layer: nn.Module, width: int, rank: int) -> None:
+        """`rank` is the lowest of the inputs that the layer takes."""
         super().__init__()
-        self.layer, self.width = layer, width
-        self.takes_images = _takes(layer, (2, width, width + 1, width + 1))
+        self.layer, self.width, self.rank = layer, width, rank
+        # It may look at a position's neighbours, so it gets its own kind of input whole.
+        self.own_ranks = {rank, *[4] * _takes(layer, (2, width, width + 1, width + 1))}
         self.axis: int | None = None  # where the shape leaves doubt
 
     def forward(self, x: Tensor) -> Tensor:
-        axes = [axis for axis in (1, -1) if x.dim() > 2 and x.shape[axis] == self.width]
-        axis = axes[0] if len(axes) == 1 else self.axis if axes else None
-        if axis is None or (axis == 1 and x.dim() == 4 and self.takes_images):
+        axes = {axis for axis in (1, x.dim() - 1) if x.dim() > 1 and x.shape[axis] == self.width}
+        axis = self.axis if len(axes) > 1 else next(iter(axes), None)
+        if axis is None or (axis == 1 and x.dim() in self.own_ranks):
             return self.layer(x)
         moved = x.movedim(axis, -1)
-        value = self.layer(moved.flatten(0, -2)).view(moved.shape).movedim(-1, axis)
+        rows = moved.reshape(-1, self.width, *[1] * (self.rank - 2))
+        value = self.layer(rows).reshape(moved.shape).movedim(-1, axis)
         # The network may count on the layout, as `view` does.
         return value if value.stride() == x.stride() else torch.empty_like(x).copy_(value)
 
 
 def on_units(layer: nn.Module, width: int | None) -> nn.Module:
-    """The layer itself, unless it has a value for each unit and takes matrices."""
+    """The layer itself, unless it has a value for each unit."""
     tensors = [*layer.parameters(), *layer.buffers()]
     if not width or width == 1 or any(map(nn.parameter.is_lazy, tensors)):
         return layer
-    per_unit = any(width in tensor.shape for tensor in tensors)
-    return OnUnits(layer, width) if per_unit and _takes(layer, (width + 1, width)) else layer
+    if any(width in tensor.shape for tensor in tensors):
+        for rank in (2, 3, 4):
+            if _takes(layer, (width + 1, width, *[1] * (rank - 2))):
+                return OnUnits(layer, width, rank)
+    return layer
 
 
 def find_axes(network: nn.Module, one_pass: Callable[[], object]) -> None:

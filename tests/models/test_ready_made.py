@@ -150,10 +150,22 @@ def prelu(width):
     return nn.PReLU(width)
 
 
-@pytest.mark.parametrize("row", [GAIN, act("PerUnit"), prelu], ids=["formula", "last", "first"])
+class ForImages(nn.Module):
+    def __init__(self, channels):
+        super().__init__()
+        self.gain = nn.Parameter(torch.ones(channels, 1, 1))
+
+    def forward(self, x):
+        return torch.tanh(self.gain * x)
+
+
+@pytest.mark.parametrize(
+    "row", [GAIN, act("PerUnit"), prelu, ForImages], ids=["formula", "last", "first", "images"]
+)
 @pytest.mark.parametrize(
     ("before", "shape", "axis"),
     [
+        (lambda: [nn.Linear(4, 4)], (4,), 1),
         (lambda: [nn.Linear(4, 4)], (4, 4), 2),
         (lambda: [nn.Linear(4, 4)], (7, 4), 2),
         (lambda: [nn.Conv1d(4, 4, 1)], (4, 4), 1),

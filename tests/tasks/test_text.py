@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import numbers
+from support import TESTS, numbers
 from torch import nn
 
 import fts_bench
@@ -94,6 +94,7 @@ class Peeks(nn.Module):
         super().__init__()
         self.tokens, self.last = nn.Embedding(classes, 8), nn.Linear(8, classes)
         self.layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+        nn.init.zeros_(self.layer.self_attn.out_proj.weight)
         self.mask = nn.Transformer.generate_square_subsequent_mask(64) if causal else None
 
     def forward(self, ids):
@@ -119,7 +120,7 @@ def test_a_network_that_sees_the_next_character_is_refused():
         (walk(1000), {"model": ["gpt", "dfnn-5"]}, "DFNN-5 is not a language model"),
         (walk(1000), {"model": "dfnn-5"}, "--task text"),
         (walk(1000), {"dataset": "mnist-5k"}, "GPT is a language model"),
-        (walk(1000), {"dataset": "."}, "is a folder"),
+        (walk(1000), {"dataset": TESTS}, "is a folder"),
     ],
     ids=range(10),
 )
