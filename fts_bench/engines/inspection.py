@@ -11,6 +11,7 @@ from fts_bench.engines.fused.streams import Streams
 from fts_bench.engines.reference import ReferenceEngine
 from fts_bench.engines.registry import REFERENCE
 from fts_bench.engines.torch_settings import on_cpu
+from fts_bench.models.dataflow import likely_unit_axis
 from fts_bench.models.network import Network, as_tensor
 
 
@@ -18,11 +19,15 @@ def layer_statistics(engine: Engine, index: int, run: RunSpec) -> list[LayerStat
     """One entry for each use of the activation, measured on the test set without dropout."""
     with on_cpu(run), torch.no_grad():
         network = _trained_network(engine, index, run).eval()
+        inputs = as_tensor(run.data.test.inputs)
+        with torch.enable_grad():
+            axes = [likely_unit_axis(x) for _, x in _activation_inputs(network, inputs[:2])]
         sums: dict[int, Tensor] = {}  # per use: [activations, zero slopes, rows], each per unit
-        for batch in as_tensor(run.data.test.inputs).split(REFERENCE.evaluation_rows):
+        for batch in inputs.split(REFERENCE.evaluation_rows):
             for use, (module, x) in enumerate(_activation_inputs(network, batch)):
                 value, slope = value_and_slope(module, x)
-                totals = torch.stack([value, slope == 0, torch.ones_like(value)]).sum(1).double()
+                axis = axes[use] if use < len(axes) else likely_unit_axis(x)
+                totals = _by_unit(value, slope, axis)
                 sums[use] = sums.get(use, 0) + totals
     return [
         LayerStatistics(
@@ -32,6 +37,13 @@ def layer_statistics(engine: Engine, index: int, run: RunSpec) -> list[LayerStat
         )
         for values, zeros, rows in sums.values()
     ]
+
+
+def _by_unit(value: Tensor, slope: Tensor, axis: int) -> Tensor:
+    """A unit is a channel or a feature, at whatever position."""
+    value, slope = (x.movedim(axis, 0).reshape(x.shape[axis], -1) for x in (value, slope))
+    sums, zeros = value.sum(1), (slope == 0).sum(1)
+    return torch.stack([sums.double(), zeros, torch.full_like(zeros, value.shape[1])])
 
 
 def parameter_sizes(run: RunSpec) -> list[dict[str, int]]:

@@ -48,6 +48,10 @@ def unit_axis(x: Tensor) -> int | None:
     return None
 
 
+def likely_unit_axis(x: Tensor) -> int:
+    return unit_axis(x) or (1 if x.dim() > 3 else -1)
+
+
 def _moved_axis(node: Node, rank: int) -> int | None:
     """As from a convolution to a sequence, or back."""
     order = list(getattr(node, "_saved_dims", range(rank)))

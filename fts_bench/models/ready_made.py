@@ -12,7 +12,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from fts_bench.activations.state import seeded
-from fts_bench.models.dataflow import Node, Uses, unit_axis
+from fts_bench.models.dataflow import Node, Uses, likely_unit_axis
 from fts_bench.util.errors import InputError
 from fts_bench.util.phrases import count, listing
 
@@ -143,7 +143,7 @@ class _Spy(nn.Module):
         self.original, self.functions, self.calls = original, functions, list[_Call]()
 
     def forward(self, x: Tensor) -> Tensor:
-        axis = unit_axis(x) or (1 if x.dim() > 3 else -1)
+        axis = likely_unit_axis(x)
         known = self.functions.calls.copy()
         with seeded(0):
             value = self.original(x)

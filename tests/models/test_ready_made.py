@@ -1,6 +1,7 @@
 """A network that comes with its own activations, and values for each unit in any network."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -135,6 +136,22 @@ def test_an_encoder_layer_evaluates_with_the_rows_activation(activation):
     with torch.no_grad():
         torch.testing.assert_close(network.eval()(batch), trained)
     assert len(network.activations) == 1
+
+
+@pytest.mark.parametrize(
+    "kind", [partial(nn.Conv1d, kernel_size=1), nn.Linear], ids=["conv", "linear"]
+)
+def test_a_dead_unit_is_one_that_is_dead_at_every_position(kind):
+    def build(make):
+        first = kind(3, 4).requires_grad_(False)
+        first.weight.zero_()
+        first.bias.copy_(torch.tensor([-1.0, 1, 2, 3]))
+        hidden = [nn.Unflatten(1, (3, 3)), nn.Linear(3, 3), first, make()]
+        return nn.Sequential(*hidden, nn.Flatten(), nn.Linear(12, 3))
+
+    options = SMALL | {"model": build, "seeds": 1, "engine": "reference"}
+    (layer,) = fts_bench.train("relu", layers=True, **options).runs[0].layers
+    assert (layer.mean_activation, layer.dead_units, layer.zero_gradients) == (1.5, 25, 25)
 
 
 class Turn(nn.Module):
