@@ -40,7 +40,7 @@ MODEL, WIDTH = "64-32", 32
 
 @dataclass(frozen=True)
 class Outcome:
-    engine: str  # fast, reference or refused
+    engine: str  # fast, fused or refused
     reason: str = ""
     body: str = ""
     mismatch: str = ""

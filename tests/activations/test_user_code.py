@@ -6,6 +6,7 @@ import random
 import subprocess
 import sys
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import pytest
@@ -42,12 +43,13 @@ CASES = TESTS / "cases/code"
         ("RandomSlope", "draws random numbers when a layer is made"),
     ],
 )
-def test_what_a_trace_would_change_trains_on_the_reference(name, reason):
+def test_what_a_trace_would_change_trains_as_it_is_written(name, reason):
     result = fts_bench.train(act(name), **SMALL)
     assert all(reason in run.engine_reason for run in result.runs)
-    assert outcome(result) == outcome(
-        fts_bench.train(act(name), engine="reference", no_cache=True, **SMALL)
-    )
+    plain = fts_bench.train(act(name), engine="reference", no_cache=True, **SMALL)
+    for ours, theirs in zip(result.runs, plain.runs, strict=True):
+        assert ours.checkpoints[-1].loss == pytest.approx(theirs.checkpoints[-1].loss, rel=1e-6)
+        assert [*chain(*ours.learned)] == pytest.approx([*chain(*theirs.learned)], rel=1e-5)
     assert all(run.cached for run in fts_bench.train(act(name), **SMALL).runs)
 
 

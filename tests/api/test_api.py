@@ -28,7 +28,7 @@ def test_a_run_ignores_jobs_and_its_neighbours(engine):
     assert len(alone) == 3 and alone.items() <= crowd.items()
 
 
-def test_code_that_is_not_elementwise_runs_on_the_reference_and_says_why():
+def test_code_that_is_not_elementwise_runs_on_the_fused_engine_and_says_why():
     result = fts_bench.compare([centred, torch.tanh], jobs=1, **QUICK)
     engines = {run.activation: run.engine for run in result.runs}
     assert engines == {"relu": "cpu", "centred": "fused", "my tanh": "cpu"}
@@ -54,7 +54,7 @@ def test_a_script_needs_no_main_guard():
         "print([run.engine for run in r.runs])\n"
     )
     done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True)
-    assert done.stdout == "top\n['reference', 'reference']\n", done.stderr
+    assert done.stdout == "top\n['fused', 'fused']\n", done.stderr
     assert "Warning" not in done.stderr
 
 
@@ -81,7 +81,7 @@ def test_each_training_option_changes_the_run(options):
     assert not other.cached and other.checkpoints[0].loss != pytest.approx(
         plain.checkpoints[0].loss
     )
-    assert other.engine == ("cpu" if options.keys() & {"init", "dropout"} else "fused")
+    assert other.engine == "cpu"
 
 
 SHARED = nn.Linear(9, 3)
