@@ -1,0 +1,106 @@
+"""Kernels for a convolution of any size and stride, channels last, a few images at a time."""
+
+from typing import NamedTuple
+
+from fts_bench.engines.cpu.simd import (
+    LANES,
+    LINE,
+    call,
+    kernel,
+    load,
+    load_part,
+    store,
+    store_part,
+    zeros,
+)
+from fts_bench.engines.fused.conv_product import words
+from fts_bench.engines.fused.native import native
+
+
+class Plan(NamedTuple):
+    """Lengths in memory are in bytes."""
+
+    product: int = 0
+    images: int = 0
+    chunk: int = 0  # images at a time
+    height: int = 0
+    row: int = 0  # the length of one in the input
+    padded_row: int = 0
+    padded_image: int = 0
+    corner: int = 0  # where a padded image's own pixels begin
+    pixels: int = 0  # of an image in the output
+    outputs: int = 0  # channels
+    kernel_rows: int = 0
+    span: int = 0  # values under a row of the kernel
+    # Tables of offsets:
+    windows: int = 0  # in a padded chunk, for each pixel of the output
+    taps: int = 0  # in a window, for each weight of a filter
+    output_rows: int = 0  # of rows that have a value for each output channel
+    floats: int = 0  # of adjacent values
+
+
+_PLAN = Plan()
+
+
+@kernel
+def _copy(p: Plan, plain: int, padded: int, images: int, inward: bool) -> None:
+    whole, rest = p.row // LINE * LINE, p.row % LINE // 4
+    for image in range(images):
+        for row in range(p.height):
+            outside = plain + (image * p.height + row) * p.row
+            inside = padded + image * p.padded_image + p.corner + row * p.padded_row
+            source, target = (outside, inside) if inward else (inside, outside)
+            for at in range(0, whole, LINE):
+                store(target + at, load(source + at))
+            if rest:
+                store_part(target + whole, load_part(source + whole, rest), rest)
+
+
+@kernel
+def _padded(p: Plan, x: int, scratch: int, images: int) -> int:
+    if p.corner:
+        _copy(p, x, scratch, images, p.corner > 0)
+    return scratch if p.corner else x
+
+
+@native
+def forward(plan: int, x: int, weights: int, bias: int, y: int, scratch: int) -> None:
+    """`weights` are [tap, output], and `scratch` is a padded chunk of zeros."""
+    p = words(plan, _PLAN)
+    pitch, depth = 4 * p.outputs, p.kernel_rows * p.span
+    for first in range(0, p.images, p.chunk):
+        images, out = min(p.chunk, p.images - first), y + first * p.pixels * pitch
+        source, rows = _padded(p, x + first * p.height * p.row, scratch, images), images * p.pixels
+        for row in range(rows if bias else 0):
+            for at in range(0, pitch, LINE):
+                store(out + row * pitch + at, load(bias + at))
+        factors = (source, p.windows, p.taps, weights, pitch)
+        call(p.product, (out, p.output_rows) + factors + (rows, depth, pitch // LINE, bias))
+
+
+@native
+def backward(
+    plan: int, x: int, weights: int, dy: int, dx: int, dw: int, scratch: int, sums: int
+) -> None:
+    """Either gradient is skipped if its address is 0. `dw` is [tap, output].
+
+    `weights` are [output, kernel row, span], with zeros up to whole lines. `sums` is a padded
+    chunk and a line more.
+    """
+    p = words(plan, _PLAN)
+    pitch, depth, lines = 4 * p.outputs, p.kernel_rows * p.span, (p.span + LANES - 1) // LANES
+    for first in range(0, p.images, p.chunk):
+        images, incoming = min(p.chunk, p.images - first), dy + first * p.pixels * pitch
+        rows, offset = images * p.pixels, first * p.height * p.row
+        if dw:
+            factors = (_padded(p, x + offset, scratch, images), p.taps, p.windows, incoming, pitch)
+            call(p.product, (dw, p.output_rows) + factors + (depth, rows, pitch // LINE, first))
+        if dx:
+            for at in range(0, images * p.padded_image, LINE):
+                store(sums + at, zeros())
+            for row in range(p.kernel_rows):
+                target = (sums + row * p.padded_row, p.windows)
+                kernel_row = (weights + row * lines * LINE, p.kernel_rows * lines * LINE)
+                factors = (incoming, p.output_rows, p.floats) + kernel_row
+                call(p.product, target + factors + (rows, p.outputs, lines, 1))
+            _copy(p, dx + offset, sums, images, dx == 0)
