@@ -18,6 +18,7 @@ from fts_bench.engines.cpu.simd import (
     inlined,
     kernel,
     load,
+    load_word,
     store,
     zeros,
     prefetch,
@@ -88,6 +89,7 @@ class Side(NamedTuple):
     planes: int = 0
     plane: int = 0  # bytes
     tiles: int = 0  # a table of their offsets in a plane
+    corners: int = 0  # a table of the offsets, in a padded row, of each tile's first pixel's lines
     strip: int = 0  # room for seven padded rows
 
 
@@ -123,6 +125,7 @@ def _rows(side: Side, strip: int, outside: int) -> tuple[int, ...]:
 @kernel
 def _spread(transform: Callable[..., Any], side: Side, first: int, strips: int) -> None:
     pixel, pitch = side.pixel, (4 * side.across + 2) * side.pixel
+    lines = side.across * pixel // LINE
     columns = (0, pixel, 2 * pixel, 3 * pixel, 4 * pixel, 5 * pixel)
     for at in range(0, 7 * pitch, LINE):
         store(side.strip + at, zeros())
@@ -133,26 +136,37 @@ def _spread(transform: Callable[..., Any], side: Side, first: int, strips: int) 
         for row in range(6):
             source = side.strip + row * pitch
             target = side.planes + 6 * row * side.plane + strip * side.across * pixel
-            for tile in range(0, side.across * pixel, pixel):
-                for at in range(0, pixel, LINE):
-                    _put(target + tile + at, side.plane, transform(source + 4 * tile + at, columns))
+            for line in range(lines):
+                at = source + load_word(side.corners + 8 * line)
+                _put(target + line * LINE, side.plane, transform(at, columns))
 
 
 @kernel
 def _gather(side: Side, first: int, strips: int, bias: int) -> None:
     pixel, pitch = side.pixel, (4 * side.across + 2) * side.pixel
+    lines = side.across * pixel // LINE
     for strip in range(strips):
         for row in range(6):
             source = side.planes + 6 * row * side.plane + strip * side.across * pixel
             target = side.strip + row * pitch
-            for tile in range(0, side.across * pixel, pixel):
-                for at in range(0, pixel, LINE):
-                    _put(target + 4 * tile + at, pixel, _outputs(source + tile + at, side.plane))
+            for line in range(lines):
+                at = target + load_word(side.corners + 8 * line)
+                _put(at, pixel, _outputs(source + line * LINE, side.plane))
         rows = _rows(side, first + strip, side.strip + 6 * pitch)
         for at in range(0, side.width * pixel, LINE):
-            lines, shift = _outputs(side.strip + at, pitch), load(bias + at)
+            found, shift = _outputs(side.strip + at, pitch), load(bias + at)
             for n in range(4):
-                store(rows[n] + at, lines[n] + shift)
+                store(rows[n] + at, found[n] + shift)
+
+
+@inlined
+def _fetch(side: Side, first: int, strips: int, plane: int) -> None:
+    """Ask memory for one 36th of these strips, to arrive while a plane is multiplied."""
+    length = side.width * side.pixel
+    start = first // side.down * side.height + first % side.down * 4
+    share = (4 * strips + 1) * length // (PLANES * LINE) + 1
+    for line in range(plane * share, (plane + 1) * share):
+        prefetch(side.address + start * length + line * LINE)
 
 
 @native
@@ -164,6 +178,8 @@ def convolve(plan: int, source: int, target: int, weights: int, bias: int) -> No
         strips = min(p.chunk, p.strips - first)
         _spread(_of_inputs, x, first, strips)
         for n in range(PLANES):
+            _fetch(x, first + strips, strips, n)
+            _fetch(y, first, strips, n)
             factors = (
                 x.planes + n * x.plane,
                 x.tiles,
@@ -186,6 +202,8 @@ def weight_gradient(plan: int, source: int, target: int, sums: int) -> None:
         _spread(_of_inputs, x, first, strips)
         _spread(_of_gradients, dy, first, strips)
         for n in range(PLANES):
+            _fetch(x, first + strips, strips, n)
+            _fetch(dy, first + strips, strips, n)
             factors = (
                 dy.planes + n * dy.plane,
                 p.floats,

@@ -221,6 +221,7 @@ def _tiled(kernel: Any, x: Tensor, y: Tensor, padding: int, *others: Tensor) -> 
             address(kept[-2]),
             plane,
             address(kept[-1]),
+            address(_offsets((across, 4 * pixel), (pixel // LINE, LINE))),
             address(strip),
         )
         sides.append(_packed(side))
