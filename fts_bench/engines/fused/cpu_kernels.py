@@ -3,10 +3,23 @@
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.nn import functional
 
+from fts_bench.engines.fused.attention import attention
 from fts_bench.engines.fused.batch_norm import batch_norm
 from fts_bench.engines.fused.convolution import conv2d
+from fts_bench.engines.fused.layer_norm import layer_norm
+from fts_bench.engines.fused.linear import bmm, linear, matmul
 from fts_bench.engines.fused.swaps import Handler
 
-KERNELS: dict[Any, Handler] = {torch.conv2d: conv2d, functional.batch_norm: batch_norm}
+KERNELS: dict[Any, Handler] = {
+    torch.conv2d: conv2d,
+    functional.batch_norm: batch_norm,
+    functional.linear: linear,
+    torch.matmul: matmul,
+    Tensor.matmul: matmul,
+    torch.bmm: bmm,
+    functional.layer_norm: layer_norm,
+    functional.scaled_dot_product_attention: attention,
+}

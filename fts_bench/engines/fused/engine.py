@@ -3,16 +3,19 @@
 import ctypes
 import platform
 from functools import cache
+from typing import Any
 
+import torch
 from torch import Tensor
 
 from fts_bench.core.run import RunSpec
 from fts_bench.engines.contract import Backend
 from fts_bench.engines.fused.cpu_activation import CpuBound
 from fts_bench.engines.fused.cpu_kernels import KERNELS
+from fts_bench.engines.fused.optimizer import Optimizer
 from fts_bench.engines.fused.sites import Site
 from fts_bench.engines.fused.swaps import Swaps
-from fts_bench.engines.reference import ReferenceEngine
+from fts_bench.engines.reference import ReferenceEngine, matrices
 
 
 class FusedEngine(ReferenceEngine):
@@ -22,6 +25,19 @@ class FusedEngine(ReferenceEngine):
         layers = self.network.activations if run.program else []
         sites = [Site(layer, run, CpuBound, "cpu") for layer in layers]
         self.swaps = Swaps(KERNELS, {site.forward: site for site in sites})
+
+    def make_optimizer(self) -> Any:
+        parameters: list[Tensor] = list(self.network.parameters())
+        if any(each.dtype is not torch.float32 for each in parameters):
+            return super().make_optimizer()
+        decayed = matrices(self.network) if self.run.recipe.weight_decay else []
+        return Optimizer(self.run, parameters, decayed)
+
+    def update(self, rate: float) -> None:
+        if isinstance(self.optimizer, Optimizer):
+            self.optimizer.step(rate)
+        else:
+            super().update(rate)
 
     def _score(self, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         with self.swaps:
