@@ -18,7 +18,8 @@ from fts_bench.engines.cpu.simd import (
 )
 from fts_bench.engines.fused.native import native
 
-PIECE = 4096  # bytes
+PIECE = 2048  # bytes
+_AHEAD = 4096
 _SAMPLES = 16
 
 
@@ -47,7 +48,7 @@ def _measure(x: int, size: int, pitch: int, norm: int) -> None:
         for unit in range(0, pitch, LINE):
             pivot, total, squares = load(norm + unit), zeros(), zeros()
             for at in range(x + start + unit, x + min(start + piece, size), pitch):
-                prefetch(at + piece)
+                prefetch(at + _AHEAD)
                 gap = load(at) - pivot
                 total, squares = total + gap, fma(gap, gap, squares)
             _add(norm + pitch + unit, squares)
@@ -98,8 +99,8 @@ def _normalise(
         mean, scale = load(norm + unit), load(norm + 2 * pitch + unit)
         bias = load(norm + 3 * pitch + unit)
         for at in range(unit, size, pitch):
-            prefetch(x + at + size)
-            prefetch(ahead + at + size)
+            prefetch(x + at + _AHEAD)
+            prefetch(ahead + at + _AHEAD)
             value = fma(load(x + at) - mean, scale, bias)
             store(out + at, value + load(out + at) if adding else value)
 
@@ -136,7 +137,7 @@ def _correlate(
         mean, inverse = load(norm + unit), load(norm + pitch + unit)
         total, products = zeros(), zeros()
         for at in range(unit, size, pitch):
-            prefetch(ahead + at + size)
+            prefetch(ahead + at + _AHEAD)
             slope = load(gradient + at)
             total, products = total + slope, fma(slope, load(x + at) - mean, products)
         _add(sums + unit, products * inverse)
@@ -198,6 +199,6 @@ def backward_input(
             tilt = load(sums + unit) * load(norm + pitch + unit) * -share
             level = load(sums + pitch + unit) * share
             for at in range(start + unit, min(start + piece, size), pitch):
-                prefetch(x + at - piece)
-                prefetch(gradient + at - piece)
+                prefetch(x + at - _AHEAD)
+                prefetch(gradient + at - _AHEAD)
                 store(out + at, fma(load(x + at) - mean, tilt, load(gradient + at) - level) * scale)

@@ -5,7 +5,6 @@ from typing import NamedTuple
 from fts_bench.engines.cpu.simd import (
     LANES,
     LINE,
-    call,
     kernel,
     load,
     load_part,
@@ -13,7 +12,7 @@ from fts_bench.engines.cpu.simd import (
     store_part,
     zeros,
 )
-from fts_bench.engines.fused.conv_product import words
+from fts_bench.engines.fused.conv_product import multiply, words
 from fts_bench.engines.fused.native import native
 
 
@@ -69,13 +68,15 @@ def forward(plan: int, x: int, weights: int, bias: int, y: int, scratch: int) ->
     p = words(plan, _PLAN)
     pitch, depth = 4 * p.outputs, p.kernel_rows * p.span
     for first in range(0, p.images, p.chunk):
-        images, out = min(p.chunk, p.images - first), y + first * p.pixels * pitch
-        source, rows = _padded(p, x + first * p.height * p.row, scratch, images), images * p.pixels
+        images = min(p.chunk, p.images - first)
+        rows, size = images * p.pixels, images * p.height * p.row
+        source, out = x + first * p.height * p.row, y + first * p.pixels * pitch
         for row in range(rows if bias else 0):
             for at in range(0, pitch, LINE):
                 store(out + row * pitch + at, load(bias + at))
-        factors = (source, p.windows, p.taps, weights, pitch)
-        call(p.product, (out, p.output_rows) + factors + (rows, depth, pitch // LINE, bias))
+        c, a = (out, p.output_rows), (_padded(p, source, scratch, images), p.windows, p.taps)
+        ahead = source + size, size, out + rows * pitch, rows * pitch
+        multiply(p.product, c + a + (weights, pitch, rows, depth, pitch // LINE, bias) + ahead)
 
 
 @native
@@ -90,17 +91,22 @@ def backward(
     p = words(plan, _PLAN)
     pitch, depth, lines = 4 * p.outputs, p.kernel_rows * p.span, (p.span + LANES - 1) // LANES
     for first in range(0, p.images, p.chunk):
-        images, incoming = min(p.chunk, p.images - first), dy + first * p.pixels * pitch
-        rows, offset = images * p.pixels, first * p.height * p.row
+        images = min(p.chunk, p.images - first)
+        rows, size = images * p.pixels, images * p.height * p.row
+        offset, incoming = first * p.height * p.row, dy + first * p.pixels * pitch
         if dw:
-            factors = (_padded(p, x + offset, scratch, images), p.taps, p.windows, incoming, pitch)
-            call(p.product, (dw, p.output_rows) + factors + (depth, rows, pitch // LINE, first))
+            c, a = (dw, p.output_rows), (_padded(p, x + offset, scratch, images), p.taps, p.windows)
+            ahead = x + offset + size, size, incoming + rows * pitch, rows * pitch
+            multiply(
+                p.product, c + a + (incoming, pitch, depth, rows, pitch // LINE, first) + ahead
+            )
         if dx:
             for at in range(0, images * p.padded_image, LINE):
                 store(sums + at, zeros())
+            share = size // p.kernel_rows
             for row in range(p.kernel_rows):
-                target = (sums + row * p.padded_row, p.windows)
-                kernel_row = (weights + row * lines * LINE, p.kernel_rows * lines * LINE)
-                factors = (incoming, p.output_rows, p.floats) + kernel_row
-                call(p.product, target + factors + (rows, p.outputs, lines, 1))
+                c, a = (sums + row * p.padded_row, p.windows), (incoming, p.output_rows, p.floats)
+                b = weights + row * lines * LINE, p.kernel_rows * lines * LINE
+                ahead = dx + offset + row * share, share, 0, 0
+                multiply(p.product, c + a + b + (rows, p.outputs, lines, 1) + ahead)
             _copy(p, dx + offset, sums, images, dx == 0)

@@ -6,7 +6,7 @@ Row i of C lies at `c + c_rows[i]`, and A[i, k] at `a + a_rows[i] + a_depths[k]`
 Each sum is in the order of k, whatever the addresses.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
@@ -19,7 +19,10 @@ from fts_bench.engines.cpu.simd import (
     intrinsic,
     kernel,
     load_word,
+    inlined,
+    prefetch_tile,
     zero_tile,
+    zeros_like,
 )
 from fts_bench.engines.cpu import simd
 from fts_bench.engines.fused.native import native
@@ -74,6 +77,8 @@ def _add_outer(_: Any, starts: Any, offset: Any, line: Any, sums: Any) -> Any:
             entry = _read(builder, _FLOAT, start, values[1])
             factor = simd._spread(context, builder, entry, types.float32, simd.FLOATS)
             found += [simd._llvm_call(builder, "fmuladd", factor, b, next(before)) for b in lines]
+            if width > 1 or not WIDE:
+                simd.in_order(builder, found[-width:])
         return context.make_tuple(builder, sums, found)
 
     return sums(starts, types.int64, types.int64, sums), build
@@ -106,70 +111,86 @@ def _put(_: Any, base: Any, table: Any, rows: Any, sums: Any, add: Any) -> Any:
     return types.none(*[types.int64] * 3, sums, types.boolean), build
 
 
-@kernel
-def _panel(
-    empty: Vec,
-    c: int,
-    c_rows: int,
-    a: int,
-    a_rows: int,
-    a_depths: int,
-    b: int,
-    b_pitch: int,
-    rows: int,
-    depth: int,
-    add: bool,
-) -> None:
-    """As many columns as the tile `empty` is wide."""
-    for row in range(0, rows, ROWS):
-        starts, sums, line = _row_starts(a, a_rows + 8 * row, rows - row), simd.zeros_like(empty), b
-        for k in range(depth):
-            sums = _add_outer(starts, load_word(a_depths + 8 * k), line, sums)
-            line += b_pitch
-        _put(c, c_rows + 8 * row, rows - row, sums, add)
+class Product(NamedTuple):
+    c: int = 0
+    c_rows: int = 0
+    a: int = 0
+    a_rows: int = 0
+    a_depths: int = 0
+    b: int = 0
+    b_pitch: int = 0
+    rows: int = 0
+    depth: int = 0
+    lines: int = 0  # cache lines in a row of B or C
+    add: int = 0  # whether C gains the product
+    # Two stretches of memory that are needed next, to be fetched little by little meanwhile:
+    first: int = 0
+    first_bytes: int = 0
+    second: int = 0
+    second_bytes: int = 0
 
 
+_PRODUCT = Product()
 _TWO, _THREE = (2 * ROWS, 3 * ROWS) if WIDE else (ROWS, ROWS)
 
 
-@native
-def product(
-    c: int,
-    c_rows: int,
-    a: int,
-    a_rows: int,
-    a_depths: int,
-    b: int,
-    b_pitch: int,
-    rows: int,
-    depth: int,
-    lines: int,
-    add: int,
+@intrinsic
+def multiply(_: Any, function: Any, arguments: Any) -> Any:
+    """Call `product` by its address, so that it compiles once, with a tuple in `Product`'s order."""
+    assert len(arguments) == len(_PRODUCT)
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        pairs = zip(cgutils.unpack_tuple(builder, values[1]), arguments, strict=True)
+        given = [context.cast(builder, value, kind, types.int64) for value, kind in pairs]
+        place = cgutils.alloca_once_value(builder, cgutils.pack_array(builder, given))
+        kind = ir.FunctionType(ir.VoidType(), [_WORD]).as_pointer()
+        builder.call(builder.inttoptr(values[0], kind), [builder.ptrtoint(place, _WORD)])
+
+    return types.none(types.int64, arguments), build
+
+
+@inlined
+def _fetch(address: int, size: int) -> int:
+    end = address + size
+    while address < end:
+        address = prefetch_tile(address, zero_tile(2))
+    return end
+
+
+@kernel
+def _panel(
+    empty: Vec, given: int, line: int, start: int, terms: int, first_pace: int, second_pace: int
 ) -> None:
-    """B and C are `lines` cache lines wide. With `add`, C gains the product."""
-    block = depth if depth <= _DEEPEST else -(-depth // -(-depth // _DEEPEST))
-    for first in range(0, depth, block):
-        line, terms, adding = 0, min(block, depth - first), add != 0 or first > 0
-        while line < lines:
-            left, at = lines - line, line * LINE
-            given = (
-                c + at,
-                c_rows,
-                a,
-                a_rows,
-                a_depths + 8 * first,
-                b + first * b_pitch + at,
-                b_pitch,
-                rows,
-                terms,
-                adding,
-            )
-            if not WIDE or left == 1:
-                _panel(zero_tile(ROWS), *given)
+    """As many columns as the tile `empty` is wide, over some of the depth."""
+    p, width = words(given, _PRODUCT), len(empty) // ROWS
+    tiles_before = line * -(-p.rows // ROWS)
+    first, second = p.first + tiles_before * first_pace, p.second + tiles_before * second_pace
+    for row in range(0, p.rows, ROWS):
+        first, second = _fetch(first, width * first_pace), _fetch(second, width * second_pace)
+        starts = _row_starts(p.a, p.a_rows + 8 * row, p.rows - row)
+        sums, b = zeros_like(empty), p.b + start * p.b_pitch + line * LINE
+        for k in range(start, start + terms):
+            sums = _add_outer(starts, load_word(p.a_depths + 8 * k), b, sums)
+            b += p.b_pitch
+        _put(p.c + line * LINE, p.c_rows + 8 * row, p.rows - row, sums, p.add != 0 or start > 0)
+
+
+@native
+def product(given: int) -> None:
+    """`given` is the address of a `Product`."""
+    p = words(given, _PRODUCT)
+    block, shares = -(-p.depth // -(-p.depth // _DEEPEST)), -(-p.rows // ROWS) * p.lines
+    paces = -(-p.first_bytes // shares), -(-p.second_bytes // shares)
+    for start in range(0, p.depth, block):
+        line, terms = 0, min(block, p.depth - start)
+        while line < p.lines:
+            if not WIDE or p.lines - line == 1:
+                _panel(zero_tile(ROWS), given, line, start, terms, *paces)
                 line += 1
-            elif left == 3:
-                _panel(zero_tile(_THREE), *given)
+            elif p.lines - line == 3:
+                _panel(zero_tile(_THREE), given, line, start, terms, *paces)
                 line += 3
             else:
-                _panel(zero_tile(_TWO), *given)
+                _panel(zero_tile(_TWO), given, line, start, terms, *paces)
                 line += 2
+        paces = 0, 0

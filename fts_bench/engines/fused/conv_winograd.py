@@ -13,7 +13,6 @@ import numpy as np
 from fts_bench.engines.cpu.simd import (
     LINE,
     Vec,
-    call,
     fma,
     inlined,
     kernel,
@@ -21,9 +20,8 @@ from fts_bench.engines.cpu.simd import (
     load_word,
     store,
     zeros,
-    prefetch,
 )
-from fts_bench.engines.fused.conv_product import words
+from fts_bench.engines.fused.conv_product import multiply, words
 from fts_bench.engines.fused.native import native
 
 # The points are 0, ±A, ±B and infinity. These lose less to rounding than the usual ±1 and ±2.
@@ -160,13 +158,12 @@ def _gather(side: Side, first: int, strips: int, bias: int) -> None:
 
 
 @inlined
-def _fetch(side: Side, first: int, strips: int, plane: int) -> None:
-    """Ask memory for one 36th of these strips, to arrive while a plane is multiplied."""
+def _share(side: Side, first: int, strips: int, plane: int) -> tuple[int, int]:
+    """One 36th of these strips' memory, to be fetched while a plane is multiplied."""
     length = side.width * side.pixel
-    start = first // side.down * side.height + first % side.down * 4
-    share = (4 * strips + 1) * length // (PLANES * LINE) + 1
-    for line in range(plane * share, (plane + 1) * share):
-        prefetch(side.address + start * length + line * LINE)
+    start = side.address + (first // side.down * side.height + first % side.down * 4) * length
+    size = (4 * strips + 1) * length // PLANES
+    return start + plane * size, size
 
 
 @native
@@ -178,17 +175,10 @@ def convolve(plan: int, source: int, target: int, weights: int, bias: int) -> No
         strips = min(p.chunk, p.strips - first)
         _spread(_of_inputs, x, first, strips)
         for n in range(PLANES):
-            _fetch(x, first + strips, strips, n)
-            _fetch(y, first, strips, n)
-            factors = (
-                x.planes + n * x.plane,
-                x.tiles,
-                p.floats,
-                weights + n * inputs * y.pixel,
-                y.pixel,
-            )
-            sizes = (strips * x.across, inputs, y.pixel // LINE, 0)
-            call(p.product, (y.planes + n * y.plane, y.tiles) + factors + sizes)
+            c, a = (y.planes + n * y.plane, y.tiles), (x.planes + n * x.plane, x.tiles, p.floats)
+            b = weights + n * inputs * y.pixel, y.pixel
+            ahead = _share(x, first + strips, strips, n) + _share(y, first, strips, n)
+            multiply(p.product, c + a + b + (strips * x.across, inputs, y.pixel // LINE, 0) + ahead)
         _gather(y, first, strips, bias)
 
 
@@ -202,14 +192,8 @@ def weight_gradient(plan: int, source: int, target: int, sums: int) -> None:
         _spread(_of_inputs, x, first, strips)
         _spread(_of_gradients, dy, first, strips)
         for n in range(PLANES):
-            _fetch(x, first + strips, strips, n)
-            _fetch(dy, first + strips, strips, n)
-            factors = (
-                dy.planes + n * dy.plane,
-                p.floats,
-                dy.tiles,
-                x.planes + n * x.plane,
-                x.pixel,
-            )
-            sizes = (outputs, strips * x.across, x.pixel // LINE, first)
-            call(p.product, (sums + n * outputs * x.pixel, x.tiles) + factors + sizes)
+            c, b = (sums + n * outputs * x.pixel, x.tiles), (x.planes + n * x.plane, x.pixel)
+            a = dy.planes + n * dy.plane, p.floats, dy.tiles
+            sizes = outputs, strips * x.across, x.pixel // LINE
+            ahead = _share(x, first + strips, strips, n) + _share(dy, first + strips, strips, n)
+            multiply(p.product, c + a + b + sizes + (first,) + ahead)

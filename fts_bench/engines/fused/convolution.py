@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from fts_bench.engines.cpu.simd import LANES, LINE
 from fts_bench.engines.fused import conv_direct, conv_winograd
-from fts_bench.engines.fused.conv_product import product
+from fts_bench.engines.fused.conv_product import Product, product
 from fts_bench.engines.fused.conv_winograd import PLANES
 from fts_bench.engines.fused.operation import Gradients, Operation, ordinary
 
@@ -250,5 +250,6 @@ def _times(matrix: Tensor, planes: Tensor) -> Tensor:
         _offsets((depth, 4)),
         planes,
     )
-    product(*map(address, given), pitch, rows, depth, pitch // LINE, 0)
+    job = _packed(Product(*map(address, given), pitch, rows, depth, pitch // LINE))
+    product(ctypes.addressof(job))
     return out
