@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, ClassVar, NamedTuple, Self
 
 from fts_bench.core.recipe import LEAST_STEPS, Recipe
 from fts_bench.core.task import Task
@@ -40,6 +40,11 @@ class Architecture(ABC):
     def takes_dropout(self) -> bool:
         return True
 
+    @property
+    def ready_made(self) -> bool:
+        """Whether it comes with activations of its own, which are swapped for the row's."""
+        return False
+
     def check(self, task: Task) -> None:
         """Refuse what it cannot learn."""
         if task.name not in self.tasks:
@@ -51,6 +56,9 @@ class Architecture(ABC):
             raise InputError(f"{self.label} {what}, and cannot learn {task.data.name}. {remedy}.")
 
     def usual_recipe(self, task: Task) -> Recipe:
+        # The paper's dropout and constant rate leave an error far above a smooth target's noise.
+        if task.name == "regress":
+            return Recipe(optimizer="adam", lr=0.001, lr_schedule="cosine", dropout=0)
         return Recipe()
 
     def recipe(self, task: Task, given: Mapping[str, Any]) -> Recipe:
@@ -78,6 +86,9 @@ class Architecture(ABC):
     def dense_widths(self, task: Task) -> tuple[int, ...] | None:
         """All its widths, if it is only linear layers with activation and dropout between."""
         return None
+
+    def renamed(self, name: str) -> Self:
+        return replace(self, name=name, source=self.source or self.name)
 
     @property
     def usual_label(self) -> str:

@@ -32,7 +32,7 @@ _DEEPEST = 320  # terms of a sum at a time, so that B's part stays near L1
 _WORD, _FLOAT, _VECTOR = ir.IntType(64), ir.FloatType(), simd.FLOATS.llvm
 
 
-def _read(builder: Any, kind: Any, address: Any, offset: Any) -> Any:
+def read(builder: Any, kind: Any, address: Any, offset: Any) -> Any:
     return builder.load(builder.inttoptr(builder.add(address, offset), kind.as_pointer()), align=4)
 
 
@@ -41,7 +41,7 @@ def words(_: Any, address: Any, like: Any) -> Any:
     """A tuple of whole numbers, of the same kind as `like`, from memory."""
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        found = [_read(builder, _WORD, values[0], _WORD(8 * n)) for n in range(len(like))]
+        found = [read(builder, _WORD, values[0], _WORD(8 * n)) for n in range(len(like))]
         return context.make_tuple(builder, like, found)
 
     return like(types.int64, like), build
@@ -58,7 +58,7 @@ def _row_starts(_: Any, base: Any, table: Any, rows: Any) -> Any:
         for row in map(_WORD, range(0, 8 * ROWS, 8)):
             entry = builder.select(builder.icmp_signed("<", row, last), row, last)
             found.append(
-                simd._opaque(builder, builder.add(base, _read(builder, _WORD, table, entry)))
+                simd._opaque(builder, builder.add(base, read(builder, _WORD, table, entry)))
             )
         return context.make_tuple(builder, starts, found)
 
@@ -71,10 +71,10 @@ def _add_outer(_: Any, starts: Any, offset: Any, line: Any, sums: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         width, found = len(sums) // ROWS, []
-        lines = [_read(builder, _VECTOR, values[2], _WORD(n * LINE)) for n in range(width)]
+        lines = [read(builder, _VECTOR, values[2], _WORD(n * LINE)) for n in range(width)]
         before = iter(cgutils.unpack_tuple(builder, values[3]))
         for start in cgutils.unpack_tuple(builder, values[0]):
-            entry = _read(builder, _FLOAT, start, values[1])
+            entry = read(builder, _FLOAT, start, values[1])
             factor = simd._spread(context, builder, entry, types.float32, simd.FLOATS)
             found += [simd._llvm_call(builder, "fmuladd", factor, b, next(before)) for b in lines]
             if width > 1 or not WIDE:
@@ -93,12 +93,12 @@ def _put(_: Any, base: Any, table: Any, rows: Any, sums: Any, add: Any) -> Any:
         width = len(sums) // ROWS
 
         def put(row: int, adding: bool) -> None:
-            start = builder.add(base, _read(builder, _WORD, table, _WORD(8 * row)))
+            start = builder.add(base, read(builder, _WORD, table, _WORD(8 * row)))
             for line in range(width):
                 place = builder.add(start, _WORD(line * LINE))
                 value = builder.extract_value(tile, row * width + line)
                 if adding:
-                    value = builder.fadd(value, _read(builder, _VECTOR, place, _WORD(0)))
+                    value = builder.fadd(value, read(builder, _VECTOR, place, _WORD(0)))
                 builder.store(value, builder.inttoptr(place, _VECTOR.as_pointer()), align=4)
 
         with builder.if_else(add) as branches:
@@ -150,7 +150,7 @@ def multiply(_: Any, function: Any, arguments: Any) -> Any:
 
 
 @inlined
-def _fetch(address: int, size: int) -> int:
+def fetch(address: int, size: int) -> int:
     end = address + size
     while address < end:
         address = prefetch_tile(address, zero_tile(2))
@@ -166,7 +166,7 @@ def _panel(
     tiles_before = line * -(-p.rows // ROWS)
     first, second = p.first + tiles_before * first_pace, p.second + tiles_before * second_pace
     for row in range(0, p.rows, ROWS):
-        first, second = _fetch(first, width * first_pace), _fetch(second, width * second_pace)
+        first, second = fetch(first, width * first_pace), fetch(second, width * second_pace)
         starts = _row_starts(p.a, p.a_rows + 8 * row, p.rows - row)
         sums, b = zeros_like(empty), p.b + start * p.b_pitch + line * LINE
         for k in range(start, start + terms):

@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -11,12 +11,13 @@ from torch.nn import functional
 
 from fts_bench.engines.cpu.simd import LANES, LINE
 from fts_bench.engines.fused import conv_direct, conv_winograd
-from fts_bench.engines.fused.conv_product import Product, product
+from fts_bench.engines.fused.conv_product import product
 from fts_bench.engines.fused.conv_winograd import PLANES
 from fts_bench.engines.fused.operation import Gradients, Operation, ordinary
 
 Pair = tuple[int, ...]
 PIXELS, TILES = 192, 48
+_TRANSFORM = conv_winograd.weight_transform()
 
 
 def conv2d(
@@ -159,97 +160,61 @@ def _direct_plan(
 
 
 class Winograd(_Convolution):
+    def _run(self, kernel: Any, *tensors: Tensor | None) -> None:
+        backward = kernel is conv_winograd.backward
+        plan, floats, _ = _winograd_plan(self.x.shape, self.shape, self.padding[0], backward)
+        scratch = self.x.new_empty(floats)
+        kernel(ctypes.addressof(plan), *map(address, (scratch, self.x, *tensors)))
+
     def forward(self) -> Tensor:
         x, weight, bias = self.inputs
-        self.x = channels_last(x)
-        return _convolved(
-            self.x, self.shape, self.padding[0], weight.permute(2, 3, 1, 0), bias, False
+        self.x, y = channels_last(x), empty_images(self.shape)
+        weights = weight.reshape(-1, LANES, x.shape[1], 9).permute(3, 0, 2, 1).contiguous()
+        self._run(
+            conv_winograd.forward, weights, bias if bias is None else bias.repeat(y.shape[3]), y
         )
+        return y
 
     def backward(self, gradient: Tensor) -> Gradients:
         (x, weight, _), dy = self.inputs, channels_last(gradient)
-        dx = dw = None
-        if weight.requires_grad:
-            sums = x.new_empty(PLANES, *weight.shape[:2])
-            _tiled(conv_winograd.weight_gradient, self.x, dy, self.padding[0], sums)
-            dw = (
-                _times(_weight_transforms()[2], sums)
-                .view(3, 3, *weight.shape[:2])
-                .permute(2, 3, 0, 1)
-            )
-        if x.requires_grad:
-            dx = _convolved(
-                dy, x.shape, 2 - self.padding[0], weight.permute(2, 3, 0, 1), None, True
-            )
-        return dx, dw, self._bias_gradient(dy)
+        weights = weight.reshape(self.shape[1], -1, LANES, 9).permute(3, 1, 0, 2).contiguous()
+        dx, dw = empty_images(x.shape), torch.empty_like(weights)
+        self._run(conv_winograd.backward, weights, dy, dx, dw)
+        return dx, dw.permute(2, 1, 3, 0).contiguous().view(weight.shape), self._bias_gradient(dy)
 
 
-def _convolved(
-    x: Tensor, shape: Pair, padding: int, weights: Tensor, bias: Tensor | None, flipped: bool
-) -> Tensor:
-    y = empty_images(shape)
-    row = x.new_zeros(shape[3], shape[1]) if bias is None else bias.repeat(shape[3])
-    _tiled(
-        conv_winograd.convolve,
-        x,
-        y,
-        padding,
-        _times(_weight_transforms()[flipped], weights.contiguous()),
-        row,
+@lru_cache(256)
+def _winograd_plan(x: Pair, y: Pair, padding: int, backward: bool) -> tuple[Any, int, Any]:
+    """With the number of values in the scratch, and the tables, which it keeps alive."""
+    down, across = (-(-side // 4) for side in y[2:])
+    least = -(-TILES // across)
+    chunk = min(range(least, 3 * least), key=lambda strips: -(strips * across) % LANES / strips)
+    chunk, used, tables = min(chunk, x[0] * down), 0, []
+
+    def room(size: int) -> int:
+        """An odd number of lines, so that no two parts fall in the same sets of the cache."""
+        nonlocal used
+        used += size | LINE
+        return used - (size | LINE)
+
+    def side(shape: Pair, padding: int) -> conv_winograd.Side:
+        pixel = 4 * shape[1]
+        strip, plane = (4 * across + 2) * pixel, LANES * pixel | LINE
+        band = chunk * strip | LINE
+        tables.append(_offsets((chunk, strip), (across, 4 * pixel)))
+        rooms = map(room, (6 * band, 6 * plane, strip, strip))
+        sizes = shape[2], shape[3] * pixel, pixel, padding, down, strip, band, plane
+        return conv_winograd.Side(*sizes, address(tables[-1]), *rooms)
+
+    sides = [side(x, padding)]
+    zeros, weights = used, 4 * PLANES * x[1] * y[1]
+    sides.append(side(y, 0))
+    sums = 0
+    if backward:
+        sides.append(side(x, padding))
+        sums = room(weights)
+        zeros = used
+    plan = conv_winograd.Plan(
+        x[0] * down, chunk, across, _TRANSFORM.ctypes.data, zeros, room(weights), sums
     )
-    return y
-
-
-def _tiled(kernel: Any, x: Tensor, y: Tensor, padding: int, *others: Tensor) -> None:
-    down, across = (-(-side // 4) for side in y.shape[2:])
-    chunk, channels = -(-TILES // across), max(x.shape[1], y.shape[1])
-    strip = x.new_empty(7 * (4 * across + 2) * channels)
-    kept, sides = [_offsets((channels, 4))], []
-    for images, pad in ((x, padding), (y, 0)):
-        pixel = 4 * images.shape[1]
-        plane = (
-            chunk * across * pixel | LINE
-        )  # an odd number of lines, to spread over the cache's sets
-        kept += x.new_empty(PLANES * plane // 4), _offsets((max(chunk * across, channels), pixel))
-        side = conv_winograd.Side(
-            address(images),
-            *images.shape[2:],
-            pixel,
-            pad,
-            down,
-            across,
-            address(kept[-2]),
-            plane,
-            address(kept[-1]),
-            address(_offsets((across, 4 * pixel), (pixel // LINE, LINE))),
-            address(strip),
-        )
-        sides.append(_packed(side))
-    plan = _packed(
-        conv_winograd.Plan(product.compiled.address, len(x) * down, chunk, address(kept[0]))
-    )
-    kernel(*map(ctypes.addressof, (plan, *sides)), *map(address, others))
-
-
-@cache
-def _weight_transforms() -> list[Tensor]:
-    """Of a filter, of one that is turned half round, and back from the planes' gradients."""
-    matrix = torch.from_numpy(conv_winograd.weight_transform()).float()
-    return [matrix, matrix.flip(1), matrix.T.contiguous()]
-
-
-def _times(matrix: Tensor, planes: Tensor) -> Tensor:
-    rows, depth = matrix.shape
-    pitch = planes.nbytes // depth
-    out = planes.new_empty(rows, pitch // 4)
-    given = (
-        out,
-        _offsets((rows, pitch)),
-        matrix,
-        _offsets((rows, 4 * depth)),
-        _offsets((depth, 4)),
-        planes,
-    )
-    job = _packed(Product(*map(address, given), pitch, rows, depth, pitch // LINE))
-    product(ctypes.addressof(job))
-    return out
+    return _packed(sum(sides, plan)), used // 4, tables

@@ -19,9 +19,8 @@ _ROW = 1024  # values that stand for a row where there are no units
 
 # `count` values lie in rows of `width`, and `table` has the address of each parameter.
 _SOURCE = """\
-from fts_bench.engines.cpu.simd import (
-    LANES, fma, inlined, load_float, load_part, load_word, spread, store_part, zeros
-)
+from fts_bench.engines.cpu.simd import AHEAD, LANES, fma, inlined, load_float, load_part, load_word
+from fts_bench.engines.cpu.simd import prefetch, spread, store_part, zeros
 from fts_bench.engines.cpu.vector_math import {primitives}
 
 @inlined
@@ -35,6 +34,8 @@ def value(source, target, count, width, table):
         end = min(width, count - row)
         for unit in range(0, end, LANES):
             at, lanes = 4 * (row + unit), end - unit
+            prefetch(source + at + AHEAD)
+            prefetch(target + at + AHEAD)
             found = line(load_part(source + at, lanes), table, unit, lanes)
             store_part(target + at, found[0], lanes)
 
@@ -43,6 +44,9 @@ def slopes(source, incoming, target, count, width, table, sums):
         end = min(width, count - row)
         for unit in range(0, end, LANES):
             at, lanes = 4 * (row + unit), end - unit
+            prefetch(source + at + AHEAD)
+            prefetch(incoming + at + AHEAD)
+            prefetch(target + at + AHEAD)
             found = line(load_part(source + at, lanes), table, unit, lanes)
             gradient = load_part(incoming + at, lanes)
             store_part(target + at, gradient * found[1], lanes)
@@ -97,7 +101,8 @@ class CpuBound(Bound):
         return out
 
     def slopes(self, x: Tensor, gradient: Tensor) -> Gradients:
-        out, sums = torch.empty_like(x), self.new_sums()
+        out = torch.empty_like(x)
+        sums = self.new_sums() if self.program.learned else out  # which nothing is added to
         places = x.data_ptr(), gradient.data_ptr(), out.data_ptr()
         self._slopes.ctypes(*places, x.numel(), self.width, self.table, sums.data_ptr())
         return out, *self.gradients(sums)

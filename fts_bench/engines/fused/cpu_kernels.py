@@ -9,6 +9,7 @@ from torch.nn import functional
 from fts_bench.engines.fused.attention import attention
 from fts_bench.engines.fused.batch_norm import batch_norm
 from fts_bench.engines.fused.convolution import conv2d
+from fts_bench.engines.fused.gate import gate
 from fts_bench.engines.fused.layer_norm import layer_norm
 from fts_bench.engines.fused.linear import bmm, linear, matmul
 from fts_bench.engines.fused.swaps import Handler
@@ -20,6 +21,7 @@ KERNELS: dict[Any, Handler] = {
     torch.matmul: matmul,
     Tensor.matmul: matmul,
     torch.bmm: bmm,
+    Tensor.mul: gate,
     functional.layer_norm: layer_norm,
     functional.scaled_dot_product_attention: attention,
 }
