@@ -1,6 +1,7 @@
 """`torch.conv2d` on a CPU. Results are channels last, which is how the next kernel wants them."""
 
 import ctypes
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -16,7 +17,8 @@ from fts_bench.engines.fused.conv_winograd import PLANES
 from fts_bench.engines.fused.operation import Gradients, Operation, ordinary
 
 Pair = tuple[int, ...]
-PIXELS, TILES = 192, 48
+_MOST_WEIGHTS = 256 * 256 * 9  # more would not stay in the cache
+PIXELS, TILES = 192, 32
 _TRANSFORM = conv_winograd.weight_transform()
 
 
@@ -29,26 +31,51 @@ def conv2d(
     dilation: Any = 1,
     groups: int = 1,
 ) -> Operation | None:
-    if not (ordinary(input, weight, bias) and input.dim() == weight.dim() == 4 and groups == 1):
+    if not (ordinary(input, weight, bias) and input.dim() == weight.dim() == 4):
         return None
     outputs, inputs, *size = weight.shape
     stride = _pair(stride)
     if padding == "same" and stride == (1, 1) and all(side % 2 for side in size):
         padding = [side // 2 for side in size]
     padding = _pair(0 if padding == "valid" else padding)
-    if not (stride and padding and min(stride) > 0 <= min(padding) and _pair(dilation) == (1, 1)):
-        return None
     if (
-        input.shape[1] != inputs
-        or outputs % LANES
+        not (stride and padding and min(stride) > 0 <= min(padding))
+        or (_pair(dilation), groups, input.shape[1], outputs % LANES) != ((1, 1), 1, inputs, 0)
         or (bias is not None and bias.shape != (outputs,))
     ):
         return None
-    kind = Direct
-    if size == [3, 3] and stride == (1, 1) and padding in ((0, 0), (1, 1)) and inputs % LANES == 0:
-        kind = Winograd
-    operation = kind(input, weight, bias, stride, padding)
-    return operation if min(operation.shape) > 0 else None
+    axes = zip(input.shape[2:], size, stride, padding, strict=True)
+    sides = [(side + 2 * pad - taps) // step + 1 for side, taps, step, pad in axes]
+    shape = (input.shape[0], outputs, *sides)
+    kind = min(sides) > 0 and _fastest(weight.shape, shape, stride, padding)
+    return kind((input, weight, bias), shape, stride, padding) if kind else None
+
+
+def _fastest(weight: Pair, y: Pair, stride: Pair, padding: Pair) -> "type[_Convolution] | None":
+    """By shape alone, so that a run's bits never depend on a timing.
+
+    PyTorch's own is near the processor's peak at stride 1 with many channels.
+    """
+    if math.prod(weight) > _MOST_WEIGHTS:
+        return None
+    if stride != (1, 1) or weight[1] < LANES:
+        return Direct
+    if weight[2:] != (3, 3) or weight[1] % LANES or padding not in ((0, 0), (1, 1)):
+        return None
+    tiles = LANES * math.ceil(y[0] * math.ceil(y[2] / 4) * math.ceil(y[3] / 4) / LANES)
+    taps = y[0] * (3 * y[2] - 2 * padding[0]) * (3 * y[3] - 2 * padding[1])
+    # To transform a tile adds a third to its cost, and to transform the weights costs 30 tiles.
+    return Winograd if PLANES * (4 / 3 * tiles + 30) < taps else None
+
+
+def view(x: Tensor, *shape: Any) -> Tensor | None:
+    """Code that was written for channels first may ask for a view that channels last cannot give."""
+    if not x.is_contiguous() and ordinary(x):
+        try:
+            return x.view(*shape)
+        except RuntimeError:
+            return x.contiguous().view(*shape)
+    return None
 
 
 def _pair(given: Any) -> Pair:
@@ -84,11 +111,8 @@ def _offsets(*axes: tuple[int, int]) -> Tensor:
 
 
 class _Convolution(Operation):
-    def __init__(self, x: Tensor, weight: Tensor, bias: Tensor | None, stride: Pair, padding: Pair):
-        self.inputs, self.stride, self.padding = (x, weight, bias), stride, padding
-        axes = zip(x.shape[2:], weight.shape[2:], stride, padding, strict=True)
-        sides = [(side + 2 * pad - size) // step + 1 for side, size, step, pad in axes]
-        self.shape = (len(x), len(weight), *sides)
+    def __init__(self, inputs: tuple[Any, ...], shape: Pair, stride: Pair, padding: Pair) -> None:
+        self.inputs, self.shape, self.stride, self.padding = inputs, shape, stride, padding
 
     def plain(self, *inputs: Any) -> Tensor:
         return torch.conv2d(*inputs, self.stride, self.padding)

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from fts_bench.engines.fused.attention import attention
 from fts_bench.engines.fused.batch_norm import batch_norm
-from fts_bench.engines.fused.convolution import conv2d
+from fts_bench.engines.fused.convolution import conv2d, view
 from fts_bench.engines.fused.gate import gate
 from fts_bench.engines.fused.layer_norm import layer_norm
 from fts_bench.engines.fused.linear import bmm, linear, matmul
@@ -16,6 +16,8 @@ from fts_bench.engines.fused.swaps import Handler
 
 KERNELS: dict[Any, Handler] = {
     torch.conv2d: conv2d,
+    Tensor.view: view,
+    Tensor.view_as: lambda x, other: view(x, other.shape),
     functional.batch_norm: batch_norm,
     functional.linear: linear,
     torch.matmul: matmul,
