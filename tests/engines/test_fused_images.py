@@ -76,7 +76,9 @@ def check_convolution(random, shape, weight, swapped=True, **options):
 def test_direct(seed, monkeypatch):
     monkeypatch.setattr(convolution, "_fastest", lambda *_: convolution.Direct)
     random = np.random.default_rng(seed)
-    size, stride, padding = (random.integers(*span, 2).tolist() for span in ((1, 6), (1, 4), (0, 3)))
+    size, stride, padding = (
+        random.integers(*span, 2).tolist() for span in ((1, 6), (1, 4), (0, 3))
+    )
     inputs, outputs = random.choice([1, 3, 16, 21, 48]), 16 * random.integers(1, 6)
     shape = random.integers(1, 12), inputs, *(size + random.integers(0, 22, 2))
     check_convolution(random, shape, (outputs, inputs, *size), stride=stride, padding=padding)
