@@ -22,8 +22,8 @@ class _Term(NamedTuple):
     def plain(self, x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
         if self.eps is None:
             return x
-        running = (None, None) if self.training else (self.norm[0], self.norm[1] ** -2 - self.eps)
-        return functional.batch_norm(x, *running, weight, bias, self.training, 0, self.eps)
+        mean, var = (None, None) if self.training else (self.norm[0], self.norm[1] ** -2 - self.eps)
+        return functional.batch_norm(x, mean, var, weight, bias, self.training, 0, self.eps)
 
 
 def batch_norm(
@@ -86,7 +86,7 @@ class Normalised(Foldable):
     def _operands(self) -> tuple[int, ...]:
         x = self.terms[0].x
         places = [address(each) for term in self.terms for each in (term.x, term.norm)]
-        return (*places, 0, 0)[:4] + (x.nbytes, 4 * x.shape[1])
+        return *[*places, 0, 0][:4], x.nbytes, 4 * x.shape[1]
 
     def fill(self, out: Tensor) -> None:
         a = self.activation

@@ -12,19 +12,19 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from fts_bench.engines.cpu import simd
 from fts_bench.engines.cpu.simd import (
     LINE,
     WIDE,
     Vec,
+    inlined,
     intrinsic,
     kernel,
     load_word,
-    inlined,
     prefetch_tile,
     zero_tile,
     zeros_like,
 )
-from fts_bench.engines.cpu import simd
 from fts_bench.engines.fused.native import native
 
 ROWS = 8 if WIDE else 6  # of a tile, whose sums stay in registers
@@ -136,7 +136,7 @@ _TWO, _THREE = (2 * ROWS, 3 * ROWS) if WIDE else (ROWS, ROWS)
 
 @intrinsic
 def multiply(_: Any, function: Any, arguments: Any) -> Any:
-    """Call `product` by its address, so that it compiles once, with a tuple in `Product`'s order."""
+    """Call `product` by its address, so that it compiles once, with `Product`'s fields."""
     assert len(arguments) == len(_PRODUCT)
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> None:

@@ -69,7 +69,7 @@ def _fastest(weight: Pair, y: Pair, stride: Pair, padding: Pair) -> "type[_Convo
 
 
 def view(x: Tensor, *shape: Any) -> Tensor | None:
-    """Code that was written for channels first may ask for a view that channels last cannot give."""
+    """Code written for channels first may ask for a view that channels last cannot give."""
     if not x.is_contiguous() and ordinary(x):
         try:
             return x.view(*shape)
@@ -115,7 +115,8 @@ class _Convolution(Operation):
         self.inputs, self.shape, self.stride, self.padding = inputs, shape, stride, padding
 
     def plain(self, *inputs: Any) -> Tensor:
-        return torch.conv2d(*inputs, self.stride, self.padding)
+        x, weight, bias = inputs
+        return torch.conv2d(x, weight, bias, self.stride, self.padding)
 
     def _bias_gradient(self, gradient: Tensor) -> Tensor | None:
         bias = self.inputs[2]
