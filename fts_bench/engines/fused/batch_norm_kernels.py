@@ -5,6 +5,7 @@ pieces that stay in L1, and ask for the next piece while the activation computes
 """
 
 from fts_bench.engines.cpu.simd import (
+    AHEAD,
     LINE,
     call,
     fma,
@@ -19,7 +20,6 @@ from fts_bench.engines.cpu.simd import (
 from fts_bench.engines.fused.native import native
 
 PIECE = 2048  # bytes
-_AHEAD = 4096
 _SAMPLES = 16
 
 
@@ -48,7 +48,7 @@ def _measure(x: int, size: int, pitch: int, norm: int) -> None:
         for unit in range(0, pitch, LINE):
             pivot, total, squares = load(norm + unit), zeros(), zeros()
             for at in range(x + start + unit, x + min(start + piece, size), pitch):
-                prefetch(at + _AHEAD)
+                prefetch(at + AHEAD)
                 gap = load(at) - pivot
                 total, squares = total + gap, fma(gap, gap, squares)
             _add(norm + pitch + unit, squares)
@@ -92,15 +92,12 @@ def prepare(
 
 
 @kernel
-def _normalise(
-    x: int, norm: int, out: int, size: int, pitch: int, adding: bool, ahead: int
-) -> None:
+def _normalise(x: int, norm: int, out: int, size: int, pitch: int, adding: bool) -> None:
     for unit in range(0, pitch, LINE):
         mean, scale = load(norm + unit), load(norm + 2 * pitch + unit)
         bias = load(norm + 3 * pitch + unit)
         for at in range(unit, size, pitch):
-            prefetch(x + at + _AHEAD)
-            prefetch(ahead + at + _AHEAD)
+            prefetch(x + at + AHEAD)
             value = fma(load(x + at) - mean, scale, bias)
             store(out + at, value + load(out + at) if adding else value)
 
@@ -124,20 +121,17 @@ def forward(
         part, target = min(piece, size - start), out + start
         for term in range(2 if other else 1):
             source, its_norm = (other, other_norm) if term else (x, norm)
-            _normalise(source + start, its_norm, target, part, pitch, term > 0, target)
+            _normalise(source + start, its_norm, target, part, pitch, term > 0)
         if activate:
             call(activate, (target, target, part // 4, width, table))
 
 
 @kernel
-def _correlate(
-    x: int, norm: int, gradient: int, size: int, pitch: int, sums: int, ahead: int
-) -> None:
+def _correlate(x: int, norm: int, gradient: int, size: int, pitch: int, sums: int) -> None:
     for unit in range(0, pitch, LINE):
         mean, inverse = load(norm + unit), load(norm + pitch + unit)
         total, products = zeros(), zeros()
         for at in range(unit, size, pitch):
-            prefetch(ahead + at + _AHEAD)
             slope = load(gradient + at)
             total, products = total + slope, fma(slope, load(x + at) - mean, products)
         _add(sums + unit, products * inverse)
@@ -170,21 +164,13 @@ def backward_sums(
         if slopes:
             for term in range(terms):
                 source, its_norm = (other, other_norm) if term else (x, norm)
-                _normalise(source + start, its_norm, target, part, pitch, term > 0, target)
+                _normalise(source + start, its_norm, target, part, pitch, term > 0)
             call(
                 slopes, (target, incoming + start, target, part // 4, width, table, activation_sums)
             )
         for term in range(terms):
             source, its_norm = (other, other_norm) if term else (x, norm)
-            _correlate(
-                source + start,
-                its_norm,
-                target,
-                part,
-                pitch,
-                sums + 2 * term * pitch,
-                incoming + start,
-            )
+            _correlate(source + start, its_norm, target, part, pitch, sums + 2 * term * pitch)
 
 
 @native
@@ -199,6 +185,6 @@ def backward_input(
             tilt = load(sums + unit) * load(norm + pitch + unit) * -share
             level = load(sums + pitch + unit) * share
             for at in range(start + unit, min(start + piece, size), pitch):
-                prefetch(x + at - _AHEAD)
-                prefetch(gradient + at - _AHEAD)
+                prefetch(x + at - AHEAD)
+                prefetch(gradient + at - AHEAD)
                 store(out + at, fma(load(x + at) - mean, tilt, load(gradient + at) - level) * scale)
