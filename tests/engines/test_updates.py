@@ -121,7 +121,7 @@ def test_clipping_follows_torch_and_takes_the_reference_engine():
     run = make_run(LEARNERS, epochs=1, batch_size=8, clip=0.3, **RECIPES["momentum"])
     assert_follows_torch_optim(REFERENCE, [run], with_blank_inputs(200))
     record = fts_bench.train(clip=0.3, **SMALL).runs[0]
-    assert (record.engine, record.engine_reason) == ("reference", "the fast engines have no --clip")
+    assert (record.engine, record.engine_reason) == ("fused", "the dense engines have no --clip")
 
 
 def test_the_self_check_finds_moments_that_are_not_kept(monkeypatch):
@@ -181,3 +181,24 @@ def test_only_runs_with_decay_have_its_version_in_their_keys(monkeypatch):
     before = keys(optimizer="adam"), keys(weight_decay=0.1)
     monkeypatch.setattr("fts_bench.core.recipe._DECAY_VERSION", 3)
     assert keys(optimizer="adam") == before[0] and keys(weight_decay=0.1) != before[1]
+
+
+def test_what_decays_is_part_of_a_networks_key():
+    def named(name):
+        class Gain(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.weight = nn.Parameter(torch.ones(3, 3))
+
+            def forward(self, x):
+                return x * self.weight.flatten()
+
+        Gain.__name__ = name
+        return lambda activation: nn.Sequential(
+            Gain(), nn.Linear(9, 4), activation(), nn.Linear(4, 3)
+        )
+
+    names = "Gain", "LayerNorm", "LayerNormChannelsFirst"
+    gain, norm, other_norm = (keys("relu", named(name), weight_decay=0.1) for name in names)
+    assert gain != norm == other_norm
+    assert keys("relu", named("Gain")) == keys("relu", named("LayerNorm"))
