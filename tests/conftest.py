@@ -51,3 +51,12 @@ def auto_is_the_cpu(request, monkeypatch):
 def own_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("FTS_BENCH_STORE", str(tmp_path / "runs.sqlite"))
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def any_size(monkeypatch):
+    """The fused engine's kernels take even what is too small to gain by them."""
+    least = """linear.LEAST_WORK attention.LEAST_WORK layer_norm.LEAST_VALUES gate.LEAST_VALUES
+    cpu_activation.CpuBound.least_values engine._LEAST_VALUES"""
+    for name in least.split():
+        monkeypatch.setattr(f"fts_bench.engines.fused.{name}", 0)

@@ -27,12 +27,16 @@ from fts_bench.util.loading import is_library
 GLOBAL_STATE = threading.RLock()
 
 
+def seed_python(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
+
+
 @contextmanager
 def python_chance(seed: int) -> Iterator[None]:
     """Seed Python's and NumPy's global generators, and put the caller's back afterwards."""
     states = random.getstate(), np.random.get_state()
-    random.seed(seed)
-    np.random.seed(seed)
+    seed_python(seed)
     try:
         yield
     finally:

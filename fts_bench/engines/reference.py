@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -13,7 +12,7 @@ from fts_bench.core.dataset import Split
 from fts_bench.core.recipe import BETA1, Recipe
 from fts_bench.core.run import RunSpec
 from fts_bench.engines.contract import Backend, Scores
-from fts_bench.engines.torch_settings import torch_settings
+from fts_bench.engines.torch_settings import reseed, torch_settings
 from fts_bench.models.mlp import PairedDropout
 from fts_bench.models.network import Network, as_tensor
 from fts_bench.tasks.augmentation import augmented
@@ -61,10 +60,9 @@ class ReferenceEngine:
         scores = []
         with self._settings():
             for step, rows in enumerate(order.split(self.run.recipe.batch_size), first_step):
-                # Seeded for each step, so that the user's random layers ignore where slices end.
-                seed = chance.stir(self.key, step)
-                with self._settings(seed) if self.run.foreign else nullcontext():
-                    scores.append(self.step(step, rows))
+                if self.run.foreign:  # so that the user's random layers ignore where slices end
+                    reseed(order.device, chance.stir(self.key, step))
+                scores.append(self.step(step, rows))
         return _collect(scores)
 
     def step(self, step: int, rows: Tensor) -> tuple[Tensor, Tensor]:

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, contextmanager
 
 import torch
 
-from fts_bench.activations.state import GLOBAL_STATE, python_chance, uncompiled
+from fts_bench.activations.state import GLOBAL_STATE, python_chance, seed_python, uncompiled
 from fts_bench.core.run import RunSpec
 from fts_bench.util import chance
 
@@ -24,12 +24,7 @@ def torch_settings(where: str, precision: str, seed: int = 0) -> Iterator[None]:
         (cudnn, "deterministic", True),
     ] * (device.type == "cuda")
     with GLOBAL_STATE, python_chance(seed), uncompiled(), torch.enable_grad():
-        generators = [torch.default_generator]
-        if device.type == "cuda":
-            torch.cuda.init()
-            generators.append(torch.cuda.default_generators[device.index or 0])
-        elif device.type == "mps":
-            generators.append(torch.mps._get_default_mps_generator())
+        generators = _generators(device)
         states, threads = [g.get_state() for g in generators], torch.get_num_threads()
         before = [(owner, name, getattr(owner, name)) for owner, name, _ in wanted]
         try:
@@ -45,6 +40,22 @@ def torch_settings(where: str, precision: str, seed: int = 0) -> Iterator[None]:
                 generator.set_state(state)
             for setting in before:
                 setattr(*setting)
+
+
+def reseed(device: torch.device, seed: int) -> None:
+    """Inside `torch_settings`, which puts the generators back."""
+    seed_python(seed)
+    for generator in _generators(device):
+        generator.manual_seed(seed)
+
+
+def _generators(device: torch.device) -> list[torch.Generator]:
+    if device.type == "cuda":
+        torch.cuda.init()
+        return [torch.default_generator, torch.cuda.default_generators[device.index or 0]]
+    if device.type == "mps":
+        return [torch.default_generator, torch.mps._get_default_mps_generator()]
+    return [torch.default_generator]
 
 
 def on_cpu(run: RunSpec) -> AbstractContextManager[None]:

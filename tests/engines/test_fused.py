@@ -23,17 +23,10 @@ from torch import nn
 
 import fts_bench
 from fts_bench.engines.contract import Backend
-from fts_bench.engines.fused import attention, layer_norm, linear
+from fts_bench.engines.fused import attention
 from fts_bench.engines.registry import FUSED
 
 CPU = Backend(FUSED, "cpu", "cpu")
-
-
-@pytest.fixture
-def any_size(monkeypatch):
-    for module in (linear, attention):
-        monkeypatch.setattr(module, "LEAST_WORK", 0)
-    monkeypatch.setattr(layer_norm, "LEAST_VALUES", 0)
 
 
 def fitted(engine):
@@ -55,7 +48,7 @@ def test_no_bit_depends_on_slices_or_evaluations():
 
 
 @pytest.mark.parametrize("recipe", [{"clip": 0.1, "weight_decay": 0.1}, MOMENTUM, ADAMW | SCHEDULE])
-def test_a_parameter_that_joins_late_keeps_its_own_count(recipe):
+def test_a_parameter_that_joins_late_keeps_its_own_count(any_size, recipe):
     assert_follows_reference(CPU, [run_of(users("counts its calls"), LEARNER, **recipe)], 1e-4)
 
 
@@ -103,7 +96,7 @@ class Overwrites(nn.Module):
         return x
 
 
-def test_a_network_that_the_kernels_would_break_goes_without():
+def test_a_network_that_the_kernels_would_break_goes_without(any_size):
     engine = assert_follows_reference(CPU, [run_of(Overwrites, nn.ReLU)], 1e-4)
     assert isinstance(engine.swaps, nullcontext)
 
@@ -127,7 +120,7 @@ class Meddles(nn.Module):
         return self.last(self.annealed(self.on_images(self.first(images)).flatten(1)))
 
 
-def test_a_layer_that_is_unlike_its_trace_stays_as_it_is_written():
+def test_a_layer_that_is_unlike_its_trace_stays_as_it_is_written(any_size):
     assert fitted(assert_follows_reference(CPU, [run_of(Meddles, Leaky)], 1e-4)) == [
         [False],
         [True, False],
@@ -138,6 +131,12 @@ def test_an_untraced_activation_a_clip_and_any_number_of_jobs():
     def centred(x):
         return (x - x.mean()).relu()
 
-    options = QUICK | {"seeds": 1, "clip": 1, "no_cache": True}
+    options = QUICK | {
+        "model": "700-700",
+        "batch_size": 48,
+        "seeds": 1,
+        "clip": 1,
+        "no_cache": True,
+    }
     one, two = (fts_bench.train([centred, "swish"], jobs=jobs, **options) for jobs in (1, 2))
     assert {run.engine for run in one.runs} == {"fused"} and outcome(one) == outcome(two)

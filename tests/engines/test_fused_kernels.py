@@ -5,17 +5,12 @@ import pytest
 import torch
 from torch.nn import functional
 
-from fts_bench.engines.fused import attention, gate, layer_norm, linear
 from fts_bench.engines.fused.cpu_kernels import KERNELS
 from fts_bench.engines.fused.swaps import Swaps
 
 
 @pytest.fixture(autouse=True)
-def any_size(monkeypatch):
-    for module in (linear, attention):
-        monkeypatch.setattr(module, "LEAST_WORK", 0)
-    for module in (layer_norm, gate):
-        monkeypatch.setattr(module, "LEAST_VALUES", 0)
+def seeded(any_size):
     torch.manual_seed(0)
 
 

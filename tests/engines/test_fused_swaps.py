@@ -127,7 +127,7 @@ USES = {
 
 
 @pytest.mark.parametrize("use", USES)
-def test_any_use_gives_pytorchs_values_and_gradients(use):
+def test_any_use_gives_pytorchs_values_and_gradients(any_size, use):
     run, outcomes = make_run("a*x*sigmoid(b*x):a=learn(1),b=learn_each(1)"), []
     for swapped in (False, True):
         torch.manual_seed(0)

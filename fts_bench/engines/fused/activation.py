@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -17,6 +17,8 @@ class Bound(ABC):
     `axis` is the units', if any parameter tells them apart. `plain` is the layer's own code, as a
     function of its input and the parameters.
     """
+
+    least_values: ClassVar[int] = 0  # on fewer, the layer's own code is quicker
 
     def __init__(
         self,

@@ -83,6 +83,8 @@ def _kernels(program: Program) -> tuple[Any, Any]:
 class CpuBound(Bound):
     """Other kernels may call these two by their addresses, on any piece that starts a row."""
 
+    least_values = 30_000
+
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._value, self._slopes = _kernels(self.program)

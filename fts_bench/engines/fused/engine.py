@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+from contextlib import nullcontext
 from functools import cache
 from typing import Any
 
@@ -14,7 +15,11 @@ from fts_bench.engines.fused.cpu_activation import CpuBound
 from fts_bench.engines.fused.cpu_kernels import KERNELS
 from fts_bench.engines.fused.optimizer import Optimizer
 from fts_bench.engines.fused.swapping import SwappingEngine
+from fts_bench.engines.fused.swaps import Swaps
 from fts_bench.engines.reference import matrices
+
+# For each call of the network's. If the kernels get fewer, looking costs more than they save.
+_LEAST_VALUES = 2000
 
 
 class FusedEngine(SwappingEngine):
@@ -29,6 +34,12 @@ class FusedEngine(SwappingEngine):
             return super().make_optimizer()
         decayed = matrices(self.network) if self.run.recipe.weight_decay else []
         return Optimizer(self.run, parameters, decayed)
+
+    def step(self, step: int, rows: Tensor) -> tuple[Tensor, Tensor]:
+        scores, swaps = super().step(step, rows), self.swaps
+        if step == 0 and isinstance(swaps, Swaps) and swaps.values < _LEAST_VALUES * swaps.calls:
+            self.swaps = nullcontext()
+        return scores
 
     def update(self, rate: float) -> None:
         if isinstance(self.optimizer, Optimizer):

@@ -1,7 +1,6 @@
 """One run on a GPU, whose step becomes a CUDA graph once that is seen to change nothing."""
 
 from collections.abc import Mapping
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from fts_bench.engines.contract import Backend, KernelFault
 from fts_bench.engines.fused import graph
 from fts_bench.engines.fused.gpu_activation import GpuBound
 from fts_bench.engines.fused.swapping import SwappingEngine, close, joined
+from fts_bench.engines.torch_settings import reseed
 from fts_bench.models.network import Network, as_tensor
 from fts_bench.util import chance
 from fts_bench.util.errors import summary
@@ -101,13 +101,15 @@ class GpuEngine(SwappingEngine):
         return torch.stack([each.double() for each in self.step(step, whole[2:])])
 
     def _launched(self, seed: int, given: Tensor) -> Tensor:
-        with self._settings(seed) if self.run.foreign else nullcontext():
-            return self._step_from(given)
+        if self.run.foreign:
+            reseed(given.device, seed)
+        return self._step_from(given)
 
     def _watched(self, seed: int, given: Tensor) -> Tensor:
         # Held, so that no new tensor can take the address of one of these.
         self.held = [tensor.detach() for tensor in self.network.state()]
-        with self._settings(seed), graph.waits_noted() as waits:
+        reseed(given.device, seed)
+        with graph.waits_noted() as waits:
             before = torch.get_rng_state()
             scores = self._step_from(given)
             drew = not torch.equal(before, torch.get_rng_state())

@@ -132,8 +132,8 @@ def layer_norm(
 ) -> Operation | None:
     shape = torch.Size(normalized_shape)
     fits = (
-        ordinary(input, weight, bias)
-        and input.numel() >= LEAST_VALUES
+        input.numel() >= LEAST_VALUES
+        and ordinary(input, weight, bias)
         and input.shape[-1:] == shape
         and all(x is None or (x.shape == shape and x.is_contiguous()) for x in (weight, bias))
     )

@@ -75,11 +75,11 @@ class Stacked(Operation):
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Operation | None:
     fits = (
-        ordinary(input, weight, bias)
-        and weight.dim() == 2
+        weight.dim() == 2
+        and input.numel() * weight.shape[0] >= LEAST_WORK
+        and ordinary(input, weight, bias)
         and input.shape[-1:] == weight.shape[1:]
         and (bias is None or (bias.shape == weight.shape[:1] and bias.is_contiguous()))
-        and input.numel() * weight.shape[0] >= LEAST_WORK
     )
     return Linear(input, weight, bias) if fits else None
 

@@ -3,8 +3,8 @@
 import math
 from array import array
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -33,6 +33,7 @@ from fts_bench.engines.updates import coefficients, rule_of
 # Bytes for a parameter: its weights, gradient, moments, size, coefficients and whether it decays.
 _ENTRY = 48
 _PIECE = 1024  # values
+_TABLE = 64  # steps whose coefficients are computed at once
 
 
 @native
@@ -76,6 +77,7 @@ def _descend(table: int, parameters: int, update: int, kept: int, share: float, 
 class _State:
     strides: tuple[int, ...]  # in whose order the moments lie
     moments: Tensor
+    decays: bool
     steps: int = 0  # as in torch.optim, only those in which it had a gradient
 
 
@@ -85,49 +87,47 @@ class Optimizer:
         self.clip, self.rule = run.recipe.clip, rule_of(run.recipe)
         self.update = compiled_update(self.rule).address
         steady = replace(run.recipe, lr_schedule="constant", warmup=0, final_lr=0)
-        self.unscheduled = replace(run, recipe=steady)
+        run = replace(run, recipe=steady)
+        self._coefficients = lru_cache(16)(lambda n: coefficients(run, n * _TABLE, _TABLE).tolist())
         self.states: dict[int, _State] = {}
 
     def zero_grad(self) -> None:
         for parameter in self.parameters:
             parameter.grad = None
 
-    @torch.no_grad()
     def step(self, rate: float) -> None:
         words: list[int] = []
-        numbers: dict[int, tuple[np.ndarray, int]] = {}  # by the count of steps, with the address
-        moved = []
+        numbers: dict[int, array] = {}  # by the count of steps
+        moved, copies = [], []
         for parameter in self.parameters:
             if (gradient := parameter.grad) is None:
                 continue
-            state = self.states.get(id(parameter)) or self._new_state(parameter)
+            state, weights = self.states.get(id(parameter)) or self._new_state(parameter), parameter
             if state.steps not in numbers:
-                row = coefficients(self.unscheduled, state.steps, 1)[0]
-                row[0] *= rate
-                row = row.astype(np.float32)
-                numbers[state.steps] = row, row.ctypes.data
-            weights, gradient = _laid_out(parameter, state), _laid_out(gradient, state)
-            moved.append((parameter, weights, gradient))
+                unbiasing, *rest = self._coefficients(state.steps // _TABLE)[state.steps % _TABLE]
+                numbers[state.steps] = array("f", [rate * unbiasing, *rest])
+            if gradient.is_sparse or not gradient.stride() == weights.stride() == state.strides:
+                weights, gradient = _laid_out(parameter, state), _laid_out(gradient, state)
+                copies.append((parameter, weights, gradient))
+            moved.append(parameter)
             words += weights.data_ptr(), gradient.data_ptr(), state.moments.data_ptr()
-            words += weights.numel(), numbers[state.steps][1], id(parameter) in self.decayed
+            words += weights.numel(), numbers[state.steps].buffer_info()[0], state.decays
             state.steps += 1
         table = array("q", words)
         given, share = (table.buffer_info()[0], len(moved)), 1.0
         if self.clip:
             share = min(self.clip / (_norm(*given, scratch()) + 1e-6), share)  # a NaN goes on
         _descend(*given, self.update, self.rule.moments, share, scratch())
-        for parameter, weights, _ in moved:
-            if weights is not parameter:
-                parameter.copy_(weights)
-        torch.autograd.graph.increment_version([parameter for parameter, _, _ in moved])
+        for parameter, weights, _ in copies:
+            parameter.detach().copy_(weights)
+        torch.autograd.graph.increment_version(moved)
 
     def _new_state(self, parameter: Tensor) -> _State:
-        size = self.rule.moments * -(-parameter.numel() // LANES) * LANES
-        state = _State(torch.empty_like(parameter).stride(), parameter.new_zeros(size))
+        moments = parameter.new_zeros(self.rule.moments * -(-parameter.numel() // LANES) * LANES)
+        state = _State(torch.empty_like(parameter).stride(), moments, id(parameter) in self.decayed)
         return self.states.setdefault(id(parameter), state)
 
 
 def _laid_out(tensor: Tensor, state: _State) -> Tensor:
-    if not tensor.is_sparse and tensor.stride() == state.strides:
-        return tensor
-    return state.moments.new_empty_strided(tensor.shape, state.strides).copy_(tensor.to_dense())
+    copy = state.moments.new_empty_strided(tensor.shape, state.strides)
+    return copy.copy_(tensor.detach().to_dense())

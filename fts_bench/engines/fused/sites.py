@@ -20,7 +20,7 @@ from fts_bench.activations.slots import Layer, Slot, slots_of
 from fts_bench.activations.state import held_numbers, seeded
 from fts_bench.core.run import RunSpec
 from fts_bench.engines.fused.activation import Activate, Bound
-from fts_bench.engines.fused.operation import ordinary
+from fts_bench.engines.fused.operation import Unfilled, ordinary
 
 _MOST_CHECKS = 8  # of a layer in one mode. One that keeps changing is left to PyTorch.
 _PROBED_VALUES = 2048
@@ -43,7 +43,9 @@ class Site:
         module.forward = partial(_offered, self.forward)
 
     def __call__(self, x: Tensor) -> Activate | None:
-        if x is None or not ordinary(x, device=self.device) or x.dim() < 2:
+        if not isinstance(x, Tensor) or x.dim() < 2 or not ordinary(x, device=self.device):
+            return None
+        if x.numel() < self.bound.least_values and not isinstance(x, Unfilled):
             return None
         fits, case = self.fits[self.module.training], (x.shape[1:], self._settings())
         if case not in fits and len(fits) < _MOST_CHECKS:

@@ -48,10 +48,12 @@ class Swaps(TorchFunctionMode):
     def __init__(self, kernels: Mapping[Any, Handler], activations: Mapping[Any, Handler]) -> None:
         super().__init__()
         self.handlers, self.activations = {**kernels, **activations}, activations
+        self.calls = self.values = 0  # that it has seen, and that it has given to kernels
         self.waiting: list[weakref.ref[Unfilled]] = []
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, handler = kwargs or {}, self.handlers.get(func)
+        self.calls += 1
         if self.waiting and func not in _READS_NO_VALUE:
             if not kwargs and _plain_autograd() and (folded := self._fold(func, args)) is not None:
                 return folded
@@ -61,6 +63,8 @@ class Swaps(TorchFunctionMode):
                 operation = handler(*args, **kwargs)
             except TypeError:  # arguments that it does not know
                 operation = None
+            if isinstance(operation, Operation):
+                self.values += sum(x.numel() for x in operation.inputs if x is not None)
             if isinstance(operation, Foldable) and self.activations:
                 return self._waiting(operation)
             if operation is not None:
