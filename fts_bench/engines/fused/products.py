@@ -17,6 +17,7 @@ from torch import Tensor
 
 from fts_bench.engines.cpu import simd
 from fts_bench.engines.cpu.simd import (
+    AHEAD,
     LANES,
     LINE,
     WIDE,
@@ -26,6 +27,7 @@ from fts_bench.engines.cpu.simd import (
     load_float,
     load_part,
     load_word,
+    prefetch,
     store,
     transpose,
     zeros,
@@ -131,13 +133,20 @@ def turned(matrix: Matrix) -> Matrix:
 @kernel
 def _pack(source: Matrix, depth: int, columns: int, target: int) -> None:
     """Into panels of `depth` rows of `PANEL` columns, with zeros up to a whole line."""
+    if source.across == 4:  # in the order of memory, from which it may well have to come
+        ahead = (AHEAD // max(source.down, LINE) + 1) * source.down
+        for row in range(depth):
+            first = source.address + row * source.down
+            for panel in range(0, columns, PANEL):
+                place = target + 4 * (panel * depth + PANEL * row)
+                for line in range(LINES):
+                    column = panel + line * LANES
+                    prefetch(first + 4 * column + ahead)
+                    store(place + line * LINE, load_part(first + 4 * column, columns - column))
+        return
     for column in range(0, columns, LANES):
         place = target + 4 * (column // PANEL * PANEL * depth + column % PANEL)
         first, lanes, done = source.address + column * source.across, columns - column, 0
-        if source.across == 4:
-            for row in range(depth):
-                store(place + 4 * PANEL * row, load_part(first + row * source.down, lanes))
-            continue
         if source.down == 4 and lanes >= LANES:
             done = depth - depth % LANES
             for row in range(0, done, LANES):
