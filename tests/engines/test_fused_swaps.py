@@ -121,6 +121,7 @@ USES = {
         y * torch.autograd.functional.jacobian(lambda a: act(a.neg()), x, vectorize=True).sum() + x
     ),
     "checkpoint": lambda act, x, y: checkpoint(lambda a: act(a.neg() + y), x, use_reentrant=False),
+    "no gradient": lambda act, x, y: act(x.neg() + y).sgn(),
     "transposed": lambda act, x, y: act((x + y).t().contiguous().t()).mul_(2),
     "double": lambda act, x, y: act((x + y).double()),
 }

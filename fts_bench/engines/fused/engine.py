@@ -36,8 +36,11 @@ class FusedEngine(SwappingEngine):
         return Optimizer(self.run, parameters, decayed)
 
     def step(self, step: int, rows: Tensor) -> tuple[Tensor, Tensor]:
-        scores, swaps = super().step(step, rows), self.swaps
-        if step == 0 and isinstance(swaps, Swaps) and swaps.values < _LEAST_VALUES * swaps.calls:
+        if step or not isinstance(swaps := self.swaps, Swaps):
+            return super().step(step, rows)
+        swaps.counts, swaps.calls, swaps.values = True, 0, 0
+        scores, swaps.counts = super().step(step, rows), False
+        if swaps.values < _LEAST_VALUES * swaps.calls:
             self.swaps = nullcontext()
         return scores
 

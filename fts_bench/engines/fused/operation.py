@@ -155,9 +155,14 @@ class Node(torch.autograd.Function):
         inputs, operation = ctx.saved_tensors, ctx.operation  # the first raises if any has changed
         if not torch._C._autograd._get_current_graph_task_keep_graph():
             ctx.operation = None  # so that its memory is used again while it is in the cache
-        if torch.is_grad_enabled() or not torch._C._has_storage(gradient):  # as under vmap
+        if torch.is_grad_enabled() or not _readable(gradient):
             return None, None, *_plain_gradients(operation, inputs, gradient)
         return None, None, *operation.backward(gradient)
+
+
+def _readable(gradient: Tensor) -> bool:
+    """Under vmap it has no memory of its own, and nor have the zeros that some functions give."""
+    return torch._C._has_storage(gradient) and not (gradient._is_zerotensor() or gradient.is_neg())
 
 
 def _plain_gradients(operation: Operation, inputs: Sequence[Any], gradient: Tensor) -> Gradients:

@@ -49,6 +49,7 @@ class Swaps(TorchFunctionMode):
         super().__init__()
         self.handlers, self.activations = {**kernels, **activations}, activations
         self.calls = self.values = 0  # that it has seen, and that it has given to kernels
+        self.counts = False
         self.waiting: list[weakref.ref[Unfilled]] = []
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -64,11 +65,13 @@ class Swaps(TorchFunctionMode):
             except TypeError:  # arguments that it does not know
                 operation = None
             if isinstance(operation, Operation):
-                self.values += sum(x.numel() for x in operation.inputs if x is not None)
-            if isinstance(operation, Foldable) and self.activations:
-                return self._waiting(operation)
+                if self.counts:
+                    self.values += sum(x.numel() for x in tensors_in(operation.inputs))
+                if isinstance(operation, Foldable) and self.activations:
+                    return self._waiting(operation)
+                return operation.result()
             if operation is not None:
-                return operation.result() if isinstance(operation, Operation) else operation
+                return operation
         elif func in _OPENED:
             with self:
                 return _OPENED[func](*args, **kwargs)
