@@ -88,8 +88,9 @@ def test_hooks_subclasses_shared_weights_and_pytorchs_own_transformer(any_size, 
 @pytest.mark.parametrize("inplace", [False, True])
 def test_a_seed_gives_the_same_masks_after_a_convolution(any_size, inplace):
     def network(activation):
-        layers = nn.Conv2d(2, 16, 3, padding=1), nn.Dropout(0.4, inplace), activation()
-        return nn.Sequential(*layers, nn.Flatten(), nn.Linear(16 * 36, 5))
+        # The second has no kernel of ours, and so gets its weights channels last.
+        layers = nn.Conv2d(2, 16, 3, padding=1), activation(), nn.Conv2d(16, 4, 3, groups=2)
+        return nn.Sequential(*layers, nn.Dropout(0.4, inplace), nn.Flatten(), nn.Linear(64, 5))
 
     assert fitted(assert_follows_reference(CPU, [run_of(network)], 1e-4)) == [[True]]
 

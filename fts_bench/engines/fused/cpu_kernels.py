@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from fts_bench.engines.fused.attention import attention
@@ -12,7 +12,17 @@ from fts_bench.engines.fused.convolution import conv2d, view
 from fts_bench.engines.fused.gate import gate
 from fts_bench.engines.fused.layer_norm import layer_norm
 from fts_bench.engines.fused.linear import bmm, linear, matmul
+from fts_bench.engines.fused.operation import Operation, ordinary
 from fts_bench.engines.fused.swaps import Handler
+
+
+def _convolution(input: Tensor, weight: Tensor, *given: Any, **options: Any) -> Operation | None:
+    """Where PyTorch keeps it, it would convert the weights and their gradient on every step."""
+    operation, last = conv2d(input, weight, *given, **options), torch.channels_last
+    stays = not operation and type(weight) is nn.Parameter and ordinary(input, weight)
+    if stays and input.is_contiguous(memory_format=last) and not input.is_contiguous():
+        weight.data = weight.data.contiguous(memory_format=last)
+    return operation
 
 
 def _in_usual_order(draw: Any) -> Handler:
@@ -29,7 +39,7 @@ def _in_usual_order(draw: Any) -> Handler:
 
 _DRAWS = functional.dropout, functional.alpha_dropout, torch.rand_like, torch.randn_like
 KERNELS: dict[Any, Handler] = {
-    torch.conv2d: conv2d,
+    torch.conv2d: _convolution,
     Tensor.view: view,
     Tensor.view_as: lambda x, other: view(x, other.shape),
     functional.batch_norm: batch_norm,

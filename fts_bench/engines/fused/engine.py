@@ -40,7 +40,9 @@ class FusedEngine(SwappingEngine):
             return super().step(step, rows)
         swaps.counts, swaps.calls, swaps.values = True, 0, 0
         scores, swaps.counts = super().step(step, rows), False
-        if swaps.values < _LEAST_VALUES * swaps.calls:
+        # Once weights are channels last, only the swaps keep a network's `view` working.
+        unchanged = all(each.is_contiguous() for each in self.network.parameters())
+        if unchanged and swaps.values < _LEAST_VALUES * swaps.calls:
             self.swaps = nullcontext()
         return scores
 
