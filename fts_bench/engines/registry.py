@@ -38,7 +38,7 @@ class Fused(Reference):
     """PyTorch's modules and autograd, with our kernels where we have them."""
 
     name = "fused"
-    evaluation_rows = 128
+    evaluation_rows = 64  # more would only leave the cache, and raise the peak of memory
     libraries = ("numpy", "torch", "numba")
     uses_programs = True
     revision = 1
