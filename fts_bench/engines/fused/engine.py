@@ -57,7 +57,9 @@ class FusedEngine(SwappingEngine):
 def _keep_freed_memory() -> None:
     """glibc would hand each step's tensors back to the system, and fault them in again."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
+        fast_bins, trim_threshold, top_pad, mmap_threshold = 1, -1, -2, -3
+        # What aligning a tensor leaves over would wait in those, and keep free blocks apart.
+        ctypes.CDLL(None).mallopt(fast_bins, 0)
         # The pad is as large as a thread's heap, which is dropped when empty otherwise.
         for option, megabytes in {trim_threshold: 512, top_pad: 64, mmap_threshold: 32}.items():
             ctypes.CDLL(None).mallopt(option, megabytes << 20)
