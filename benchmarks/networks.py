@@ -2,12 +2,14 @@
 
 Each contender runs one process on each core, all at once. Prints milliseconds for a step: the
 median of three passes, after one that is not timed. The data are random, which changes no time.
-JAX has only the built-in networks. "First step" is from a new process with an empty cache.
+JAX has only the built-in networks. "Of peak" counts the arithmetic of the definitions, of which
+Winograd's convolutions do less. "First step" starts with no process and an empty cache. "Memory" is
+the most that a worker held, shared libraries and an evaluation included.
 """
 
 import argparse
 import os
-import resource
+import re
 import statistics
 import tempfile
 import time
@@ -21,6 +23,7 @@ from typing import Any
 
 import numpy as np
 from common import CORES, REPEATS, median_seconds, print_machine, print_table
+from cpu import peak_flops
 
 from fts_bench.activations.parsing import parse_activation
 from fts_bench.core.dataset import Dataset, Split
@@ -30,6 +33,7 @@ from fts_bench.core.run import RunSpec
 from fts_bench.engines.contract import Job
 from fts_bench.engines.devices import choose_backend
 from fts_bench.engines.trainer import train_job
+from fts_bench.execution.messages import Datasets, datasets_of, pack, unpack
 from fts_bench.execution.planning import Planner
 from fts_bench.models.architectures import parse_models
 from fts_bench.tasks.classification import Classification
@@ -89,7 +93,7 @@ def ours(case: Case, ready: Callable[[], object]) -> float:
     job = _job(case.run(case.steps, REPEATS + 1))
     ready()
     (record,) = train_job(job)
-    assert record.status == "ok"
+    assert (record.status, record.engine) == ("ok", "fused")
     return statistics.median(np.diff([point.seconds for point in record.history]))
 
 
@@ -110,21 +114,47 @@ def contend(who: str, case: Case, barrier: Any) -> float:
     return median_seconds(trainer(*given, compiled=who == "compile"), barrier.wait)
 
 
-def from_cold(case: Case, began: float) -> dict[str, str]:
+def planned(case: Case) -> tuple[bytes, Datasets]:
+    job = _job(case.run(20, tests=1000))
+    return pack([job]), datasets_of([job])
+
+
+def worked(message: bytes, datasets: Datasets) -> tuple[float, int]:
+    """When the first step ended, and the peak of memory in bytes."""
+    times: list[float] = []
+    train_job(*unpack(message, datasets), lambda share: times.extend([time.time()] * (share > 0)))
+    return times[0], 1024 * int(
+        re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
+    )
+
+
+def from_cold(case: Case) -> dict[str, str]:
+    """One process plans and others train, as in a study."""
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["FTS_BENCH_CACHE_DIR"], times = folder, []
-        job = _job(case.run(3, tests=1000))
-        train_job(job, lambda share: times.extend([time.time()] * (share > 0)))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    shown = {"First step": f"{times[0] - began:.1f} s", "Memory": f"{peak / 1e6:.0f} MB"}
-    return {"Engine": job.backend.engine.name} | shown
+        cold, began = {"FTS_BENCH_CACHE_DIR": folder}, time.time()
+        (message,) = on_cores(CORES[:1], partial(planned, case), cold)
+        ended, peak = np.max(on_cores(CORES, partial(worked, *message), cold), axis=0)
+    return {"First step": f"{ended - began:.1f} s", "Memory": f"{peak / 1e6:.0f} MB"}
 
 
-def on_every_core(task: Callable[[], Any], environment: dict[str, str]) -> list[Any]:
+def step_flops(case: Case) -> int:
+    """In products, attention and convolutions, forward and backward."""
+    import torch
+    from peer_networks_torch import FTS
+    from torch.utils.flop_counter import FlopCounterMode
+
+    run, kind = case.run(1), torch.int64 if case.recipe == TEXT else torch.float32
+    with torch.device("meta"), FlopCounterMode(display=False) as counter:
+        network = run.model.build(FTS, run.task, run.recipe, 0)
+        network(torch.zeros(run.batch_size, *case.shape, dtype=kind)).sum().backward()
+    return counter.get_total_flops()
+
+
+def on_cores(cores: list[int], task: Callable[[], Any], environment: dict[str, str]) -> list[Any]:
     """In new processes, since glibc reads its settings when one starts."""
     before, spawn = dict(os.environ), get_context("spawn")
     os.environ.update(environment)
-    pools = [ProcessPoolExecutor(1, spawn, os.sched_setaffinity, (0, [core])) for core in CORES]
+    pools = [ProcessPoolExecutor(1, spawn, os.sched_setaffinity, (0, [core])) for core in cores]
     futures = [pool.submit(task) for pool in pools]
     os.environ.clear()
     os.environ.update(before)
@@ -135,20 +165,20 @@ def on_every_core(task: Callable[[], Any], environment: dict[str, str]) -> list[
 
 def main(names: list[str], peers: list[str], cold: bool) -> None:
     print_machine("numba", "jax", "torch")
-    barrier, rows = Manager().Barrier(len(CORES), timeout=600), []
+    barrier, peak, rows = Manager().Barrier(len(CORES), timeout=600), peak_flops(), []
+    print(f"A core's peak: {peak / 1e9:.0f} GFLOP/s\n")
     for name in names:
         case, times = CASES[name], {}
         for who in ("fts-bench", *peers):
             if who != "JAX" or ":" not in case.model:
                 environment = PEERS_ENVIRONMENT if who in PEERS else {}
-                seconds = on_every_core(partial(contend, who, case, barrier), environment)
+                seconds = on_cores(CORES, partial(contend, who, case, barrier), environment)
                 times[who] = 1000 * statistics.fmean(seconds) / case.steps
         row = {"Network": name} | {who: f"{value:.1f}" for who, value in times.items()}
         if rivals := [times[who] for who in peers if who in times]:
             row["Ratio"] = f"{min(rivals) / times['fts-bench']:.2f}×"
-        rows.append(
-            row | (on_every_core(partial(from_cold, case, time.time()), {})[0] if cold else {})
-        )
+        row["Of peak"] = f"{step_flops(case) / times['fts-bench'] * 1000 / peak:.0%}"
+        rows.append(row | (from_cold(case) if cold else {}))
     print_table(rows)
 
 

@@ -2,13 +2,12 @@
 
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 from torch.nn import functional
 
 from fts_bench.engines.cpu.simd import LANES
 from fts_bench.engines.fused import batch_norm_kernels as kernels
-from fts_bench.engines.fused.convolution import address, channels_last
+from fts_bench.engines.fused.channels_last import address, arranged, empty
 from fts_bench.engines.fused.operation import Foldable, Gradients, ordinary
 
 
@@ -48,15 +47,11 @@ def batch_norm(
         or (training and input.numel() == channels)
     ):
         return None
-    x = _arranged(input)
+    x = arranged(input.detach())
     norm = x.new_empty(4, channels)
     where = address(x), x.nbytes, 4 * channels, *map(address, (norm, *vectors))
     kernels.prepare(*where, bool(training), float(momentum), float(eps))
     return Normalised([_Term((input, weight, bias), x, norm, training, eps)])
-
-
-def _arranged(x: Tensor) -> Tensor:
-    return channels_last(x.detach()) if x.dim() == 4 else x.detach().contiguous()
 
 
 class Normalised(Foldable):
@@ -69,7 +64,7 @@ class Normalised(Foldable):
 
     def plus(self, other: Foldable | Tensor) -> Foldable | None:
         if isinstance(other, Tensor):
-            x = _arranged(other)
+            x = arranged(other.detach())
             norm = x.new_zeros(4, x.shape[1])
             norm[1:3] = 1
             other = Normalised([_Term((other, None, None), x, norm, False, None)])
@@ -81,7 +76,7 @@ class Normalised(Foldable):
         return Normalised(self.terms, activation) if activation.axis in (None, 1) else None
 
     def empty(self) -> Tensor:
-        return torch.empty_like(self.terms[0].x)
+        return empty(self.terms[0].x.shape)
 
     def _operands(self) -> tuple[int, ...]:
         x = self.terms[0].x
@@ -94,24 +89,24 @@ class Normalised(Foldable):
         kernels.forward(*self._operands(), address(out), *activate)
 
     def backward(self, gradient: Tensor) -> Gradients:
-        a, incoming = self.activation, _arranged(gradient)
+        a, incoming = self.activation, arranged(gradient)
         channels = incoming.shape[1]
-        before, learned = (self.empty(), a.new_sums()) if a else (incoming, None)
-        sums = incoming.new_zeros(len(self.terms), 2, channels)
+        before = self.empty() if a else incoming
+        learned = a.new_sums() if a and a.program.learned else None
+        sums = incoming.new_zeros(2 * len(self.terms), channels).unbind()
         slopes = (a.slope_address, a.width, a.table, address(learned)) if a else (0, 0, 0, 0)
-        kernels.backward_sums(*self._operands(), *map(address, (incoming, before, sums)), *slopes)
+        kernels.backward_sums(
+            *self._operands(), *map(address, (incoming, before, sums[0])), *slopes
+        )
         found: list[Tensor | None] = []
-        for term, own_sums in zip(self.terms, sums.unbind(), strict=True):
+        for term, dw, db in zip(self.terms, sums[::2], sums[1::2], strict=True):
             x, weight, bias = term.inputs
             dx = before if x.requires_grad else None
             if term.eps is not None and x.requires_grad:
                 dx = before if a and term is self.terms[-1] else self.empty()
                 share = term.training * channels / x.numel()
                 where = address(term.x), address(term.norm), x.nbytes, 4 * channels
-                kernels.backward_input(
-                    *where, address(before), address(own_sums), share, address(dx)
-                )
-            dw, db = own_sums.unbind()
+                kernels.backward_input(*where, address(before), address(dw), share, address(dx))
             found += dx, None if weight is None else dw, None if bias is None else db
         return *found, *(a.gradients(learned) if a else ())
 

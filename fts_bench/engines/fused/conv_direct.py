@@ -5,14 +5,14 @@ from typing import NamedTuple
 from fts_bench.engines.cpu.simd import (
     LANES,
     LINE,
+    inlined,
     kernel,
     load,
     load_part,
     store,
     store_part,
-    zeros,
 )
-from fts_bench.engines.fused.conv_product import multiply, words
+from fts_bench.engines.fused.conv_product import clear, multiply, words
 from fts_bench.engines.fused.native import native
 
 
@@ -31,6 +31,7 @@ class Plan(NamedTuple):
     outputs: int = 0  # channels
     kernel_rows: int = 0
     span: int = 0  # values under a row of the kernel
+    sums: int = 0  # where, after a padded chunk of the input, the scratch has one of its gradient
     # Tables of offsets:
     windows: int = 0  # in a padded chunk, for each pixel of the output
     taps: int = 0  # in a window, for each weight of a filter
@@ -41,7 +42,7 @@ class Plan(NamedTuple):
 _PLAN = Plan()
 
 
-@kernel
+@inlined
 def _copy(p: Plan, plain: int, padded: int, images: int, inward: bool) -> None:
     whole, rest = p.row // LINE * LINE, p.row % LINE // 4
     for image in range(images):
@@ -58,14 +59,15 @@ def _copy(p: Plan, plain: int, padded: int, images: int, inward: bool) -> None:
 @kernel
 def _padded(p: Plan, x: int, scratch: int, images: int) -> int:
     if p.corner:
-        _copy(p, x, scratch, images, p.corner > 0)
+        _copy(p, x, scratch, images, True)
     return scratch if p.corner else x
 
 
 @native
-def forward(plan: int, x: int, weights: int, bias: int, y: int, scratch: int) -> None:
-    """`weights` are [tap, output], and `scratch` is a padded chunk of zeros."""
+def forward(plan: int, scratch: int, x: int, weights: int, bias: int, y: int) -> None:
+    """`weights` are [tap, output]. `bias` may be 0."""
     p = words(plan, _PLAN)
+    clear(scratch, p.sums)
     pitch, depth = 4 * p.outputs, p.kernel_rows * p.span
     for first in range(0, p.images, p.chunk):
         images = min(p.chunk, p.images - first)
@@ -80,15 +82,13 @@ def forward(plan: int, x: int, weights: int, bias: int, y: int, scratch: int) ->
 
 
 @native
-def backward(
-    plan: int, x: int, weights: int, dy: int, dx: int, dw: int, scratch: int, sums: int
-) -> None:
+def backward(plan: int, scratch: int, x: int, weights: int, dy: int, dx: int, dw: int) -> None:
     """Either gradient is skipped if its address is 0. `dw` is [tap, output].
 
-    `weights` are [output, kernel row, span], with zeros up to whole lines. `sums` is a padded
-    chunk and a line more.
+    `weights` are [output, kernel row, span], with zeros up to whole lines.
     """
     p = words(plan, _PLAN)
+    clear(scratch, p.sums)
     pitch, depth, lines = 4 * p.outputs, p.kernel_rows * p.span, (p.span + LANES - 1) // LANES
     for first in range(0, p.images, p.chunk):
         images = min(p.chunk, p.images - first)
@@ -101,12 +101,11 @@ def backward(
                 p.product, c + a + (incoming, pitch, depth, rows, pitch // LINE, first) + ahead
             )
         if dx:
-            for at in range(0, images * p.padded_image, LINE):
-                store(sums + at, zeros())
-            share = size // p.kernel_rows
+            sums, share = scratch + p.sums, size // p.kernel_rows
+            clear(sums, images * p.padded_image)
             for row in range(p.kernel_rows):
                 c, a = (sums + row * p.padded_row, p.windows), (incoming, p.output_rows, p.floats)
                 b = weights + row * lines * LINE, p.kernel_rows * lines * LINE
                 ahead = dx + offset + row * share, share, 0, 0
                 multiply(p.product, c + a + b + (rows, p.outputs, lines, 1) + ahead)
-            _copy(p, dx + offset, sums, images, dx == 0)
+            _copy(p, dx + offset, sums, images, False)

@@ -1,4 +1,6 @@
-"""The one product that convolutions are made of. Tables of offsets stand in for unfolded images.
+"""The products that convolutions are made of: of square blocks, and through tables of offsets.
+
+The tables stand in for unfolded images:
 
     C[i, :] = Σ A[i, k] · B[k, :]
 
@@ -14,6 +16,7 @@ from numba.core import cgutils
 
 from fts_bench.engines.cpu import simd
 from fts_bench.engines.cpu.simd import (
+    LANES,
     LINE,
     WIDE,
     Vec,
@@ -22,18 +25,63 @@ from fts_bench.engines.cpu.simd import (
     kernel,
     load_word,
     prefetch_tile,
+    store,
     zero_tile,
+    zeros,
     zeros_like,
 )
 from fts_bench.engines.fused.native import native
 
+BLOCK = LANES * LINE  # bytes
 ROWS = 8 if WIDE else 6  # of a tile, whose sums stay in registers
 _DEEPEST = 320  # terms of a sum at a time, so that B's part stays near L1
 _WORD, _FLOAT, _VECTOR = ir.IntType(64), ir.FloatType(), simd.FLOATS.llvm
 
 
-def read(builder: Any, kind: Any, address: Any, offset: Any) -> Any:
+def _read(builder: Any, kind: Any, address: Any, offset: Any) -> Any:
     return builder.load(builder.inttoptr(builder.add(address, offset), kind.as_pointer()), align=4)
+
+
+def _write(builder: Any, address: Any, vector: Any, adding: bool) -> None:
+    if adding:
+        vector = builder.fadd(vector, _read(builder, _VECTOR, address, _WORD(0)))
+    builder.store(vector, builder.inttoptr(address, _VECTOR.as_pointer()), align=4)
+
+
+def _factor(context: Any, builder: Any, address: Any, offset: Any) -> Any:
+    entry = _read(builder, _FLOAT, address, offset)
+    return simd._spread(context, builder, entry, types.float32, simd.FLOATS)
+
+
+def _block_product(transposed: bool) -> Any:
+    """c = Σ a · b over `blocks` adjacent blocks of each, or c += Σ aᵀ · b."""
+    down, along = (4, LINE) if transposed else (LINE, 4)
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        c, a, b, blocks = values
+        for rows in [range(LANES)] if WIDE else [range(6), range(6, 11), range(11, LANES)]:
+            sums = {n: cgutils.alloca_once_value(builder, ir.Constant(_VECTOR, None)) for n in rows}
+            with (
+                cgutils.for_range(builder, blocks) as block,
+                cgutils.for_range(builder, _WORD(LANES)) as k,
+            ):
+                start = builder.mul(block.index, _WORD(BLOCK))
+                in_a, in_b = (
+                    builder.add(start, builder.mul(k.index, _WORD(step))) for step in (along, LINE)
+                )
+                column = simd._opaque(builder, builder.add(a, in_a))
+                line = _read(builder, _VECTOR, b, in_b)
+                for row, total in sums.items():
+                    terms = _factor(context, builder, column, _WORD(row * down)), line
+                    value = simd._llvm_call(builder, "fmuladd", *terms, builder.load(total))
+                    builder.store(value, total)
+            for row, total in sums.items():
+                _write(builder, builder.add(c, _WORD(row * LINE)), builder.load(total), transposed)
+
+    return intrinsic(lambda _, c, a, b, blocks: (types.none(*[types.int64] * 4), build))
+
+
+multiply_blocks, add_transposed_blocks = _block_product(False), _block_product(True)
 
 
 @intrinsic
@@ -41,7 +89,7 @@ def words(_: Any, address: Any, like: Any) -> Any:
     """A tuple of whole numbers, of the same kind as `like`, from memory."""
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        found = [read(builder, _WORD, values[0], _WORD(8 * n)) for n in range(len(like))]
+        found = [_read(builder, _WORD, values[0], _WORD(8 * n)) for n in range(len(like))]
         return context.make_tuple(builder, like, found)
 
     return like(types.int64, like), build
@@ -57,9 +105,8 @@ def _row_starts(_: Any, base: Any, table: Any, rows: Any) -> Any:
         last, found = builder.mul(builder.sub(rows, _WORD(1)), _WORD(8)), []
         for row in map(_WORD, range(0, 8 * ROWS, 8)):
             entry = builder.select(builder.icmp_signed("<", row, last), row, last)
-            found.append(
-                simd._opaque(builder, builder.add(base, read(builder, _WORD, table, entry)))
-            )
+            start = builder.add(base, _read(builder, _WORD, table, entry))
+            found.append(simd._opaque(builder, start))
         return context.make_tuple(builder, starts, found)
 
     return starts(*[types.int64] * 3), build
@@ -71,11 +118,10 @@ def _add_outer(_: Any, starts: Any, offset: Any, line: Any, sums: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         width, found = len(sums) // ROWS, []
-        lines = [read(builder, _VECTOR, values[2], _WORD(n * LINE)) for n in range(width)]
+        lines = [_read(builder, _VECTOR, values[2], _WORD(n * LINE)) for n in range(width)]
         before = iter(cgutils.unpack_tuple(builder, values[3]))
         for start in cgutils.unpack_tuple(builder, values[0]):
-            entry = read(builder, _FLOAT, start, values[1])
-            factor = simd._spread(context, builder, entry, types.float32, simd.FLOATS)
+            factor = _factor(context, builder, start, values[1])
             found += [simd._llvm_call(builder, "fmuladd", factor, b, next(before)) for b in lines]
             if width > 1 or not WIDE:
                 simd.in_order(builder, found[-width:])
@@ -93,13 +139,10 @@ def _put(_: Any, base: Any, table: Any, rows: Any, sums: Any, add: Any) -> Any:
         width = len(sums) // ROWS
 
         def put(row: int, adding: bool) -> None:
-            start = builder.add(base, read(builder, _WORD, table, _WORD(8 * row)))
+            start = builder.add(base, _read(builder, _WORD, table, _WORD(8 * row)))
             for line in range(width):
-                place = builder.add(start, _WORD(line * LINE))
                 value = builder.extract_value(tile, row * width + line)
-                if adding:
-                    value = builder.fadd(value, read(builder, _VECTOR, place, _WORD(0)))
-                builder.store(value, builder.inttoptr(place, _VECTOR.as_pointer()), align=4)
+                _write(builder, builder.add(start, _WORD(line * LINE)), value, adding)
 
         with builder.if_else(add) as branches:
             for branch, adding in zip(branches, (True, False), strict=True):
@@ -150,7 +193,14 @@ def multiply(_: Any, function: Any, arguments: Any) -> Any:
 
 
 @inlined
+def clear(address: int, size: int) -> None:
+    for at in range(address, address + size, LINE):
+        store(at, zeros())
+
+
+@inlined
 def fetch(address: int, size: int) -> int:
+    """Ask for a stretch of memory, and give its end."""
     end = address + size
     while address < end:
         address = prefetch_tile(address, zero_tile(2))

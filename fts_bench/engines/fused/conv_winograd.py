@@ -11,19 +11,14 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
 
 from fts_bench.engines.cpu import simd
 from fts_bench.engines.cpu.simd import (
     LANES,
     LINE,
-    WIDE,
     Vec,
     fma,
     inlined,
-    intrinsic,
     kernel,
     load,
     load_float,
@@ -31,13 +26,20 @@ from fts_bench.engines.cpu.simd import (
     store,
     zeros,
 )
-from fts_bench.engines.fused.conv_product import fetch, read, words
+from fts_bench.engines.fused.conv_product import (
+    BLOCK,
+    add_transposed_blocks,
+    clear,
+    fetch,
+    multiply_blocks,
+    words,
+)
 from fts_bench.engines.fused.native import native
 
 # The points are 0, ±A, ±B and infinity. These lose less to rounding than the usual ±1 and ±2.
 _A, _B = 0.5**0.5, 2**0.5
 _A2, _B2 = 0.5, 2.0
-PLANES, BLOCK = 36, LANES * LINE
+PLANES = 36
 
 
 def weight_transform() -> np.ndarray:
@@ -89,61 +91,14 @@ def _to_gradients(at: int, step: int, left0: Vec, left1: Vec) -> tuple[Vec, ...]
     first, even_a, even_b, odd_a, odd_b, last = _parts(at, step)
     d1 = fma(odd_a, -_B2, fma(odd_b, -_A2, last)) + left1
     d2 = fma(even_a, -_B2, fma(even_b, -_A2, first * (-_A2 - _B2)))
-    return (
-        first + left0,
-        d1,
-        d2,
-        fma(last, -_A2 - _B2, odd_a + odd_b),
-        first + even_a + even_b,
-        last,
-    )
+    d3 = fma(last, -_A2 - _B2, odd_a + odd_b)
+    return first + left0, d1, d2, d3, first + even_a + even_b, last
 
 
 @inlined
 def _put(at: int, step: int, lines: tuple[Vec, ...]) -> None:
     for n in range(len(lines)):
         store(at + n * step, lines[n])
-
-
-def _block_product(transposed: bool) -> Any:
-    """c = Σ a · b over `blocks` adjacent blocks of each, or c += aᵀ · b."""
-    word, vector = ir.IntType(64), simd.FLOATS.llvm
-    down, along = (4, LINE) if transposed else (LINE, 4)
-
-    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        c, a, b, blocks = values
-        for rows in [range(LANES)] if WIDE else [range(6), range(6, 11), range(11, LANES)]:
-            sums = [cgutils.alloca_once_value(builder, ir.Constant(vector, None)) for _ in rows]
-            with (
-                cgutils.for_range(builder, blocks) as block,
-                cgutils.for_range(builder, word(LANES)) as k,
-            ):
-                start = builder.mul(block.index, word(BLOCK))
-                line = read(
-                    builder, vector, builder.add(b, start), builder.mul(k.index, word(LINE))
-                )
-                column = builder.add(builder.add(a, start), builder.mul(k.index, word(along)))
-                column = simd._opaque(builder, column)
-                for row, total in zip(rows, sums, strict=True):
-                    entry = read(builder, ir.FloatType(), column, word(row * down))
-                    factor = simd._spread(context, builder, entry, types.float32, simd.FLOATS)
-                    builder.store(
-                        simd._llvm_call(builder, "fmuladd", factor, line, builder.load(total)),
-                        total,
-                    )
-            for row, total in zip(rows, sums, strict=True):
-                value, place = builder.load(total), builder.add(c, word(row * LINE))
-                value = (
-                    builder.fadd(value, read(builder, vector, place, word(0)))
-                    if transposed
-                    else value
-                )
-                builder.store(value, builder.inttoptr(place, vector.as_pointer()), align=4)
-
-    return intrinsic(lambda _, c, a, b, blocks: (types.none(*[types.int64] * 4), build))
-
-
-_multiply, _add_transposed = _block_product(False), _block_product(True)
 
 
 class Side(NamedTuple):
@@ -162,7 +117,7 @@ class Side(NamedTuple):
     bands: int = 0
     planes: int = 0
     nothing: int = 0  # a row of zeros
-    waste: int = 0  # a row that is never read
+    waste: int = 0  # a row for what falls outside the image
 
 
 class Plan(NamedTuple):
@@ -170,10 +125,9 @@ class Plan(NamedTuple):
     chunk: int = 0  # strips at a time
     across: int = 0  # tiles in a strip
     transform: int = 0  # the address of `weight_transform()`
-    zeros: int = 0  # bytes at the start of the scratch that have to be
     # Offsets in the scratch, of [plane, line of outputs, input], or backward the other way round:
-    weights: int = 0
     sums: int = 0
+    weights: int = 0  # the last part
 
 
 _PLAN, _SIDE = Plan(), Side()
@@ -218,18 +172,12 @@ def _to_planes(
     pixel, planes = side.pixel, scratch + side.planes
     columns = 0, pixel, 2 * pixel, 3 * pixel, 4 * pixel, 5 * pixel
     if tiles < LANES:
-        _clear(planes, 6 * side.plane)
+        clear(planes, 6 * side.plane)
     for unit in range(0, pixel, LINE):
         source = scratch + side.bands + band * side.band + unit
         for tile in range(tiles):
             at = source + load_word(side.corners + 8 * (first + tile))
             _put(planes + unit * LANES + tile * LINE, side.plane, transform(at, columns))
-
-
-@inlined
-def _clear(address: int, size: int) -> None:
-    for at in range(address, address + size, LINE):
-        store(at, zeros())
 
 
 @kernel
@@ -241,10 +189,8 @@ def _mix(
         for row in range(rows):
             total = simd.zero_tile(4)
             for term in range(terms):
-                factor = load_float(matrix + row * down + term * along)
-                total = simd.fma_tile(
-                    factor, simd.load_tile(source + term * size + start, total), total
-                )
+                tile = simd.load_tile(source + term * size + start, total)
+                total = simd.fma_tile(load_float(matrix + row * down + term * along), tile, total)
             simd.store_tile(target + row * size + start, total)
 
 
@@ -254,8 +200,8 @@ def forward(plan: int, scratch: int, x: int, weights: int, bias: int, y: int) ->
     p, ins = words(plan, _PLAN), words(plan + _PLAN_BYTES, _SIDE)
     outs = words(plan + _PLAN_BYTES + _SIDE_BYTES, _SIDE)
     size, depth = ins.pixel * outs.pixel // 4, ins.pixel // LINE
-    _clear(scratch, p.zeros)
-    _mix(p.transform, PLANES, 36, 9, 4, weights, scratch + p.weights, size)
+    clear(scratch, p.weights)
+    _mix(p.transform, PLANES, 4 * 9, 9, 4, weights, scratch + p.weights, size)
     for first in range(0, p.strips, p.chunk):
         strips = min(p.chunk, p.strips - first)
         tiles = strips * p.across
@@ -272,7 +218,7 @@ def forward(plan: int, scratch: int, x: int, weights: int, bias: int, y: int) ->
                     for unit in range(0, outs.pixel, LINE):
                         next_x, next_y = fetch(next_x, x_pace), fetch(next_y, y_pace)
                         v = scratch + ins.planes + n * ins.plane
-                        _multiply(planes + n * outs.plane + unit * LANES, v, u, depth)
+                        multiply_blocks(planes + n * outs.plane + unit * LANES, v, u, depth)
                         u += depth * BLOCK
                 for unit in range(0, outs.pixel, LINE):
                     target = scratch + outs.bands + band * outs.band + unit
@@ -291,22 +237,16 @@ def forward(plan: int, scratch: int, x: int, weights: int, bias: int, y: int) ->
 @kernel
 def _from_bands(side: Side, scratch: int, dx: int, first: int, strips: int) -> None:
     for strip in range(strips):
-        rows, source = (
-            _rows(side, dx, first + strip, scratch + side.waste),
-            scratch + side.bands + strip * side.strip,
-        )
-        above = (
-            rows[:2]
-            if (first + strip) % side.down
-            else (scratch + side.nothing, scratch + side.nothing)
-        )
+        rows, nothing = _rows(side, dx, first + strip, scratch + side.waste), scratch + side.nothing
+        above = rows[:2] if (first + strip) % side.down else (nothing, nothing)
+        source = scratch + side.bands + strip * side.strip
         for at in range(0, side.row, LINE):
             start = source + side.padding * side.pixel + at
             found = _to_gradients(start, side.band, load(above[0] + at), load(above[1] + at))
             for n in range(6):
                 store(rows[n] + at, found[n])
         for band in range(6):  # a strip's first tile has none before it
-            _clear(source + band * side.band, 2 * side.pixel)
+            clear(source + band * side.band, 2 * side.pixel)
 
 
 @native
@@ -316,8 +256,8 @@ def backward(plan: int, scratch: int, x: int, weights: int, dy: int, dx: int, dw
     outs = words(plan + _PLAN_BYTES + _SIDE_BYTES, _SIDE)
     back = words(plan + _PLAN_BYTES + 2 * _SIDE_BYTES, _SIDE)
     size, depth = ins.pixel * outs.pixel // 4, outs.pixel // LINE
-    _clear(scratch, p.zeros)
-    _mix(p.transform, PLANES, 36, 9, 4, weights, scratch + p.weights, size)
+    clear(scratch, p.weights)
+    _mix(p.transform, PLANES, 4 * 9, 9, 4, weights, scratch + p.weights, size)
     for first in range(0, p.strips, p.chunk):
         strips = min(p.chunk, p.strips - first)
         tiles = strips * p.across
@@ -329,39 +269,25 @@ def backward(plan: int, scratch: int, x: int, weights: int, dy: int, dx: int, dw
         next_dx = _start(ins, dx, first)
         for band in range(6):
             for tile in range(0, tiles, LANES):
-                count, planes, offset = (
-                    min(LANES, tiles - tile),
-                    scratch + ins.planes,
-                    6 * band * size,
-                )
+                count, offset = min(LANES, tiles - tile), 6 * band * size
                 _to_planes(_of_inputs, ins, scratch, band, tile, count)
                 _to_planes(_of_gradients, outs, scratch, band, tile, count)
                 for n in range(6):
                     for unit in range(0, ins.pixel, LINE):
-                        v, m = (
-                            planes + n * ins.plane + unit * LANES,
-                            scratch + outs.planes + n * outs.plane,
-                        )
+                        v = scratch + ins.planes + n * ins.plane + unit * LANES
+                        m = scratch + outs.planes + n * outs.plane
                         next_x, next_dy = fetch(next_x, x_pace), fetch(next_dy, y_pace)
                         for at in range(0, depth * BLOCK, BLOCK):
-                            _add_transposed(scratch + p.sums + offset + at, m + at, v, 1)
+                            add_transposed_blocks(scratch + p.sums + offset + at, m + at, v, 1)
                         next_dx = fetch(next_dx, x_pace)
-                        _multiply(v, m, scratch + p.weights + offset, depth)
+                        multiply_blocks(v, m, scratch + p.weights + offset, depth)
                         offset += depth * BLOCK
                 for unit in range(0, ins.pixel, LINE):
+                    source = scratch + ins.planes + unit * LANES
+                    target = scratch + back.bands + band * ins.band + unit
                     for n in range(count):
-                        at = (
-                            scratch
-                            + back.bands
-                            + band * ins.band
-                            + unit
-                            + load_word(ins.corners + 8 * (tile + n))
-                        )
-                        source = planes + unit * LANES + n * LINE
-                        _put(
-                            at,
-                            ins.pixel,
-                            _to_gradients(source, ins.plane, load(at), load(at + ins.pixel)),
-                        )
+                        at = target + load_word(ins.corners + 8 * (tile + n))
+                        left = load(at), load(at + ins.pixel)
+                        _put(at, ins.pixel, _to_gradients(source + n * LINE, ins.plane, *left))
         _from_bands(back, scratch, dx, first, strips)
-    _mix(p.transform, 9, 4, PLANES, 36, scratch + p.sums, dw, size)
+    _mix(p.transform, 9, 4, PLANES, 4 * 9, scratch + p.sums, dw, size)

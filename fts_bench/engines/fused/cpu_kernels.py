@@ -8,7 +8,8 @@ from torch.nn import functional
 
 from fts_bench.engines.fused.attention import attention
 from fts_bench.engines.fused.batch_norm import batch_norm
-from fts_bench.engines.fused.convolution import conv2d, view
+from fts_bench.engines.fused.channels_last import view
+from fts_bench.engines.fused.convolution import conv2d
 from fts_bench.engines.fused.gate import gate
 from fts_bench.engines.fused.layer_norm import layer_norm
 from fts_bench.engines.fused.linear import bmm, linear, matmul
