@@ -121,13 +121,14 @@ USES = {
         y * torch.autograd.functional.jacobian(lambda a: act(a.neg()), x, vectorize=True).sum() + x
     ),
     "checkpoint": lambda act, x, y: checkpoint(lambda a: act(a.neg() + y), x, use_reentrant=False),
+    "no gradient": lambda act, x, y: act(x.neg() + y).sgn(),
     "transposed": lambda act, x, y: act((x + y).t().contiguous().t()).mul_(2),
     "double": lambda act, x, y: act((x + y).double()),
 }
 
 
 @pytest.mark.parametrize("use", USES)
-def test_any_use_gives_pytorchs_values_and_gradients(use):
+def test_any_use_gives_pytorchs_values_and_gradients(any_size, use):
     run, outcomes = make_run("a*x*sigmoid(b*x):a=learn(1),b=learn_each(1)"), []
     for swapped in (False, True):
         torch.manual_seed(0)
