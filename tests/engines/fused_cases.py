@@ -74,10 +74,13 @@ class Users(nn.Module):
         super().__init__()
         self.first, self.act, self.last = nn.Linear(72, 19), activation(19), nn.Linear(19, 5)
         self.habit, self.calls, self.rare = habit, 0, nn.Parameter(torch.zeros(19))
+        self.shift = nn.Parameter(torch.zeros(()))  # so that the first layer passes a gradient
         self.register_buffer("level", torch.zeros(()))
 
     def forward(self, images):
-        return self.last(HABITS[self.habit](self, self.act(self.first(images.flatten(1)))))
+        return self.last(
+            HABITS[self.habit](self, self.act(self.first(images.flatten(1) + self.shift)))
+        )
 
 
 def _counts(net, x):
@@ -91,7 +94,15 @@ def _rebinds(net, x):
     return x - net.level
 
 
+def _moves(net, x):
+    for tensor in (net.first.weight, *net.act.parameters()):
+        tensor.data = tensor.data.clone()
+        torch.full_like(tensor, torch.nan)  # in the memory that has just been freed, most likely
+    return x
+
+
 HABITS = {
+    "assigns to data": _moves,
     "dropout": lambda net, x: nn.functional.dropout(x, 0.3, net.training),
     "counts its calls": _counts,
     "rebinds a buffer": _rebinds,

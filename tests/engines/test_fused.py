@@ -54,7 +54,7 @@ def test_a_parameter_that_joins_late_keeps_its_own_count(any_size, recipe):
 
 @pytest.mark.parametrize("habit", HABITS)
 def test_a_users_habits(any_size, habit):
-    assert fitted(assert_follows_reference(CPU, [run_of(users(habit))], 1e-4)) == [[True]]
+    assert fitted(assert_follows_reference(CPU, [run_of(users(habit), LEARNER)], 1e-4)) == [[True]]
 
 
 class Doubled(nn.Linear):

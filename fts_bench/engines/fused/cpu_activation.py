@@ -90,9 +90,13 @@ class CpuBound(Bound):
         self._value, self._slopes = _kernels(self.program)
         self.value_address, self.slope_address = self._value.address, self._slopes.address
         self.width = _ROW if self.axis is None else max(p.numel() for p in self.parameters)
+
+    @property
+    def table(self) -> int:
+        """For one call: by the next, the network may have given a parameter other memory."""
         addresses = [parameter.data_ptr() for parameter in self.parameters]
         self._addresses = (ctypes.c_int64 * len(addresses))(*addresses)
-        self.table = ctypes.addressof(self._addresses)
+        return ctypes.addressof(self._addresses)
 
     def new_sums(self) -> Tensor:
         return torch.zeros(len(self.program.learned), self.width, dtype=torch.float32)

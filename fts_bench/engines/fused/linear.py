@@ -23,23 +23,24 @@ class Linear(Operation):
         x, weight, bias = self.inputs
         (outputs, inputs), (across, down) = weight.shape, weight.stride()
         self.sizes = rows, _, _ = x.numel() // inputs, inputs, outputs
-        self.kept, self.x = _as_rows(x, inputs)
-        self.weight = weight.data_ptr(), across, down
-        out, turned = x.new_empty((*x.shape[:-1], outputs)), (self.weight[0], down, across)
-        return product_into(out, self.x, turned, (rows, outputs, inputs), bias)
+        self.x, given = _as_rows(x, inputs)
+        out, turned = x.new_empty((*x.shape[:-1], outputs)), (weight.data_ptr(), down, across)
+        return product_into(out, given, turned, (rows, outputs, inputs), bias)
 
     def backward(self, gradient: Tensor) -> Gradients:
         (x, weight, bias), (rows, inputs, outputs) = self.inputs, self.sizes
         gradient, (address, down, across) = _as_rows(gradient, outputs)
+        # No address is kept from the forward pass: the network may since have set `.data`.
+        (_x, given), (_, weights) = _as_rows(self.x, inputs), _as_rows(weight, inputs)
         of_x = of_weight = of_bias = None
         if bias is not None and bias.requires_grad:
             of_bias = gradient.reshape(rows, outputs).sum(0)
         if weight.requires_grad:
             of_weight = x.new_empty((outputs, inputs))
-            product_into(of_weight, (address, across, down), self.x, (outputs, inputs, rows))
+            product_into(of_weight, (address, across, down), given, (outputs, inputs, rows))
         if x.requires_grad:  # last, so that the layer below finds it in the cache
             of_x = x.new_empty(x.shape)
-            product_into(of_x, (address, down, across), self.weight, self.sizes)
+            product_into(of_x, (address, down, across), weights, self.sizes)
         return of_x, of_weight, of_bias
 
     def plain(self, *inputs: Any) -> Tensor:
