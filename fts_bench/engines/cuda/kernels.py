@@ -263,7 +263,7 @@ def _sweep_weights(
     inputs = below + _cells(source, height, depth, tile, inner)
     a = tl.load(inputs + tl.cast(first_row, tl.int64) * depth, stored[None, :], 0)
     passed = tl.zeros((ROWS, UNITS), tl.float32)
-    for start in range(0, pitch, CHUNK):
+    for start in tl.range(0, pitch, CHUNK, num_stages=3):  # which fetches all its loads ahead
         units = start + tl.arange(0, CHUNK)
         across = (units < pitch)[None, :]
         at, inside = weights + _cells(run, depth, pitch, inner, units), stored[:, None] & across

@@ -147,7 +147,7 @@ class Stack:
     def _layers(self, widths: tuple[int, ...]) -> list[Layer]:
         layers = []
         for index, width in enumerate(widths):
-            pitch = 16 * cdiv(width, 16)
+            pitch = 32 * cdiv(width, 32) if width > 16 else 16  # whole 128-byte lines
             copies = self.count if index else len(self.seeds)
             layers.append(Layer(width, pitch, self._zeros(copies, self.height, pitch)))
         copied = 1 + self.rule.moments, self.count
