@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn import functional
 
 from fts_bench.activations.modules import make_module
-from fts_bench.engines.fused import convolution
+from fts_bench.engines.fused import batch_norm, convolution
 from fts_bench.engines.fused.batch_norm import Normalised
 from fts_bench.engines.fused.cpu_activation import CpuBound
 from fts_bench.engines.fused.cpu_kernels import KERNELS
@@ -24,8 +24,9 @@ LEARNING = "a*x*sigmoid(b*x):a=learn(1),b=learn_each(1)"
 
 
 @pytest.fixture(autouse=True)
-def seeded_and_poisoned():
+def seeded_and_poisoned(monkeypatch):
     """New memory holds NaN, so a kernel that counts on zeros there fails."""
+    monkeypatch.setattr(batch_norm, "LEAST_VALUES", 0)
     torch.manual_seed(0)
     torch.use_deterministic_algorithms(True)
     yield

@@ -10,6 +10,8 @@ from fts_bench.engines.fused import batch_norm_kernels as kernels
 from fts_bench.engines.fused.channels_last import address, arranged, empty
 from fts_bench.engines.fused.operation import Foldable, Gradients, ordinary
 
+LEAST_VALUES = 200_000  # for fewer, Python's share outweighs the passes that are saved
+
 
 class _Term(NamedTuple):
     inputs: tuple[Any, Any, Any]  # x, weight and bias
@@ -41,6 +43,7 @@ def batch_norm(
     channels, running = input.shape[1], [x for x in vectors[2:] if x is not None]
     if (
         channels % LANES
+        or input.numel() < LEAST_VALUES
         or any(x is not None and (x.shape, x.stride()) != ((channels,), (1,)) for x in vectors)
         or any(x.requires_grad for x in running)
         or len(running) not in ((0, 2) if training else (2,))

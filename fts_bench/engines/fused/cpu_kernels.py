@@ -18,11 +18,11 @@ from fts_bench.engines.fused.swaps import Handler
 
 
 def _convolution(input: Tensor, weight: Tensor, *given: Any, **options: Any) -> Operation | None:
-    """Where PyTorch keeps it, it would convert the weights and their gradient on every step."""
-    operation, last = conv2d(input, weight, *given, **options), torch.channels_last
+    """PyTorch's own are faster channels last too, and follow the layout of the weights."""
+    operation = conv2d(input, weight, *given, **options)
     stays = not operation and type(weight) is nn.Parameter and ordinary(input, weight)
-    if stays and input.is_contiguous(memory_format=last) and not input.is_contiguous():
-        weight.data = weight.data.contiguous(memory_format=last)
+    if stays and weight.dim() == 4 and weight.stride(1) > 1:
+        weight.data = weight.data.to(memory_format=torch.channels_last)
     return operation
 
 
