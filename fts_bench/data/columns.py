@@ -58,6 +58,11 @@ def choose_inputs(
                 f"{option_for('keep', column)} reads it as text."
             )
         elif not as_ids and identifies_rows(column, columns):
+            if labels.dtype.kind == "f" and not column.words and not _is_headed_as_id(column):
+                raise InputError(
+                    f"In {source}, {column} could number the rows, or be an input such as a year. "
+                    f"Add {option_for('drop', column)} or {option_for('keep', column)}."
+                )
             left_out[column] = "row names" if column.words else "row numbers"
         elif _repeats(column.values, labels):
             raise InputError(

@@ -32,7 +32,9 @@ def label_column(source: str, columns: list[Column], choices: ColumnChoices) -> 
 def _quantities(columns: list[Column]) -> tuple[list[Column], bool]:
     """Any number could be the target, so only a heading tells."""
     sure = [column for column in columns if column.heading.lower() in _SURE_HEADINGS]
-    return sure or [column for column in columns if column.heading.lower() == "y"], True
+    beside_x = any(column.heading.lower() == "x" for column in columns)
+    places = [columns[0], columns[-1]] if beside_x else columns  # elsewhere, it is a coordinate
+    return sure or [c for c in dict.fromkeys(places) if c.heading.lower() == "y"], True
 
 
 def _readings(columns: list[Column]) -> tuple[list[Column], bool]:
@@ -53,10 +55,17 @@ def _readings(columns: list[Column]) -> tuple[list[Column], bool]:
         found.append(columns[-1])  # words in the middle are as likely an input to a regression
     if not found and not any(headings):  # whole numbers at one end only, such as 2, 5 and 10
         found = [c for c in columns if c in ends and _is_few_whole_numbers(c.filled())]
+    says_classes = any(column.heading.lower() != "category" for column in headed)
+    if found and not says_classes and columns[-1] not in found and _has_fractions(columns[-1]):
+        found.append(columns[-1])  # where a regression has its target
     if guesses and not headed:  # many words, some of them rare, are more likely places or makes
         return found, could_be_classes(guesses[0].filled())
     # Under a heading that says nothing of labels, whole numbers may be a count of rooms.
     return found, bool(headed) or not any(headings)
+
+
+def _has_fractions(column: Column) -> bool:
+    return bool((column.filled() % 1).any())
 
 
 def _is_few_whole_numbers(values: np.ndarray) -> bool:

@@ -7,6 +7,8 @@ from fts_bench.data.labels import GAPS, could_be_classes
 from fts_bench.data.raw import Column, Part
 from fts_bench.util.errors import InputError
 
+_ENOUGH_TARGETS, _GIANT_SHARE = 20, 0.9
+
 
 def quantities(parts: list[Part], task: TaskName | None) -> list[np.ndarray] | None:
     """Each part's targets, or None if they are not a quantity. A fraction among them says so."""
@@ -45,10 +47,22 @@ def standardised(source: str, train: Split, test: Split) -> list[Split]:
                 f"Every target in the {part} part of {source} is {split.labels[0]:g}, so there is "
                 "nothing to predict. Check the targets, or add examples."
             )
+    _require_no_giant(source, np.concatenate([train.labels, test.labels]))
     mean, deviation = train.labels.mean(), train.labels.std()
     return [
         Split(s.inputs, ((s.labels - mean) / deviation).astype(np.float32)) for s in (train, test)
     ]
+
+
+def _require_no_giant(source: str, targets: np.ndarray) -> None:
+    """It would set the scale, and so the margin, or be the whole of the test error."""
+    squares = np.square(targets - targets.mean())
+    if len(targets) >= _ENOUGH_TARGETS and (share := squares.max() / squares.sum()) > _GIANT_SHARE:
+        raise InputError(
+            f"In {source}, the one target {targets[squares.argmax()]:g} makes {share:.0%} of the "
+            "variance, so squared error would say nothing of the others. Remove it if it is a "
+            "total or stands for a gap. Otherwise take the targets' logarithm."
+        )
 
 
 def _numbers(labels: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ from fts_bench.util.phrases import count
 CONTEXT = 64
 _TRAINING_SHARE = 0.9
 _LEAST_CHARACTERS = 10 * (CONTEXT + 1)  # which leave a window to test on
+_PIECE = 1 << 24  # characters hashed at a time
 _BYTES_PER_CHARACTER = 24  # at the peak of reading
 
 
@@ -38,7 +39,37 @@ def read_own_text(path: Path, name: str) -> Dataset:
         raise InputError(f"{path} is a folder, and a language model needs one text file. Name it.")
     data = read_text(files[0], name)
     reading = f"text of {data.classes:,} different characters; the last tenth tests."
-    return replace(data, reading=reading)
+    copied = _found_in(data.train.inputs.ravel(), data.test.inputs)
+    if copied.all():
+        raise InputError(
+            f"The last tenth of {files[0]}, which tests, only repeats earlier parts. Remove the "
+            "repeats."
+        )
+    test, notes = data.test[~copied], []
+    if copied.any():
+        notes += [f"Left out {count(int(copied.sum()), 'test window')} that the training part has."]
+    unseen = np.bincount(data.train.inputs.ravel(), minlength=data.classes)[test.labels] == 0
+    if unseen.mean() >= 0.01:
+        notes += [f"{unseen.mean():.0%} of the test characters never occur in the training part."]
+    return replace(data, test=test, reading=reading, notes=tuple(notes))
+
+
+def _found_in(text: np.ndarray, windows: np.ndarray) -> np.ndarray:
+    """Whether each window occurs anywhere in the text, by 64-bit hashes."""
+    wanted, found = _hashes(windows)[:, 0], []
+    for start in range(0, len(text), _PIECE):
+        hashes = _hashes(text[start : start + _PIECE + CONTEXT - 1])
+        found.append(hashes[np.isin(hashes, wanted)])
+    return np.isin(wanted, np.concatenate(found))
+
+
+def _hashes(ids: np.ndarray) -> np.ndarray:
+    """Of each stretch of CONTEXT along the last axis, by joining halves."""
+    hashes, half = ids.astype(np.uint64), 1
+    while half < CONTEXT:
+        left = (hashes[..., :-half] + np.uint64(half)) * np.uint64(0x9E3779B97F4A7C15)
+        hashes, half = (left ^ (left >> np.uint64(29))) + hashes[..., half:], 2 * half
+    return hashes
 
 
 def _decoded(path: Path) -> str:

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import torch
@@ -45,7 +46,7 @@ def check_network(run: RunSpec) -> Size:
         contract = (
             f" A network takes batches of {sizes} examples of shape {list(data.shape)}, and gives "
             f"{_wanted(run.task)} for each."
-        )
+        ) + " Another --batch-size would leave no last batch of one." * (len(last) == 1)
         with (
             _explained(name, contract if run.model.foreign else ""),
             _watched(network, run.activation.family) as inputs_seen,
@@ -278,13 +279,14 @@ def _require_causal(run: RunSpec, network: Network, batch: Tensor) -> None:
     for parameter in network.parameters():
         if not parameter.any():  # a branch that starts at zero would hide what it sees
             nn.init.normal_(parameter, std=0.1)
-    half = batch.shape[1] // 2
-    other = torch.cat([batch[:, :half], (batch[:, half:] + 1) % run.task.outputs], 1)
-    for training in (True, False):
+    length = batch.shape[1]
+    # Odd places too, which lie inside any window or stride of a power of two.
+    for cut, training in product((length // 2, length // 2 - 1, length - 1), (True, False)):
+        other = torch.cat([batch[:, :cut], (batch[:, cut:] + 1) % run.task.outputs], 1)
         outputs = []
         for inputs in (batch, other):
             with seeded(0), torch.no_grad():
-                outputs.append(network.train(training)(inputs)[:, :half])
+                outputs.append(network.train(training)(inputs)[:, :cut])
         # Batch statistics carry a trace of later characters, but too faint to learn from.
         if training and any(
             isinstance(m, nn.modules.batchnorm._BatchNorm) for m in network.modules()

@@ -26,6 +26,7 @@ _ACTIVATIONS = (*(getattr(nn, name) for name in _NAMES.split()), *_GATES)
 # Libraries write their own, such as `Swish` and `NewGELUActivation`.
 _OTHERS = re.compile(r"\w*(elu6?|silu|swish|mish)(activation|tanh)?", re.IGNORECASE)
 _FUNCTIONS = {"relu", "relu6", "leaky_relu", "gelu", "silu", "elu", "selu", "mish", "hardswish"}
+_MOST_KEPT = 0.25  # such calls for each swapped layer. More would make all rows much alike
 _IMAGENET_CLASSES = 1000
 _IN_TRANSFORMERS = {functional.relu: nn.ReLU, functional.gelu: nn.GELU}
 
@@ -124,6 +125,12 @@ def _account(name: str, fates: Counter[str], functions: Counter[str]) -> str:
             f"{name} takes no activation factory, and holds no activation layer between its "
             f"weights.{only} Use modules such as nn.ReLU(), or give it an argument `activation` "
             "and call that for each."
+        )
+    if functions.total() > _MOST_KEPT * fates[_SWAPPED]:
+        raise InputError(
+            f"{name} calls {listing(sorted(functions))} as a function for {functions.total()} of "
+            f"its {functions.total() + fates[_SWAPPED]} activations, which no row would replace. "
+            "Use modules such as nn.ReLU() for them."
         )
     kept = [count(fates[kind], kind) for kind in (_GATE, _OUTPUT, _IDLE) if fates[kind]]
     kept += [f"{count(calls, 'call')} of the function {each}" for each, calls in functions.items()]

@@ -199,3 +199,17 @@ def test_a_value_for_each_unit_lands_on_the_units(before, shape, axis, row):
     usual = network(batch)
     network.learned()[0][0].data[2] = 3
     assert (network(batch) != usual).movedim(axis, 0).flatten(1).any(1).tolist() == [0, 0, 1, 0]
+
+
+def test_a_network_whose_activations_are_mostly_functions_is_refused():
+    class Mixed(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first = nn.Sequential(nn.Linear(9, 8), nn.ReLU(), nn.Linear(8, 8))
+            self.last = nn.Linear(8, 3)
+
+        def forward(self, x):
+            return self.last(self.first(x).relu())
+
+    with pytest.raises(InputError, match="relu as a function for 1 of its 2 activations"):
+        fts_bench.train(**SMALL | {"model": Mixed})

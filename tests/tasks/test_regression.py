@@ -70,7 +70,7 @@ def test_whole_numbers_are_what_the_user_says():
 
 
 def test_a_few_extreme_targets_leave_something_to_beat():
-    targets = np.exp(4 * RANDOM.normal(size=1000))
+    targets = np.exp(np.linspace(-60, 1, 1000))
     trivial = Regression(load_dataset((X, targets))).trivial(SQUARED_ERROR)
     assert trivial.beaten_by(0.4 * trivial.level) and not trivial.beaten_by(0.9 * trivial.level)
 
@@ -104,8 +104,12 @@ WORDS = np.array(["north", "south"])[np.arange(1000) % 2]
         (lambda: table("a,side,price", X[:, 0], WORDS, Y), {}, "'side' or column 'price'"),
         (lambda: table("a,price,side", X[:, 0], Y, WORDS), {"task": "regress"}, "--label-column"),
         (lambda: (X, Y), {"model": "resnet-8"}, "takes images"),
+        (lambda: (X, np.append(Y[1:], -9999)), {}, "the one target -9999 makes"),
+        (lambda: table("side,a,price", WORDS, X[:, 0], Y), {}, "'side' or column 'price'"),
+        (lambda: table("x,y,z", *X.T, Y), {"task": "regress"}, "--label-column"),
+        (lambda: table("year,a,target", range(1000), X[:, 0], Y), {}, "--keep-column year"),
     ],
-    ids=range(10),
+    ids=range(14),
 )
 def test_what_is_no_regression_is_refused(dataset, options, message):
     with pytest.raises(InputError, match=message):

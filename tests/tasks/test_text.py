@@ -13,7 +13,7 @@ import fts_bench
 from fts_bench import InputError
 from fts_bench.core.metric import LOSS
 from fts_bench.data.prepare import with_validation
-from fts_bench.data.text import read_text
+from fts_bench.data.text import read_own_text, read_text
 from fts_bench.models.presets import TRANSFORMERS
 from fts_bench.studies.column import Column
 from fts_bench.tasks.text import Text
@@ -99,6 +99,32 @@ class Peeks(nn.Module):
 
     def forward(self, ids):
         return self.last(self.layer(self.tokens(ids), self.mask))
+
+
+class PeeksInBlocks(nn.Module):
+    def __init__(self, activation, classes):
+        super().__init__()
+        self.tokens, self.last = nn.Embedding(classes, 4), nn.Linear(4, classes)
+        self.mix = nn.Sequential(nn.Linear(32, 32), activation())
+
+    def forward(self, ids):
+        return self.last(self.mix(self.tokens(ids).view(-1, 8, 32)).view(-1, 64, 4))
+
+
+def test_a_leak_inside_blocks_of_positions_is_found():
+    with pytest.raises(InputError, match="later characters"):
+        fts_bench.train(model=PeeksInBlocks, epochs=1, **ONCE)
+
+
+def test_copies_of_the_training_text_do_not_test():
+    text, path = "".join(np.random.RandomState(0).choice(list("abcdef"), 9000)), Path("own.txt")
+    path.write_text(text + text[7:327] + "é" * 680, "utf-8")
+    whole, own = read_text(path, "own"), read_own_text(path, "own")
+    assert np.array_equal(own.test.inputs, whole.test.inputs[5:])
+    assert "5 test windows" in own.notes[0] and "100% of the test characters" in own.notes[1]
+    path.write_text(2 * text)
+    with pytest.raises(InputError, match="only repeats earlier parts"):
+        read_own_text(path, "own")
 
 
 def test_a_network_that_sees_the_next_character_is_refused():

@@ -21,7 +21,8 @@ def _convolution(input: Tensor, weight: Tensor, *given: Any, **options: Any) -> 
     """PyTorch's own are faster channels last too, and follow the layout of the weights."""
     operation = conv2d(input, weight, *given, **options)
     stays = not operation and type(weight) is nn.Parameter and ordinary(input, weight)
-    if stays and weight.dim() == 4 and weight.stride(1) > 1:
+    # Only in training: an evaluation must leave nothing behind.
+    if stays and torch.is_grad_enabled() and weight.dim() == 4 and weight.stride(1) > 1:
         weight.data = weight.data.to(memory_format=torch.channels_last)
     return operation
 
