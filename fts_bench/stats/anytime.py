@@ -1,0 +1,82 @@
+"""A t test and interval that hold however often they are looked at, and whenever the seeds stop.
+
+The evidence is the mixture of Lai, and of Wang and Ramdas, over a standard normal
+effect size. With no effect, it ever passes 1/α with a chance of at most α.
+"""
+
+import math
+from dataclasses import dataclass, field
+from itertools import count as count_from
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fts_bench.stats.paired import ALPHA, Estimate, settled
+
+
+class Looks(NamedTuple):
+    """The differences as they stood after each seed from the second on, along the last axis."""
+
+    counts: np.ndarray
+    means: np.ndarray
+    deviations: np.ndarray
+
+    @classmethod
+    def of(cls, values: ArrayLike, resolution: float = 0.0) -> "Looks":
+        array = np.asarray(values, float)
+        shifted = array - array[..., :1]  # so that equal values leave no rounding behind
+        counts = np.arange(2, array.shape[-1] + 1)
+        sums, squares = (np.cumsum(part, axis=-1)[..., 1:] for part in (shifted, shifted**2))
+        deviations = np.sqrt(np.maximum(squares - sums**2 / counts, 0) / (counts - 1))
+        return cls(counts, *settled(array[..., :1] + sums / counts, deviations, resolution))
+
+    @property
+    def log_evidence(self) -> np.ndarray:
+        """Against a mean of 0. With n differences, their sum S, their sum of squares V and
+        k = n + 1, the evidence is (kV / (kV - S²))^(n/2) / √k."""
+        n, k = self.counts, self.counts + 1
+        shift = n * self.means**2  # S² / n
+        squares = shift + (n - 1) * self.deviations**2
+        explained = np.divide(shift, squares, out=np.zeros_like(shift), where=squares > 0)
+        return -n / 2 * np.log1p(-explained * n / k) - np.log(k) / 2
+
+    def half_widths(self, alpha: float) -> np.ndarray:
+        """How far from each look's mean the evidence reaches 1/alpha. It may never."""
+        n, k = self.counts, self.counts + 1
+        ratio = np.exp(2 / n * (np.log(k) / 2 - math.log(alpha)))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            stretch = np.sqrt(k * (n - 1) * (ratio - 1) / (n * np.maximum(k - ratio, 0)))
+            return np.where(self.deviations > 0, stretch * self.deviations, 0)
+
+
+@dataclass(frozen=True)
+class Anytime(Estimate):
+    """Of differences in the order of their seeds. What any look has ruled out stays ruled out."""
+
+    looks: Looks = field(kw_only=True, compare=False)
+
+    @classmethod
+    def of(cls, values: ArrayLike, resolution: float = 0.0, **more: Any) -> Self:
+        return super().of(values, resolution, looks=Looks.of(values, resolution), **more)
+
+    def interval_at(self, alpha: float) -> tuple[float, float]:
+        """Infinite until there are enough seeds. It always holds the present mean.
+
+        Sampled test examples widen it by a fixed interval, and take half of the error rate.
+        """
+        alpha /= 2 if self.sampling.error else 1
+        means, halves = self.looks.means, self.looks.half_widths(alpha)
+        low, high = min((means - halves).max(), self.mean), max((means + halves).min(), self.mean)
+        widening = self.sampling.half_width(alpha)
+        return float(low) - widening, float(high) + widening
+
+    def _p_from_seeds(self) -> float:
+        agreeing = self.looks.means * self.mean > 0
+        return math.exp(-self.looks.log_evidence.max(initial=0, where=agreeing))
+
+
+def fewest_seeds(tests: int, sampled: bool) -> int:
+    """With fewer, no differences at all could be significant among this many tests."""
+    needed = tests * (1 + sampled) / ALPHA
+    return next(n for n in count_from(2) if (n + 1) ** ((n - 1) / 2) > needed)
