@@ -198,3 +198,9 @@ def stored_runs():
     ):
         return db.execute("SELECT count(*) FROM runs").fetchone()[0]
     return 0
+
+
+def invented_record(value, key="test_accuracy", **fields):
+    """A run that ends at this value, or with None one that diverged."""
+    points = [] if value is None else [Checkpoint(1, 1, value, 0, 1, **{key: value})]
+    return replace(_RECORD, checkpoints=points, diverged_at=None if points else 1.0, **fields)

@@ -1,0 +1,14 @@
+"""A run's score on each example, as text that a record can hold."""
+
+import base64
+import zlib
+
+import numpy as np
+
+
+def packed(scores: np.ndarray) -> str:
+    return base64.b64encode(zlib.compress(scores.astype("<f4").tobytes())).decode()
+
+
+def unpacked(text: str) -> np.ndarray:
+    return np.frombuffer(zlib.decompress(base64.b64decode(text)), "<f4").astype(float)
