@@ -1,7 +1,7 @@
 """What a study is judged by. Which way is better is known here alone."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar
 
 Part = Literal["train", "validation", "test"]
@@ -43,13 +43,16 @@ class Metric:
     def top(self) -> str:
         return "highest" if self.direction > 0 else "lowest"
 
+    @property
+    def title(self) -> str:
+        return f"{self.name} ({self.unit.strip()})"
+
     def heading(self, part: Part = "test") -> str:
-        return (
-            f"{'Training' if part == 'train' else part.title()} {self.name} ({self.unit.strip()})"
-        )
+        return f"{'Training' if part == 'train' else part.title()} {self.title}"
 
     def spell(self, value: float, sign: str = "") -> str:
-        return f"{value:{sign}.{self.digits}f}"
+        # A loss has no upper bound.
+        return f"{value:{sign}.{self.digits}f}" if abs(value) < 1e6 else f"{value:{sign}.2e}"
 
     def with_unit(self, value: float) -> str:
         return self.spell(value) + self.unit
@@ -57,3 +60,4 @@ class Metric:
 
 ACCURACY = Metric("accuracy", 1, "%", "points", digits=2, margin=0.1, perfect=100.0, resolution=100)
 LOSS = Metric("loss", -1, " nats", "nats", digits=4, margin=0.01, perfect=0.0, resolution=1e-6)
+SQUARED_ERROR = replace(LOSS, unit=" MSE", gap_unit="MSE")  # of standardised targets

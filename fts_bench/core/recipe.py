@@ -1,4 +1,7 @@
-"""How to train. Each field is an option of every command, and the defaults are the paper's."""
+"""How to train. Each field is an option of every command, and the defaults are the paper's.
+
+A network may have a recipe of its own, which the options that are given override.
+"""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -18,9 +21,9 @@ MAX_BATCH = 100_000_000
 LEAST_STEPS = 5_000
 # Each one's name, and the usual values that it brings.
 _OPTIMIZERS: dict[str, tuple[str, dict[str, float]]] = {
-    "sgd": ("SGD", {"lr": 0.1}),
-    "adam": ("Adam", {"lr": 0.001}),
-    "adamw": ("AdamW", {"lr": 0.001, "weight_decay": 0.01}),
+    "sgd": ("SGD", {"lr": 0.1, "weight_decay": 0, "beta2": 0.999}),
+    "adam": ("Adam", {"lr": 0.001, "weight_decay": 0, "momentum": 0}),
+    "adamw": ("AdamW", {"lr": 0.001, "weight_decay": 0.01, "momentum": 0}),
 }
 # Version 1 also decayed biases, normalisation and the activation's parameters.
 _DECAY_VERSION = 2
@@ -35,7 +38,8 @@ class Recipe(Options):
         20,
         "N",
         "Passes over the training examples.",
-        usual=f"20; on your own data, more if needed to make {LEAST_STEPS:,} steps",
+        usual="20, or the network's own budget; "
+        f"on your own data, more if needed to make {LEAST_STEPS:,} steps",
         within=(1, MAX_EPOCHS),
     )
     batch_size: int = option(64, "N", "Examples in a step.", within=(1, MAX_BATCH), says="batch {}")
@@ -105,6 +109,13 @@ class Recipe(Options):
     steps: int | None = option(
         None, "N", "The budget, in place of --epochs.", within=(1, _MAX_STEPS)
     )
+    augment: bool = option(
+        False,
+        "",
+        "Crop each training image at random after padding it by 4, and flip half of them.",
+        says="augmented",
+        only_if_set=True,
+    )
 
     def overridden(self, given: Mapping[str, Any]) -> "Recipe":
         """With what the user gave. Another optimizer brings its usual values."""
@@ -112,9 +123,11 @@ class Recipe(Options):
             raise InputError("--epochs and --steps both set the budget. Give only one of them.")
         optimizer = given.get("optimizer", self.optimizer)
         usual: dict[str, Any] = {} if optimizer == self.optimizer else _OPTIMIZERS[optimizer][1]
-        recipe = replace(
-            self, **{**usual, **({"steps": None} if "epochs" in given else {}), **given}
-        )
+        if "epochs" in given:
+            usual = usual | {"steps": None}
+        if given.get("lr_schedule") == "constant":
+            usual = usual | {"final_lr": 0}
+        recipe = replace(self, **{**usual, **given})
         recipe._refuse_what_has_no_effect()
         return recipe
 
@@ -133,7 +146,7 @@ class Recipe(Options):
                 not self.final_lr, "final-lr", self.final_lr, "0 unless --lr-schedule is cosine"
             )
 
-    def fitted(self, examples: int, least_steps: int = 0) -> "Recipe":
+    def fitted(self, examples: int, least_steps: int = 0, firm_warmup: bool = True) -> "Recipe":
         """For this much data. With a budget in steps, `epochs` counts those that are begun."""
         wanted = self.steps or max(least_steps, self.total_steps(examples))
         epochs = -(-wanted // self.steps_per_epoch(examples))
@@ -141,6 +154,8 @@ class Recipe(Options):
         require(epochs <= MAX_EPOCHS, "steps", wanted, most)
         recipe = replace(self, epochs=epochs)
         total = recipe.total_steps(examples)
+        if not firm_warmup:  # a network's usual one gives way to a short run
+            return replace(recipe, warmup=min(self.warmup, total // 2))
         require(self.warmup < total, "warmup", self.warmup, f"under a run's {count(total, 'step')}")
         return recipe
 
@@ -181,8 +196,8 @@ def _first_declared(*kinds: type) -> list[Option]:
     return list(found.values())
 
 
-def in_words(recipes: Iterable[Recipe]) -> list[str]:
-    """The parts of a caption for runs that may differ in any field."""
+def in_words(recipes: Iterable[Recipe], usual: Recipe | None = None) -> list[str]:
+    """The parts of a caption for runs that may differ in any field, but for what is `usual`."""
     distinct = list(dict.fromkeys(recipes))
 
     def either(name: str, default: Any, among: list[Recipe] = distinct) -> str:
@@ -191,9 +206,17 @@ def in_words(recipes: Iterable[Recipe]) -> list[str]:
 
     users = {r.optimizer: [o for o in distinct if o.optimizer == r.optimizer] for r in distinct}
     rates = (f"{_OPTIMIZERS[name][0]} at {either('lr', None, its)}" for name, its in users.items())
-    departures = {name for recipe in distinct for name in recipe.departures()}
-    return [" or ".join(rates)] + [
+
+    def worth_saying(each: Option) -> bool:
+        plain = getattr(usual, each.name, each.default)
+        differs = any(getattr(recipe, each.name, each.default) != plain for recipe in distinct)
+        return differs or not (usual or each.only_if_set)
+
+    rule_is_usual = usual and all(
+        (r.optimizer, r.lr) == (usual.optimizer, usual.lr) for r in distinct
+    )
+    return [" or ".join(rates)] * (not rule_is_usual) + [
         each.says.format(either(each.name, each.default))
         for each in _first_declared(*dict.fromkeys(map(type, distinct)))
-        if each.says and (each.name in departures or not each.only_if_set)
+        if each.says and worth_saying(each)
     ]

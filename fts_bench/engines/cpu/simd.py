@@ -15,6 +15,7 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 
 LANES = 16  # floats in a cache line
 LINE = 64  # bytes in one
+AHEAD = 4096  # bytes by which a stream prefetches: the processor itself stops at each page
 WIDE = "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2]
 Vec = Any  # a Vector, inside a kernel
 
@@ -163,6 +164,65 @@ def store(_: Any, address: Any, value: Any) -> Any:
     return types.none(types.int64, value), build
 
 
+def masked(builder: Any, action: str, address: Any, count: Any, *value: Any) -> Any:
+    """Load or store the first `count` lanes, which may be none or more than there are."""
+    if value and not WIDE:  # AMD's masked stores are very slow before AVX-512
+        with builder.if_else(builder.icmp_signed(">=", count, _I64(LANES)), True) as (whole, part):
+            with whole:
+                builder.store(value[0], _pointer(builder, address, FLOATS.llvm), align=4)
+            with part:
+                _through_mask(builder, action, address, count, *value)
+        return None
+    return _through_mask(builder, action, address, count, *value)
+
+
+def _through_mask(builder: Any, action: str, address: Any, count: Any, *value: Any) -> Any:
+    some = builder.select(builder.icmp_signed("<", count, _I64(LANES)), count, _I64(LANES))
+    first = builder.insert_element(ir.Constant(INTS.llvm, None), builder.trunc(some, _I32), _I32(0))
+    lanes = ir.Constant(INTS.llvm, list(range(LANES)))
+    mask = builder.icmp_signed("<", lanes, _shuffle(builder, first, first, [0] * LANES))
+    rest = [] if value else [ir.Constant(FLOATS.llvm, None)]
+    given = [*value, _pointer(builder, address, FLOATS.llvm), _I32(4), mask, *rest]
+    kind = ir.FunctionType(ir.VoidType() if value else FLOATS.llvm, [each.type for each in given])
+    name = f"llvm.masked.{action}.v{LANES}f32.p0"
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), given)
+
+
+@intrinsic
+def load_part(_: Any, address: Any, count: Any) -> Any:
+    """The first `count` lanes, and zeros after them. It touches no memory beyond."""
+    signature = FLOATS(types.int64, types.int64)
+    return signature, lambda context, builder, _, values: masked(builder, "load", *values)
+
+
+@intrinsic
+def store_part(_: Any, address: Any, value: Any, count: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        masked(builder, "store", values[0], values[2], values[1])
+
+    return types.none(types.int64, FLOATS, types.int64), build
+
+
+@intrinsic
+def spread(_: Any, x: Any) -> Any:
+    return FLOATS(x), lambda context, builder, _, xs: _spread(context, builder, xs[0], x, FLOATS)
+
+
+def _across(combine: Callable[[Any, Any, Any], Any]) -> Any:
+    """Fold the lanes in halves, and leave the result in each."""
+
+    def build(builder: Any, x: Any) -> Any:
+        for half in (8, 4, 2, 1):
+            x = combine(builder, x, _shuffle(builder, x, x, [n ^ half for n in range(LANES)]))
+        return x
+
+    return _unary(FLOATS, build)
+
+
+total = _across(lambda b, x, y: b.fadd(x, y))
+largest = _across(lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
+
+
 def _on_floats(context: Any, builder: Any, values: Any, kinds: Any) -> list[Any]:
     return [_spread(context, builder, *pair, FLOATS) for pair in zip(values, kinds, strict=True)]
 
@@ -199,6 +259,15 @@ def zeros_like(_: Any, tile: Any) -> Any:
 def _opaque(builder: Any, address: Any) -> Any:
     """The same address, through an empty assembly block that hides how it was summed."""
     return builder.asm(ir.FunctionType(_I64, [_I64]), "", "=r,0", [address], False)
+
+
+def in_order(builder: Any, vectors: list[Any]) -> None:
+    """Hold later loads back until these are computed, or LLVM would hoist them and spill sums."""
+    if builder.module.triple.startswith("x86"):
+        registers = [range(LANES)] if WIDE else [range(4), range(8, 12)]
+        parts = [_shuffle(builder, x, x, list(lanes)) for x in vectors for lanes in registers]
+        kind = ir.FunctionType(ir.VoidType(), [part.type for part in parts])
+        builder.asm(kind, "", "v," * len(parts) + "~{memory}", parts, True)
 
 
 def _lines(builder: Any, address: Any, tile: Any) -> list[Any]:
