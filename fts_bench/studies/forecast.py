@@ -1,0 +1,52 @@
+"""About how long a column will take, from a few timed steps on the workers that will train it."""
+
+from dataclasses import replace
+from statistics import fmean
+
+from fts_bench.core.records import Plan
+from fts_bench.core.run import RunSpec
+from fts_bench.execution.runner import Runner
+from fts_bench.studies.course import Course
+from fts_bench.studies.tuning import SEARCHING
+from fts_bench.util.phrases import count
+
+_USUAL_PILOTS = 18  # for each row: the first grid, a rate or two more, and some confirming
+_TIMED_SHARE = 500  # a lap is this part of a run
+_LAPS = 3  # the first ones compile and warm up
+
+
+def seconds_left(course: Course, runner: Runner) -> float:
+    """Without the seeds that open rows will get. A row whose pilots are stored counts as done."""
+    judged = course.design.runs([course.column], course.design.seeds)
+    pilots = [
+        tuning.run(rate, number)
+        for tuning in course.pilots().values()
+        for rate in tuning.grid
+        for number in range(SEARCHING)
+    ]
+    if not (missing := 1 - fmean(runner.are_stored(pilots or judged))):
+        return 0
+    runs = missing * (len(judged) + bool(pilots) * _USUAL_PILOTS * len(course.design.activations))
+    return runs * _seconds(judged[0], runner) / min(runner.width(judged[0]), max(runs, 1))
+
+
+def _seconds(run: RunSpec, runner: Runner) -> float:
+    examples, lap = len(run.data.train), max(run.steps // _TIMED_SHARE, 1)
+    probe = replace(
+        run,
+        task=replace(run.task, data=replace(run.data, test=run.data.test[:2], validation=None)),
+        recipe=replace(run.recipe, steps=_LAPS * lap).fitted(examples, firm_warmup=False),
+        plan=Plan(max(run.recipe.steps_per_epoch(examples) // lap, 1), timed=True, metric="loss"),
+    )
+    paces = [
+        (after.seconds - before.seconds) / (after.step - before.step)
+        for record in runner.run([probe], "Timing a few steps").records
+        for before, after in zip(record.checkpoints, record.checkpoints[1:], strict=False)
+    ]
+    return min(paces, default=0) * run.steps
+
+
+def in_words(seconds: float) -> str:
+    if seconds < 90 * 60:
+        return count(max(round(seconds / 60), 1), "minute")
+    return f"{seconds / 3600:.1f} hours"

@@ -1,0 +1,106 @@
+"""A study from start to end: load its columns, take each through its course, gather the runs."""
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
+
+from fts_bench.core.recipe import BUDGETS, LEAST_STEPS
+from fts_bench.core.settings import DataSource, Machine
+from fts_bench.execution.runner import Runner
+from fts_bench.studies.column import Column
+from fts_bench.studies.course import Course
+from fts_bench.studies.design import Design
+from fts_bench.studies.forecast import in_words, seconds_left
+from fts_bench.studies.problem import load_columns
+from fts_bench.studies.rounds import Ending, Rounds
+from fts_bench.studies.study import Study
+from fts_bench.util.errors import Incomplete, Interrupted
+from fts_bench.util.listener import Listener
+
+
+def run_study(
+    design: Design,
+    source: DataSource,
+    machine: Machine,
+    listener: Listener,
+    check: Callable[[list[Column]], None] = lambda columns: None,
+) -> Study:
+    """If it is stopped, the exception holds the study of the seeds that are complete.
+
+    `check` may refuse the columns, before any training.
+    """
+    # First, so that a missing device is refused before a download.
+    with closing(Runner(machine, listener)) as runner:
+        columns = load_columns(design, source, listener)
+        check(columns)
+        design.require_room_for_a_verdict(columns)
+        for note in dict.fromkeys(note for column in columns for note in _notes(column)):
+            listener.note(note)
+        return carry_out(design, columns, runner, listener)
+
+
+def carry_out(design: Design, columns: list[Column], runner: Runner, listener: Listener) -> Study:
+    rounds, stages = Rounds(runner, listener), list[list[Course]]()
+    try:
+        stages = _stages([Course(design, column, listener) for column in columns], runner, listener)
+        for courses in stages:
+            if len(stages) > 1:
+                listener.note(f"Column {stages.index(courses) + 1}: {courses[0].column.label}.")
+            rounds.carry_out([course.procedure() for course in courses])
+    except (KeyboardInterrupt, Incomplete) as error:
+        stop = error if isinstance(error, Interrupted | Incomplete) else Interrupted("Stopped.")
+        study = _gathered(design, columns, stages, rounds)
+        begun = [column for column in columns if any(map(column.holds, study.records))]
+        stop.result = replace(study, columns=begun, partial=True) if begun else None
+        raise stop from None
+    if len(rounds.backends) > 1:  # an engine gave out on the way, and a table never mixes two
+        return carry_out(design, columns, runner, listener)
+    if design.most_seeds or any(column.pilot_task for column in columns):
+        listener.note(rounds.tally)
+    return _gathered(design, columns, stages, rounds)
+
+
+def _stages(courses: list[Course], runner: Runner, listener: Listener) -> list[list[Course]]:
+    """Those that train together. Large models come first, to fill the cores."""
+    if not courses[0].design.in_turn:
+        return [sorted(courses, key=lambda course: -course.column.weights)]
+    seconds = {course: seconds_left(course, runner) for course in courses}
+    if total := sum(seconds.values()):
+        further = ", and more for the rows that stay open" * bool(courses[0].design.most_seeds)
+        listener.note(f"This will take about {in_words(total)}{further}. A rerun resumes it.")
+    return [[course] for course in sorted(courses, key=seconds.__getitem__)]
+
+
+def _notes(column: Column) -> list[str]:
+    recipe, usual = column.recipe, column.model.usual_recipe(column.task)
+    if column.given.keys() & BUDGETS or recipe.steps or recipe.epochs <= usual.epochs:
+        return [*column.notes]
+    longer = (
+        f"Each run takes {recipe.epochs:,} epochs, to make at least {LEAST_STEPS:,} steps. "
+        "--epochs sets another number."
+    )
+    return [*column.notes, longer]
+
+
+def _gathered(
+    design: Design, columns: list[Column], stages: list[list[Course]], rounds: Rounds
+) -> Study:
+    endings: list[Ending] = []
+    for courses in stages:
+        asked = [(run.seed, rounds.ending(run)) for course in courses for run in course.asked]
+        unfinished = {seed for seed, ending in asked if not ending}
+        if design.most_seeds and unfinished:  # its test takes the seeds in order, with no gap
+            unfinished = {seed for seed, _ in asked if seed >= min(unfinished)}
+        endings += [ending for seed, ending in asked if ending and seed not in unfinished]
+    tunings = {
+        (course.column, row): tuning
+        for courses in stages
+        for course in courses
+        for row, tuning in course.tunings.items()
+    }
+    endings += [
+        replace(failure, seed=design.seeds[0], error=f"in a pilot run, {failure.error}")
+        for tuning in tunings.values()
+        if (failure := tuning.failure)
+    ]
+    return replace(Study.of(design, columns, endings), tunings=tunings)
