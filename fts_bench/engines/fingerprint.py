@@ -10,12 +10,14 @@ from torch import Tensor
 from fts_bench.activations.recording import Recording, contents
 from fts_bench.activations.state import keeps_python_state
 from fts_bench.core.run import RunSpec
+from fts_bench.engines.reference import matrices
 from fts_bench.engines.torch_settings import on_cpu
 from fts_bench.models.network import Network, first_batch
 from fts_bench.util.digests import digest
 
 # Keys from before updates and seeds were covered may hold the runs of other code.
 _SCHEME = "steps by seed"
+_FEW_ROWS = 8
 
 
 class _Indescribable(Exception):
@@ -40,6 +42,17 @@ def computation_digests(run: RunSpec, seeds: Iterable[int]) -> dict[int, str]:
     return {seed: digest(_SCHEME, steps, start) for seed, start in starts.items()}
 
 
+def is_steady(run: RunSpec) -> bool:
+    """Whether every step after the first asks the same operations of PyTorch."""
+    small = replace(run.recipe, batch_size=min(run.batch_size, _FEW_ROWS))
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            _steady_steps(replace(run, recipe=small))
+    except Exception:
+        return False
+    return True
+
+
 def _steady_steps(run: RunSpec) -> str:
     """Whole batches, in training and in evaluation. Only the first step may be unlike the rest."""
     with on_cpu(run):
@@ -54,6 +67,9 @@ def _steady_steps(run: RunSpec) -> str:
         tests = [_step(network, first_batch(run, start), False) for start in (0, 1)]
         if tests[0] != tests[1]:
             raise _Indescribable
+    if run.recipe.weight_decay:  # it goes by names too, which no operation shows
+        decayed = set(map(id, matrices(network)))
+        tests.append(str([id(parameter) in decayed for parameter in network.parameters()]))
     return digest(*steps, *tests)
 
 

@@ -1,6 +1,7 @@
 """A network that comes with its own activations, and values for each unit in any network."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -92,9 +93,29 @@ def test_swapping_relu_for_itself_changes_nothing():
     )
 
 
-def test_a_sigmoid_that_is_no_gate_is_swapped():
-    network, _ = built(lambda: nn.Sequential(nn.Linear(9, 4), nn.Sigmoid(), nn.Linear(4, 3)), "elu")
-    assert len(network.activations) == 1
+class Swish(nn.Module):
+    def forward(self, x):
+        return x * x.sigmoid()
+
+
+@pytest.mark.parametrize("kind", [nn.Sigmoid, Swish])
+def test_a_sigmoid_that_is_no_gate_and_a_librarys_own_module_are_swapped(kind):
+    network, _ = built(lambda: nn.Sequential(nn.Linear(9, 4), kind(), nn.Linear(4, 3)), "elu")
+    assert network.activations == [network.body.network[1]]
+
+
+def test_a_head_for_imagenet_is_cut_to_the_classes():
+    network, batch = built(
+        lambda: nn.Sequential(nn.Linear(9, 4), nn.ELU(), nn.Linear(4, 1000)), "elu"
+    )
+    assert network(batch).shape == (5, 3) and "the first 3 are used" in network.body.changes[-1]
+
+
+def test_a_finished_network_is_left_as_it_was():
+    finished = Shares()
+    with pytest.raises(InputError, match="made outside its function"):
+        fts_bench.train(**SMALL | {"model": lambda: finished})
+    assert type(finished.relu) is nn.ReLU
 
 
 def test_functions_cannot_be_swapped():
@@ -117,6 +138,22 @@ def test_an_encoder_layer_evaluates_with_the_rows_activation(activation):
     assert len(network.activations) == 1
 
 
+@pytest.mark.parametrize(
+    "kind", [partial(nn.Conv1d, kernel_size=1), nn.Linear], ids=["conv", "linear"]
+)
+def test_a_dead_unit_is_one_that_is_dead_at_every_position(kind):
+    def build(make):
+        first = kind(3, 4).requires_grad_(False)
+        first.weight.zero_()
+        first.bias.copy_(torch.tensor([-1.0, 1, 2, 3]))
+        hidden = [nn.Unflatten(1, (3, 3)), nn.Linear(3, 3), first, make()]
+        return nn.Sequential(*hidden, nn.Flatten(), nn.Linear(12, 3))
+
+    options = SMALL | {"model": build, "seeds": 1, "engine": "reference"}
+    (layer,) = fts_bench.train("relu", layers=True, **options).runs[0].layers
+    assert (layer.mean_activation, layer.dead_units, layer.zero_gradients) == (1.5, 25, 25)
+
+
 class Turn(nn.Module):
     def __init__(self, *order):
         super().__init__()
@@ -130,10 +167,22 @@ def prelu(width):
     return nn.PReLU(width)
 
 
-@pytest.mark.parametrize("row", [GAIN, act("PerUnit"), prelu], ids=["formula", "last", "first"])
+class ForImages(nn.Module):
+    def __init__(self, channels):
+        super().__init__()
+        self.gain = nn.Parameter(torch.ones(channels, 1, 1))
+
+    def forward(self, x):
+        return torch.tanh(self.gain * x)
+
+
+@pytest.mark.parametrize(
+    "row", [GAIN, act("PerUnit"), prelu, ForImages], ids=["formula", "last", "first", "images"]
+)
 @pytest.mark.parametrize(
     ("before", "shape", "axis"),
     [
+        (lambda: [nn.Linear(4, 4)], (4,), 1),
         (lambda: [nn.Linear(4, 4)], (4, 4), 2),
         (lambda: [nn.Linear(4, 4)], (7, 4), 2),
         (lambda: [nn.Conv1d(4, 4, 1)], (4, 4), 1),
