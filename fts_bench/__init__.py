@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from fts_bench.util.errors import Incomplete, InputError, Interrupted
+from fts_bench.util.errors import Incomplete, InputError, Interrupted, Rejected
 from fts_bench.util.versions import __version__ as __version__
 
 __all__ = [
@@ -11,11 +11,13 @@ __all__ = [
     "Incomplete",
     "InputError",
     "Interrupted",
+    "Rejected",
     "catalogue",
     "compare",
     "converge",
     "fts",
     "reproduce",
+    "suite",
     "sweep",
     "train",
 ]
@@ -23,7 +25,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from fts_bench.activations.fts.layer import FTS, fts
-    from fts_bench.api.commands import catalogue, compare, converge, reproduce, sweep, train
+    from fts_bench.api.commands import catalogue, compare, converge, reproduce, suite, sweep, train
 else:
 
     def __getattr__(name: str) -> Any:

@@ -123,6 +123,8 @@ def blobs(examples=120, seed=0):
 
 
 QUICK = {"model": "12", "dataset": blobs(), "epochs": 2, "batch_size": 8, "seeds": 3, "quiet": True}
+# With one rate for all, since pilots would be most of a test's runs.
+QUICK |= {"lr": 0.1}
 
 
 SMALL = QUICK | {"model": "12-10", "seeds": 2, "jobs": 1, "device": "cpu"}
@@ -179,7 +181,7 @@ def invented_study(curves, models=("dfnn-5",), name="invented", validation=None,
     task = Classification(data, is_own(data))
     columns = [Column(parse_models(model, PAPER_MODELS)[0], task, metric) for model in models]
     rows = [parse_activation(row) for row in curves]
-    design = Design([Problem(column.model) for column in columns], rows, seeds, arguments=[])
+    design = Design([Problem(column.model) for column in columns], rows, seeds)
     return Study(design, columns, records, [])
 
 

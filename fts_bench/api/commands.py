@@ -15,9 +15,11 @@ from fts_bench.api.requests import (
     Reproduce,
     Request,
     StudyRequest,
+    Suite,
     Sweep,
     Train,
     WithRows,
+    WithVerdicts,
 )
 from fts_bench.core.activation import Activation
 from fts_bench.core.architecture import Architecture
@@ -33,19 +35,22 @@ from fts_bench.report.views.catalogue import CatalogueResult
 from fts_bench.report.views.compare import CompareResult
 from fts_bench.report.views.converge import ConvergeResult
 from fts_bench.report.views.result import Result
+from fts_bench.report.views.suite import SuiteResult
 from fts_bench.report.views.sweep import SweepResult
 from fts_bench.report.views.train import TrainResult
 from fts_bench.studies import rows
 from fts_bench.studies.column import Column, Problem
-from fts_bench.studies.design import Design, Watch
-from fts_bench.studies.fixed_seeds import run_study
+from fts_bench.studies.design import Design
+from fts_bench.studies.running import run_study
 from fts_bench.studies.study import Study
-from fts_bench.util.errors import Incomplete, InputError, Interrupted
+from fts_bench.studies.suite import suite_problems
+from fts_bench.util.errors import Incomplete, InputError, Interrupted, Rejected, require
 from fts_bench.util.phrases import count
 
 P = ParamSpec("P")
 Q = TypeVar("Q", bound=Request)
 R = TypeVar("R", bound=Result)
+V = TypeVar("V", bound=CompareResult)
 
 
 def command(request: Callable[P, Q]) -> Callable[[Callable[[Q], R]], Callable[P, R]]:
@@ -71,19 +76,33 @@ def command(request: Callable[P, Q]) -> Callable[[Callable[[Q], R]], Callable[P,
 def train(request: Train) -> TrainResult:
     """Train FTS, or the activations given, with loss and accuracy by epoch."""
     table, plan = rows.distinct(_rows(request)), Plan(1, request.layers)
-    return _run(request, request.model, table, TrainResult, _writer(request), lambda *_: plan)
+    design = _design(request, _problems(request, request.model), table, watch=lambda *_: plan)
+    return _run(request, design, TrainResult, _writer(request))
 
 
 @command(Compare)
 def compare(request: Compare) -> CompareResult:
     """The paper's Tables 2 and 3, with a verdict on each row against the baseline."""
-    table, base = rows.with_baseline(_rows(request), request.baseline)
-    rivals = [row for row in table if row is base or rows.is_rival(row)]
+    table, bases = rows.with_baselines(_rows(request), request.baseline)
+    rivals = [row for row in table if row in bases or rows.is_rival(row)]
 
     def conclude(study: Study) -> CompareResult:
-        return CompareResult(study, base, request.margin, rivals)
+        return CompareResult(study, bases, request.margin, rivals)
 
-    return _run(request, request.model, table, conclude, _writer(request))
+    return _judge(request, _problems(request, request.model, None), table, bases, conclude)
+
+
+@command(Suite)
+def suite(request: Suite) -> SuiteResult:
+    """Five standard columns against ReLU, GELU and Swish, and one verdict for each candidate."""
+    table, bases = rows.with_baselines(_rows(request), request.baseline)
+    _require_a_candidate("The suite", table, bases)
+
+    def conclude(study: Study) -> SuiteResult:
+        return SuiteResult(study, bases, request.margin, bases)
+
+    problems = suite_problems(request.recipe, request.metric, PAPER_MODELS)
+    return _judge(request, problems, table, bases, conclude, in_turn=True)
 
 
 @command(Sweep)
@@ -94,24 +113,26 @@ def sweep(request: Sweep) -> SweepResult:
     swept = [rows.settings(row, request.t_min, request.t_max, request.step) for row in free]
     fixed = [row for row in given if row.pinned or row not in free]
     varied = [row for part in swept for row in part]
-    table, base = rows.with_baseline([*fixed, *varied], request.baseline)
+    table, bases = rows.with_baselines([*fixed, *varied], request.baseline)
 
     def conclude(study: Study) -> SweepResult:
-        return SweepResult(study, base, request.margin, swept)
+        return SweepResult(study, bases, request.margin, swept)
 
-    return _run(request, request.model, table, conclude, _writer(request))
+    return _judge(request, _problems(request, request.model, None), table, bases, conclude)
 
 
 @command(Converge)
 def converge(request: Converge) -> ConvergeResult:
     """The paper's Fig. 7: the epochs that each row needs to reach common test accuracies."""
-    table, base = rows.with_baseline(_rows(request), request.baseline)
+    table, (base,) = rows.with_baselines(_rows(request), request.baseline)
     plan = Plan(request.evals_per_epoch, timed=True)
 
     def conclude(study: Study) -> ConvergeResult:
         return ConvergeResult(study, base, as_list(request.target))
 
-    return _run(request, request.model, table, conclude, _writer(request), lambda *_: plan)
+    problems = _problems(request, request.model)
+    design = _design(request, problems, table, watch=lambda *_: plan, baselines=[base])
+    return _run(request, design, conclude, _writer(request))
 
 
 @command(Reproduce)
@@ -122,11 +143,12 @@ def reproduce(request: Reproduce) -> ReproduceResult:
 
     def watch(model: Architecture, row: Activation) -> Plan:
         watched = model.name == CONVERGENCE_MODEL and row.name in CONVERGENCE_ROWS
-        return Plan(Converge.evals_per_epoch, timed=True) if watched else Plan()
+        return Plan(Converge.evals_per_epoch * watched, timed=watched, by_example=True)
 
     def conclude(study: Study) -> ReproduceResult:
         return ReproduceResult(study, swept)
 
+    require(len(request.datasets) == 1, "dataset", "repeated", "given once for the paper's tables")
     with checked_folder(request.output) as folder:
         draw = _writer(Catalogue(plot=request.plot))
 
@@ -135,7 +157,9 @@ def reproduce(request: Reproduce) -> ReproduceResult:
             draw(result)
             Display(request.quiet).note(f"The report is {folder / 'report.html'}.")
 
-        return _run(request, Sweep.model, [*rivals, *swept], conclude, finish, watch)
+        problems, table = _problems(request, Sweep.model), [*rivals, *swept]
+        design = _design(request, problems, table, watch=watch, baselines=rivals[:1])
+        return _run(request, design, conclude, finish)
 
 
 @command(Catalogue)
@@ -164,28 +188,70 @@ def _writer(request: WithRows) -> Callable[[Result], None]:
     return write
 
 
+def _problems(request: StudyRequest, models: Models, piloted: bool | None = False) -> list[Problem]:
+    networks = rows.models(models, PAPER_MODELS)
+    return [
+        Problem(model, request.recipe, dataset, request.metric, piloted=piloted)
+        for dataset in request.datasets
+        for model in networks
+    ]
+
+
+def _design(
+    request: StudyRequest, problems: list[Problem], table: list[Activation], **more: Any
+) -> Design:
+    more |= {"command": request.command, "auto_rate": request.auto_rate}
+    return Design(problems, table, request.seed_range, request.rates, **more)
+
+
+def _require_a_candidate(who: str, table: list[Activation], baselines: list[Activation]) -> None:
+    if len(table) == len(baselines):
+        raise InputError(
+            f"{who} needs a row to judge, and every row is a baseline. Give another -a or "
+            "--baseline."
+        )
+
+
+def _judge(
+    request: WithVerdicts,
+    problems: list[Problem],
+    table: list[Activation],
+    baselines: list[Activation],
+    conclude: Callable[[Study], V],
+    in_turn: bool = False,
+) -> V:
+    design = _design(
+        request,
+        problems,
+        table,
+        watch=lambda *_: Plan(by_example=True),
+        baselines=baselines,
+        margin=request.margin,
+        most_seeds=request.most_seeds,
+        in_turn=in_turn,
+    )
+    if not (gate := request.fail_on):
+        return _run(request, design, conclude, _writer(request))
+    _require_a_candidate("--fail-on", table, baselines)
+    require(len(design.seeds) > 1, "seeds", request.seeds, "2 or more to give --fail-on a verdict")
+    result = _run(request, design, conclude, _writer(request))
+    if failing := [row for row in result.overall if row.fails(gate)]:
+        raise Rejected(f"Failed --fail-on {gate}: {result.describe(failing)}.", result)
+    if unproven := [row for row in result.overall if row.verdict == "inconclusive"]:
+        Display(request.quiet).warn(
+            f"Passed --fail-on {gate}, but {result.describe(unproven)}: a loss is not ruled out."
+        )
+    return result
+
+
 def _run(
     request: StudyRequest,
-    models: Models,
-    table: list[Activation],
+    design: Design,
     conclude: Callable[[Study], R],
     finish: Callable[[R], None],
-    watch: Watch = Design.watch,
 ) -> R:
-    design = Design(
-        [
-            Problem(model, request.recipe, request.dataset, request.metric)
-            for model in rows.models(models, PAPER_MODELS)
-        ],
-        table,
-        range(request.seed, request.seed + request.seeds),
-        request.rates,
-        watch,
-        arguments=request.arguments,
-    )
-
     def check(columns: list[Column]) -> None:
-        request.check_metrics({column.metric for column in columns})
+        request.check({c.metric for c in columns}, {c.smoke for c in columns})
 
     try:
         study = run_study(design, request, request, Display(request.quiet), check)

@@ -1,6 +1,7 @@
 """Each command's options. The Python functions and the command line both take these."""
 
 import os
+import shlex
 from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import KW_ONLY, dataclass, field
 from inspect import signature
@@ -9,7 +10,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from fts_bench.core.metric import Metric
 from fts_bench.core.options import Options, as_list, option
-from fts_bench.core.recipe import Recipe
+from fts_bench.core.recipe import BUDGETS, Recipe
 from fts_bench.core.settings import DataSource, Machine
 from fts_bench.paper.presets import (
     CONVERGENCE_MODEL,
@@ -59,16 +60,29 @@ class StudyRequest(Request, Recipe, DataSource, Machine):
         repeated=True,
     )
     quiet: bool = option(False, "", "Show no progress.", short="-q")
-    lr: float | Iterable[float] = Recipe.lr  # type: ignore[assignment]
+    lr: float | str | Iterable[float] = Recipe.lr  # type: ignore[assignment]
     init: Literal["xavier", "he"] = "xavier"
 
-    def check_metrics(self, metrics: Set[Metric]) -> None:
-        """Refuse an option that does not suit what the columns turn out to be judged by."""
+    def check(self, metrics: Set[Metric], smoke: Set[bool]) -> None:
+        """Refuse an option that does not suit the columns' metrics, or their being samples."""
+
+    @property
+    def auto_rate(self) -> bool:
+        rates = set(as_list(self.lr))
+        require(
+            rates == {"auto"} or "auto" not in rates, "lr", "auto and a number", "one or the other"
+        )
+        return "auto" in rates
 
     @property
     def rates(self) -> tuple[float, ...]:
         require(self.lr, "lr", "empty", "at least one number")
-        return tuple(dict.fromkeys(as_list(self.lr))) if "lr" in self.given else ()
+        numbers = "lr" in self.given and not self.auto_rate
+        return tuple(dict.fromkeys(as_list(self.lr))) if numbers else ()
+
+    @property
+    def seed_range(self) -> range:
+        return range(self.seed, self.seed + self.seeds)
 
     @property
     def recipe(self) -> dict[str, Any]:
@@ -77,19 +91,20 @@ class StudyRequest(Request, Recipe, DataSource, Machine):
         return {name: getattr(self, name) for name in names & self.given}
 
     @property
-    def arguments(self) -> list[str] | None:
-        """The options that give these runs again, but for the seeds. None with arrays for data."""
-        if not isinstance(self.dataset, str | os.PathLike | None):
-            return None
-        metric = [each for each in self.declared() if each.name == "metric"]
-        return [
-            word
-            for each in [*DataSource.declared(), *Recipe.declared(), *metric, *Machine.declared()]
-            if each.name in self.given and (each.repeated or each in Recipe.declared())
-            for value in as_list(getattr(self, each.name))
-            if isinstance(value, str | os.PathLike | Real)
-            for word in ([each.flag] * value if each.kind is bool else [each.flag, str(value)])  # type: ignore[operator]
-        ]
+    def command(self) -> str | None:
+        """The line that gives this result again. None if Python gave what no line can say."""
+        placing = (*DataSource.declared(), *Machine.declared())
+        idle = {"quiet", "plot", "output", *(each.name for each in placing if not each.repeated)}
+        words = ["fts-bench", type(self).__name__.lower()]
+        for each in (each for each in self.declared() if each.name in self.given - idle):
+            given = getattr(self, each.name)
+            values = self.datasets if each.name == "dataset" else as_list(given)
+            plain: Any = str if each.name == "model" else str | os.PathLike | Real
+            if isinstance(given, Mapping) or not all(isinstance(v, plain) for v in values):
+                return None
+            for value in values:
+                words += [each.flag] * value if each.kind is bool else [each.flag, str(value)]
+        return shlex.join(words)
 
 
 @dataclass(frozen=True)
@@ -117,14 +132,10 @@ class WithColumns(WithRows, StudyRequest):
 
 
 @dataclass(frozen=True, kw_only=True)
-class WithBaseline(WithColumns):
-    baseline: Code = option(
-        "relu", "TEXT", "The row that the others are tested against.", once=True
+class WithVerdicts(WithColumns):
+    baseline: Code | Iterable[Code] = option(
+        "relu", "TEXT", "A row that the others are tested against. Repeatable."
     )
-
-
-@dataclass(frozen=True, kw_only=True)
-class WithVerdicts(WithBaseline):
     margin: float | None = option(
         None,
         "NUMBER",
@@ -132,10 +143,35 @@ class WithVerdicts(WithBaseline):
         usual="0.1 points of accuracy, or 0.01 of a loss",
         must=(lambda value: 0 < value <= 100, "above 0 and at most 100"),
     )
+    until_decided: bool = option(False, "", "Add seeds to each open row until it has a verdict.")
+    max_seeds: int = option(40, "N", "Where --until-decided gives up.", within=(1, 1000))
+    fail_on: Literal["worse", "not-better"] | None = option(
+        None, "", "Exit with status 3 if that is a row's overall verdict."
+    )
 
-    def check_metrics(self, metrics: Set[Metric]) -> None:
+    @property
+    def seed_range(self) -> range:
+        return range(self.seed, self.seed + max(self.seeds, 2 * self.until_decided))
+
+    @property
+    def most_seeds(self) -> int | None:
+        if not self.until_decided:
+            alone = "max_seeds" not in self.given
+            require(alone, "max-seeds", self.max_seeds, "left out without --until-decided")
+            return None
+        if "seeds" in self.given:
+            least = f"at least --seeds, which is {self.seeds}"
+            require(self.max_seeds >= self.seeds, "max-seeds", self.max_seeds, least)
+        return self.max_seeds
+
+    def check(self, metrics: Set[Metric], smoke: Set[bool]) -> None:
         if self.margin:
             _require_one_unit("margin", metrics)
+        if self.fail_on and any(smoke):
+            raise InputError(
+                "--fail-on needs verdicts, and a smoke run gives none. Go online for the data, "
+                "or give --data-dir a folder that holds it."
+            )
 
 
 @dataclass(frozen=True)
@@ -170,12 +206,31 @@ class Sweep(WithVerdicts):
 
 
 @dataclass(frozen=True)
-class Converge(WithBaseline):
+class Suite(WithVerdicts):
+    """Try an activation on five standard tasks, for one overall verdict."""
+
+    activation: Rows | None = PAPER_FTS
+    _: KW_ONLY
+    baseline: Code | Iterable[Code] = ("relu", "gelu", "swish")
+    _without = ("model", "dataset", "task", "label_column", "drop_column", "keep_column", "mirror")
+
+    def check(self, metrics: Set[Metric], smoke: Set[bool]) -> None:
+        super().check(metrics, smoke)
+        if len(smoke) > 1 and not self.given & BUDGETS:
+            raise InputError(
+                "Some of the suite's data is missing, so hours of training would give no verdict. "
+                "Go online for it, or give --data-dir a folder that holds all three sets."
+            )
+
+
+@dataclass(frozen=True)
+class Converge(WithColumns):
     """Measure the epochs needed to reach an accuracy or a loss (Figure 7)."""
 
     activation: Rows | None = PAPER_FTS
     model: Models = CONVERGENCE_MODEL
     _: KW_ONLY
+    baseline: Code = option("relu", "TEXT", "The row that the others are set against.", once=True)
     target: float | Iterable[float] | None = option(
         None,
         "NUMBER",
@@ -184,7 +239,7 @@ class Converge(WithBaseline):
     )
     evals_per_epoch: int = option(8, "N", "How often to evaluate.", within=(1, 1000))
 
-    def check_metrics(self, metrics: Set[Metric]) -> None:
+    def check(self, metrics: Set[Metric], smoke: Set[bool]) -> None:
         for target in as_list(self.target):
             if _require_one_unit("target", metrics) == "accuracy":
                 require(1 < target <= 100, "target", target, "a percentage above 1, such as 96.5")

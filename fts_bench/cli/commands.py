@@ -6,7 +6,16 @@ from typing import Annotated, Any
 
 import typer
 
-from fts_bench.api.requests import Catalogue, Compare, Converge, Reproduce, Request, Sweep, Train
+from fts_bench.api.requests import (
+    Catalogue,
+    Compare,
+    Converge,
+    Reproduce,
+    Request,
+    Suite,
+    Sweep,
+    Train,
+)
 from fts_bench.cli.outcome import carry_out
 from fts_bench.core.options import Option
 from fts_bench.report.formats import FORMATS
@@ -31,6 +40,7 @@ app = typer.Typer(
     epilog=_examples(
         "compare --model dfnn-5",
         "compare -a 'x*tanh(exp(x))'",
+        "suite -a 'x*tanh(exp(x))' --until-decided",
         "sweep --t-min -0.4 --step 0.05",
         "converge --plot fig7.png",
     ),
@@ -58,12 +68,17 @@ def number(text: str) -> float:
 
 def _flag(option: Option) -> Any:
     """As Typer takes it. It is None unless it is typed, so that the request's default holds."""
-    kind = list[option.kind] if option.many or option.once else option.kind  # type: ignore[name-defined]
+
+    def number_or_word(text: str) -> float | str:
+        return text if text.lower() in option.words else number(text)
+
+    number_or_word.__name__ = "number"  # which an error message quotes
+    kind = list[option.kind] if option.many or option.once or option.listed else option.kind  # type: ignore[name-defined]
     flag = typer.Option(
         *filter(None, [option.flag, option.short]),
         metavar="|".join(option.choices) or option.metavar or None,
         help=option.explanation,
-        parser=number if option.kind is float else None,
+        parser=number_or_word if option.kind is float else None,
     )
     return Annotated[kind | None, flag]
 
@@ -96,6 +111,12 @@ _add(
     "--t-min -0.4 --step 0.05",
     "-a frelu -m dfnn-5 --validation 5000",
     "-a 'x*sigmoid(t*x)' --t-min 0.5 --t-max 2 --step 0.5",
+)
+_add(
+    "suite",
+    Suite,
+    "-a 'telu=x*tanh(exp(x))'",
+    "-a my_acts.py:telu --until-decided --fail-on worse",
 )
 _add("converge", Converge, "--plot fig7.png", "-a swish -m dfnn-5 --target 97")
 _add("reproduce", Reproduce, "", "--seeds 10 --output paper")

@@ -9,7 +9,7 @@ from typing import Any
 import typer
 
 import fts_bench
-from fts_bench.util.errors import Incomplete, InputError
+from fts_bench.util.errors import Incomplete, InputError, Rejected
 
 
 def carry_out(function: str, format: str, given: dict[str, Any]) -> None:
@@ -25,6 +25,10 @@ def carry_out(function: str, format: str, given: dict[str, Any]) -> None:
         _print(error.result, format)
         print(f"Error: {error}", file=sys.stderr)
         raise typer.Exit(1) from None
+    except Rejected as rejection:
+        _print(rejection.result, format)
+        print(rejection, file=sys.stderr)
+        raise typer.Exit(3) from None
     except KeyboardInterrupt as stop:
         _print(getattr(stop, "result", None), format)
         print(str(stop) or "Stopped.", file=sys.stderr, flush=True)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, fields, replace
 from functools import cache
 from inspect import get_annotations
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, ClassVar, Literal, get_args, get_origin
 
 from fts_bench.util.errors import InputError, require, require_count
 
@@ -23,6 +23,8 @@ class Option:
     only_if_set: bool = False  # a caption leaves it out at its default
     repeated: bool = False  # without it, the command would give other numbers or find no data
     once: bool = False  # a second value is refused, where it would be taken for an addition
+    listed: bool = False  # it repeats, though one value may itself be a list
+    words: tuple[str, ...] = ()  # that may stand in for a number
     # From the field:
     name: str = ""
     default: Any = None
@@ -45,7 +47,7 @@ class Option:
         if self.variable and not value and (setting := os.environ.get(self.variable)):
             off = setting.lower() in ("0", "false", "no", "off")
             value = not off if self.kind is bool else setting
-        if self.once and isinstance(value, list | tuple | set) and any(map(_names_one, value)):
+        if self.once and lists_several(value):
             if len(value) > 1:
                 raise InputError(
                     f"{self.flag} is given {len(value)} times, but a study has one. "
@@ -58,6 +60,8 @@ class Option:
 
     def _checked(self, value: Any) -> Any:
         name = self.flag.removeprefix("--")
+        if isinstance(value, str) and value.lower() in self.words:
+            return value.lower()
         if self.within:
             require_count(name, value, *self.within)
         try:
@@ -81,6 +85,8 @@ def option(default: Any, metavar: str, help: str, **more: Any) -> Any:
 class Options:
     """A group of options. A subclass may give an inherited one another type or default."""
 
+    _without: ClassVar[tuple[str, ...]] = ()  # inherited options that it does not take
+
     def __post_init__(self) -> None:
         for declared in self.declared():
             object.__setattr__(self, declared.name, declared.accept(getattr(self, declared.name)))
@@ -98,6 +104,7 @@ class Options:
         return [
             _typed(replace(found[name], name=name, default=final[name].default), final[name].type)
             for name in dict.fromkeys([*positional, *found])
+            if name not in cls._without
         ]
 
 
@@ -109,9 +116,11 @@ def as_list(given: Any) -> list[Any]:
     return list(given) if several and not callable(given) else [given]
 
 
-def _names_one(item: Any) -> bool:
+def lists_several(value: Any) -> bool:
     """Tells a list of values from one data set's arrays, which come in a list or tuple too."""
-    return isinstance(item, str | os.PathLike) or callable(item)
+    return isinstance(value, list | tuple | set) and any(
+        isinstance(item, str | os.PathLike) or callable(item) for item in value
+    )
 
 
 def _typed(declared: Option, annotation: Any) -> Option:

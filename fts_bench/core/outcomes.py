@@ -7,7 +7,8 @@ import numpy as np
 
 
 def packed(scores: np.ndarray) -> str:
-    return base64.b64encode(zlib.compress(scores.astype("<f4").tobytes())).decode()
+    finite = np.nan_to_num(scores.astype("<f4"))
+    return base64.b64encode(zlib.compress(finite.tobytes())).decode()
 
 
 def unpacked(text: str) -> np.ndarray:

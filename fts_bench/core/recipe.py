@@ -47,9 +47,10 @@ class Recipe(Options):
     lr: float = option(
         0.1,
         "RATE",
-        "The learning rate. Repeat it, and each row gets the one that does best on held-out "
-        "training examples.",
-        usual="0.1; with Adam or AdamW, 0.001",
+        "The learning rate. With auto, each row gets its own from pilot runs. Repeat it, and each "
+        "row gets the one that does best on held-out training examples.",
+        usual="0.1; with Adam or AdamW, 0.001; for verdicts on your own data, auto",
+        words=("auto",),
         must=(lambda value: 0 < value < 1e38, "a finite number above 0"),
     )
     dropout: float = option(

@@ -26,6 +26,7 @@ class Plan:
     layers: bool = False
     timed: bool = False  # its seconds will be set against other runs', so each gets one core
     metric: str = ACCURACY.name  # which a stored run must have, or be trained again
+    by_example: bool = False  # likewise, its score on each example
 
     def steps(self, recipe: Recipe, steps_per_epoch: int) -> list[int]:
         """The steps after which to evaluate.
@@ -95,6 +96,8 @@ class RunRecord:
     diverged_at: float | None = None  # the epoch
     validation_accuracy: float | None = None
     validation_loss: float | None = None
+    # On a user's own data, each example's score, packed. By names such as `test_loss`.
+    outcomes: dict[str, str] = field(default_factory=dict, repr=False)
     learned: list[list[float]] = field(default_factory=list)
     layers: list[LayerStatistics] | None = None
     engine_reason: str = ""  # why the fast engine was not used
@@ -112,6 +115,10 @@ class RunRecord:
     @property
     def test_loss(self) -> float | None:
         return self.checkpoints[-1].test_loss if self.diverged_at is None else None
+
+    @property
+    def seconds(self) -> float:
+        return self.checkpoints[-1].seconds if self.checkpoints else 0.0
 
     @property
     def history(self) -> list[Evaluation]:
@@ -144,13 +151,15 @@ class RunRecord:
             return None
         if any(getattr(checkpoint, f"test_{plan.metric}") is None for checkpoint in kept):
             return None
+        if plan.by_example and self.status == "ok" and not self.outcomes:
+            return None
         if plan.timed and self.cores > 1:
             return None
         return replace(self, checkpoints=kept, layers=self.layers if plan.layers else None)
 
     def to_json(self) -> dict[str, Any]:
         fields = asdict(replace(self, checkpoints=[]))
-        del fields["checkpoints"]
+        del fields["checkpoints"], fields["outcomes"]
         history = [vars(evaluation) for evaluation in self.history]
         return fields | {
             "lr": self.protocol.lr,

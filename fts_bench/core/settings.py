@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from platformdirs import user_data_path
 
-from fts_bench.core.options import Options, option
+from fts_bench.core.options import Options, lists_several, option
 from fts_bench.util.files import PathLike
 
 Columns = str | Iterable[str | int] | int | None  # by heading, or by number from 1
@@ -20,10 +20,10 @@ class DataSource(Options):
         None,
         "NAME|PATH",
         "mnist, fashion-mnist, kmnist, cifar-10, svhn, shakespeare, mnist-5k, or your own IDX, "
-        ".npz, CSV, Parquet, image or text files. In Python, also arrays.",
+        ".npz, CSV, Parquet, image or text files. Repeatable. In Python, also arrays.",
         usual="mnist; for resnet-N, fashion-mnist; for a language model, shakespeare",
         repeated=True,
-        once=True,
+        listed=True,
     )
     task: Literal["classify", "regress", "text"] | None = option(
         None, "", "What to learn, where the data and the model leave doubt.", repeated=True
@@ -49,6 +49,13 @@ class DataSource(Options):
     )
     offline: bool = option(False, "", "Never download.", variable="FTS_BENCH_OFFLINE")
     mirror: str | None = option(None, "URL", "Download a named set from here.")
+
+    @property
+    def datasets(self) -> list[Any]:
+        """Each once. None stands for a model's usual one."""
+        given = self.dataset if lists_several(self.dataset) else [self.dataset]
+        by_name = {str(each) if isinstance(each, str | Path) else id(each): each for each in given}
+        return list(by_name.values())
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,7 @@
 """What the trainer asks of an engine, and what the runner asks of a kind of engine."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Protocol
 
@@ -26,6 +26,19 @@ class Scores(NamedTuple):
     loss: np.ndarray
     correct: np.ndarray
 
+    @classmethod
+    def of_logits(cls, batches: Iterable[np.ndarray], labels: np.ndarray) -> "Scores":
+        """Of each example, from a classifier's outputs as [run, example, class]."""
+        losses, correct, done = [], [], 0
+        for logits in batches:
+            wanted = labels[done : done + logits.shape[1]]
+            shifted = logits - logits.max(axis=2, keepdims=True)
+            chosen = shifted[:, np.arange(len(wanted)), wanted]
+            losses.append(np.log(np.exp(shifted).sum(axis=2)) - chosen)
+            correct.append(logits.argmax(axis=2) == wanted)
+            done += len(wanted)
+        return cls(np.hstack(losses), np.hstack(correct))
+
 
 class Engine(Protocol):
     """Holds a job's runs while they train."""
@@ -35,6 +48,9 @@ class Engine(Protocol):
 
     def evaluate(self, split: Split) -> Scores:
         """Score without dropout, and change nothing."""
+
+    def evaluate_each(self, split: Split) -> Scores:
+        """The same, as [run, example]. The last bits need not add up to those of `evaluate`."""
 
     def weights(self, index: int) -> list[np.ndarray]:
         """One run's weights, as [outputs, inputs], and biases, layer by layer."""

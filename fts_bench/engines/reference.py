@@ -103,6 +103,17 @@ class ReferenceEngine:
         with self._settings(self.key), torch.no_grad():
             return _collect([self._score(*batch) for batch in zip(inputs, labels, strict=True)])
 
+    def evaluate_each(self, split: Split) -> Scores:
+        self.network.eval()
+        rows, score = self.backend.engine.evaluation_rows, torch.vmap(self.run.task.score)
+        inputs, labels = (tensor.split(rows) for tensor in self._on_device(split))
+        with self._settings(self.key), torch.no_grad():
+            batches = zip(map(self.network, inputs), labels, strict=True)
+            scores = [score(outputs[:, None], targets[:, None]) for outputs, targets in batches]
+        return Scores(
+            *(torch.cat(each).numpy(force=True)[None] for each in zip(*scores, strict=True))
+        )
+
     def weights(self, index: int) -> list[np.ndarray]:
         return [tensor.numpy(force=True).copy() for tensor in self.network.weights()]
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from fts_bench.core.dataset import Split
 from fts_bench.core.metric import ACCURACY, LOSS, Part
+from fts_bench.core.outcomes import packed
 from fts_bench.core.records import Checkpoint, RunRecord
 from fts_bench.engines.contract import Job
 from fts_bench.util.versions import __version__, library_version
@@ -63,7 +64,8 @@ class _Trainer:
         validation = (
             self._measured(held_out, "validation") if held_out else [{} for _ in self.curves]
         )
-        return [self._record(index, measures) for index, measures in enumerate(validation)]
+        measured = enumerate(zip(validation, self._outcomes(), strict=True))
+        return [self._record(index, each | {"outcomes": kept}) for index, (each, kept) in measured]
 
     def _train_slice(self, stop: int) -> None:
         epoch, position = divmod(self.step, self.steps_per_epoch)
@@ -111,7 +113,20 @@ class _Trainer:
             for index in range(len(loss))
         ]
 
-    def _record(self, index: int, validation: dict[str, Any]) -> RunRecord:
+    def _outcomes(self) -> list[dict[str, str]]:
+        """Kept on a user's own data whatever the plan, so that `train`'s runs serve `compare`."""
+        task, outcomes = self.job.shared.task, [dict[str, str]() for _ in self.job.runs]
+        parts: tuple[Part, ...] = ("test", "validation")
+        for part in parts if task.own_data and not self.diverged_at.all() else ():
+            if split := getattr(self.data, part):
+                with np.errstate(all="ignore"):  # a stack's diverged runs are scored with the rest
+                    loss, correct = self.engine.evaluate_each(split)
+                scores = {LOSS.name: loss, ACCURACY.name: 100 * correct}
+                for index, own in enumerate(outcomes):
+                    own |= {m.key(part): packed(scores[m.name][index]) for m in task.metrics}
+        return outcomes
+
+    def _record(self, index: int, final: dict[str, Any]) -> RunRecord:
         run, backend = self.job.runs[index], self.job.backend
         libraries = {name: library_version(name) for name in backend.engine.libraries}
         record = RunRecord(
@@ -137,4 +152,4 @@ class _Trainer:
             from fts_bench.engines.inspection import layer_statistics
 
             record = replace(record, layers=layer_statistics(self.engine, index, run))
-        return replace(record, learned=self.engine.learned(index), **validation)
+        return replace(record, learned=self.engine.learned(index), **final)

@@ -1,14 +1,13 @@
 """One call of the runner: reuse stored runs, hand out the rest, and save each as it finishes."""
 
 import queue
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 from fts_bench.core.records import Failure, RunRecord
-from fts_bench.core.run import RunSpec
 from fts_bench.engines.contract import EngineFault
 from fts_bench.execution.planning import Planned
 from fts_bench.execution.stacks import job_of, stacks_of
@@ -22,10 +21,13 @@ from fts_bench.util.phrases import count
 _FIXED_COST = 50_000
 
 
+Ending = RunRecord | Failure
+
+
 class Outcome(NamedTuple):
     records: list[RunRecord]
     failures: list[Failure]
-    unfinished: list[RunSpec]  # none, unless the runner was stopped
+    endings: list[Ending | None]  # of each run in turn; None only if the runner was stopped
 
 
 class Batch:
@@ -50,11 +52,10 @@ class Batch:
 
     @property
     def outcome(self) -> Outcome:
-        ended = self.records.keys() | self.failures.keys()
         return Outcome(
             [self.records[number] for number in sorted(self.records)],
             [self.failures[number] for number in sorted(self.failures)],
-            [each.run for number, each in enumerate(self.planned) if number not in ended],
+            [self.records.get(n) or self.failures.get(n) for n in range(len(self.planned))],
         )
 
     @property
@@ -67,27 +68,29 @@ class Batch:
             else "Not all could be stored, so the same command will train those again."
         )
 
-    def train(self, workers: Workers) -> None:
+    def train(self, workers: Workers, title: str, explain: Callable[[str], None]) -> None:
+        """A title stands in for the counts, where this is one batch of many."""
+        tell = (Listener() if title else self.listener).note
         total, reused = len(self.planned), len(self.records)
         counts = f"{count(total, 'run')}: {reused:,} reused, {total - reused:,} to train"
         missing = {n: each for n, each in enumerate(self.planned) if n not in self.records}
         if not (stacks := stacks_of(missing, workers.devices)):
-            return self.listener.note(f"{counts}.")
+            return tell(f"{counts}.")
         jobs = [job_of([missing[number] for number in stack]) for stack in stacks]
         costs = [
             len(job.runs) * job.shared.steps * (job.size.weights + _FIXED_COST) for job in jobs
         ]
         where, futures = workers.start(jobs)
-        self.listener.note(f"{counts} on {where}.")
+        tell(f"{counts} on {where}.")
         for engine, reason in dict.fromkeys((j.backend.engine, j.backend.reason) for j in jobs):
             if reason:
-                self.listener.note(f"Using the slower {engine.name} engine, because {reason}.")
+                explain(f"Using the slower {engine.name} engine, because {reason}.")
         finished: queue.SimpleQueue[int] = queue.SimpleQueue()
         for number, future in enumerate(futures):
             future.add_done_callback(partial(lambda number, _: finished.put(number), number))
         waiting, done_cost, whole_cost = set(range(len(jobs))), 0, sum(costs)
         try:
-            with self.listener.task("Training") as show:
+            with self.listener.task(title or "Training") as show:
                 while waiting:
                     ready = _drain(finished)
                     self._collect([(stacks[number], futures[number]) for number in ready])

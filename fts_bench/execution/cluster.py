@@ -84,6 +84,11 @@ class ClusterWorkers:
         return _merged(list(offers.values()))
 
     @_connected()
+    def slots(self, backend: Backend) -> int:
+        threads = self.client.nthreads().values()
+        return max(sum(threads) if backend.device == "cpu" else len(threads), 1)
+
+    @_connected()
     def start(self, jobs: Sequence[Job]) -> tuple[str, list[Any]]:
         try:
             message = pack(jobs)

@@ -38,6 +38,9 @@ class LocalWorkers:
     def backend(self) -> Backend:
         return choose_backend(self.machine.device, self.machine.engine, self.machine.precision)
 
+    def slots(self, backend: Backend) -> int:
+        return self.machine.jobs or _usable_cores() if backend.device == "cpu" else 1
+
     def start(self, jobs: Sequence[Job]) -> tuple[str, list[Future[Any]]]:
         backend = jobs[0].backend
         needed = max(job.backend.engine.bytes_needed(job) for job in jobs)

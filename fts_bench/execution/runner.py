@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import cache
 
 from fts_bench.core.run import RunSpec
 from fts_bench.core.settings import Machine
@@ -12,6 +13,7 @@ from fts_bench.engines.registry import REFERENCE
 from fts_bench.execution.batch import Batch, Outcome
 from fts_bench.execution.local import LocalWorkers
 from fts_bench.execution.planning import Planner
+from fts_bench.execution.stacks import job_of
 from fts_bench.execution.store import Store
 from fts_bench.execution.workers import Workers
 from fts_bench.util.errors import Incomplete, InputError, Interrupted
@@ -23,6 +25,7 @@ class Runner:
 
     def __init__(self, machine: Machine, listener: Listener) -> None:
         self.listener, self.store = listener, None
+        self._note_once = cache(listener.note)
         with ExitStack() as held:
             self.workers = held.enter_context(closing(_workers(machine, listener)))
             best = self.workers.backend()
@@ -31,12 +34,24 @@ class Runner:
             self.planner = Planner(best, bool(self.store), listener)
             self.close = held.pop_all().close
 
-    def run(self, runs: Sequence[RunSpec]) -> Outcome:
+    def are_stored(self, runs: Sequence[RunSpec]) -> list[bool]:
+        batch = Batch(self.planner.plan(runs), self.store, self.listener)
+        return list(map(bool, batch.outcome.endings))
+
+    def width(self, run: RunSpec) -> int:
+        """How many such runs the workers train in about the time of one."""
+        job = job_of(self.planner.plan([run]))
+        engine = job.backend.engine
+        each, least = engine.seconds(job)
+        most = 1 if engine.stack_key(run) is None else engine.largest_stack
+        return self.workers.slots(job.backend) * (max(int(least / each), 1) if each else most)
+
+    def run(self, runs: Sequence[RunSpec], title: str = "") -> Outcome:
         """In about this order. If it is stopped, the exception holds the outcome so far."""
         batch = Batch(self.planner.plan(runs), self.store, self.listener)
         try:
             try:
-                batch.train(self.workers)
+                batch.train(self.workers, title, self._note_once)
             except EngineFault as fault:
                 # Every run moves, since a table never mixes devices or precisions.
                 best = self.planner.best
@@ -48,7 +63,7 @@ class Runner:
                     replace(fallback, reason=str(fault)), bool(self.store), self.listener
                 )
                 batch = Batch(self.planner.plan(runs), self.store, self.listener)
-                batch.train(self.workers)
+                batch.train(self.workers, title, self._note_once)
         except CancelledError:
             raise Incomplete(f"The Dask scheduler was lost {batch.state}", batch.outcome) from None
         except KeyboardInterrupt:

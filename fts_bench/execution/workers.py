@@ -17,6 +17,9 @@ class Workers(Protocol):
     def backend(self) -> Backend:
         """The best that they all offer."""
 
+    def slots(self, backend: Backend) -> int:
+        """How many jobs can train at once."""
+
     def start(self, jobs: Sequence[Job]) -> tuple[str, list[Any]]:
         """Queue the jobs in order. Returns the workers in words, and a future for each job.
 

@@ -42,7 +42,7 @@ class ReproduceResult(SweepResult):
 
     def __init__(self, study: Study, swept: list[Activation]) -> None:
         self._rows = {row.name: row for row in study.activations}
-        super().__init__(study, self._rows["relu"], None, [swept])
+        super().__init__(study, [self._rows["relu"]], None, [swept])
         self.not_judged = why_not_judged(study)
         self.claims = [] if self.not_judged else scorecard(study)
         pair = self._part(CONVERGENCE_MODEL, CONVERGENCE_ROWS)
@@ -92,7 +92,7 @@ class ReproduceResult(SweepResult):
         for number, (model, names) in _TABLES.items():
             part = self._part(model, names)
             rivals = [row for row in part.activations if row.name in PAPER_RIVALS]
-            result = CompareResult(part, part.activations[0], None, rivals)
+            result = CompareResult(part, part.activations[:1], None, rivals)
             tables.append(_as_in_the_paper(result, number))
         return [*tables, self._table_5()]
 

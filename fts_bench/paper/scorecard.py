@@ -51,7 +51,8 @@ def why_not_judged(study: Study) -> str | None:
         return "the data is not MNIST"
     if study.metrics != [ACCURACY]:
         return "its claims are about accuracy"
-    if data.validation or any(record.protocol != Recipe() for record in study.records):
+    recipes = {record.protocol for record in study.records}
+    if data.validation or study.tunings or recipes != {Recipe()}:
         return "the protocol is not the paper's"
     if len(study.seeds) < PAPER_RUNS:
         return f"it has fewer than {PAPER_RUNS} seeds"

@@ -1,7 +1,9 @@
 """How far a difference could move on other test examples. More seeds do not shrink that."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 import numpy as np
 from scipy.special import stdtrit
@@ -40,6 +42,11 @@ class Sampling:
         variance = max(np.square(means).sum() / freedom - noise / seeds, 0)
         least = _UNSEEN_EXAMPLES * resolution / examples
         return cls(max(math.sqrt(variance / examples), least), freedom)
+
+    @classmethod
+    def of_mean(cls, parts: Sequence["Sampling"]) -> "Sampling":
+        """At most this, however the parts go together, as they do on the same examples."""
+        return cls(fmean(part.error for part in parts), min(part.freedom for part in parts))
 
     def half_width(self, alpha: float) -> float:
         return -float(stdtrit(self.freedom, alpha / 2)) * self.error

@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -115,15 +115,6 @@ def holm(p_values: Sequence[float]) -> list[float]:
         running = max(running, (len(p_values) - rank) * p_values[index])
         adjusted[index] = min(running, 1.0)
     return adjusted
-
-
-def verdict(
-    estimate: Estimate, p_adjusted: float, margin: float
-) -> Literal["better", "worse", "equivalent", "inconclusive"]:
-    """For differences that are positive where the row is better."""
-    if p_adjusted < ALPHA:
-        return "better" if estimate.mean > 0 else "worse"
-    return "equivalent" if estimate.within(margin) else "inconclusive"
 
 
 def seeds_needed(deviation: float, margin: float, tests: int, sampling: float = 0.0) -> int | None:

@@ -7,7 +7,8 @@ from typing import Literal
 from fts_bench.stats.paired import ALPHA, Estimate, holm
 
 Finding = Literal["better", "worse", "equivalent", "inconclusive"]
-Overall = Literal["better", "worse", "mixed", "equivalent", "inconclusive"]
+Need = Literal["seeds", "test examples"]
+OverallVerdict = Literal["better", "worse", "mixed", "equivalent", "inconclusive"]
 
 
 @dataclass(frozen=True)
@@ -15,7 +16,7 @@ class Judgement:
     p_adjusted: float  # for the column's tests
     verdict: Finding
     across_columns: Finding  # the verdict once the error rate is shared among the columns too
-    needs: Literal["seeds", "test examples"] | None  # to be decided across the columns
+    needs: Need | None  # to be decided across the columns
 
 
 def verdict(estimate: Estimate, p_adjusted: float, margin: float, direction: int = 1) -> Finding:
@@ -42,7 +43,7 @@ def judge(
             judgements.append(None)
             continue
         own, across = (verdict(estimate, p_adjusted * n, margin, direction) for n in (1, columns))
-        needs: Literal["seeds", "test examples"] | None = None
+        needs: Need | None = None
         if across == "inconclusive":
             in_reach = hope * columns < ALPHA or _could_be_equivalent(estimate, margin)
             needs = "seeds" if in_reach else "test examples"
@@ -62,18 +63,15 @@ def _could_be_equivalent(estimate: Estimate, margin: float) -> bool:
     return estimate.without_seed_noise(min(max(low, 0), high)).within(margin)
 
 
-def overall(columns: Sequence[Sequence[Judgement | None]], broken: bool = False) -> Overall:
-    """Of one row, from its judgements by [column, baseline]. `broken`: somewhere it gave no result.
+def overall(columns: Sequence[Sequence[str | None]], doubted: bool = False) -> OverallVerdict:
+    """Of one row, from its verdicts across the columns, by [column, baseline]. None is no test.
 
-    A win has to survive the correction across columns. But a row is not called better beside a
-    cell that says worse, even if that one does not survive it.
+    `doubted` withholds `better` alone: it may have lost somewhere, though that is not proven.
     """
-    across = [[cell and cell.across_columns for cell in column] for column in columns]
-    wins = any(set(column) == {"better"} for column in across)
-    found = {finding for column in across for finding in column}
+    wins = any(set(column) == {"better"} for column in columns)
+    found = {finding for column in columns for finding in column}
     if "worse" in found:
         return "mixed" if wins else "worse"
-    doubted = broken or any(cell and cell.verdict == "worse" for each in columns for cell in each)
     if wins and not doubted:
         return "better"
     return "equivalent" if found == {"equivalent"} else "inconclusive"

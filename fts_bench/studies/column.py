@@ -11,6 +11,7 @@ from fts_bench.core.metric import Metric, Part
 from fts_bench.core.recipe import BUDGETS, Recipe
 from fts_bench.core.task import Task, Trivial
 from fts_bench.data.named import title_of
+from fts_bench.data.splitting import originals
 from fts_bench.util.phrases import count
 
 _MOST_READINGS = 20  # of a text, before overfitting may decide the test loss
@@ -22,6 +23,8 @@ class Problem:
     given: Mapping[str, Any] = field(default_factory=dict)  # over the model's usual recipe
     dataset: Any = None  # None for the model's usual one
     metric: str | None = None  # None for the task's usual one
+    usual: str = ""  # a named set that takes the place of the model's usual one
+    piloted: bool | None = False  # whether --lr is auto by default; None for a user's own data only
 
 
 class Budget(NamedTuple):
@@ -49,6 +52,17 @@ class Column:
     given: Mapping[str, Any] = field(default_factory=dict)
     changes: tuple[str, ...] = ()  # to a ready-made network, in words
     shares_model: bool = False  # with another column, so that only the data tells them apart
+    pilot_task: Task | None = None  # where rates are tuned: its test set is held-out examples
+
+    @property
+    def weights(self) -> float:
+        return size.weights if (size := self.model.size(self.task)) else float("inf")
+
+    @cached_property
+    def copies(self) -> dict[Part, Any]:
+        """For each example, the first of its part with the same inputs, where that is no chance."""
+        parts: tuple[Part, ...] = ("test", "validation") if self.data.groups_copies else ()
+        return {p: originals(split.inputs) for p in parts if (split := getattr(self.data, p))}
 
     @property
     def data(self) -> Dataset:

@@ -1,12 +1,20 @@
 """Final results: the table with its marks, and each row against the baseline."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean, stdev
 from typing import Literal
 
+import numpy as np
+
 from fts_bench.core.activation import Activation
-from fts_bench.stats.paired import Estimate, holm, seeds_needed, verdict
+from fts_bench.core.metric import Part
+from fts_bench.core.outcomes import unpacked
+from fts_bench.stats.anytime import Anytime
+from fts_bench.stats.examples import Sampling
+from fts_bench.stats.paired import Estimate, seeds_needed
+from fts_bench.stats.verdicts import Finding, Need, judge
 from fts_bench.studies.column import Column
 from fts_bench.studies.study import Study, paired
 
@@ -60,6 +68,8 @@ class Comparison:
     ci_90: tuple[float, float] | None = None  # which decides `equivalent`
     has_learned: bool | None = None
     baseline_has_learned: bool | None = None
+    across_columns: Finding | None = None  # the verdict, corrected for the other columns too
+    needs: Need | None = None  # to be decided across the columns
 
 
 def summarise(study: Study, column: Column, rivals: Sequence[Activation]) -> list[Summary]:
@@ -102,51 +112,78 @@ def score(table: Sequence[Summary], activation: str) -> int:
 
 
 def gap(
-    ours: Mapping[int, float] | None, theirs: Mapping[int, float] | None, resolution: float
+    ours: Mapping[int, float] | None,
+    theirs: Mapping[int, float] | None,
+    resolution: float,
+    sampled: Sampling | None = None,
+    anytime: bool = False,
 ) -> Estimate | None:
     """Ours minus theirs, over the seeds that both have. None with fewer than two."""
     gaps = [ours[seed] - theirs[seed] for seed in ours if seed in theirs] if ours and theirs else []
-    return Estimate.of(gaps, resolution) if len(gaps) > 1 else None
+    kind = Anytime if anytime else Estimate
+    return kind.of(gaps, resolution, sampling=sampled or Sampling()) if len(gaps) > 1 else None
+
+
+def sampling(
+    study: Study, column: Column, row: Activation, other: Activation, part: Part = "test"
+) -> Sampling:
+    """What the choice of examples adds to a difference. Only runs on own data have outcomes."""
+    pairs, key = paired(study.runs(column, row), study.runs(column, other)), column.metric.key(part)
+    known = len(pairs) > 1 and all(run.outcomes for pair in pairs for run in pair)
+    if not known or all(a.repeats(b) for a, b in pairs):
+        return Sampling()
+    gaps = np.stack([unpacked(a.outcomes[key]) - unpacked(b.outcomes[key]) for a, b in pairs])
+    return Sampling.of(gaps, column.resolution(part) * gaps.shape[1], column.copies.get(part))
 
 
 def difference(study: Study, column: Column, row: Activation, other: Activation) -> Estimate | None:
     ours, theirs = study.runs(column, row), study.runs(column, other)
     identical = all(a.repeats(b) for a, b in paired(ours, theirs))
-    resolution = 0 if identical else column.resolution()
-    return gap(study.values(column, row), study.values(column, other), resolution)
+    return gap(
+        study.values(column, row),
+        study.values(column, other),
+        0 if identical else column.resolution(),
+        sampling(study, column, row, other),
+        bool(study.design.most_seeds),
+    )
 
 
-def against_baseline(
-    study: Study, column: Column, baseline: Activation, margin: float
+def against_baselines(
+    study: Study, column: Column, baselines: Sequence[Activation], margin: float | None
 ) -> list[Comparison]:
-    """Holm's correction runs over the column. A row that cannot be tested still counts in it."""
-    rows = [activation for activation in study.activations if activation.name != baseline.name]
-    counted = [_counted(study, column, row, baseline) for row in rows]
-    estimates = [
-        None if comparison.verdict else difference(study, column, row, baseline)
-        for row, comparison in zip(rows, counted, strict=True)
+    """Each other row against each baseline, under one correction for the whole column."""
+    names, margin = {baseline.name for baseline in baselines}, margin or column.metric.margin
+    pairs = [
+        (row, base) for base in baselines for row in study.activations if row.name not in names
     ]
-    adjusted = holm([estimate.p_value if estimate else 1.0 for estimate in estimates])
+    counted = [_counted(study, column, *pair) for pair in pairs]
+    estimates = [
+        None if comparison.verdict else difference(study, column, *pair)
+        for pair, comparison in zip(pairs, counted, strict=True)
+    ]
+    judgements = judge(estimates, margin, column.metric.direction, len(study.design.problems))
+    open_rows = sum(bool(each and each.verdict == "inconclusive") for each in judgements)
     comparisons = []
-    for comparison, estimate, p_adjusted in zip(counted, estimates, adjusted, strict=True):
-        if estimate:
-            gain = replace(estimate, mean=column.metric.merit(estimate.mean))
+    for comparison, estimate, judged in zip(counted, estimates, judgements, strict=True):
+        if estimate and judged:
             comparison = replace(
                 comparison,
-                ci=estimate.interval,
-                ci_90=estimate.interval_90,
+                ci=_bounded(estimate.interval),
+                ci_90=_bounded(estimate.interval_90),
                 p_value=estimate.p_value,
-                p_adjusted=p_adjusted,
-                verdict=verdict(gain, p_adjusted, margin),
+                **vars(judged),
             )
-        comparisons.append(comparison if study.testable else replace(comparison, verdict=None))
-    open_rows = sum(comparison.verdict == "inconclusive" for comparison in comparisons)
-    return [
-        replace(comparison, seeds_needed=seeds_needed(estimate.deviation, margin, open_rows))
-        if estimate and comparison.verdict == "inconclusive"
-        else comparison
-        for comparison, estimate in zip(comparisons, estimates, strict=True)
-    ]
+            if study.testable and judged.verdict == "inconclusive":
+                spread, examples = estimate.deviation, estimate.sampling.error
+                needed = seeds_needed(spread, margin, open_rows, examples)
+                comparison = replace(comparison, seeds_needed=needed)
+        unjudged = replace(comparison, verdict=None, across_columns=None, needs=None)
+        comparisons.append(comparison if study.testable else unjudged)
+    return comparisons
+
+
+def _bounded(interval: tuple[float, float]) -> tuple[float, float] | None:
+    return interval if all(map(math.isfinite, interval)) else None
 
 
 def _counted(study: Study, column: Column, row: Activation, baseline: Activation) -> Comparison:

@@ -31,7 +31,9 @@ class Course:
             return {}
         design, model, plan = self.design, self.column.model, Plan(metric=LOSS.name)
         recipe = self.column.recipe.fitted(len(task.data.train), firm_warmup=False)
-        runs = (RunSpec(model, row, task, recipe, design.seeds[0], plan) for row in design.activations)
+        runs = (
+            RunSpec(model, row, task, recipe, design.seeds[0], plan) for row in design.activations
+        )
         return {run.activation.name: Tuning.of(run, design.rates) for run in runs}
 
     def procedure(self) -> Procedure[None]:
@@ -75,7 +77,9 @@ class Course:
         while True:
             study = Study.of(design, [column], endings)
             tests = against_baselines(study, column, design.baselines, design.margin)
-            undecided = [test for test in tests if test.needs == "seeds" and test.seeds < most]
+            # Even where the examples bar a verdict, there are to be seeds enough for an interval.
+            undecided = [t for t in tests if t.needs == "seeds" or (t.needs and not t.ci)]
+            undecided = [test for test in undecided if test.seeds < most]
             if not undecided:
                 return
             wanted = {
@@ -93,7 +97,7 @@ class Course:
                 self.listener.note(f"Open on {column.label} after {seeds} seeds: {names}.")
             self.asked += runs
             status = f"Seed {seeds + 1} of at most {most}"
-            endings += yield Round(runs, status, ahead(list(dict(wanted.keys()))))
+            endings += yield Round(runs, status, ahead(list({row: None for row, _ in wanted})))
 
 
 def _some(labels: list[str]) -> str:

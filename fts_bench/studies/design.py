@@ -1,6 +1,6 @@
 """What a study sets out to train."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from fts_bench.core.activation import Activation
@@ -8,8 +8,10 @@ from fts_bench.core.architecture import Architecture
 from fts_bench.core.recipe import Recipe
 from fts_bench.core.records import Plan
 from fts_bench.core.run import RunSpec
+from fts_bench.stats.anytime import fewest_seeds
 from fts_bench.studies.column import Column, Problem
 from fts_bench.util.errors import InputError
+from fts_bench.util.phrases import count
 
 MAX_RUNS = 100_000
 Watch = Callable[[Architecture, Activation], Plan]
@@ -22,37 +24,62 @@ class Design:
     seeds: range
     rates: tuple[float, ...] = ()  # none for the recipe's own; of several, each row gets its best
     watch: Watch = lambda model, row: Plan()  # what to measure along each run
-    arguments: list[str] | None = None  # the options as a command line, if they can be one
+    command: str | None = None  # that gives this study again, if a command line can
+    auto_rate: bool = False  # asked for, as opposed to a column's default
+    baselines: Sequence[Activation] = ()
+    margin: float | None = None  # None for each metric's own
+    most_seeds: int | None = None  # if open rows get further seeds, until they are decided
+    in_turn: bool = False  # one column after another, cheapest first
 
     def __post_init__(self) -> None:
-        runs = len(self.problems) * len(self.activations) * len(self.rates or [0]) * len(self.seeds)
-        if runs > MAX_RUNS:
+        seeds = self.most_seeds or len(self.seeds) * len(self.rates or [0])
+        if (runs := len(self.problems) * len(self.activations) * seeds) > MAX_RUNS:
             raise InputError(
                 f"This study has {runs:,} runs, and the limit is {MAX_RUNS:,}. "
                 "Use fewer seeds, rows, models or rates."
             )
 
     @property
+    def piloted(self) -> bool:
+        """Whether the user asked for pilots. A test that goes on needs its rates settled first."""
+        return self.auto_rate or (len(self.rates) > 1 and bool(self.most_seeds))
+
+    @property
     def tuned(self) -> bool:
-        return len(self.rates) > 1
+        """Whether the judged runs themselves are made at several rates."""
+        return len(self.rates) > 1 and not self.piloted
+
+    def require_room_for_a_verdict(self, columns: list[Column]) -> None:
+        tests = (len(self.activations) - len(self.baselines)) * len(self.baselines) * len(columns)
+        fewest = fewest_seeds(tests, any(column.task.own_data for column in columns))
+        if self.most_seeds and self.most_seeds < fewest:
+            raise InputError(
+                f"--max-seeds is {self.most_seeds}, but with {count(tests, 'comparison')} no row "
+                f"can be found better or worse in under {fewest} seeds. Raise it."
+            )
 
     def recipes(self, column: Column) -> list[Recipe]:
         return [replace(column.recipe, lr=rate) for rate in self.rates] or [column.recipe]
 
-    def runs(self, columns: list[Column], seeds: Iterable[int]) -> list[RunSpec]:
-        """Seed by seed, for an early table. Large models come first, to fill the cores."""
-
-        def smallness(column: Column) -> float:
-            return -(size.weights if (size := column.model.size(column.task)) else float("inf"))
-
+    def runs(
+        self, columns: list[Column], seeds: Iterable[int], rates: Mapping[str, float] | None = None
+    ) -> list[RunSpec]:
+        """Seed by seed. `rates` has each row's own, if pilots chose them."""
         cells = [
-            (column, row, recipe, replace(self.watch(column.model, row), metric=column.metric.name))
-            for column in sorted(columns, key=smallness)
+            (column, row, recipe, self._plan(column, row))
+            for column in columns
             for row in self.activations
-            for recipe in self.recipes(column)
+            for recipe in (
+                [replace(column.recipe, lr=rates[row.name])] if rates else self.recipes(column)
+            )
         ]
         return [
             RunSpec(column.model, row, column.task, recipe, seed, plan)
             for seed in seeds
             for column, row, recipe, plan in cells
         ]
+
+    def _plan(self, column: Column, row: Activation) -> Plan:
+        plan = self.watch(column.model, row)
+        by_example = plan.by_example and column.task.own_data and len(self.seeds) > 1
+        return replace(plan, metric=column.metric.name, by_example=by_example)

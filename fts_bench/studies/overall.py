@@ -43,4 +43,6 @@ def _overall(study: Study, tests: list[Comparison]) -> Overall:
         for fault, where in places.items()
         if where
     ]
-    return Overall(tests[0].activation, verdict if study.testable else None, listing(faults) or None)
+    return Overall(
+        tests[0].activation, verdict if study.testable else None, listing(faults) or None
+    )

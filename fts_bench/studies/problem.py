@@ -3,11 +3,12 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Hashable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from fts_bench.core.architecture import Architecture
-from fts_bench.core.dataset import TEXT_SAMPLE, TaskName
+from fts_bench.core.dataset import TEXT_SAMPLE, Dataset, TaskName
 from fts_bench.core.metric import Metric
 from fts_bench.core.options import as_list
 from fts_bench.core.run import RunSpec
@@ -38,6 +39,7 @@ class _Loader:
     def __init__(self, design: Design, source: DataSource, listener: Listener) -> None:
         self.design, self.source, self.listener = design, source, listener
         self.of_text = {problem for problem in design.problems if self._is_of_text(problem)}
+        self.pilot_tasks: dict[Task, Task] = {}
 
     def columns(self) -> list[Column]:
         sharing: dict[Hashable, list[Problem]] = defaultdict(list)
@@ -47,21 +49,35 @@ class _Loader:
         tasks: dict[Problem, Task] = {}
         for problems in sharing.values():
             tasks |= dict.fromkeys(problems, self._task(problems))
-        uses = Counter(problem.model.name for problem in self.design.problems)
-        return [
+        models = _told_apart([(problem.model, tasks[problem]) for problem in self.design.problems])
+        uses = Counter(model.name for model in models)
+        columns = [
             Column(
-                problem.model,
+                model,
                 tasks[problem],
                 _metric(tasks[problem], problem.metric),
                 problem.given,
                 self._changes(problem, tasks[problem]),
-                uses[problem.model.name] > 1,
+                uses[model.name] > 1,
             )
-            for problem in self.design.problems
+            for problem, model in zip(self.design.problems, models, strict=True)
+        ]
+        judged = len(self.design.seeds) > 1 and not any(column.smoke for column in columns)
+        return [
+            self._with_pilots(column, problem, judged and not self.design.rates)
+            for column, problem in zip(columns, self.design.problems, strict=True)
         ]
 
+    def _with_pilots(self, column: Column, problem: Problem, may_default: bool) -> Column:
+        usual = column.task.own_data if problem.piloted is None else problem.piloted
+        if not (self.design.piloted or (usual and may_default)):
+            return column
+        if column.task not in self.pilot_tasks:
+            self.pilot_tasks[column.task] = _pilot_task(column.task)
+        return replace(column, pilot_task=self.pilot_tasks[column.task])
+
     def _usual(self, problem: Problem) -> str:
-        return USUAL_TEXT if problem in self.of_text else problem.model.dataset
+        return USUAL_TEXT if problem in self.of_text else problem.usual or problem.model.dataset
 
     def _is_of_text(self, problem: Problem) -> bool:
         model, dataset = problem.model, problem.dataset
@@ -106,8 +122,7 @@ class _Loader:
             as_ids,
             usual,
         )
-        tenth = max(1, round(_USUAL_HELD_OUT_SHARE * len(data.train)))
-        if held_out := source.validation or tenth * self.design.tuned:
+        if held_out := source.validation or _tenth(data) * self.design.tuned:
             data = with_validation(data, held_out)
         return _TASKS[data.task](data, is_own(data))
 
@@ -135,6 +150,31 @@ class _Loader:
         from fts_bench.engines.trial import changes_to
 
         return changes_to(self._probe(problem.model, task))
+
+
+def _tenth(data: Dataset) -> int:
+    return max(1, round(_USUAL_HELD_OUT_SHARE * len(data.train)))
+
+
+def _pilot_task(task: Task) -> Task:
+    try:
+        data = task.data if task.data.validation else with_validation(task.data, _tenth(task.data))
+    except InputError:
+        raise InputError(
+            f"{task.data.name} has too few examples to hold any out for choosing each row's "
+            "learning rate. Add more, or give one rate, as in --lr 0.1."
+        ) from None
+    assert data.validation
+    return replace(task, data=replace(data, test=data.validation, validation=None), own_data=False)
+
+
+def _told_apart(columns: list[tuple[Architecture, Task]]) -> list[Architecture]:
+    """Their models, renamed where two data sets have one name, as a smoke run's samples do."""
+    seen, models = Counter[tuple[str, str]](), []
+    for model, task in columns:
+        seen[names := (model.name, task.data.name)] += 1
+        models.append(model.renamed(f"{model.name} #{seen[names]}") if seen[names] > 1 else model)
+    return models
 
 
 def _metric(task: Task, name: str | None) -> Metric:

@@ -1,20 +1,19 @@
 """Studies whose next runs depend on the last. Each column is a generator that asks for a round of
 runs and is sent their results, so what it decides depends on those results alone."""
 
-from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Generator, Hashable, Iterable, Iterator, Sequence
 from itertools import chain, zip_longest
 from typing import NamedTuple, TypeVar
 
-from fts_bench.core.records import Failure, RunRecord
+from fts_bench.core.records import RunRecord
 from fts_bench.core.run import RunSpec
+from fts_bench.execution.batch import Ending
+from fts_bench.execution.planning import Planner
 from fts_bench.execution.runner import Runner
 from fts_bench.util.errors import Incomplete, Interrupted
-from fts_bench.util.listener import Listener
 from fts_bench.util.phrases import count
 
 T = TypeVar("T")
-Ending = RunRecord | Failure
 
 
 class Round(NamedTuple):
@@ -29,14 +28,18 @@ Procedure = Generator[Round, list[Ending], T]
 class Rounds:
     """Trains what procedures ask for, each run once."""
 
-    def __init__(self, runner: Runner, listener: Listener) -> None:
-        self.runner, self.listener = runner, listener
+    def __init__(self, runner: Runner) -> None:
+        self.runner = runner
+        self._planners: set[Planner] = set()  # the runner takes a new one with another engine
         self._endings: dict[Hashable, Ending] = {}
         self._seconds: dict[Hashable, float] = {}  # of each cell's last run; 0 if it was stored
-        self._said: set[str] = set()
 
     def ending(self, run: RunSpec) -> Ending | None:
         return self._endings.get(_name(run))
+
+    @property
+    def changed_engine(self) -> bool:
+        return len(self._planners) > 1
 
     @property
     def tally(self) -> str:
@@ -65,11 +68,12 @@ class Rounds:
     def _train(self, rounds: list[Round]) -> None:
         needed = {_name(run): run for each in rounds for run in each.runs if not self.ending(run)}
         ahead = filter(None, chain.from_iterable(zip_longest(*(each.ahead for each in rounds))))
-        runs = self._filled(list(needed.values()), (run for run in ahead if not self.ending(run)))
-        statuses = [each.status for each in rounds if each.status]
-        listener = _Brief(self.listener, "; ".join(statuses), self._said) if statuses else None
+        runs = sorted(needed.values(), key=lambda run: run.seed)  # for an early table
+        runs = self._filled(runs, (run for run in ahead if not self.ending(run)))
+        title = "; ".join(dict.fromkeys(each.status for each in rounds if each.status))
         try:
-            self._keep(runs, self.runner.run(runs, listener).endings)
+            self._keep(runs, self.runner.run(runs, title).endings)
+            self._planners.add(self.runner.planner)
         except (Interrupted, Incomplete) as stop:
             self._keep(runs, stop.result.endings if stop.result else [])
             raise
@@ -105,23 +109,3 @@ def _cell(run: RunSpec) -> Hashable:
 
 def _name(run: RunSpec) -> Hashable:
     return _cell(run), run.recipe, run.seed
-
-
-class _Brief(Listener):
-    """For one round of many: its status stands in for its counts, and nothing is said twice."""
-
-    def __init__(self, listener: Listener, status: str, said: set[str]) -> None:
-        self.listener, self.status, self.said = listener, status, said
-
-    def counts(self, text: str) -> None:
-        self.note(f"{self.status}.")
-
-    def note(self, text: str) -> None:
-        if text not in self.said:
-            self.said.add(text)
-            self.listener.note(text)
-
-    @contextmanager
-    def task(self, title: str) -> Iterator[Callable[..., None]]:
-        with self.listener.task(title) as show:
-            yield show

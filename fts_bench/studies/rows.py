@@ -66,19 +66,22 @@ def _unused(name: str, taken: Iterable[str]) -> str:
     return next(choice for choice in choices if choice not in taken)
 
 
-def with_baseline(
-    rows: list[Activation], given: ActivationLike
-) -> tuple[list[Activation], Activation]:
-    """The baseline may be a row's short name. Otherwise it comes first, unless it is a row."""
+def with_baselines(rows: list[Activation], given: Any) -> tuple[list[Activation], list[Activation]]:
+    """A baseline may be a row's short name. Otherwise it comes first, unless it is a row."""
+    require(wanted := as_list(given), "baseline", "empty", "at least one activation")
     rows = distinct(rows)
-    for row in rows:
-        if row.name == given or (callable(given) and row.definition is given):
-            return rows, row
-    baseline = parse_activation(given)
-    if twin := next((row for row in rows if _same(row, baseline)), None):
-        return rows, twin
-    rows = distinct([baseline, *rows])
-    return rows, rows[0]
+    baselines = [_named(rows, each) or parse_activation(each) for each in wanted]
+    added = [each for each in baselines if not any(_same(row, each) for row in rows)]
+    # By place, since a row is renamed if another has its name.
+    places = [[_same(row, each) for row in [*added, *rows]].index(True) for each in baselines]
+    names = [distinct([*added, *rows][: place + 1])[-1].name for place in places]
+    by_name = {row.name: row for row in distinct([*added, *rows])}
+    return list(by_name.values()), [by_name[name] for name in dict.fromkeys(names)]
+
+
+def _named(rows: list[Activation], given: ActivationLike) -> Activation | None:
+    matches = (r for r in rows if r.name == given or (callable(given) and r.definition is given))
+    return next(matches, None)
 
 
 def is_rival(row: Activation) -> bool:

@@ -6,13 +6,14 @@ from dataclasses import replace
 
 from fts_bench.core.recipe import BUDGETS, LEAST_STEPS
 from fts_bench.core.settings import DataSource, Machine
+from fts_bench.execution.batch import Ending
 from fts_bench.execution.runner import Runner
 from fts_bench.studies.column import Column
 from fts_bench.studies.course import Course
 from fts_bench.studies.design import Design
 from fts_bench.studies.forecast import in_words, seconds_left
 from fts_bench.studies.problem import load_columns
-from fts_bench.studies.rounds import Ending, Rounds
+from fts_bench.studies.rounds import Rounds
 from fts_bench.studies.study import Study
 from fts_bench.util.errors import Incomplete, Interrupted
 from fts_bench.util.listener import Listener
@@ -33,6 +34,8 @@ def run_study(
     with closing(Runner(machine, listener)) as runner:
         columns = load_columns(design, source, listener)
         check(columns)
+        if any(column.smoke for column in columns):  # which no number of seeds could decide
+            design = replace(design, most_seeds=None)
         design.require_room_for_a_verdict(columns)
         for note in dict.fromkeys(note for column in columns for note in _notes(column)):
             listener.note(note)
@@ -40,12 +43,12 @@ def run_study(
 
 
 def carry_out(design: Design, columns: list[Column], runner: Runner, listener: Listener) -> Study:
-    rounds, stages = Rounds(runner, listener), list[list[Course]]()
+    rounds, stages = Rounds(runner), list[list[Course]]()
     try:
         stages = _stages([Course(design, column, listener) for column in columns], runner, listener)
-        for courses in stages:
+        for place, courses in enumerate(stages, 1):
             if len(stages) > 1:
-                listener.note(f"Column {stages.index(courses) + 1}: {courses[0].column.label}.")
+                listener.note(f"Column {place} of {len(stages)}: {courses[0].column.label}.")
             rounds.carry_out([course.procedure() for course in courses])
     except (KeyboardInterrupt, Incomplete) as error:
         stop = error if isinstance(error, Interrupted | Incomplete) else Interrupted("Stopped.")
@@ -53,7 +56,7 @@ def carry_out(design: Design, columns: list[Column], runner: Runner, listener: L
         begun = [column for column in columns if any(map(column.holds, study.records))]
         stop.result = replace(study, columns=begun, partial=True) if begun else None
         raise stop from None
-    if len(rounds.backends) > 1:  # an engine gave out on the way, and a table never mixes two
+    if rounds.changed_engine:  # one gave out on the way, and a table never mixes two
         return carry_out(design, columns, runner, listener)
     if design.most_seeds or any(column.pilot_task for column in columns):
         listener.note(rounds.tally)

@@ -8,10 +8,10 @@ import numpy as np
 
 from fts_bench.core.activation import Activation
 from fts_bench.core.metric import Part
-from fts_bench.core.records import RunRecord
+from fts_bench.stats.examples import Sampling
 from fts_bench.stats.paired import ALPHA
 from fts_bench.studies.column import Column
-from fts_bench.studies.comparison import gap
+from fts_bench.studies.comparison import gap, sampling
 from fts_bench.studies.study import Study
 
 
@@ -51,7 +51,17 @@ def best_setting(
         return None
     # The best is picked after seeing the data, so every pair was in effect compared.
     pairs, resolution = math.comb(len(scores), 2), max(c.resolution(part) for c in columns)
-    gaps = {name: gap(scores[best], scores[name], resolution) for name in scores if name != best}
+    gaps = {
+        row.name: gap(
+            scores[best],
+            scores[row.name],
+            resolution,
+            Sampling.of_mean([sampling(study, column, winner, row, part) for column in columns]),
+            bool(study.design.most_seeds),
+        )
+        for row in rows
+        if row.name in scores and row is not winner
+    }
     tied = [name for name, lead in gaps.items() if not lead or pairs * lead.p_value >= ALPHA]
     return Best(
         datasets.pop() if len(datasets) == 1 else None,
@@ -65,10 +75,3 @@ def best_setting(
 
 def _mean(by_seed: dict[int, float]) -> float:
     return float(np.mean(list(by_seed.values())))
-
-
-def rate_edge(rates: Sequence[float], runs: Sequence[RunRecord]) -> str | None:
-    """`lowest` or `highest`, if the runs' tuned rate is that: a better one may lie beyond it."""
-    if len(rates) < 2 or not runs:
-        return None
-    return {min(rates): "lowest", max(rates): "highest"}.get(runs[0].protocol.lr)

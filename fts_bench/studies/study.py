@@ -1,15 +1,17 @@
 """A study's records, by column, activation and seed."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from statistics import fmean
 
 from fts_bench.core.activation import Activation
 from fts_bench.core.metric import Metric, Part
 from fts_bench.core.records import Failure, RunRecord
+from fts_bench.execution.batch import Ending
 from fts_bench.studies.column import Column
 from fts_bench.studies.design import Design
+from fts_bench.studies.tuning import Tuning
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,15 @@ class Study:
     records: list[RunRecord]  # of every learning rate; rows need not have the same seeds
     failures: list[Failure]
     partial: bool = False
+    tunings: Mapping[tuple[Column, str], Tuning] = field(default_factory=dict)  # by column and row
+
+    @classmethod
+    def of(cls, design: Design, columns: list[Column], endings: Sequence[Ending]) -> "Study":
+        rows = {row.name: place for place, row in enumerate(design.activations)}
+        records = [each for each in endings if isinstance(each, RunRecord)]
+        records.sort(key=lambda run: (rows[run.activation], run.protocol.lr, run.seed))
+        records = [run for column in columns for run in records if column.holds(run)]
+        return cls(design, columns, records, [e for e in endings if isinstance(e, Failure)])
 
     @property
     def activations(self) -> list[Activation]:
@@ -77,6 +88,19 @@ class Study:
         """By the mean over seeds. None if a run diverged or failed, or if it is a smoke run."""
         values = None if self.smoke else self.values(column, row)
         return column.trivial.beaten_by(fmean(values.values())) if values else None
+
+    def is_tuned(self, column: Column) -> bool:
+        """Whether each row has a rate of its own."""
+        return self.design.tuned or bool(column.pilot_task)
+
+    def rate_edge(self, column: Column, row: Activation) -> str | None:
+        """`lowest` or `highest`, if the row's tuned rate is that: a better one may lie beyond."""
+        if tuning := self.tunings.get((column, row.name)):
+            return tuning.edge
+        rates, runs = self.design.rates, self.runs(column, row)
+        if not self.design.tuned or not runs:
+            return None
+        return {min(rates): "lowest", max(rates): "highest"}.get(runs[0].protocol.lr)
 
     def narrowed(self, columns: list[Column], activations: list[Activation]) -> "Study":
         rows = {activation.name for activation in activations}

@@ -9,8 +9,9 @@ import numpy as np
 
 from fts_bench.core.records import Failure, RunRecord
 from fts_bench.core.run import RunSpec
+from fts_bench.execution.batch import Ending
 from fts_bench.stats import rates
-from fts_bench.studies.rounds import Ending, Procedure, Round
+from fts_bench.studies.rounds import Procedure, Round
 
 SEARCHING, CONFIRMING = 3, 5  # pilot seeds
 _FIRST_CONFIRMING = 2  # most rows that will stay show it by then

@@ -25,6 +25,14 @@ class Incomplete(RuntimeError):
         self.result = result
 
 
+class Rejected(RuntimeError):
+    """A row's overall verdict is one that `fail_on` forbids. `result` is the whole result."""
+
+    def __init__(self, message: str, result: Any = None) -> None:
+        super().__init__(message)
+        self.result = result
+
+
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """A sentence, with a leading space, that offers the nearest choice; empty if none is near."""
     from difflib import get_close_matches  # this module loads before Ctrl-C can be caught

@@ -5,6 +5,7 @@ import io
 from dataclasses import dataclass
 
 import pytest
+from fts_bench.studies.running import run_study
 from support import QUICK, blobs, numbers
 from torch import nn
 
@@ -19,7 +20,6 @@ from fts_bench.report.views.compare import CompareResult
 from fts_bench.studies import rows
 from fts_bench.studies.column import Problem
 from fts_bench.studies.design import Design
-from fts_bench.studies.fixed_seeds import run_study
 from fts_bench.util.listener import Listener
 
 
@@ -46,12 +46,12 @@ class Conv(Architecture):
 
 
 def compared(*models, **given):
-    table, base = rows.with_baseline(rows.listed("elu"), "relu")
+    table, (base,) = rows.with_baselines(rows.listed("elu"), "relu")
     data = blobs()
     design = Design([Problem(m, {"batch_size": 8} | given, data) for m in models], table, range(2))
     study = run_study(design, DataSource(), Machine(jobs=1), Listener())
     assert not study.failures
-    return CompareResult(study, base, 0.1, table)
+    return CompareResult(study, [base], 0.1, table)
 
 
 @pytest.mark.parametrize("order", [1, -1], ids=["last", "first"])

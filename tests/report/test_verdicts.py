@@ -20,12 +20,12 @@ CHANCE, GOOD = [10.0, 10.1, 9.9, 10.2, 10.0], [97.0, 97.2, 96.9, 97.1, 97.3]
 
 def compared(curves, **more):
     study = invented_study(curves, **more)
-    return CompareResult(study, study.activations[0], 0.1, study.activations[:1])
+    return CompareResult(study, study.activations[:1], 0.1, study.activations[:1])
 
 
 def converged(curves):
     study = invented_study(curves)
-    return ConvergeResult(study, study.activations[0], [])
+    return ConvergeResult(study, study.activations[:1], [])
 
 
 def csv_rows(result):
@@ -68,7 +68,7 @@ def test_one_side_that_has_not_learned_is_tested_and_marked():
 
 def test_a_sweep_that_learns_nothing_has_no_best_setting():
     study = invented_study({"relu": CHANCE, "fts:0": CHANCE[::-1], "fts:-0.2": [10.4] * 5})
-    result = SweepResult(study, study.activations[0], 0.1, [study.activations[1:]])
+    result = SweepResult(study, study.activations[:1], 0.1, [study.activations[1:]])
     assert not result.best and not any(result.scores.values())
 
 

@@ -12,14 +12,8 @@ WORDS = {"b": "better", "w": "worse", "e": "equivalent", "i": "inconclusive"}
 
 
 def cells(text):
-    """A word for each column, with a letter for each baseline. A capital holds in its column
-    only, and a dash has no test."""
-
-    def cell(letter):
-        own = WORDS.get(letter.lower())
-        return own and Judgement(0, own, own if letter.islower() else "inconclusive", None)
-
-    return [[cell(letter) for letter in column] for column in text.split()]
+    """A word for each column, with a letter for each baseline. A dash has no test."""
+    return [[WORDS.get(letter) for letter in column] for column in text.split()]
 
 
 @pytest.mark.parametrize(
@@ -30,10 +24,7 @@ def cells(text):
         ("bi ib", "inconclusive"),
         ("be", "inconclusive"),
         ("b-", "inconclusive"),
-        ("BB ii", "inconclusive"),
-        ("bb Wi", "inconclusive"),
         ("bw bi", "worse"),
-        ("BB wi", "worse"),
         ("bb wb", "mixed"),
         ("ee ee", "equivalent"),
         ("ee e-", "inconclusive"),
@@ -43,9 +34,9 @@ def test_the_overall_verdict(text, expected):
     assert overall(cells(text)) == expected
 
 
-def test_a_row_that_broke_somewhere_is_not_better():
-    assert overall(cells("bb --"), broken=True) == "inconclusive"
-    assert overall(cells("ww --"), broken=True) == "worse"
+def test_a_row_that_may_have_lost_somewhere_is_not_better():
+    assert overall(cells("bb --"), doubted=True) == "inconclusive"
+    assert overall(cells("ww --"), doubted=True) == "worse"
 
 
 def test_a_lower_loss_is_better_and_other_columns_raise_the_bar():
@@ -63,7 +54,8 @@ def test_equal_rows_get_a_false_overall_verdict_in_at_most_5_percent_of_studies(
     for study in values:
         gaps = (study[:, :2, None] - study[:, None, 2:]).reshape(5, 6, 5)
         columns = [judge([Estimate.of(gap) for gap in column], 0.1, 1, 5) for column in gaps]
-        verdicts = {overall([column[row : row + 3] for column in columns]) for row in (0, 3)}
+        across = [[each.across_columns for each in column] for column in columns]
+        verdicts = {overall([column[row : row + 3] for column in across]) for row in (0, 3)}
         false.append(verdicts != {"inconclusive"})
         in_a_column.append(any(c.verdict != "inconclusive" for each in columns for c in each))
     assert np.mean(false) < 0.05 and np.mean(in_a_column) > 0.15

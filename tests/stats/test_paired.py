@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from fts_bench.stats.paired import Estimate, holm, seeds_needed, verdict
+from fts_bench.stats.paired import Estimate, holm, seeds_needed
+from fts_bench.stats.verdicts import verdict
 
 
 @pytest.mark.parametrize("seed", range(5))

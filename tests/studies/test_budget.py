@@ -103,7 +103,7 @@ def test_the_printed_command_gives_the_same_protocol(given, monkeypatch):
     study = invented_study({"relu": [97, 97.3, 97.1], "elu": [97.2, 97, 97.2]})
     request = Compare.of(seeds=3, **given)
     study = replace(study, design=replace(study.design, arguments=request.arguments))
-    blocks = CompareResult(study, study.activations[0], 0.1, []).blocks()
+    blocks = CompareResult(study, study.activations[:1], 0.1, []).blocks()
     words = shlex.split(next(block for block in blocks if isinstance(block, Command)))
     heard = {}
     monkeypatch.setattr(fts_bench, "compare", lambda **options: heard.update(options))

@@ -6,6 +6,7 @@ import json
 
 import numpy as np
 import pytest
+from fts_bench.studies.running import run_study
 from support import QUICK, blobs, drawn_text
 from torch import nn
 
@@ -20,7 +21,6 @@ from fts_bench.report.views.train import TrainResult
 from fts_bench.studies import rows
 from fts_bench.studies.column import Problem
 from fts_bench.studies.design import Design
-from fts_bench.studies.fixed_seeds import run_study
 from fts_bench.util.listener import Listener
 
 MACHINE = {"jobs": 1, "device": "cpu", "engine": "reference"}
@@ -42,7 +42,7 @@ def study(tmp_path_factory):
 
 def test_each_column_is_judged_by_its_own_metric(study):
     flat, bent = study.activations
-    result = SweepResult(study, flat, None, [[flat, bent]])
+    result = SweepResult(study, [flat], None, [[flat, bent]])
     assert [(row.metric, row.verdict, row.difference > 0) for row in result.comparisons] == [
         ("accuracy", "better", True),
         ("loss", "better", False),
@@ -65,9 +65,9 @@ def test_each_column_is_judged_by_its_own_metric(study):
     "view",
     [
         TrainResult,
-        lambda study: CompareResult(study, study.activations[0], None, []),
-        lambda study: SweepResult(study, study.activations[0], None, [study.activations]),
-        lambda study: ConvergeResult(study, study.activations[0], []),
+        lambda study: CompareResult(study, study.activations[:1], None, []),
+        lambda study: SweepResult(study, study.activations[:1], None, [study.activations]),
+        lambda study: ConvergeResult(study, study.activations[:1], []),
     ],
     ids=["train", "compare", "sweep", "converge"],
 )

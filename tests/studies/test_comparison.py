@@ -7,7 +7,7 @@ from support import invented_study
 from fts_bench.paper.presets import PAPER_RIVALS
 from fts_bench.report.views.compare import CompareResult
 from fts_bench.report.views.sweep import SweepResult
-from fts_bench.studies.comparison import against_baseline
+from fts_bench.studies.comparison import against_baselines
 
 RELU = [97.0, 97.2, 96.9, 97.1, 97.3]
 
@@ -15,7 +15,7 @@ RELU = [97.0, 97.2, 96.9, 97.1, 97.3]
 def compared(curves, **more):
     study = invented_study({"relu": RELU} | curves, **more)
     rivals = [row for row in study.activations if row.family != "fts"]
-    return CompareResult(study, study.activations[0], 0.1, rivals)
+    return CompareResult(study, study.activations[:1], 0.1, rivals)
 
 
 def test_with_no_true_difference_few_columns_claim_one_and_intervals_cover():
@@ -25,7 +25,7 @@ def test_with_no_true_difference_few_columns_claim_one_and_intervals_cover():
     for _ in range(columns):
         values = (97 + random.normal(0, 0.1, 5) + random.normal(0, 0.12, (9, 5))).round(2)
         study = invented_study(dict(zip(names, values.tolist(), strict=True)))
-        rows = against_baseline(study, study.columns[0], study.activations[0], 1.0)
+        rows = against_baselines(study, study.columns[0], study.activations[:1], 1.0)
         false_alarms += any(row.verdict in ("better", "worse") for row in rows)
         covered += sum(row.ci[0] <= 0 <= row.ci[1] for row in rows)
     assert 0.02 < false_alarms / columns < 0.06
@@ -85,7 +85,7 @@ def test_marks_and_score():
     curves = {"relu": RELU, "swish": lambda model: [97.5 if model == "dfnn-5" else 96] * 5}
     curves |= {"fts:0": [97.5] * 5, "fts:-0.2": [98] * 5}
     study = invented_study(curves, ["dfnn-5", "dfnn-6"])
-    result = SweepResult(study, study.activations[0], 0.1, [study.activations[2:]])
+    result = SweepResult(study, study.activations[:1], 0.1, [study.activations[2:]])
     assert [cell.activation for cell in result.table if cell.best_rival] == ["swish", "relu"]
     assert result.to_json()["scores"] == {"fts:0": 1, "fts:-0.2": 2}
 
@@ -99,7 +99,7 @@ def test_equivalent_always_has_its_90_percent_interval_inside_the_margin():
             base + random.randint(0, random.choice([1, 2, 9]), seeds) * random.choice([-1, 1]) / 100
         )
         study = invented_study({"relu": base.tolist(), "elu": row.tolist()})
-        (result,) = against_baseline(study, study.columns[0], study.activations[0], margin)
+        (result,) = against_baselines(study, study.columns[0], study.activations[:1], margin)
         if result.verdict == "equivalent":
             found += 1
             spread = stats.t.ppf(0.95, seeds - 1) * stats.sem(row - base)

@@ -20,7 +20,7 @@ def with_seeds(study, seeds):
 
 def results(study):
     base = study.activations[0]
-    return SweepResult(study, base, 0.1, [study.activations[1:]]), ConvergeResult(study, base, [])
+    return SweepResult(study, [base], 0.1, [study.activations[1:]]), ConvergeResult(study, base, [])
 
 
 @pytest.mark.parametrize("seed", range(15))
@@ -61,7 +61,7 @@ def test_rows_are_compared_on_the_seeds_that_they_share_in_any_order(seed):
 def test_rows_that_share_too_few_seeds_get_no_test(seeds, shared):
     study = invented_study({"relu": [90, 91, 92, 93], "elu": [95, 96, 97, 98]})
     study = with_seeds(study, {"relu": {0, 1}, "elu": seeds})
-    result = CompareResult(study, study.activations[0], 0.1, [])
+    result = CompareResult(study, study.activations[:1], 0.1, [])
     (row,) = result.comparisons
     assert (row.seeds, row.p_value, row.verdict) == (shared, None, None)
     assert row.difference == (5 if shared else None)

@@ -27,7 +27,7 @@ def by_loss(curves, **more):
 def compared(curves):
     study = by_loss({"relu": RELU} | curves)
     rivals = [row for row in study.activations if row.family != "fts"]
-    return CompareResult(study, study.activations[0], LOSS.margin, rivals)
+    return CompareResult(study, study.activations[:1], LOSS.margin, rivals)
 
 
 def test_the_lower_loss_wins_and_the_difference_keeps_its_sign():
@@ -72,7 +72,7 @@ def test_the_best_setting_has_the_lowest_loss():
     found = []
     for validation in (held, None):
         study = by_loss(tested, validation=validation)
-        (best,) = SweepResult(study, study.activations[0], 0.01, [study.activations[1:]]).best
+        (best,) = SweepResult(study, study.activations[:1], 0.01, [study.activations[1:]]).best
         found.append((best.activation, best.picked_on, best.test_loss, best.indistinguishable))
     assert found == [("fts:-0.2", "validation", 0.41, ["fts:-0.1"]), ("fts:0", "test", 0.31, [])]
 
@@ -90,7 +90,7 @@ def test_the_rate_is_the_one_with_the_lowest_held_out_loss():
         study = by_loss({"relu": tested}, validation={"relu": held})
         records += [replace(r, protocol=replace(r.protocol, lr=rate)) for r in study.records]
     study = replace(study, design=replace(study.design, rates=tuple(rates)), records=records)
-    (cell,) = CompareResult(study, study.activations[0], 0.01, []).table
+    (cell,) = CompareResult(study, study.activations[:1], 0.01, []).table
     assert (cell.lr, cell.mean) == (0.1, 0.5)
 
 
@@ -98,7 +98,7 @@ def test_convergence_is_the_way_down():
     slow = [[2.0, 1.6, 1.2, 0.8, 0.6, 0.38], [2.0, 1.6, 1.2, 0.4, 0.45, 0.42]]
     quick = [[1.8, 0.4, 0.2, 0.2, 0.2, 0.2], [1.8, 1.0, 0.4, 0.3, 0.3, 0.3]]
     study = by_loss({"relu": slow, "elu": quick})
-    result = ConvergeResult(study, study.activations[0], [0.25])
+    result = ConvergeResult(study, study.activations[:1], [0.25])
     base, ours = (row for row in result.arrivals if row.headline)
     assert (ours.target, base.median_epochs, ours.median_epochs) == (0.4, 5, 2.5)
     assert ours.speedup == pytest.approx(2)
@@ -113,9 +113,9 @@ def test_convergence_is_the_way_down():
 
 VIEWS = {
     "train": TrainResult,
-    "compare": lambda study: CompareResult(study, study.activations[0], 0.01, []),
-    "sweep": lambda study: SweepResult(study, study.activations[0], 0.01, [study.activations[1:]]),
-    "converge": lambda study: ConvergeResult(study, study.activations[0], []),
+    "compare": lambda study: CompareResult(study, study.activations[:1], 0.01, []),
+    "sweep": lambda study: SweepResult(study, study.activations[:1], 0.01, [study.activations[1:]]),
+    "converge": lambda study: ConvergeResult(study, study.activations[:1], []),
 }
 
 

@@ -9,7 +9,7 @@ from fts_bench.studies import rows
 
 def test_rows_keep_different_code_apart():
     given = rows.listed(["relu", "ReLU", torch.relu, lambda x: x, lambda x: -x])
-    table, baseline = rows.with_baseline(given, "relu")
+    table, (baseline,) = rows.with_baselines(given, "relu")
     assert [row.name for row in table] == ["relu", "my relu", "lambda", "lambda #2"]
     assert baseline is table[0]
 

@@ -15,7 +15,7 @@ def test_the_best_setting_is_picked_on_held_out_data_and_reported_on_the_test_se
     found = []
     for validation in (held, None):
         study = invented_study(tested, validation=validation)
-        (best,) = SweepResult(study, study.activations[0], 0.1, [study.activations[1:]]).best
+        (best,) = SweepResult(study, study.activations[:1], 0.1, [study.activations[1:]]).best
         found.append((best.activation, best.picked_on, best.test_accuracy, best.indistinguishable))
     assert found == [("fts:-0.2", "validation", 98, ["fts:-0.1"]), ("fts:0", "test", 99, [])]
 

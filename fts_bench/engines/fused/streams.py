@@ -73,6 +73,10 @@ class Streams:
         scores = self._each(lambda engine: engine.evaluate(split))
         return Scores(*map(np.concatenate, zip(*scores, strict=True)))
 
+    def evaluate_each(self, split: Split) -> Scores:
+        scores = self._each(lambda engine: engine.evaluate_each(split))
+        return Scores(*map(np.concatenate, zip(*scores, strict=True)))
+
     def weights(self, index: int) -> list[np.ndarray]:
         return self.engines[index].weights(0)
 

@@ -3,7 +3,6 @@
 from fts_bench.core.activation import Activation
 from fts_bench.data.named import NAMED_SETS, USUAL_TEXT, title_of
 from fts_bench.studies.column import Column
-from fts_bench.studies.selection import rate_edge
 from fts_bench.studies.study import Study
 from fts_bench.util.phrases import count, listing
 
@@ -17,7 +16,7 @@ def not_learned(study: Study) -> list[Cell]:
 
 
 def at_edge(study: Study) -> list[Cell]:
-    return [(c, a) for c, a, runs in study.cells() if rate_edge(study.design.rates, runs)]
+    return [(c, a) for c, a, _ in study.cells() if study.rate_edge(c, a)]
 
 
 def named(study: Study, cells: list[Cell]) -> str:
@@ -72,7 +71,7 @@ def _causes(study: Study, cells: list[Cell]) -> list[str]:
             causes.append("inputs that do not predict the label (check what was read)")
     return [
         *causes,
-        "a learning rate that does not suit (repeat --lr to try several)",
+        *["a learning rate that does not suit (--lr auto)"] * (not column.pilot_task),
         "a network too deep, or with too much dropout, for the activation (--model, --dropout)"
         if column.recipe.dropout
         else "a network that does not suit the activation (--model)",
@@ -90,9 +89,10 @@ def _overfits(study: Study, column: Column, row: Activation) -> bool:
 def edge_notes(study: Study) -> list[str]:
     if not (cells := at_edge(study)):
         return []
+    remedy = "add another --lr there" if study.design.rates else "repeat --lr with rates around it"
     return [
         f"The rate chosen for {named(study, cells)} is at the edge of those tried, so a better "
-        "one may lie beyond: add another --lr there."
+        f"one may lie beyond: {remedy}."
     ]
 
 
@@ -115,9 +115,10 @@ def smoke_note(study: Study) -> str:
     wanted = dict.fromkeys(
         USUAL_TEXT if c.task.name == "text" else c.model.dataset for c in columns
     )
+    choice = "run" if study.design.in_turn else "run with --dataset {}"
     remedies = (
-        f"To get {known.title}, run with --dataset {known.name} while online, or give --data-dir a "
-        f"folder that holds its {known.files[0] if known.is_text else 'four IDX files'}."
+        f"To get {known.title}, {choice.format(known.name)} while online, or give --data-dir "
+        f"a folder that holds its {known.files[0] if known.is_text else 'four IDX files'}."
         for known in map(NAMED_SETS.__getitem__, wanted)
     )
     return (

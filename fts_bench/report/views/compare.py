@@ -1,30 +1,30 @@
 """The result of `compare`: the paper's table, and what it proves."""
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from fts_bench.core.activation import Activation
 from fts_bench.core.metric import Metric
-from fts_bench.report.blocks import NOT_LEARNED_MARK, Block, Bold, Command, Table
+from fts_bench.report.blocks import NOT_LEARNED_MARK, Block, Bold, Table
 from fts_bench.report.views import caveats
 from fts_bench.report.views.study_result import StudyResult
 from fts_bench.studies.column import Column
 from fts_bench.studies.comparison import (
     Comparison,
     Summary,
-    against_baseline,
+    against_baselines,
     score,
     summarise,
 )
+from fts_bench.studies.overall import Overall, overall_verdicts
 from fts_bench.studies.study import Study
-from fts_bench.util.phrases import listing
+from fts_bench.util.phrases import count, listing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_MOST_SEEDS_TO_ADVISE = 300
+_MOST_NAMED = 5
 _ONE_SEED = "one seed gives no verdict: use --seeds 5 or more"
 _FINDINGS: dict[str, str] = {
     "better": "better than {}",
@@ -41,13 +41,18 @@ _FINDINGS: dict[str, str] = {
 
 
 class CompareResult(StudyResult):
-    """`table` has a `Summary` for each cell, and `comparisons` each row against the baseline."""
+    """`table` has a `Summary` for each cell, `comparisons` each row against each baseline, and
+    `overall` each row's verdict over them all."""
 
     def __init__(
-        self, study: Study, baseline: Activation, margin: float | None, rivals: Sequence[Activation]
+        self,
+        study: Study,
+        baselines: Sequence[Activation],
+        margin: float | None,
+        rivals: Sequence[Activation],
     ) -> None:
         super().__init__(study)
-        self.baseline, self.rivals = baseline, rivals
+        self.baselines, self.baseline, self.rivals = baselines, baselines[0], rivals
         self.margins = {column: margin or column.metric.margin for column in study.columns}
         self.table = [cell for each in study.columns for cell in summarise(study, each, rivals)]
         self.scores = {
@@ -58,8 +63,10 @@ class CompareResult(StudyResult):
         self.comparisons = [
             row
             for column in study.columns
-            for row in against_baseline(study, column, baseline, self.margins[column])
+            for row in against_baselines(study, column, baselines, margin)
         ]
+        self.overall = overall_verdicts(study, self.comparisons)
+        self._one_table = len(study.design.problems) == len(baselines) == 1
 
     def _margin(self, column: Column) -> str:
         return f"{self.margins[column]:g} {column.metric.gap_unit}"
@@ -88,6 +95,8 @@ class CompareResult(StudyResult):
         legend = ["An asterisk marks the best rival, and ", Bold("bold"), " what beats it."]
         legend *= any(cell.best_rival or cell.beats_best_rival for cell in self.table)
         legend += [" A lower loss is better."] * any(m.direction < 0 for m in study.metrics)
+        uneven = study.design.most_seeds and len({cell.seeds for cell in self.table}) > 1
+        legend += [" Each mean is over that row's own seeds."] * bool(uneven)
         legend += [" Score counts a row's bold values."] * scored
         if any(cell.has_learned is False for cell in self.table):
             legend += [f" {NOT_LEARNED_MARK} means not learned: {caveats.learning_rules(study)}."]
@@ -104,29 +113,65 @@ class CompareResult(StudyResult):
         return Bold(text) if cell.beats_best_rival else text + "*" * cell.best_rival
 
     def verdicts(self) -> list[Block]:
-        study, blocks = self.study, list[Block]()
+        study = self.study
         if not study.testable or not self.comparisons:
             return []
+        tables = [self._verdict_table(c, base) for c in study.columns for base in self.baselines]
+        return [*tables, *[self._overall_table()] * (not self._one_table), *self.advice()]
+
+    def _verdict_table(self, column: Column, baseline: Activation) -> Table:
+        tested = [t for t in self.comparisons if column.holds(t) and t.baseline == baseline.name]
+        legend = "Better and worse go by Holm's p"
+        legend += ", corrected for every baseline" * (len(self.baselines) > 1)
+        legend += ". The intervals are not corrected."
+        legend += " They cover the test examples as well as the seeds." * column.task.own_data
+        if self.study.design.most_seeds:
+            legend += " Like p, they allow for stopping at a verdict."
+        legend += " A negative difference is a lower loss." * (column.metric.direction < 0)
+        if any(row.verdict == "equivalent" for row in tested):
+            margin = self.margins[column]
+            legend += f" Equivalent means that the 90% interval lies within ±{margin:g}."
+        unit = column.metric.gap_unit
+        title = f"Against {baseline.label} on {column.label}, paired by seed, in {unit}"
         header = ["Activation", "Diff.", "95% interval", "Won", "p", "Holm p", "Verdict"]
-        for column in study.columns:
-            tested, unit = list(filter(column.holds, self.comparisons)), column.metric.gap_unit
-            legend = "Better and worse go by Holm's p. The intervals are not corrected."
-            legend += " A negative difference is a lower loss." * (column.metric.direction < 0)
-            if any(row.verdict == "equivalent" for row in tested):
-                margin = self.margins[column]
-                legend += f" Equivalent means that the 90% interval lies within ±{margin:g}."
-            title = f"Against {self.baseline.label} on {column.label}, paired by seed, in {unit}"
-            rows = [self._verdict_row(row, column.metric) for row in tested]
-            blocks.append(
-                Table(self.titled(title), header, rows, self.setting([column]), (0, 6), [legend])
+        rows = [self._verdict_row(row, column.metric) for row in tested]
+        return Table(self.titled(title), header, rows, self.setting([column]), (0, 6), [legend])
+
+    def _overall_table(self) -> Table:
+        rows = [
+            [self.labels[row.activation], f"{row.verdict}" + f" ({row.fault})" * bool(row.fault)]
+            for row in self.overall
+        ]
+        title = f"Overall, against {listing([row.label for row in self.baselines])}"
+        legend = "Better means that it beats every baseline in some column, and is worse nowhere."
+        if (columns := len(self.study.design.problems)) > 1:
+            legend += f" Here Holm's p is multiplied by {columns}, the number of columns."
+        return Table(
+            self.titled(title), ["Activation", "Verdict"], rows, self.setting(), (0, 1), [legend]
+        )
+
+    def advice(self) -> list[Block]:
+        """A line for each reason why rows are undecided."""
+        cap, lines = self.study.design.most_seeds, list[Block]()
+        if (rows := self._needing("seeds")) and not self.study.partial:
+            lines.append(
+                f"Open after {cap} seeds: {rows}. Raise --max-seeds, or widen --margin."
+                if cap
+                else f"Open: {rows}. --until-decided adds seeds until each has a verdict."
             )
-            blocks += self._fresh_seeds(column, [row for row in tested if row.seeds_needed])
+        if rows := self._needing("test examples"):
+            lines.append(f"More seeds cannot decide {rows}: more test examples are needed.")
         if any(row.verdict == "both perfect" for row in self.comparisons):
-            blocks.append(
+            lines.append(
                 "More seeds cannot part rows that make no errors. Use harder data or more test "
                 "examples, or compare their speed with converge."
             )
-        return blocks
+        return lines
+
+    def _needing(self, need: str) -> str:
+        names = list({self.labels[t.activation]: None for t in self.comparisons if t.needs == need})
+        rows = listing(names) if len(names) < _MOST_NAMED else count(len(names), "row")
+        return rows + " in some comparisons" * bool(rows and not self._one_table)
 
     def _verdict_row(self, row: Comparison, metric: Metric) -> list[str]:
         def chance(p: float | None) -> str:
@@ -158,34 +203,6 @@ class CompareResult(StudyResult):
             return ""
         return " (baseline did not learn)" if row.has_learned else " (did not learn)"
 
-    def _fresh_seeds(self, column: Column, undecided: list[Comparison]) -> list[Block]:
-        if not undecided or self.study.partial:
-            return []
-        design, needs = self.study.design, {r.activation: r.seeds_needed or 0 for r in undecided}
-        each = listing([f"{need:,} for {self.labels[name]}" for name, need in needs.items()])
-        advice = f"Seeds needed to resolve a margin of {self._margin(column)}: about {each}."
-        within_reach = [name for name, need in needs.items() if need <= _MOST_SEEDS_TO_ADVISE]
-        if 0 < len(within_reach) < len(needs):
-            needs = {name: needs[name] for name in within_reach}
-        seeds, first = max(needs.values()), design.seeds.stop
-        if len(within_reach) < len(undecided):
-            advice += f" Above {_MOST_SEEDS_TO_ADVISE}, a wider --margin is the better way."
-        advice += (
-            " Use fresh seeds, since adding seeds until a verdict appears invites a false one."
-        )
-        rows = [row for row in self.study.activations if row.name in needs]
-        arguments, model, margin = design.arguments, column.model, self.margins[column]
-        if arguments is None or not all(
-            [model.argument, *(r.argument for r in [self.baseline, *rows])]
-        ):
-            return [f"{advice} Call again with seed={first}, seeds={seeds}."]
-        words = ["fts-bench", "compare", "-m", model.argument]
-        words += [word for row in rows for word in ("-a", row.argument)]
-        words += ["--baseline", self.baseline.argument] * (self.baseline.name != "relu")
-        words += ["--margin", f"{margin:g}"] * (margin != column.metric.margin)
-        words += [*arguments, "--seed", str(first), "--seeds", str(seeds)]
-        return [advice, Command(shlex.join(words))]
-
     @property
     def conclusion(self) -> str:
         """What the table shows, and how far that holds."""
@@ -206,10 +223,34 @@ class CompareResult(StudyResult):
             findings.append(f"{caveats.named(study, unlearned)} did not learn")
         return self.concluded(model + "; ".join(findings))
 
+    def describe(self, rows: Sequence[Overall]) -> str:
+        """Overall verdicts in words."""
+        alike: dict[tuple[str | None, str | None], list[str]] = {}
+        for row in rows:
+            alike.setdefault((row.verdict, row.fault), []).append(self.labels[row.activation])
+        return "; ".join(
+            f"{listing(names)} {'are' if names[1:] else 'is'} {verdict}"
+            + f", and {fault}" * bool(fault)
+            for (verdict, fault), names in alike.items()
+        )
+
+    def _overall_findings(self, rows: Sequence[Overall]) -> list[str]:
+        baselines = listing([row.label for row in self.baselines])
+        return [f"overall against {baselines}, {self.describe(rows)}"]
+
     def _findings(self) -> list[str]:
+        clauses = [each for base in self.baselines for each in self._findings_against(base)]
+        on_trial = [row for row in self.overall if row.activation in self.scores]
+        named = self.overall if len(self.overall) <= _MOST_NAMED else on_trial
+        if self._one_table or not 0 < len(named) <= _MOST_NAMED:
+            return clauses
+        return clauses + self._overall_findings(named)
+
+    def _findings_against(self, baseline: Activation) -> list[str]:
         """Names the rows. If there are many, it names the few on trial, or else only counts."""
-        on_trial = [row for row in self.comparisons if row.activation in self.scores]
-        rows = on_trial if len(self.comparisons) > 5 >= len(on_trial) > 0 else self.comparisons
+        tests = [row for row in self.comparisons if row.baseline == baseline.name]
+        on_trial = [row for row in tests if row.activation in self.scores]
+        rows = on_trial if len(tests) > _MOST_NAMED >= len(on_trial) > 0 else tests
         several, clauses = len(self.study.columns) > 1, []
         perfect = " or ".join(f"{each.perfect:g}{each.unit}" for each in self.study.metrics)
         for verdict, finding in _FINDINGS.items():
@@ -221,24 +262,23 @@ class CompareResult(StudyResult):
             if names:
                 counted = f"{len(names)} of {len(rows)} {'cases' if several else 'rows'}"
                 verb = "" if verdict == "diverged" else "is " if len(names) == 1 else "are "
-                subject = listing(names) if len(rows) <= 5 else counted
-                clauses.append(
-                    f"{subject} {verb}{finding.format(self.baseline.label, perfect=perfect)}"
-                )
+                subject = listing(names) if len(rows) <= _MOST_NAMED else counted
+                clauses.append(f"{subject} {verb}{finding.format(baseline.label, perfect=perfect)}")
         return clauses
 
     def rows(self) -> list[dict[str, Any]]:
-        tested = {(self.study.column_of(row), row.activation): row for row in self.comparisons}
-        rows = []
+        overall, rows = {row.activation: row.verdict for row in self.overall}, []
         for (column, activation, _), cell in zip(self.cells(), self.table, strict=True):
             names = cell.dataset, cell.model, cell.activation, self.baseline.name
             blank = Comparison(*names, column.metric.name, has_learned=cell.has_learned)
-            comparison = asdict(tested.get((column, activation.name), blank))
-            del comparison["seeds"]  # the column is the row's own
-            for name in ("ci", "ci_90"):
-                low, high = comparison.pop(name) or (None, None)
-                comparison |= {f"{name}_low": low, f"{name}_high": high}
-            rows.append(self.row_start(column, activation) | asdict(cell) | comparison)
+            tests = [t for t in self.comparisons if column.holds(t) and t.activation == names[2]]
+            for comparison in map(asdict, tests or [blank]):
+                del comparison["seeds"]  # the column is the row's own
+                for name in ("ci", "ci_90"):
+                    low, high = comparison.pop(name) or (None, None)
+                    comparison |= {f"{name}_low": low, f"{name}_high": high}
+                comparison["overall"] = overall.get(activation.name)
+                rows.append(self.row_start(column, activation) | asdict(cell) | comparison)
         return rows
 
     def _about(self, column: Column) -> dict[str, Any]:
@@ -247,6 +287,8 @@ class CompareResult(StudyResult):
     def to_json(self) -> dict[str, Any]:
         return super().to_json() | {
             "comparisons": [asdict(row) for row in self.comparisons],
+            "overall": [asdict(row) for row in self.overall],
+            "max_seeds": self.study.design.most_seeds,
             "table": [asdict(cell) for cell in self.table],
             "conclusion": self.conclusion or None,
         }
@@ -265,11 +307,16 @@ class CompareResult(StudyResult):
         panels = [
             Dots(
                 column.label,
-                f"Test {column.metric.name} minus {self.baseline.label} ({column.metric.gap_unit})",
-                [dot(row) for row in self.comparisons if column.holds(row)],
+                f"Test {column.metric.name} minus {base.label} ({column.metric.gap_unit})",
+                [
+                    dot(row)
+                    for row in self.comparisons
+                    if column.holds(row) and row.baseline == base.name
+                ],
                 margin,
             )
             for column, margin in self.margins.items()
+            for base in self.baselines
         ]
         bands = " or ".join(dict.fromkeys(f"±{self._margin(column)}" for column in self.margins))
         title = f"Paired differences with 95% intervals; the grey band is {bands}"

@@ -14,10 +14,11 @@ from fts_bench.report.views import caveats
 from fts_bench.report.views.learned import learned_parameters, learned_tables
 from fts_bench.report.views.result import Result
 from fts_bench.studies.column import Column
-from fts_bench.studies.selection import rate_edge
 from fts_bench.studies.study import Study
 from fts_bench.util.phrases import count, listing
 from fts_bench.util.versions import __version__
+
+_PILOTS = "A row keeps a baseline's rate unless its pilot runs clearly prefer another."
 
 
 def mean_and_spread(values: Sequence[float], digits: int = 2) -> str:
@@ -81,16 +82,25 @@ class StudyResult(Result):
     def concluded(self, finding: str, when: str = "after") -> str:
         """A finding, with what it depends on. One shared rate can decide a ranking."""
         study = self.study
-        tried = {recipe.lr for column in study.columns for recipe in study.design.recipes(column)}
-        rates = listing([f"{rate:g}" for rate in sorted(tried)])
-        rates = rates if study.design.tuned else rates.replace(" and ", " or ")
-        rate = "each row's best learning rate" if study.design.tuned else "a shared learning rate"
         budgets = _distinct((column.budget for column in study.columns), " or ")
         scope = f"On {self.data_title} {when} {budgets}"
         if (optimizers := optimizers_of(column.recipe for column in study.columns)) != ["SGD"]:
             scope += f" of {' or '.join(optimizers)}"
         limits = [*caveats.edge_notes(study), *caveats.budget_notes(study)]
-        return " ".join([f"{scope} at {rate} of {rates}, {finding}.", *limits])
+        return " ".join([f"{scope} at {self._rates()}, {finding}.", *limits])
+
+    def _rates(self) -> str:
+        study, design = self.study, self.study.design
+        if design.tuned:
+            tried = listing([f"{rate:g}" for rate in sorted(design.rates)])
+            return f"each row's best learning rate of {tried}"
+        fixed = [column for column in study.columns if not column.pilot_task]
+        rates = sorted({recipe.lr for column in fixed for recipe in design.recipes(column)})
+        shared = f"a shared learning rate of {listing([f'{r:g}' for r in rates])}"
+        shared, own = shared.replace(" and ", " or "), "each row's tuned learning rate"
+        if len(fixed) in (0, len(study.columns)):
+            return shared if fixed else own
+        return f"{own} ({shared} on {listing([column.label for column in fixed])})"
 
     def titled(self, title: str) -> str:
         marks = ["Smoke run"] * self.study.smoke + ["Partial result"] * self.study.partial
@@ -98,7 +108,9 @@ class StudyResult(Result):
 
     @property
     def _seeds(self) -> str:
-        seeds = self.study.seeds
+        seeds, counts = self.study.seeds, {len(runs) for _, _, runs in self.cells() if runs}
+        if self.study.design.most_seeds and len(counts) > 1:
+            return f"{min(counts)} to {max(counts)} seeds (from {seeds[0]}), added until decided"
         if len(seeds) > 1 and seeds[-1] - seeds[0] == len(seeds) - 1:
             return f"{len(seeds)} seeds ({seeds[0]} to {seeds[-1]})"
         return f"{count(len(seeds), 'seed')} ({_distinct(seeds)})"
@@ -201,29 +213,32 @@ class StudyResult(Result):
         """The last lines. A smoke run draws no conclusion."""
         study, lines = self.study, list[Block]()
         if study.partial:
-            lines.append(
-                f"Partial result: {len(study.seeds)} of {len(study.design.seeds)} seeds are "
-                "complete."
-            )
+            design = study.design
+            planned = design.most_seeds and f"at most {design.most_seeds}"
+            done = f"{len(study.seeds)} of {planned or len(design.seeds)} seeds are complete"
+            begun = f"{len(study.columns)} of {len(design.problems)} columns have runs"
+            whole = len(study.columns) == len(design.problems) and not design.in_turn
+            lines.append(f"Partial result: {done if whole else begun}.")
         if study.smoke:
             return [*lines, caveats.smoke_note(study)]
         return [*lines, *([conclusion] if conclusion else caveats.edge_notes(study))]
 
     def _chosen_rates(self) -> list[Table]:
         study = self.study
-        if not study.design.tuned:
+        if not (columns := [column for column in study.columns if study.is_tuned(column)]):
             return []
 
         def rate(column: Column, activation: Activation) -> str:
             runs = study.runs(column, activation)
-            edge = rate_edge(study.design.rates, runs)
+            edge = study.rate_edge(column, activation)
             flag = f" ({edge} tried)" * bool(edge)
             return f"{runs[0].protocol.lr:g}{flag}" if runs else "failed"
 
-        rows = [[a.label, *(rate(c, a) for c in study.columns)] for a in study.activations]
-        header = ["Activation", *(column.label for column in study.columns)]
+        rows = [[a.label, *(rate(c, a) for c in columns)] for a in study.activations]
+        header = ["Activation", *(column.label for column in columns)]
         title = "Learning rate, chosen on held-out training examples"
-        return [Table(self.titled(title), header, rows, self.setting())]
+        legend = [_PILOTS] * bool(study.tunings and study.design.baselines)
+        return [Table(self.titled(title), header, rows, self.setting(columns), legend=legend)]
 
     def row_start(self, column: Column, activation: Activation) -> dict[str, Any]:
         """The columns that say what a row of CSV is about."""
@@ -242,7 +257,7 @@ class StudyResult(Result):
             "smoke_run": study.smoke,
             "partial": study.partial,
             "has_learned": study.has_learned(column, activation),
-            "lr_edge": rate_edge(study.design.rates, runs),
+            "lr_edge": study.rate_edge(column, activation),
             **_context(column),
         }
 
@@ -267,6 +282,7 @@ class StudyResult(Result):
         shown = {id(run) for _, _, runs in self.cells() for run in runs}
         return {
             "fts_bench": __version__,
+            "command": study.design.command,
             **{key: value for key, value in shared(columns).items() if key != "model"},
             "columns": columns,
             "models": {c.model.name: c.model.layout(c.task) for c in study.columns},
@@ -283,6 +299,19 @@ class StudyResult(Result):
                 run.to_json()
                 | {"selected": id(run) in shown, "parameters": learned_parameters(study, run)}
                 for run in self.runs
+            ],
+            "pilots": [
+                column.names
+                | {
+                    "activation": row,
+                    "lr": rate,
+                    "seed": run.seed,
+                    "held_out_loss": run.test_loss,
+                    "cached": run.cached,
+                }
+                for (column, row), tuning in study.tunings.items()
+                for (rate, _), run in tuning.endings.items()
+                if isinstance(run, RunRecord)
             ],
             "comparisons": [],
         }

@@ -57,7 +57,9 @@ class SuiteResult(CompareResult):
     def relative_time(self, row: Activation) -> float | None:
         """Of one run in each column where both it and the first baseline trained to the end."""
         study = self.study
-        columns = [c for c in study.columns if study.values(c, row) and study.values(c, self.baseline)]
+        columns = [
+            c for c in study.columns if study.values(c, row) and study.values(c, self.baseline)
+        ]
         ours, theirs = (
             sum(median(run.seconds * run.cores for run in study.runs(c, each)) for c in columns)
             for each in (row, self.baseline)
@@ -68,7 +70,7 @@ class SuiteResult(CompareResult):
         return f"{time:.2f}×" if (time := self.relative_time(row)) else ""
 
     def _findings(self) -> list[str]:
-        return self._overall_findings()
+        return self._overall_findings(self.overall)
 
     def to_json(self) -> dict[str, Any]:
         times = {row.name: self.relative_time(row) for row in self.study.activations}

@@ -1,5 +1,6 @@
 """The result of `sweep`: the paper's Table 5, and the best setting."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from itertools import chain
 from typing import TYPE_CHECKING, Any
@@ -26,13 +27,13 @@ class SweepResult(CompareResult):
     def __init__(
         self,
         study: Study,
-        baseline: Activation,
+        baselines: Sequence[Activation],
         margin: float | None,
         swept: list[list[Activation]],
     ) -> None:
-        varied = {row.name for rows in swept for row in rows} - {baseline.name}
+        varied = {row.name for rows in swept for row in rows} - {row.name for row in baselines}
         super().__init__(
-            study, baseline, margin, [row for row in study.activations if row.name not in varied]
+            study, baselines, margin, [row for row in study.activations if row.name not in varied]
         )
         self.swept = swept
         # A mean over the columns needs them all in one unit.
@@ -133,7 +134,7 @@ class SweepResult(CompareResult):
                 lines.append(Line(label, x, mean, (mean - spread, mean + spread)))
             for rival in self.rivals:
                 cell = cells[rival.name]
-                if cell.mean is not None and (cell.best_rival or rival.name == self.baseline.name):
+                if cell.mean is not None and (cell.best_rival or rival in self.baselines):
                     lines.append(Line(rival.label, None, cell.mean, level=True))
             symbols = " or ".join(dict.fromkeys(rows[0].symbol for rows in self.swept))
             panels.append(Panel(column.label, symbols, column.metric.heading(), lines))

@@ -1,0 +1,161 @@
+"""Seeds until a verdict, on invented runs whose true means are known."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+from support import invented_record, invented_study
+
+from fts_bench.execution.batch import Outcome
+from fts_bench.report.views.compare import CompareResult
+from fts_bench.studies.running import carry_out
+from fts_bench.util.errors import InputError, Interrupted
+from fts_bench.util.listener import Listener
+
+MEANS = {"relu": 97, "swish": 97.6, "elu": 96.7, "gelu": 97.0, "mish": 97.2}
+
+
+class Invented:
+    """A runner with `workers` workers, whose results depend on the run alone."""
+
+    planner = None
+
+    def __init__(self, means, workers=1, world=0, spread=0.1, stored=(), stop_after=None):
+        self.means, self.workers, self.world, self.spread = means, workers, world, spread
+        self.stored, self.stop_after, self.batches = set(stored), stop_after, []
+
+    def width(self, run):
+        return self.workers
+
+    def value(self, model, row, seed):
+        words = [self.world, seed, *f"{model} {row}".encode()]
+        return self.means[row] + self.spread * np.random.default_rng(words).normal()
+
+    def run(self, runs, title=""):
+        endings = []
+        self.batches.append([])
+        for run in runs:
+            model, row, seed = name = run.model.name, run.activation.name, run.seed
+            if len(self.stored) == self.stop_after:
+                raise Interrupted("Stopped.", Outcome([], [], endings))
+            fields = {"dataset": run.data.name, "model": model, "activation": row, "seed": seed}
+            endings.append(invented_record(self.value(*name), cached=name in self.stored, **fields))
+            self.batches[-1] += [name] * (name not in self.stored)
+            self.stored.add(name)
+        return Outcome([], [], endings)
+
+
+@cache
+def blank(rows, models):
+    return invented_study(dict.fromkeys(rows, (0,)), models, "mnist")
+
+
+def decide(runner, cap=40, baselines=1, models=("dfnn-5",), listener=None):
+    study = blank(tuple(runner.means), models)
+    bases = study.activations[:baselines]
+    design = replace(study.design, seeds=range(5), baselines=bases, most_seeds=cap)
+    design.require_room_for_a_verdict(study.columns)
+    study = carry_out(design, study.columns, runner, listener or Listener())
+    return CompareResult(study, bases, None, bases)
+
+
+def seeds_of(result):
+    return {cell.activation: cell.seeds for cell in result.table}
+
+
+def test_only_open_rows_get_more_seeds_and_progress_names_them():
+    heard = []
+    listener = Listener()
+    listener.note = heard.append
+    result = decide(runner := Invented(MEANS), listener=listener)
+    verdicts = {test.activation: test.verdict for test in result.comparisons}
+    assert verdicts == {"swish": "better", "elu": "worse", "gelu": "inconclusive", "mish": "better"}
+    seeds = seeds_of(result)
+    assert seeds["swish"] < seeds["mish"] < seeds["gelu"] == seeds["relu"] == 40
+    assert len(runner.stored) == sum(seeds.values())
+    assert heard[-2] == f"Open on DFNN-5 after {seeds['mish']} seeds: GELU."
+    assert "Open after 40 seeds: GELU. Raise --max-seeds" in result.to_text()
+
+
+def test_verdicts_depend_on_neither_the_workers_nor_the_store():
+    alone = decide(Invented(MEANS)).comparisons
+    everything = [("dfnn-5", row, seed) for row in MEANS for seed in range(60)]
+    for runner in (
+        Invented(MEANS, workers=16),
+        Invented(MEANS, workers=3, stored=everything[::2]),
+        Invented(MEANS, stored=everything),
+    ):
+        assert decide(runner).comparisons == alone
+
+
+@pytest.mark.parametrize("stored", [[], [("dfnn-5", "relu", seed) for seed in range(40)]])
+def test_every_round_fills_the_workers_and_a_rerun_trains_nothing(stored):
+    decide(runner := Invented(MEANS, workers=8, stored=stored))
+    assert {len(batch) for batch in runner.batches[1:-1]} == {8}
+    decide(again := Invented(MEANS, workers=8, stored=runner.stored))
+    assert not any(again.batches)
+
+
+def test_stopping_resuming_and_raising_the_cap_lead_to_the_undisturbed_result():
+    whole = decide(Invented(MEANS))
+    with pytest.raises(Interrupted) as stop:
+        decide(first := Invented(MEANS, workers=4, stop_after=37))
+    partial = stop.value.result
+    assert partial.partial and 5 < len(partial.seeds) < 10
+    assert {(run.activation, run.seed) for run in partial.records} < {
+        (run.activation, run.seed) for run in whole.runs
+    }
+    decide(second := Invented(MEANS, stored=first.stored), cap=12)
+    assert decide(Invented(MEANS, stored=second.stored)).comparisons == whole.comparisons
+
+
+def test_false_verdicts_come_in_under_5_percent_of_columns_with_two_baselines():
+    equal = dict.fromkeys(["relu", "gelu", "elu"], 97)
+    results = (decide(Invented(equal, world=n, spread=1), 20, 2) for n in range(250))
+    false = [any(t.verdict in ("better", "worse") for t in each.comparisons) for each in results]
+    assert 0 < np.mean(false) < 0.05
+
+
+def test_a_row_goes_on_until_it_is_decided_across_the_columns():
+    means, models = {"relu": 97, "swish": 97.2}, ("dfnn-5", "dfnn-6", "dfnn-7")
+    (alone,) = decide(Invented(means)).comparisons
+    result = decide(Invented(means), models=models)
+    assert result.comparisons[0].seeds > alone.seeds
+    assert all(3 * test.p_adjusted < 0.05 for test in result.comparisons)
+    assert [row.verdict for row in result.overall] == ["better"]
+
+
+def test_equal_rows_end_as_equivalent():
+    (test,) = decide(Invented({"relu": 97, "elu": 97}, spread=0.05)).comparisons
+    assert test.verdict == "equivalent" and test.seeds < 40 and max(map(abs, test.ci_90)) < 0.1
+
+
+def test_a_row_that_diverges_later_gets_no_more_seeds():
+    runner = Invented(MEANS)
+    usual = runner.value
+    runner.value = lambda *name: None if name[1:] == ("gelu", 9) else usual(*name)
+    result = decide(runner)
+    assert seeds_of(result)["gelu"] == 10
+    assert (result.overall[2].verdict, result.overall[2].fault) == (
+        "inconclusive",
+        "diverged on DFNN-5",
+    )
+
+
+def test_a_table_never_mixes_engines():
+    runner = Invented(MEANS)
+    usual = runner.run
+
+    def run(runs, title=""):
+        if len(runner.batches) == 2:
+            runner.planner, runner.world = "another", 1
+        return usual(runs, title)
+
+    runner.run = run
+    assert decide(runner).comparisons == decide(Invented(MEANS, world=1)).comparisons
+
+
+def test_a_cap_too_low_for_a_verdict_is_refused():
+    with pytest.raises(InputError, match=r"4 comparisons no row .* in under 6 seeds"):
+        decide(Invented(MEANS), cap=5)
