@@ -48,6 +48,13 @@ def auto_is_the_cpu(request, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def no_pilots_by_default(request, monkeypatch):
+    """They would be most of the runs of every test that compares on its own small data."""
+    if not request.node.get_closest_marker("pilots"):
+        monkeypatch.setattr("fts_bench.studies.problem.piloted_by_default", lambda *_: False)
+
+
+@pytest.fixture(autouse=True)
 def own_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("FTS_BENCH_STORE", str(tmp_path / "runs.sqlite"))
     monkeypatch.chdir(tmp_path)

@@ -123,8 +123,6 @@ def blobs(examples=120, seed=0):
 
 
 QUICK = {"model": "12", "dataset": blobs(), "epochs": 2, "batch_size": 8, "seeds": 3, "quiet": True}
-# With one rate for all, since pilots would be most of a test's runs.
-QUICK |= {"lr": 0.1}
 
 
 SMALL = QUICK | {"model": "12-10", "seeds": 2, "jobs": 1, "device": "cpu"}

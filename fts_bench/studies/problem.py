@@ -62,16 +62,16 @@ class _Loader:
             )
             for problem, model in zip(self.design.problems, models, strict=True)
         ]
-        judged = len(self.design.seeds) > 1 and not any(column.smoke for column in columns)
+        smoke = any(column.smoke for column in columns)
         return [
-            self._with_pilots(column, problem, judged and not self.design.rates)
+            self._with_pilots(column)
+            if self.design.piloted
+            or (not smoke and piloted_by_default(self.design, problem, column))
+            else column
             for column, problem in zip(columns, self.design.problems, strict=True)
         ]
 
-    def _with_pilots(self, column: Column, problem: Problem, may_default: bool) -> Column:
-        usual = column.task.own_data if problem.piloted is None else problem.piloted
-        if not (self.design.piloted or (usual and may_default)):
-            return column
+    def _with_pilots(self, column: Column) -> Column:
         if column.task not in self.pilot_tasks:
             self.pilot_tasks[column.task] = _pilot_task(column.task)
         return replace(column, pilot_task=self.pilot_tasks[column.task])
@@ -150,6 +150,11 @@ class _Loader:
         from fts_bench.engines.trial import changes_to
 
         return changes_to(self._probe(problem.model, task))
+
+
+def piloted_by_default(design: Design, problem: Problem, column: Column) -> bool:
+    usual = column.task.own_data if problem.piloted is None else problem.piloted
+    return usual and len(design.seeds) > 1 and not design.rates
 
 
 def _tenth(data: Dataset) -> int:

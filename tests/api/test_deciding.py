@@ -16,7 +16,8 @@ from fts_bench.core.outcomes import unpacked
 from fts_bench.studies import rows
 from fts_bench.studies.column import Problem
 
-OWN = SMALL | {"model": "12", "lr": None, "dropout": 0, "seeds": 3}
+pytestmark = pytest.mark.pilots
+OWN = SMALL | {"model": "12", "dropout": 0, "seeds": 3}
 
 
 def rings(examples=1500, seed=0):

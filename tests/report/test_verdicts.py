@@ -25,7 +25,7 @@ def compared(curves, **more):
 
 def converged(curves):
     study = invented_study(curves)
-    return ConvergeResult(study, study.activations[:1], [])
+    return ConvergeResult(study, study.activations[0], [])
 
 
 def csv_rows(result):

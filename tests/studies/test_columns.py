@@ -67,7 +67,7 @@ def test_each_column_is_judged_by_its_own_metric(study):
         TrainResult,
         lambda study: CompareResult(study, study.activations[:1], None, []),
         lambda study: SweepResult(study, study.activations[:1], None, [study.activations]),
-        lambda study: ConvergeResult(study, study.activations[:1], []),
+        lambda study: ConvergeResult(study, study.activations[0], []),
     ],
     ids=["train", "compare", "sweep", "converge"],
 )

@@ -98,7 +98,7 @@ def test_convergence_is_the_way_down():
     slow = [[2.0, 1.6, 1.2, 0.8, 0.6, 0.38], [2.0, 1.6, 1.2, 0.4, 0.45, 0.42]]
     quick = [[1.8, 0.4, 0.2, 0.2, 0.2, 0.2], [1.8, 1.0, 0.4, 0.3, 0.3, 0.3]]
     study = by_loss({"relu": slow, "elu": quick})
-    result = ConvergeResult(study, study.activations[:1], [0.25])
+    result = ConvergeResult(study, study.activations[0], [0.25])
     base, ours = (row for row in result.arrivals if row.headline)
     assert (ours.target, base.median_epochs, ours.median_epochs) == (0.4, 5, 2.5)
     assert ours.speedup == pytest.approx(2)
@@ -115,7 +115,7 @@ VIEWS = {
     "train": TrainResult,
     "compare": lambda study: CompareResult(study, study.activations[:1], 0.01, []),
     "sweep": lambda study: SweepResult(study, study.activations[:1], 0.01, [study.activations[1:]]),
-    "converge": lambda study: ConvergeResult(study, study.activations[:1], []),
+    "converge": lambda study: ConvergeResult(study, study.activations[0], []),
 }
 
 

@@ -87,7 +87,7 @@ def test_a_row_that_often_diverges_at_the_baselines_rate_leaves_it():
 
 
 def test_a_pilot_that_fails_stops_only_its_row():
-    failure = Failure("", "", 0, "no memory")
+    failure = Failure("", "", "", 0, "no memory")
     rows = tuned([bowl(0.2), lambda rate: failure, bowl(0.05)])
     assert [row.failure for row in rows] == [None, failure, None]
     assert (rows[0].rate, len(rows[1].grid), rows[2].rate) == (0.2, 3, 0.05)
