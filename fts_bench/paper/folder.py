@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from fts_bench.paper.reproduction import ReproduceResult
-from fts_bench.report.blocks import Block, Command
+from fts_bench.report.blocks import Block
 from fts_bench.util.errors import InputError
 from fts_bench.util.files import PathLike, check_writable, replacing, write_text
 from fts_bench.util.versions import __version__
@@ -28,7 +28,7 @@ body {{ font: 16px/1.5 system-ui, sans-serif; max-width: 62rem; margin: auto; pa
 table {{ border-collapse: collapse; display: block; overflow: auto }}
 th, td {{ padding: .2rem .7rem; border-bottom: 1px solid #ddd }}
 td[style] {{ white-space: nowrap }}
-h3 {{ margin: 2rem 0 0 }} small {{ color: #555 }} pre {{ white-space: pre-wrap }}
+h3 {{ margin: 2rem 0 0 }} small {{ color: #555 }}
 img {{ max-width: 100%; zoom: .5 }}
 summary {{ cursor: pointer; margin: 1rem 0 }}
 </style>
@@ -90,7 +90,7 @@ def _page(result: ReproduceResult, texts: list[list[Block]], images: list[str]) 
     scorecard, *tables = texts
     *functions, convergence, thresholds = images
     # The page gets passed on, and commands hold local paths.
-    verdicts = [block for block in result.verdicts() if not isinstance(block, Command)]
+    verdicts = result.verdicts()
     sections = [
         fragment([*result.ending(result.conclusion), *scorecard, *result.details()]),
         f"<h2>{result.study.metrics[0].name.title()}</h2>",

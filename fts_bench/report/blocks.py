@@ -10,10 +10,6 @@ class Bold(str):
     """A cell in the paper's bold, or the word that stands for that in a legend."""
 
 
-class Command(str):
-    """A line to copy, which must not be wrapped."""
-
-
 @dataclass(frozen=True)
 class Table:
     title: str
@@ -42,4 +38,4 @@ class Curves:
     bottom: float | None = None
 
 
-Block = Table | Curves | Command | str
+Block = Table | Curves | str

@@ -9,7 +9,7 @@ from typing import Any
 
 from tabulate import LATEX_ESCAPE_RULES, tabulate
 
-from fts_bench.report.blocks import NOT_LEARNED_MARK, Block, Bold, Command, Curves, Table
+from fts_bench.report.blocks import NOT_LEARNED_MARK, Block, Bold, Curves, Table
 
 _LATEX_LINE = 84  # characters of a table that fit the article class's line
 _GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
@@ -53,8 +53,6 @@ def markdown(blocks: list[Block]) -> str:
                 _grid(block, "pipe", _markdown_text, "**%s**"),
                 _markdown_text(block.legend_text()),
             ]
-        elif isinstance(block, Command):
-            parts.append(f"    {_one_line(block)}")
         elif not isinstance(block, Curves):
             parts.append(_markdown_text(block))
     return "\n\n".join(filter(None, parts)) + "\n"
@@ -101,7 +99,7 @@ def latex(blocks: list[Block]) -> str:
                 r"\end{table}",
             ]
             parts.append("\n".join(lines))
-        elif not isinstance(block, Curves | Command):
+        elif not isinstance(block, Curves):
             parts.append(_latex_text(block))
     return "\n\n".join(parts) + "\n"
 
@@ -116,8 +114,7 @@ def html_fragment(blocks: list[Block]) -> str:
             parts.append(_grid(block, "unsafehtml", html.escape, "<strong>%s</strong>"))
             parts += [f"<p>{html.escape(block.legend_text())}</p>"] * bool(block.legend_text())
         elif not isinstance(block, Curves):
-            tag = "pre" if isinstance(block, Command) else "p"
-            parts.append(f"<{tag}>{html.escape(block)}</{tag}>")
+            parts.append(f"<p>{html.escape(block)}</p>")
     # The classes keep a notebook's MathJax away from dollar signs.
     return '<div class="tex2jax_ignore mathjax_ignore">\n' + "\n".join(parts) + "\n</div>"
 

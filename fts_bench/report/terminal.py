@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from fts_bench.report.blocks import NOT_LEARNED_MARK, Block, Bold, Command, Curves, Table
+from fts_bench.report.blocks import NOT_LEARNED_MARK, Block, Bold, Curves, Table
 
 BOLD_MARK = "†"
 _GAP = 2
@@ -45,8 +45,6 @@ def show(blocks: list[Block], console: Console) -> None:
                 say(block.legend_text(lambda word: f"{word} ({BOLD_MARK})"))
         elif isinstance(block, Curves):
             console.print(_drawn(block, min(width, 100)), soft_wrap=True)
-        elif isinstance(block, Command):
-            console.print(Text(f"  {block}", "cyan"), soft_wrap=True)
         else:
             say(block)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import QUICK, blobs, numbers
+from support import QUICK, numbers
 from torch import nn
 
 import fts_bench
@@ -119,9 +119,7 @@ def test_a_users_network_is_paired_and_stored():
         ({"activation": "x*t"}, "uses t"),
         ({"activations": ["elu"]}, "Did you mean 'activation'"),
         ({"validation": 96}, "--validation"),
-        ({"baseline": ["relu", "elu"]}, "--baseline is given 2 times"),
-        ({"dataset": ("mnist-5k", Path("a.csv"))}, "--dataset is given 2 times"),
-        ({"dataset": ["mnist-5k", blobs()]}, "--dataset is given 2 times"),
+        ({"dataset": ("mnist-5k", Path("a.csv"))}, "no data set, file or folder"),
         ({"optimizer": "lion"}, "sgd or adam"),
     ],
 )

@@ -5,7 +5,6 @@ import io
 from dataclasses import dataclass
 
 import pytest
-from fts_bench.studies.running import run_study
 from support import QUICK, blobs, numbers
 from torch import nn
 
@@ -20,6 +19,7 @@ from fts_bench.report.views.compare import CompareResult
 from fts_bench.studies import rows
 from fts_bench.studies.column import Problem
 from fts_bench.studies.design import Design
+from fts_bench.studies.running import run_study
 from fts_bench.util.listener import Listener
 
 

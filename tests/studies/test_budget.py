@@ -17,8 +17,7 @@ from fts_bench.core.recipe import MAX_EPOCHS
 from fts_bench.data.load import SAMPLE_FILE
 from fts_bench.data.named import is_own
 from fts_bench.models.architectures import Dense
-from fts_bench.report.blocks import Command, Table
-from fts_bench.report.views.compare import CompareResult
+from fts_bench.report.blocks import Table
 from fts_bench.tasks.classification import Classification
 
 CASES = TESTS / "cases/verdicts"
@@ -99,12 +98,10 @@ def test_a_short_run_keeps_its_marks_and_says_how_short_it_was():
     ],
     ids=str,
 )
-def test_the_printed_command_gives_the_same_protocol(given, monkeypatch):
+def test_the_command_in_json_gives_the_same_protocol(given, monkeypatch):
     study = invented_study({"relu": [97, 97.3, 97.1], "elu": [97.2, 97, 97.2]})
     request = Compare.of(seeds=3, **given)
-    study = replace(study, design=replace(study.design, arguments=request.arguments))
-    blocks = CompareResult(study, study.activations[:1], 0.1, []).blocks()
-    words = shlex.split(next(block for block in blocks if isinstance(block, Command)))
+    words = shlex.split(request.command)
     heard = {}
     monkeypatch.setattr(fts_bench, "compare", lambda **options: heard.update(options))
     assert CliRunner().invoke(app, words[1:]).exit_code == 0
@@ -113,7 +110,7 @@ def test_the_printed_command_gives_the_same_protocol(given, monkeypatch):
     def decisive(request):
         design = replace(study.design, rates=request.rates)
         column = replace(study.columns[0], given=request.recipe)
-        return design.recipes(column), request.validation, str(request.dataset)
+        return design.recipes(column), request.validation, list(map(str, request.datasets))
 
     assert decisive(again) == decisive(request)
     if "drop_column" in given:

@@ -6,7 +6,6 @@ import json
 
 import numpy as np
 import pytest
-from fts_bench.studies.running import run_study
 from support import QUICK, blobs, drawn_text
 from torch import nn
 
@@ -21,6 +20,7 @@ from fts_bench.report.views.train import TrainResult
 from fts_bench.studies import rows
 from fts_bench.studies.column import Problem
 from fts_bench.studies.design import Design
+from fts_bench.studies.running import run_study
 from fts_bench.util.listener import Listener
 
 MACHINE = {"jobs": 1, "device": "cpu", "engine": "reference"}

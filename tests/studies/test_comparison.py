@@ -1,5 +1,3 @@
-import shlex
-
 import numpy as np
 from scipy import stats
 from support import invented_study
@@ -42,9 +40,8 @@ def test_each_verdict():
         ("equivalent", 2),
         ("inconclusive", 2),
     ]
-    words = shlex.split(next(b for b in result.blocks() if str(b).startswith("fts-bench")))
-    needed = result.comparisons[3].seeds_needed
-    assert words[2:] == ["-m", "dfnn-5", "-a", "mish", "--seed", "5", "--seeds", str(needed)]
+    assert result.comparisons[3].seeds_needed > 5
+    assert result.advice() == ["Open: Mish. --until-decided adds seeds until each has a verdict."]
 
 
 def test_identical_runs_are_equivalent():
