@@ -74,7 +74,7 @@ def test_only_open_rows_get_more_seeds_and_progress_names_them():
     seeds = seeds_of(result)
     assert seeds["swish"] < seeds["mish"] < seeds["gelu"] == seeds["relu"] == 20
     assert len(runner.stored) == sum(seeds.values())
-    assert heard[-2] == f"Open on DFNN-5 after {seeds['mish']} seeds: GELU."
+    assert heard[-2] == f"Open on DFNN-5 after {max(seeds['mish'], seeds['elu'])} seeds: GELU."
     assert "Open after 20 seeds: GELU. Raise --max-seeds" in result.to_text()
 
 
