@@ -1,7 +1,8 @@
 """One run, on one core or a few."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -80,17 +81,32 @@ class CpuEngine:
         )
         return Scores(scores[None, :, 0], scores[None, :, 1])
 
-    def evaluate(self, split: Split) -> Scores:
+    @contextmanager
+    def _evaluating(self) -> Iterator[int]:
+        """Yields the examples in a batch."""
         # Without dropout FTS has no zeros to skip, but FTS - T has. The next bias makes up for T.
         floor = self.space.settings["floor"][0]
         biases = {layer: self.space.bias(layer).copy() for layer in self.layers[1:] if floor}
         for layer, bias in biases.items():
             self.space.bias(layer)[:] = bias + floor * self.space.weights(layer).sum(axis=1)
-        order = np.arange(len(split), dtype=np.int32)
-        scores = self._pass(split, order, int(self.space.settings["mask_rows"][0]), False)
+        yield int(self.space.settings["mask_rows"][0])
         for layer, bias in biases.items():
             self.space.bias(layer)[:] = bias
+
+    def evaluate(self, split: Split) -> Scores:
+        with self._evaluating() as size:
+            scores = self._pass(split, np.arange(len(split), dtype=np.int32), size, False)
         return Scores(scores[None, :, 0], scores[None, :, 1])
+
+    def evaluate_each(self, split: Split) -> Scores:
+        def logits(start: int) -> np.ndarray:
+            rows = np.arange(start, min(start + size, len(split)), dtype=np.int32)
+            self._pass(split, rows, size, False)
+            last = self.space.arrays["values", self.layers[-1]]
+            return last[None, : len(rows), : self.run.task.outputs]
+
+        with self._evaluating() as size:
+            return Scores.of_logits(map(logits, range(0, len(split), size)), split.labels)
 
     def weights(self, index: int) -> list[np.ndarray]:
         parts = (self.space.weights, self.space.bias)

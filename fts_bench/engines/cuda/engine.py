@@ -114,6 +114,16 @@ class CudaEngine:
     def evaluate(self, split: Split) -> Scores:
         return self._advance(split, np.arange(len(split), dtype=np.int32)[None], 0, False)
 
+    def evaluate_each(self, split: Split) -> Scores:
+        size, last = self.stack.evaluation_rows, self.stack.layers[-1]
+
+        def logits(start: int) -> np.ndarray:
+            rows = np.arange(start, min(start + size, len(split)), dtype=np.int32)
+            self._advance(split, rows[None], 0, False)
+            return last.values[:, : len(rows), : last.width].numpy(force=True)
+
+        return Scores.of_logits(map(logits, range(0, len(split), size)), split.labels)
+
     def weights(self, index: int) -> list[np.ndarray]:
         layers = self.stack.trained(index)
         return [tensor[0].numpy(force=True).T.copy() for layer in layers for tensor in layer[:2]]
