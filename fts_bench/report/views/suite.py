@@ -1,6 +1,5 @@
 """The result of `suite`: one matrix, and one verdict for each candidate."""
 
-from statistics import median
 from typing import Any
 
 from fts_bench.core.activation import Activation
@@ -35,7 +34,10 @@ class SuiteResult(CompareResult):
             f"{metric.title}{', where lower is better' * (metric.direction < 0)}. "
             for metric in study.metrics
         )
-        legend += [*units, f"Time is that of training, as a multiple of {self.baseline.label}'s."]
+        legend += [
+            *units,
+            f"Time is that of the quickest runs, as a multiple of {self.baseline.label}'s.",
+        ]
         if any(cell.has_learned is False for cell in self.table):
             legend.append(f" {NOT_LEARNED_MARK} means not learned.")
         return Table(self.titled("Test results, mean"), header, rows, self.setting(), legend=legend)
@@ -55,13 +57,16 @@ class SuiteResult(CompareResult):
         return text + room * self.study.testable
 
     def relative_time(self, row: Activation) -> float | None:
-        """Of one run in each column where both it and the first baseline trained to the end."""
+        """Over the columns where both it and the first baseline trained to the end.
+
+        Each counts its quickest run, which other work on the machine disturbed least.
+        """
         study = self.study
         columns = [
             c for c in study.columns if study.values(c, row) and study.values(c, self.baseline)
         ]
         ours, theirs = (
-            sum(median(run.seconds * run.cores for run in study.runs(c, each)) for c in columns)
+            sum(min(run.seconds * run.cores for run in study.runs(c, each)) for c in columns)
             for each in (row, self.baseline)
         )
         return ours / theirs if theirs else None
