@@ -46,6 +46,13 @@ def test_the_numbers_equal_the_local_ones(client):
     assert not any(kept.values())
 
 
+def test_seeds_until_decided_end_where_they_do_on_one_core(client):
+    options = LOCAL | {"until_decided": True, "max_seeds": 9}
+    local = fts_bench.compare(["elu", "tanh"], jobs=1, **options)
+    remote = fts_bench.compare(["elu", "tanh"], scheduler=client, **options)
+    assert remote.comparisons == local.comparisons and len(local.study.seeds) > 3
+
+
 def test_a_runner_that_is_asked_again_sends_its_data_once(client, monkeypatch):
     def kept():
         return client.run(lambda dask_worker: sum("fts-bench" in n for n in dask_worker.plugins))

@@ -62,7 +62,7 @@ def test_it_trains_and_is_captioned_beside_a_dense_network(order):
         ("conv", "fused", 6, 0.02),
     }
     assert all(cell.mean > 90 for cell in result.table)
-    both, *each = (block.caption for block in result.blocks() if isinstance(block, Table))
+    both, *each, _overall = (block.caption for block in result.blocks() if isinstance(block, Table))
     dense, conv = each[::order]
     assert "MLP 12 (9-12-3) · 417 epochs · batch 8 · 2 seeds" in dense
     assert "conv (4 channels) · 6 epochs · Adam at 0.02, batch 8, dropout 0, kernel 3 · 2" in conv

@@ -40,11 +40,12 @@ class SuiteResult(CompareResult):
         ]
         if any(cell.has_learned is False for cell in self.table):
             legend.append(f" {NOT_LEARNED_MARK} means not learned.")
-        return Table(self.titled("Test results, mean"), header, rows, self.setting(), legend=legend)
+        left = tuple(range(len(header) - 1))  # so that means line up, with signs or without
+        return Table(self.titled("Test results, mean"), header, rows, self.setting(), left, legend)
 
     def _heading(self, column: Column) -> str:
         """Short, so that the matrix fits 80 columns. The two of one model go by their data."""
-        return column.label.rpartition(", ")[2]
+        return column.label.rpartition(", ")[2].removesuffix("-MNIST")
 
     def _cell(self, column: Column, row: Activation) -> str:
         (cell,) = (c for c in self.table if column.holds(c) and c.activation == row.name)
@@ -53,8 +54,7 @@ class SuiteResult(CompareResult):
         tests = [t for t in self.comparisons if column.holds(t) and t.activation == row.name]
         signs = "".join(_SIGNS.get(test.across_columns or "", _UNTESTED) for test in tests)
         text = column.metric.spell(cell.mean) + NOT_LEARNED_MARK * (cell.has_learned is False)
-        room = signs.rjust(1 + len(self.baselines), "\N{NO-BREAK SPACE}")
-        return text + room * self.study.testable
+        return f"{text} {signs * self.study.testable}".rstrip()
 
     def relative_time(self, row: Activation) -> float | None:
         """Over the columns where both it and the first baseline trained to the end.
