@@ -55,7 +55,7 @@ def test_a_failure_belongs_to_its_round():
         return (x - x.mean()).relu()
 
     runs = on_seeds(replace(make_run(epochs=1), activation=parse_activation(fragile)), 0, 1)
-    with closing(Runner(Machine(jobs=1, no_cache=True), Listener())) as runner:
+    with closing(Runner(Machine(engine="reference", jobs=1, no_cache=True), Listener())) as runner:
         first = runner.run(runs[:1])
         Path("break").touch()
         broken = runner.run(runs[1:])
