@@ -179,7 +179,7 @@ def invented_study(curves, models=("dfnn-5",), name="invented", validation=None,
     task = Classification(data, is_own(data))
     columns = [Column(parse_models(model, PAPER_MODELS)[0], task, metric) for model in models]
     rows = [parse_activation(row) for row in curves]
-    design = Design([Problem(column.model) for column in columns], rows, seeds, arguments=[])
+    design = Design([Problem(column.model) for column in columns], rows, seeds)
     return Study(design, columns, records, [])
 
 
@@ -207,3 +207,9 @@ def stored_runs():
     ):
         return db.execute("SELECT count(*) FROM runs").fetchone()[0]
     return 0
+
+
+def invented_record(value, key="test_accuracy", **fields):
+    """A run that ends at this value, or with None one that diverged."""
+    points = [] if value is None else [Checkpoint(1, 1, value, 0, 1, **{key: value})]
+    return replace(_RECORD, checkpoints=points, diverged_at=None if points else 1.0, **fields)

@@ -19,7 +19,7 @@ from fts_bench.report.views.compare import CompareResult
 from fts_bench.studies import rows
 from fts_bench.studies.column import Problem
 from fts_bench.studies.design import Design
-from fts_bench.studies.fixed_seeds import run_study
+from fts_bench.studies.running import run_study
 from fts_bench.util.listener import Listener
 
 
@@ -46,12 +46,12 @@ class Conv(Architecture):
 
 
 def compared(*models, **given):
-    table, base = rows.with_baseline(rows.listed("elu"), "relu")
+    table, (base,) = rows.with_baselines(rows.listed("elu"), "relu")
     data = blobs()
     design = Design([Problem(m, {"batch_size": 8} | given, data) for m in models], table, range(2))
     study = run_study(design, DataSource(), Machine(jobs=1), Listener())
     assert not study.failures
-    return CompareResult(study, base, 0.1, table)
+    return CompareResult(study, [base], 0.1, table)
 
 
 @pytest.mark.parametrize("order", [1, -1], ids=["last", "first"])
@@ -62,7 +62,7 @@ def test_it_trains_and_is_captioned_beside_a_dense_network(order):
         ("conv", "fused", 6, 0.02),
     }
     assert all(cell.mean > 90 for cell in result.table)
-    both, *each = (block.caption for block in result.blocks() if isinstance(block, Table))
+    both, *each, _overall = (block.caption for block in result.blocks() if isinstance(block, Table))
     dense, conv = each[::order]
     assert "MLP 12 (9-12-3) · 417 epochs · batch 8 · 2 seeds" in dense
     assert "conv (4 channels) · 6 epochs · Adam at 0.02, batch 8, dropout 0, kernel 3 · 2" in conv
