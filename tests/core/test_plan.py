@@ -9,7 +9,7 @@ from fts_bench.core.records import Plan, milestones
 
 
 def test_a_run_that_ends_within_an_epoch_is_still_watched():
-    assert Plan(4).steps(Recipe(epochs=1, steps=2000), 100_000) == [500, 1000, 1500, 2000]
+    assert Plan(4).steps(Recipe(epochs=1, steps=2000), 100_000) == [*range(50, 2001, 50)]
 
 
 def test_evaluations_are_thinned_only_late_and_finely():
