@@ -16,6 +16,8 @@ from fts_bench.util.errors import InputError
 from fts_bench.util.phrases import PASTED_SIGNS
 
 ActivationLike = str | Callable[..., Any]
+# An alias shows as it was typed, where that is not the catalogue's label.
+_LABELS = {"silu": "SiLU", "leaky_relu": "Leaky ReLU", "leakyrelu": "LeakyReLU"}
 
 
 def parse_activation(given: ActivationLike, short_name: str | None = None) -> Activation:
@@ -58,9 +60,10 @@ def _code(text: str) -> Callable[..., Any] | WithValue | None:
 
 
 def _builtin_or_formula(text: str) -> Activation:
-    word = re.sub("[- ]", "_", text.lower())
-    word = ALIASES.get(word, word)
+    typed = re.sub("[- ]", "_", text.lower())
+    word = ALIASES.get(typed, typed)
     if entry := CATALOGUE.get(word):
+        entry = replace(entry, label=_LABELS.get(typed, entry.label))
         return Activation(word, entry.formula, entry.parameters, entry, word)
     if formula.FUNCTIONS.get(SYNONYMS.get(word, word)) == 1:
         return Activation(word, f"{word}(x)", source=word)

@@ -1,7 +1,7 @@
 """The commands. Each takes its request's fields as arguments; docs/python.md has more."""
 
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import wraps
 from inspect import signature
 from typing import Any, ParamSpec, TypeVar
@@ -25,11 +25,13 @@ from fts_bench.core.activation import Activation
 from fts_bench.core.architecture import Architecture
 from fts_bench.core.options import as_list
 from fts_bench.core.records import Plan
+from fts_bench.models.architectures import UsersNetwork
 from fts_bench.paper.folder import checked_folder, write_folder
 from fts_bench.paper.models import PAPER_MODELS
 from fts_bench.paper.presets import CONVERGENCE_MODEL, CONVERGENCE_ROWS
 from fts_bench.paper.reproduction import ReproduceResult
 from fts_bench.report.formats import checked_path
+from fts_bench.report.origin import Origin, checksums
 from fts_bench.report.progress import Display
 from fts_bench.report.views.catalogue import CatalogueResult
 from fts_bench.report.views.compare import CompareResult
@@ -166,12 +168,22 @@ def reproduce(request: Reproduce) -> ReproduceResult:
 def catalogue(request: Catalogue) -> CatalogueResult:
     """The built-in activations, or those given, with their formulas, sources and shapes."""
     result = CatalogueResult(rows.distinct(_rows(request) or rows.listed(list(CATALOGUE))))
+    result.origin = _origin(request, result.activations)
     _writer(request)(result)
     return result
 
 
 def _rows(request: WithRows) -> list[Activation]:
     return rows.listed(request.activation) or rows.listed(type(request).activation)
+
+
+def _origin(
+    request: Request, table: Iterable[Activation], problems: Iterable[Problem] = ()
+) -> Origin:
+    code = [(row.source, row.definition) for row in table if not row.is_formula]
+    networks = (each.model for each in problems if isinstance(each.model, UsersNetwork))
+    code += [(network.source or network.name, network.builder) for network in networks]
+    return Origin(request.command, checksums(code))
 
 
 def _writer(request: WithRows) -> Callable[[Result], None]:
@@ -200,7 +212,7 @@ def _problems(request: StudyRequest, models: Models, piloted: bool | None = Fals
 def _design(
     request: StudyRequest, problems: list[Problem], table: list[Activation], **more: Any
 ) -> Design:
-    more |= {"command": request.command, "auto_rate": request.auto_rate}
+    more["auto_rate"] = request.auto_rate
     return Design(problems, table, request.seed_range, request.rates, **more)
 
 
@@ -236,10 +248,11 @@ def _judge(
     require(len(design.seeds) > 1, "seeds", request.seeds, "2 or more to give --fail-on a verdict")
     result = _run(request, design, conclude, _writer(request))
     if failing := [row for row in result.overall if row.fails(gate)]:
-        raise Rejected(f"Failed --fail-on {gate}: {result.describe(failing)}.", result)
+        raise Rejected(f"Failed --fail-on {gate}: {result.verdicts.describe(failing)}.", result)
     if unproven := [row for row in result.overall if row.verdict == "inconclusive"]:
         Display(request.quiet).warn(
-            f"Passed --fail-on {gate}, but {result.describe(unproven)}: a loss is not ruled out."
+            f"Passed --fail-on {gate}, but {result.verdicts.describe(unproven)}: a loss is not "
+            "ruled out."
         )
     return result
 
@@ -253,12 +266,20 @@ def _run(
     def check(columns: list[Column]) -> None:
         request.check({c.metric for c in columns}, {c.smoke for c in columns})
 
+    # Now, since the user may edit the code while it trains.
+    origin = _origin(request, design.activations, design.problems)
+
+    def shown(study: Study) -> R:
+        result = conclude(study)
+        result.origin, result.details = origin, request.details
+        return result
+
     try:
         study = run_study(design, request, request, Display(request.quiet), check)
     except (Interrupted, Incomplete) as stop:
-        stop.result = stop.result and conclude(stop.result)
+        stop.result = stop.result and shown(stop.result)
         raise
-    result = conclude(study) if study.records else None
+    result = shown(study) if study.records else None
     if result:
         try:
             finish(result)

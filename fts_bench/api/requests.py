@@ -33,6 +33,7 @@ Paths = PathLike | Iterable[PathLike] | None
 class Request(Options):
     plot: Paths = option(None, "FILE", "Draw the result as .png, .svg or .pdf.")
     given: frozenset[str] = field(default=frozenset(), init=False)  # the options that were named
+    _name: ClassVar[str] = ""  # of its command, if that is not the class's
     _needed: ClassVar[tuple[str, ...]] = ()  # options for which None would mean "do without"
 
     @classmethod
@@ -47,6 +48,26 @@ class Request(Options):
         object.__setattr__(request, "given", frozenset(given))
         return request
 
+    @property
+    def command(self) -> str | None:
+        """The line that gives this result again. None if Python gave what no line can say."""
+        placing = (*DataSource.declared(), *Machine.declared())
+        idle = {"quiet", "plot", "output", *(each.name for each in placing if not each.repeated)}
+        words = ["fts-bench", self._name or type(self).__name__.lower()]
+        for each in (each for each in self.declared() if each.name in self.given - idle):
+            given = getattr(self, each.name)
+            values = (
+                self.datasets
+                if each.name == "dataset" and isinstance(self, DataSource)
+                else as_list(given)
+            )
+            plain: Any = str if each.name == "model" else str | os.PathLike | Real
+            if isinstance(given, Mapping) or not all(isinstance(v, plain) for v in values):
+                return None
+            for value in values:
+                words += [each.flag] * value if each.kind is bool else [each.flag, str(value)]
+        return shlex.join(words)
+
 
 @dataclass(frozen=True, kw_only=True)
 class StudyRequest(Request, Recipe, DataSource, Machine):
@@ -59,6 +80,7 @@ class StudyRequest(Request, Recipe, DataSource, Machine):
         usual="accuracy; for text and regression, loss",
         repeated=True,
     )
+    details: bool = option(False, "", "Print every table and note, and not only a summary.")
     quiet: bool = option(False, "", "Show no progress.", short="-q")
     lr: float | str | Iterable[float] = Recipe.lr  # type: ignore[assignment]
     init: Literal["xavier", "he"] = "xavier"
@@ -90,22 +112,6 @@ class StudyRequest(Request, Recipe, DataSource, Machine):
         names = {each.name for each in Recipe.declared()} - {"lr"}
         return {name: getattr(self, name) for name in names & self.given}
 
-    @property
-    def command(self) -> str | None:
-        """The line that gives this result again. None if Python gave what no line can say."""
-        placing = (*DataSource.declared(), *Machine.declared())
-        idle = {"quiet", "plot", "output", *(each.name for each in placing if not each.repeated)}
-        words = ["fts-bench", type(self).__name__.lower()]
-        for each in (each for each in self.declared() if each.name in self.given - idle):
-            given = getattr(self, each.name)
-            values = self.datasets if each.name == "dataset" else as_list(given)
-            plain: Any = str if each.name == "model" else str | os.PathLike | Real
-            if isinstance(given, Mapping) or not all(isinstance(v, plain) for v in values):
-                return None
-            for value in values:
-                words += [each.flag] * value if each.kind is bool else [each.flag, str(value)]
-        return shlex.join(words)
-
 
 @dataclass(frozen=True)
 class WithRows(Request):
@@ -117,7 +123,9 @@ class WithRows(Request):
         short="-a",
     )
     _: KW_ONLY
-    output: Paths = option(None, "FILE", "Also write .txt, .md, .tex, .csv or .json.", short="-o")
+    output: Paths = option(
+        None, "FILE", "Also write .txt, .md, .tex, .html, .csv or .json.", short="-o"
+    )
 
 
 @dataclass(frozen=True)
@@ -256,6 +264,8 @@ class Reproduce(StudyRequest):
 @dataclass(frozen=True)
 class Catalogue(WithRows):
     """List the activations, or plot any with their derivatives."""
+
+    _name = "activations"
 
 
 def _require_one_unit(option: str, metrics: Set[Metric]) -> str:

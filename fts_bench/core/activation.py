@@ -19,7 +19,7 @@ class Parameter:
 class Entry:
     """What the catalogue says of a built-in activation."""
 
-    label: str
+    label: str = field(compare=False)  # an alias has its own
     formula: str
     source: str
     symbol: str = ""  # what the literature calls the formula's t

@@ -1,13 +1,42 @@
 """What a printed result is made of. All text is plain: each renderer escapes it for itself."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from fts_bench.report.origin import Origin
 
 NOT_LEARNED_MARK = "‡"
+# Where there is no room for the word.
+SIGNS = {"better": "+", "worse": "-", "equivalent": "=", "inconclusive": "?"}
+UNTESTED_SIGN = "."
+_MARKED = re.compile(rf"(.*\d)([*{NOT_LEARNED_MARK}]?(?: [-+=?.]+)?)")
 
 
 class Bold(str):
     """A cell in the paper's bold, or the word that stands for that in a legend."""
+
+
+class Outcome(str):
+    """A cell that starts with a verdict or a claim's outcome, or is the sign for one."""
+
+    @property
+    def words(self) -> str:
+        return next((word for word, sign in SIGNS.items() if sign == self), str(self))
+
+    @property
+    def tone(self) -> str:
+        if self.words.startswith(("better", "reproduced")):
+            return "good"
+        if self.words.startswith(("worse", "not reproduced", "diverged", "failed")):
+            return "bad"
+        return "level" if self.words.startswith("equivalent") else "open"
+
+
+def split_marks(cell: str) -> tuple[str, str]:
+    """A number, and the marks after it, which must not push its digits aside."""
+    found = _MARKED.fullmatch(cell)
+    return (found[1], found[2]) if found else (str(cell), "")
 
 
 @dataclass(frozen=True)
@@ -19,14 +48,32 @@ class Table:
     prose: tuple[int, ...] = (0,)  # the columns that hold words, which may wrap; numbers never do
     legend: Sequence[str] = ()  # pieces of one text
 
+    @classmethod
+    def of(
+        cls, title: str, records: Sequence[dict[str, str]], prose: Iterable[str], legend: list[str]
+    ) -> "Table":
+        """From cells by their headings. `prose` may name headings that are absent."""
+        header, wordy = list({key: 0 for record in records for key in record}), set(prose)
+        rows = [[record.get(key, "") for key in header] for record in records]
+        places = tuple(place for place, key in enumerate(header) if key in wordy)
+        return cls(title, header, rows, "", places, legend)
+
     def legend_text(self, bold: Callable[[str], str] = str) -> str:
         return "".join(
             bold(piece) if isinstance(piece, Bold) else piece for piece in self.legend
         ).strip()
 
-    @property
-    def alignments(self) -> list[str]:
-        return ["left" if column in self.prose else "right" for column in range(len(self.header))]
+    def column(self, place: int) -> list[str]:
+        return [row[place] for row in self.rows]
+
+    def parts(self, fits: Callable[[list[int]], bool]) -> list[list[int]]:
+        """Its columns in groups that fit, each of which starts with the first."""
+        parts = [[0]]
+        for place in range(1, len(self.header)):
+            if len(parts[-1]) > 1 and not fits([*parts[-1], place]):
+                parts.append([0])
+            parts[-1].append(place)
+        return parts
 
 
 @dataclass(frozen=True)
@@ -38,4 +85,21 @@ class Curves:
     bottom: float | None = None
 
 
-Block = Table | Curves | str
+Block = Table | Curves | Origin | str
+
+
+def said_once(blocks: Iterable[Block]) -> list[Block]:
+    """Without the captions, legends and notes that an earlier block has."""
+    said: set[str] = {""}
+
+    def new(*texts: str) -> list[str]:
+        fresh = [text for text in texts if text not in said]
+        said.update(fresh)
+        return fresh
+
+    kept: list[Block] = []
+    for block in blocks:
+        if isinstance(block, Table):
+            block = replace(block, caption="".join(new(block.caption)), legend=new(*block.legend))
+        kept += new(block) if isinstance(block, str) else [block]
+    return kept

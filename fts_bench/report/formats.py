@@ -5,7 +5,14 @@ from pathlib import Path
 from fts_bench.util.errors import InputError
 from fts_bench.util.files import PathLike, check_writable
 
-FORMATS = {".txt": "table", ".md": "markdown", ".tex": "latex", ".csv": "csv", ".json": "json"}
+FORMATS = {
+    ".txt": "table",
+    ".md": "markdown",
+    ".tex": "latex",
+    ".html": "html",
+    ".csv": "csv",
+    ".json": "json",
+}
 PICTURES = (".png", ".svg", ".pdf")
 
 

@@ -1,8 +1,11 @@
-"""Figures. Okabe and Ito's colours are safe for colour-blind readers, and dashes repeat them."""
+"""Figures. A figure's label is its caption, which goes into the file's metadata."""
 
+import io
+import math
 import textwrap
-from collections.abc import Sequence
-from dataclasses import dataclass
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,21 +14,44 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from fts_bench.core.activation import Activation
+from fts_bench.core.metric import Metric
+from fts_bench.report.origin import MAKER, Origin
 from fts_bench.util.files import replacing
 
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "0.55")
-_DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
-_MARKERS = {"better": "^", "worse": "v", "equivalent": "s", "inconclusive": "o"}
-_PANEL = (3.9, 3.0)  # inches
+# Okabe and Ito's and Tol's, which are safe for colour-blind readers. Dashes and words repeat them.
+_COLOURS = {
+    "relu": "#0072B2",
+    "fts": "#D55E00",
+    "swish": "#009E73",
+    "gelu": "#CC79A7",
+    "elu": "#E69F00",
+    "lrelu": "#56B4E9",
+    "frelu": "#332288",
+    "softplus": "#888888",
+}
+_OTHER_COLOURS = ("#000000", "#882255", "#999933", "#AA4499", "#117733", "#663300", "#CC6677")
+_DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 3)), (0, (2, 1)))
+PANEL = (3.4, 2.7)  # inches: two fill a page's width
+_TYPE_SIZE = 9
+_TICKS = 7
+
+
+def colour_of(row: Activation) -> str:
+    """By the function alone, whatever its parameters, its short name or the figure's other rows."""
+    name = row.source or row.family
+    return _COLOURS.get(name) or _OTHER_COLOURS[zlib.crc32(name.encode()) % len(_OTHER_COLOURS)]
 
 
 @dataclass(frozen=True)
 class Line:
     label: str
+    colour: str
     x: Any
     y: Any
     band: tuple[Any, Any] | None = None
     level: bool = False  # a constant, drawn across the panel
+    arrivals: Sequence[tuple[float, float]] = ()  # where it reaches the panel's targets
 
 
 @dataclass(frozen=True)
@@ -34,119 +60,128 @@ class Panel:
     x_label: str
     y_label: str
     lines: list[Line]
-    bottom: float | None = None
+    stretched: Metric | None = None  # towards this metric's perfect value
+    targets: Mapping[float, bool] = field(default_factory=dict)  # and whether each is a headline
 
 
-@dataclass(frozen=True)
-class Dot:
-    label: str
-    value: float | None
-    interval: tuple[float, float] | None
-    verdict: str | None
-
-
-@dataclass(frozen=True)
-class Dots:
-    title: str
-    axis: str
-    dots: list[Dot]
-    margin: float | None = None  # drawn as a grey band around 0
-
-
-def _plain(text: str) -> str:
+def plain(text: str) -> str:
     return text.replace("$", r"\$")  # or Matplotlib would read it as mathematics
 
 
-def _canvas(count: int, across: int, height: float, caption: str) -> tuple[Figure, list[Axes]]:
-    across = min(across, count)
-    down, width = -(-count // across), max(across * _PANEL[0], 6.0)
-    lines = [line for part in caption.split("\n") for line in textwrap.wrap(part, int(14 * width))]
-    figure = Figure((width, down * height + 0.15 * len(lines) + 0.4), layout="constrained")
-    figure.suptitle(_plain("\n".join(lines)), fontsize=8.5)
-    axes = [figure.add_subplot(down, across, place + 1) for place in range(count)]
-    for panel in axes:
-        panel.spines[["top", "right"]].set_visible(False)
-        panel.grid(alpha=0.25, linewidth=0.5)
-    return figure, axes
+def tidy(ax: Axes, title: str, x_label: str, y_label: str = "") -> None:
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.tick_params(labelsize=_TYPE_SIZE - 1)
+    ax.set_title(plain(title), fontsize=_TYPE_SIZE + 1)
+    ax.set_xlabel(plain(x_label), fontsize=_TYPE_SIZE)
+    ax.set_ylabel(plain(y_label), fontsize=_TYPE_SIZE)
 
 
-def line_chart(panels: Sequence[Panel], caption: str, across: int = 2) -> Figure:
-    figure, axes = _canvas(len(panels), across, _PANEL[1], caption)
+def add_legend(figure: Figure, handles: Mapping[str, Any]) -> None:
+    if not handles:
+        return
+    fit = int(figure.get_figwidth() / (0.065 * max(map(len, handles)) + 0.6))
+    across = max(1, min(fit, len(handles)))
+    figure.set_figheight(figure.get_figheight() + 0.2 * math.ceil(len(handles) / across))
+    entries = list(handles.values()), list(map(plain, handles))
+    figure.legend(
+        *entries, loc="outside lower center", ncols=across, frameon=False, fontsize=_TYPE_SIZE
+    )
+
+
+def line_chart(panels: Sequence[Panel], across: int = 2) -> Figure:
+    across = min(across, len(panels))
+    down = math.ceil(len(panels) / across)
+    figure = Figure((max(across * PANEL[0], 4.5), down * PANEL[1]), layout="constrained")
     labels = list(dict.fromkeys(line.label for panel in panels for line in panel.lines))
-    handles = {}
-    for panel, ax in zip(panels, axes, strict=True):
+    handles: dict[str, Any] = {}
+    keys: dict[str, Any] = {}
+    for place, panel in enumerate(panels, 1):
+        ax = figure.add_subplot(down, across, place)
+        tidy(ax, panel.title, panel.x_label, panel.y_label)
         for line in panel.lines:
-            place = labels.index(line.label)
-            style: dict[str, Any] = {
-                "color": _COLOURS[place % len(_COLOURS)],
-                "linestyle": _DASHES[place % len(_DASHES)],
-            }
-            if line.level:
-                handles[line.label] = ax.axhline(line.y, linewidth=1.1, **style)
-                continue
-            marker = "o" if len(line.x) <= 25 else ""
-            (handles[line.label],) = ax.plot(line.x, line.y, marker=marker, markersize=3.5, **style)
-            if line.band:
-                ax.fill_between(line.x, *line.band, color=style["color"], alpha=0.18, linewidth=0)
-        ax.set_title(_plain(panel.title), fontsize=10)
-        ax.set(xlabel=_plain(panel.x_label), ylabel=panel.y_label)
+            handles[line.label] = _draw(ax, line, _DASHES[labels.index(line.label) % len(_DASHES)])
         xs = np.array([x for line in panel.lines if not line.level for x in line.x])
         if len(xs):
             ax.update_datalim([(xs.min(), 0), (xs.max(), 0)], updatey=False)  # diverged points too
             ax.autoscale_view()
             ax.locator_params("x", integer=bool((xs % 1 == 0).all()), min_n_ticks=1)
-        if panel.bottom is not None:
-            top = max(np.max(line.band[1], initial=0) for line in panel.lines if line.band)
-            if top > panel.bottom:
-                room = 0.05 * (top - panel.bottom)
-                ax.set_ylim(panel.bottom - room, top + room)
-    if handles:
-        fit = int(figure.get_figwidth() / (0.07 * max(map(len, handles)) + 0.6))
-        figure.legend(
-            list(handles.values()),
-            list(map(_plain, handles)),
-            loc="outside lower center",
-            ncols=max(1, min(fit, len(handles))),
-            frameon=False,
-            fontsize=9,
-        )
+        if panel.stretched and len(xs):
+            _stretch(ax, panel, panel.stretched)
+        ax.grid(axis="x" if panel.targets else "both", alpha=0.25, linewidth=0.5)
+        keys |= _mark_targets(ax, panel)
+    add_legend(figure, handles | keys)
     return figure
 
 
-def dot_chart(panels: Sequence[Dots], caption: str) -> Figure:
-    """A value and its interval for each row."""
-    rows = max(len(panel.dots) for panel in panels)
-    figure, axes = _canvas(len(panels), 3, 1.0 + 0.27 * rows, caption)
-    handles: dict[str, Any] = {}
-    for place, (ax, panel) in enumerate(zip(axes, panels, strict=True)):
-        dots, margin = panel.dots, panel.margin
-        if margin is not None:
-            ax.axvspan(-margin, margin, color="0.9", zorder=0)
-            ax.axvline(0, color="0.3", linewidth=0.8)
-        for row, dot in enumerate(dots):
-            if dot.value is None:
-                where = ax.get_yaxis_transform()
-                ax.text(0.02, row, dot.verdict or "no result", transform=where, va="center")
-                continue
-            kind = list(_MARKERS).index(dot.verdict) if dot.verdict in _MARKERS else -1
-            colour = ("#0072B2", "#D55E00", "#009E73", "0.35")[kind]
-            if dot.interval:
-                ax.plot(dot.interval, [row, row], color=colour)
-            marker = _MARKERS.get(dot.verdict or "", "o")
-            (point,) = ax.plot(dot.value, row, marker, color=colour)
-            handles |= {dot.verdict: point} if dot.verdict else {}
-        names = [_plain(textwrap.fill(dot.label, 32)) if place % 3 == 0 else "" for dot in dots]
-        ax.set_yticks(range(len(dots)), names)
-        ax.set_ylim(max(len(dots), 1) - 0.5, -0.5)
-        ax.set_xlabel(_plain(panel.axis))
-        ax.set_title(_plain(panel.title), fontsize=10)
-    if handles:
-        entries = list(handles.values()), list(handles)
-        figure.legend(*entries, loc="outside lower center", ncols=4, frameon=False, fontsize=9)
+def _draw(ax: Axes, line: Line, dashes: Any) -> Any:
+    style: dict[str, Any] = {"color": line.colour, "linestyle": dashes, "linewidth": 1.3}
+    if line.level:
+        return ax.axhline(line.y, **style)
+    if line.band:
+        ax.fill_between(line.x, *line.band, color=line.colour, alpha=0.18, linewidth=0)
+    for x, y in line.arrivals:
+        ax.plot(x, y, "D", color=line.colour, markeredgecolor="white", markersize=5.5, zorder=3)
+    return ax.plot(line.x, line.y, marker="o" * (len(line.x) <= 25), markersize=3, **style)[0]
+
+
+def _mark_targets(ax: Axes, panel: Panel) -> dict[str, Any]:
+    keys = {}
+    for target, headline in panel.targets.items():
+        shade, dashes = ("0.15", "--") if headline else ("0.55", ":")
+        name = "Headline target" if headline else "Target"
+        keys[name] = ax.axhline(target, color=shade, linestyle=dashes, linewidth=0.7, zorder=1)
+    if any(line.arrivals for line in panel.lines):
+        (keys["Median arrival"],) = ax.plot([], [], "D", color="0.4", markersize=4.5)
+    return keys
+
+
+def _stretch(ax: Axes, panel: Panel, metric: Metric) -> None:
+    """A log scale of the distance from perfect, or the first climb would squeeze all the rest."""
+
+    def forward(value: Any) -> Any:
+        short = metric.merit(metric.perfect - np.asarray(value))
+        return -metric.direction * np.arcsinh(short / (2 * metric.margin))  # linear near perfect
+
+    def back(height: Any) -> Any:
+        return metric.perfect + np.sinh(height) * 2 * metric.margin
+
+    heights = forward([*(y for line in panel.lines for y in line.y), *panel.targets])
+    room = max(0.05 * np.ptp(heights), 0.02)
+    low, high = heights.min() - room, heights.max() + room
+    ax.set_yscale("function", functions=(forward, back))
+    ticks = set()
+    for height in np.linspace(low, high, _TICKS):
+        gap = back(height + (high - low) / _TICKS / 2) - back(height - (high - low) / _TICKS / 2)
+        unit = 10.0 ** math.floor(math.log10(gap))
+        unit *= 5 if gap > 5 * unit else 1
+        ticks.add(round(round(back(height) / unit) * unit, 10) + 0.0)
+    shown = sorted(t for t in ticks if t >= 0 and not metric.beats(t, metric.perfect))
+    ax.set_yticks(shown, [f"{tick:g}" for tick in shown])
+    ax.set_ylim(back(low), back(high))
+
+
+def captioned(figure: Figure, caption: str, warnings: Sequence[str] = ()) -> Figure:
+    """A figure travels alone, so what makes it doubtful is drawn on it too."""
+    figure.set_label(" ".join([caption, *warnings]))
+    if lines := textwrap.wrap(" ".join(warnings), int(17 * figure.get_figwidth())):
+        figure.set_figheight(figure.get_figheight() + 0.14 * len(lines))
+        figure.suptitle(plain("\n".join(lines)), x=0.01, ha="left", fontsize=7, color="0.3")
     return figure
 
 
-def save(figure: Figure, path: Path) -> None:
+def as_svg(figure: Figure) -> bytes:
+    drawn = io.BytesIO()
+    figure.savefig(drawn, format="svg", metadata={"Date": None})
+    return drawn.getvalue()
+
+
+def save(figure: Figure, path: Path, origin: Origin | None = None) -> None:
+    about = "\n".join([str(figure.get_label()), *(origin.lines if origin else ())])
+    metadata = {
+        ".pdf": {"Subject": about, "Creator": MAKER},
+        ".png": {"Description": about, "Software": MAKER},
+        ".svg": {"Description": about, "Creator": MAKER},
+    }[path.suffix.lower()]
     # Publishers refuse the Type 3 fonts that Matplotlib puts in a PDF by default.
     with replacing(path) as draft, matplotlib.rc_context({"pdf.fonttype": 42}):
-        figure.savefig(draft, dpi=200)
+        figure.savefig(draft, format=path.suffix.lower()[1:], dpi=200, metadata=metadata)

@@ -9,12 +9,15 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from fts_bench.report.blocks import NOT_LEARNED_MARK, Block, Bold, Curves, Table
+from fts_bench.report.blocks import Block, Bold, Curves, Outcome, Table, split_marks
+from fts_bench.report.origin import Origin
 
 BOLD_MARK = "†"
 _GAP = 2
 _NARROWEST_PROSE = 20  # the paper's longest row label fits
 _LEAST_WIDTH = 30  # below this, the terminal's own wrapping does less harm than ours
+_TIED_EQUALS = "\N{NO-BREAK SPACE}=\N{NO-BREAK SPACE}"
+_TONES = {"good": "green", "bad": "red", "level": "blue", "open": ""}
 _RULED_HEADER = box.Box("    \n    \n ── \n    \n    \n    \n    \n    \n")
 
 
@@ -22,40 +25,36 @@ def show(blocks: list[Block], console: Console) -> None:
     width = max(console.width, _LEAST_WIDTH)
 
     def say(text: str, style: str = "") -> None:
-        lines = textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)
-        console.print(Text("\n".join(lines), style), soft_wrap=True)
+        tied = text.replace(" = ", _TIED_EQUALS)  # so that no line ends within (T = -0.20)
+        lines = textwrap.fill(tied, width, break_long_words=False, break_on_hyphens=False)
+        console.print(Text(lines.replace(_TIED_EQUALS, " = "), style), soft_wrap=True)
 
     for place, block in enumerate(blocks):
-        if place and isinstance(block, Table | Curves):
+        if place and not (isinstance(block, str) and isinstance(blocks[place - 1], str)):
             console.print()
         if isinstance(block, Table):
             say(block.title, "bold")
             say(block.caption, "dim") if block.caption else None
-            for part in _fitted(block, width):
-                console.print()
+            for number, part in enumerate(_fitted(block, width)):
+                console.print() if number or block.caption else None
                 for line in console.render_lines(
                     part, console.options.update_width(10**5), pad=False
                 ):
                     text = Text.assemble(*((piece.text, piece.style or "") for piece in line))
                     text.rstrip()
                     console.print(text, soft_wrap=True)
-            if block.legend or (place + 1 < len(blocks) and isinstance(blocks[place + 1], str)):
-                console.print()
-            if block.legend:
-                say(block.legend_text(lambda word: f"{word} ({BOLD_MARK})"))
+            if legend := block.legend_text(lambda word: f"{word} ({BOLD_MARK})"):
+                say(legend, "dim")
         elif isinstance(block, Curves):
             console.print(_drawn(block, min(width, 100)), soft_wrap=True)
+        elif isinstance(block, Origin):  # never wrapped, so that it can be pasted
+            console.print(Text("\n".join(block.lines)), soft_wrap=True)
         else:
             say(block)
 
 
 def _fitted(table: Table, room: int) -> Iterator[RichTable]:
-    columns = [
-        [Text(heading), *(_cell(row[index]) for row in table.rows)]
-        for index, heading in enumerate(table.header)
-    ]
-    for cells in columns:
-        _align_marks(cells)
+    columns = [_column(table, place) for place in range(len(table.header))]
     widths = [max(cell_len(cell.plain) for cell in cells) for cells in columns]
 
     def total(shown: list[int]) -> int:
@@ -67,31 +66,38 @@ def _fitted(table: Table, room: int) -> Iterator[RichTable]:
         if widest is None or widths[widest] <= _NARROWEST_PROSE:
             break
         widths[widest] -= 1
-    parts = [[0]]
-    for index in everything[1:]:
-        if len(parts[-1]) > 1 and total([*parts[-1], index]) > room:
-            parts.append([0])
-        parts[-1].append(index)
-    for shown in parts:
+    for shown in table.parts(lambda shown: total(shown) <= room):
         grid = RichTable(box=_RULED_HEADER, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
         for index in shown:
-            side = "left" if index in table.prose else "right"
-            grid.add_column(columns[index][0], width=widths[index], justify=side, overflow="fold")  # type: ignore[arg-type]
+            grid.add_column(columns[index][0], width=widths[index], overflow="fold")
         for row in range(1, len(table.rows) + 1):
             grid.add_row(*(columns[index][row] for index in shown))
         yield grid
 
 
-def _cell(text: str) -> Text:
-    return Text(text + BOLD_MARK, "bold") if isinstance(text, Bold) else Text(text)
+def _column(table: Table, place: int) -> list[Text]:
+    """With its heading. Numbers are aligned here, since Rich would align their marks instead."""
+    cells = [table.header[place], *table.column(place)]
+    texts = [cell + BOLD_MARK * isinstance(cell, Bold) for cell in cells]
+    if place not in table.prose:
+        bodies = [cells[0], *(split_marks(cell)[0] for cell in cells[1:])]
+        marks = [text.removeprefix(body) for text, body in zip(texts, bodies, strict=True)]
+        spreads = [body.partition(" ± ")[2] for body in bodies]
+        room = max(map(len, spreads))
+        for row in (row for row, spread in enumerate(spreads) if spread):
+            bodies[row] = bodies[row].removesuffix(spreads[row]) + spreads[row].rjust(room)
+        # A heading may stand over the marks too.
+        room = max(map(cell_len, ["", *bodies[1:]]))
+        room = max(room, cell_len(bodies[0]) - max(map(len, marks)))
+        texts = [
+            " " * (room - cell_len(body)) + body + mark
+            for body, mark in zip(bodies, marks, strict=True)
+        ]
+    return [Text(text, _style(cell)) for text, cell in zip(texts, cells, strict=True)]
 
 
-def _align_marks(cells: list[Text]) -> None:
-    """Leave room for the marks in the other cells, so that the digits line up."""
-    marked = [cell.plain.endswith(("*", BOLD_MARK, NOT_LEARNED_MARK)) for cell in cells]
-    if any(marked):
-        for cell, has_mark in zip(cells, marked, strict=True):
-            cell.append("" if has_mark else "\N{NO-BREAK SPACE}")
+def _style(cell: str) -> str:
+    return _TONES[cell.tone] if isinstance(cell, Outcome) else "bold" * isinstance(cell, Bold)
 
 
 def _drawn(curves: Curves, width: int) -> Text:

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 from fts_bench.activations.formula import CONSTANTS, FUNCTIONS
 from fts_bench.core.activation import Activation, Learning
 from fts_bench.report.blocks import Block, Table
+from fts_bench.report.origin import Origin
+from fts_bench.report.page import Section
 from fts_bench.report.views.result import Result
 from fts_bench.util.errors import InputError, summary
 
@@ -24,6 +26,8 @@ _LEARNED: dict[Learning, str] = {
 
 
 class CatalogueResult(Result):
+    origin: Origin = Origin()
+
     def __init__(self, activations: Sequence[Activation]) -> None:
         self.activations = activations
 
@@ -55,30 +59,33 @@ class CatalogueResult(Result):
             f"{', '.join(sorted(FUNCTIONS))}.",
         ]
 
+    def for_print(self) -> list[Block]:
+        return self.blocks()[:1]
+
+    def sections(self) -> list[Section]:
+        return [Section("Functions", self._signed(self.blocks()), [self._figure()])]
+
     def to_json(self) -> dict[str, Any]:
         rows = [
             row | {"parameters": list(map(asdict, activation.parameters))}
             for row, activation in zip(self.rows(), self.activations, strict=True)
         ]
-        return {"activations": rows, "functions": FUNCTIONS}
+        return self.origin.to_json() | {"activations": rows, "functions": FUNCTIONS}
 
     def _figure(self) -> "Figure":
-        from fts_bench.report.plots import Panel, line_chart
+        from fts_bench.report.plots import Panel, captioned, line_chart
 
-        if len(self.activations) > 8:  # too many to tell apart in one panel
+        shapes = list(map(shape_of, self.activations))
+        if len(shapes) > 8:  # too many to tell apart in one panel
             small = [
-                Panel(
-                    value.label,
-                    "x",
-                    "",
-                    [replace(value, label="f(x)"), replace(slope, label="f′(x)")],
-                )
-                for value, slope in map(shape_of, self.activations)
+                Panel(f.label, "x", "", [replace(f, label="f(x)"), replace(slope, label="f′(x)")])
+                for f, slope in shapes
             ]
-            return line_chart(small, "", 4)
-        values, slopes = zip(*map(shape_of, self.activations), strict=True)
-        panels = [Panel("Function", "x", "f(x)", list(values))]
-        return line_chart([*panels, Panel("Derivative", "x", "f′(x)", list(slopes))], "")
+            figure = line_chart(small, 4)
+        else:
+            values, slopes = map(list, zip(*shapes, strict=True))
+            figure = line_chart([Panel("", "x", "f(x)", values), Panel("", "x", "f′(x)", slopes)])
+        return captioned(figure, "The functions and their derivatives.")
 
 
 def _formula(row: Activation) -> str:
@@ -105,7 +112,7 @@ def shape_of(activation: Activation) -> tuple["Line", "Line"]:
 
     from fts_bench.activations.modules import make_module, value_and_slope
     from fts_bench.activations.state import rewound, seeded, uncompiled
-    from fts_bench.report.plots import Line
+    from fts_bench.report.plots import Line, colour_of
 
     x = torch.linspace(-3.5, 3.5, 800)
     try:
@@ -118,4 +125,5 @@ def shape_of(activation: Activation) -> tuple["Line", "Line"]:
         raise InputError(
             f"Cannot draw {activation.family} ({summary(error)}). It must be elementwise."
         ) from error
-    return Line(activation.label, x.numpy(), value), Line(activation.label, x.numpy(), slope)
+    line = Line(activation.label, colour_of(activation), x.numpy(), value)
+    return line, replace(line, y=slope)

@@ -1,7 +1,8 @@
 """What limits a study's answer, in words: no learning, a rate at the edge, or a short run."""
 
 from fts_bench.core.activation import Activation
-from fts_bench.data.named import NAMED_SETS, USUAL_TEXT, title_of
+from fts_bench.data.named import NAMED_SETS, USUAL_TEXT
+from fts_bench.report.blocks import NOT_LEARNED_MARK
 from fts_bench.studies.column import Column
 from fts_bench.studies.study import Study
 from fts_bench.util.phrases import count, listing
@@ -21,16 +22,54 @@ def at_edge(study: Study) -> list[Cell]:
 
 def named(study: Study, cells: list[Cell]) -> str:
     several = len(study.columns) > 1
-    names = [row.label + f" on {column.label}" * several for column, row in cells]
-    more = [f"{len(names) - _MOST_NAMED} more"] * (len(names) > _MOST_NAMED)
-    return listing([*names[:_MOST_NAMED], *more])
+    places: dict[str, list[str]] = {}
+    for column, row in cells[:_MOST_NAMED]:
+        places.setdefault(row.label, []).append(column.label)
+    names = [row + f" on {listing(columns)}" * several for row, columns in places.items()]
+    return listing(names + [f"{len(cells) - _MOST_NAMED} more"] * (len(cells) > _MOST_NAMED))
 
 
-def learning_rules(study: Study) -> str:
-    """Of the columns in which a row has not learned."""
-    rules = {_learning_rule(column): column for column, _ in not_learned(study)}
-    several = len({column.task for column in study.columns}) > 1
-    return "; ".join(f"on {title_of(c.data)}, " * several + rule for rule, c in rules.items())
+def not_learned_key(study: Study) -> list[str]:
+    """For a legend."""
+    levels = dict.fromkeys(
+        f"{c.trivial.name} ({c.metric.with_unit(c.trivial.level)})" for c, _ in not_learned(study)
+    )
+    key = f" {NOT_LEARNED_MARK} is not learned: no better than {' or '.join(levels)}."
+    return [key] * bool(levels)
+
+
+def warnings(study: Study, marked: bool = False) -> list[str]:
+    """For a figure or a table that travels alone. `marked` cells show their own faults."""
+    broken = [(c, a) for c, a, runs in study.cells() if {run.status for run in runs} != {"ok"}]
+    doubts = {} if marked else {"Diverged or failed": broken, "Not learned": not_learned(study)}
+    doubts["Learning rate at the edge of those tried"] = at_edge(study)
+    return [
+        *["Smoke run on a small sample: rankings do not carry over."] * study.smoke,
+        *partial_notes(study),
+        *(f"{doubt}: {named(study, cells)}." for doubt, cells in doubts.items() if cells),
+        *budget_notes(study),
+    ]
+
+
+def partial_notes(study: Study) -> list[str]:
+    design = study.design
+    planned = design.most_seeds and f"at most {design.most_seeds}"
+    done = f"{len(study.seeds)} of {planned or len(design.seeds)} seeds are complete"
+    begun = f"{len(study.columns)} of {len(design.problems)} columns have runs"
+    whole = len(study.columns) == len(design.problems) and not design.in_turn
+    return [f"Partial result: {done if whole else begun}."] * study.partial
+
+
+def divergence_notes(study: Study) -> list[str]:
+    notes = []
+    for column, activation, runs in study.cells():
+        if broken := [run for run in runs if run.diverged_at is not None]:
+            when = listing([f"{run.seed} (epoch {run.diverged_at:.3g})" for run in broken[:5]])
+            notes.append(
+                f"{activation.label} diverged on {column.label} in {len(broken)} of "
+                f"{count(len(runs), 'run')}, {'first ' * (len(broken) > 5)}with seed {when}."
+            )
+    return notes
 
 
 def _learning_rule(column: Column) -> str:
@@ -103,9 +142,8 @@ def budget_notes(study: Study) -> list[str]:
         for column in study.columns
         if (budget := column.budget).short and not study.smoke
     )
-    note = (
-        f"That is short of the recipe: {'; '.join(shortfalls)}. A full run may come out otherwise."
-    )
+    note = f"Training was short of the recipe: {'; '.join(shortfalls)}."
+    note += " A full run may come out otherwise."
     return [note] * bool(shortfalls)
 
 

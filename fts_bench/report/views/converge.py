@@ -36,17 +36,24 @@ class ConvergeResult(StudyResult):
             row for column in study.columns for row in arrivals(study, column, baseline, targets)
         ]
 
-    def blocks(self) -> list[Block]:
-        blocks: list[Block] = []
-        for column in self.study.columns:
-            blocks += [*self._drawings(column), self._table(column)]
-        blocks.append(averaging_note(self.runs))
-        if any(row.too_early for row in self.arrivals):
-            blocks.append(
-                "≤ means that a run was there by its first evaluation, so the time is only a "
-                "bound. `converge --evals-per-epoch` looks more often."
-            )
-        return [*blocks, *self.details(), *self.ending(self.conclusion)]
+    @property
+    def _subject(self) -> str:
+        return f"Convergence of {super()._subject}"
+
+    def _tables(self) -> list[Block]:
+        columns = self.study.columns
+        drawings = [each for column in columns for each in self._drawings(column)]
+        timed = [column for column in columns if any(map(column.holds, self.arrivals))]
+        note = [averaging_note(self.runs)] * self.details
+        return [*drawings, *note, *(self._table([column]) for column in timed)]
+
+    def _table_for_print(self) -> Table:
+        return self._table(self.study.columns)
+
+    def _remarks(self, in_full: bool) -> list[str]:
+        advice = "`converge --evals-per-epoch` looks more often, to time what ≤ only bounds."
+        early = any(row.too_early for row in self.arrivals)
+        return [*[advice] * early, *super()._remarks(in_full)]
 
     def _drawings(self, column: Column) -> list[Curves]:
         drawings = []
@@ -58,56 +65,42 @@ class ConvergeResult(StudyResult):
                     lines[activation.label] = epochs, values.mean(axis=1).tolist()
             title = f"{heading} by epoch on {column.label}, mean over seeds"
             bottom = zoomed_floor([values for _, values in lines.values()], column.metric)
-            drawings += [Curves(self.titled(title), lines, bottom)] if lines else []
+            if lines and (self.details or measure == column.metric.key()):
+                drawings.append(Curves(title, lines, bottom))
         return drawings
 
-    def _table(self, column: Column) -> Table:
-        def time(value: float | None, row: Arrival) -> str:
-            if value is None:
-                return "never"
-            if row.too_early:
-                return f"≤{math.ceil(value * 100) / 100:.2f}"
-            return f"{value:.2f}" if value >= 0.1 else f"{value:.2g}"
-
-        unlearned = {row.name for c, row in caveats.not_learned(self.study) if c is column}
-        header = [
-            "Activation",
-            "Target",
-            "Reached",
-            "Epochs",
-            "Seconds",
-            "Speed-up",
-            "95% interval",
-        ]
-        rows = [
-            [
-                self.labels[row.activation] + NOT_LEARNED_MARK * (row.activation in unlearned),
-                column.metric.spell(row.target) + "*" * row.headline,
-                f"{row.reached} of {row.runs}",
-                time(row.median_epochs, row),
-                time(row.median_seconds, row),
-                f"{row.speedup:.2f}×" if row.speedup else "",
-                f"{row.ci[0]:.2f} to {row.ci[1]:.2f}" if row.ci else "",
-            ]
-            for row in self.arrivals
-            if column.holds(row)
-        ]
-        shown = 5 if self.study.smoke else len(header)
-        title = self.titled(f"Time to reach a test {column.metric.title} on {column.label}")
-        legend = "Epochs and training seconds are medians."
-        legend += " The speed-up is in epochs, not in seconds." * (not self.study.smoke)
-        if any(row.headline for row in self.arrivals if column.holds(row)):
-            legend += (
-                f" An asterisk marks a row's headline target: the {column.metric.top} "
-                f"{column.metric.name} that all its runs and all those of "
-                f"{self.baseline.label} reach."
+    def _table(self, columns: list[Column]) -> Table:
+        study, several, records = self.study, len(columns) > 1, []
+        unlearned = {(column, row.name) for column, row in caveats.not_learned(study)}
+        rows = [row for row in self.arrivals if study.column_of(row) in columns]
+        for row in rows:
+            column = study.column_of(row)
+            mark = NOT_LEARNED_MARK * ((column, row.activation) in unlearned)
+            record = ({"Model": column.label} if several else {}) | {
+                "Activation": self.labels[row.activation] + mark,
+                "Target": column.metric.spell(row.target) + "*" * row.headline,
+                "Reached": f"{row.reached} of {row.runs}",
+                "Epochs": _time(row.median_epochs, row),
+                "Seconds": _time(row.median_seconds, row),
+            }
+            record |= {"Speed-up": f"{row.speedup:.2f}×"} if row.speedup else {}
+            record |= {"95% interval": f"{row.ci[0]:.2f} to {row.ci[1]:.2f}"} if row.ci else {}
+            records.append(record)
+        metrics = list(dict.fromkeys(column.metric for column in columns))
+        title = f"Time to reach a test {' or '.join(metric.title for metric in metrics)}"
+        legend = ["Epochs and training seconds are medians."]
+        legend += [" The speed-up is in epochs."] * any(row.speedup for row in rows)
+        if any(row.headline for row in rows):
+            top = " or ".join(dict.fromkeys(f"{metric.top} {metric.name}" for metric in metrics))
+            legend.append(
+                f" An asterisk marks a row's headline target: the {top} that all its runs and all "
+                f"those of {self.baseline.label} reach."
             )
-        if unlearned:
-            legend += (
-                f" {NOT_LEARNED_MARK} means not learned: {caveats.learning_rules(self.study)}."
-            )
-        rows = [row[:shown] for row in rows]
-        return Table(title, header[:shown], rows, self.setting([column]), legend=[legend])
+        if any(row.too_early for row in rows):
+            legend.append(" ≤ means that a run was there by its first evaluation.")
+        legend += caveats.not_learned_key(study)
+        title += f" on {columns[0].label}" * (not several)
+        return Table.of(title, records, ("Model", "Activation"), legend)
 
     @property
     def conclusion(self) -> str:
@@ -163,9 +156,16 @@ class ConvergeResult(StudyResult):
             "convergence": [
                 asdict(row) | {"baseline": self.baseline.name} for row in self.arrivals
             ],
-            "conclusion": self.conclusion or None,
         }
 
-    def _figure(self, title: str = "") -> "Figure":
+    def _figure(self) -> "Figure":
         names = " or ".join(dict.fromkeys(metric.name for metric in self.study.metrics))
-        return curve_figure(self, title or f"Training and test {names}", measures_of, zoom=True)
+        return curve_figure(self, f"Training and test {names}", measures_of, self.arrivals)
+
+
+def _time(value: float | None, row: Arrival) -> str:
+    if value is None:
+        return "never"
+    if row.too_early:
+        return f"≤{math.ceil(value * 100) / 100:.2f}"
+    return f"{value:.2f}" if value >= 0.1 else f"{value:.2g}"

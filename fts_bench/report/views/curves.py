@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fts_bench.core.metric import Metric, Part
+from fts_bench.core.metric import LOSS, Metric, Part
 from fts_bench.core.records import RunRecord
 from fts_bench.report.views.study_result import StudyResult
+from fts_bench.studies.convergence import Arrival
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -39,23 +40,32 @@ def zoomed_floor(means: list[Sequence[float]], metric: Metric) -> float | None:
 
 
 def curve_figure(
-    result: StudyResult, title: str, measured: Callable[[Metric], dict[str, str]], zoom: bool
+    result: StudyResult,
+    title: str,
+    measured: Callable[[Metric], dict[str, str]],
+    arrivals: Sequence[Arrival] = (),
 ) -> "Figure":
-    from fts_bench.report.plots import Line, Panel, line_chart
+    from fts_bench.report.plots import Line, Panel, colour_of, line_chart
 
     study, panels = result.study, []
     several = len(study.seeds) > 1
     for column in study.columns:
-        measures = measured(column.metric)
-        for measure in measures:
+        for measure, heading in measured(column.metric).items():
+            timed = [a for a in arrivals if column.holds(a) and measure == column.metric.key()]
             lines = []
-            for activation in study.activations:
-                epochs, values = curves(study.runs(column, activation), measure)
-                mean = np.array([row.mean() for row in values])
-                spread = np.array([row.std(ddof=several) for row in values])
-                lines.append(Line(activation.label, epochs, mean, (mean - spread, mean + spread)))
-            bottom = zoomed_floor([line.y for line in lines], column.metric) if zoom else None
-            panels.append(Panel(column.label, "Epoch", measures[measure], lines, bottom))
+            for row in study.activations:
+                epochs, values = curves(study.runs(column, row), measure)
+                mean = np.array([seeds.mean() for seeds in values])
+                spread = np.array([seeds.std(ddof=several) for seeds in values])
+                own = (a for a in timed if a.activation == row.name)
+                reached = [(a.median_epochs, a.target) for a in own if a.median_epochs]
+                band = mean - spread, mean + spread
+                lines.append(Line(row.label, colour_of(row), epochs, mean, band, arrivals=reached))
+            targets = {a.target: a.headline for a in sorted(timed, key=lambda a: a.headline)}
+            metric = column.metric if measure.endswith(column.metric.name) else LOSS
+            name = column.label * (len(study.columns) > 1)
+            panels.append(Panel(name, "Epoch", heading, lines, metric, targets))
     title += ", mean ± standard deviation" * several
-    caption = result.figure_caption(f"{title}. {averaging_note(study.records)}")
-    return line_chart(panels, caption, min(len(measured(metric)) for metric in study.metrics))
+    title += ", on a log scale of the error. "
+    figure = line_chart(panels, min(len(measured(metric)) for metric in study.metrics))
+    return result.captioned_figure(figure, title + averaging_note(study.records))

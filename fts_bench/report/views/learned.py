@@ -16,7 +16,7 @@ _MOST_LISTED = 8
 Layer = dict[str, float | list[float]]
 
 
-def learned_tables(study: Study, title: str, caption: str) -> list[Table]:
+def learned_tables(study: Study) -> list[Table]:
     rows = [
         [activation.label, column.label, str(layer), name, _over_seeds(values)]
         for column, activation, runs in study.cells()
@@ -24,7 +24,9 @@ def learned_tables(study: Study, title: str, caption: str) -> list[Table]:
         for (layer, name), values in _by_name(study, activation, runs).items()
     ]
     header = ["Activation", "Model", "Layer", "Parameter", "Learned value"]
-    return [Table(title, header, rows, caption, (0, 1, 3))] if rows else []
+    return [Table("Learned parameters of the activation", header, rows, prose=(0, 1, 3))] * bool(
+        rows
+    )
 
 
 def learned_parameters(study: Study, record: RunRecord) -> list[Layer]:

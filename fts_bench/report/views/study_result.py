@@ -1,22 +1,27 @@
 """What the results of all studies share: their setting in words, their runs and their caveats."""
 
+from abc import abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from statistics import fmean, stdev
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fts_bench.core.activation import Activation
 from fts_bench.core.recipe import Recipe, in_words, optimizers_of
 from fts_bench.core.records import RunRecord
 from fts_bench.data.named import title_of
-from fts_bench.report.blocks import Block, Table
+from fts_bench.report.blocks import Block, Table, said_once
+from fts_bench.report.origin import Origin
+from fts_bench.report.page import Section
 from fts_bench.report.views import caveats
 from fts_bench.report.views.learned import learned_parameters, learned_tables
 from fts_bench.report.views.result import Result
 from fts_bench.studies.column import Column
 from fts_bench.studies.study import Study
 from fts_bench.util.phrases import count, listing
-from fts_bench.util.versions import __version__
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _PILOTS = "A row keeps a baseline's rate unless its pilot runs clearly prefer another."
 
@@ -62,7 +67,9 @@ def _examples(column: Column) -> dict[str, int]:
 
 
 class StudyResult(Result):
-    _divergence_advice = " A lower --lr may help."
+    origin: Origin = Origin()
+    _marks_faults = False  # whether its table for print shows what diverged or did not learn
+    _divergence_advice = "A lower --lr may keep runs from diverging."
 
     def __init__(self, study: Study) -> None:
         self.study = study
@@ -78,6 +85,88 @@ class StudyResult(Result):
     @property
     def data_title(self) -> str:
         return listing(list(dict.fromkeys(title_of(c.data) for c in self.study.columns)))
+
+    @property
+    @abstractmethod
+    def conclusion(self) -> str:
+        """What the tables show, and how far that holds. Empty in a smoke run."""
+
+    @abstractmethod
+    def _tables(self) -> list[Block]:
+        """The command's own."""
+
+    @abstractmethod
+    def _table_for_print(self) -> Table: ...
+
+    def _verdicts(self, in_full: bool) -> list[Block]:
+        return []
+
+    def _further_tables(self) -> list[Block]:
+        """What `--details` adds."""
+        return [*self._chosen_rates(), *learned_tables(self.study)]
+
+    def blocks(self) -> list[Block]:
+        tables = [*self._tables(), *self._verdicts(self.details)]
+        tables += self._further_tables() if self.details else []
+        notes = [*self._remarks(self.details), *self._methods() * self.details, *self.ending()]
+        return said_once([*self.captioned(tables), *notes, *[self.origin] * self.details])
+
+    def for_print(self) -> list[Block]:
+        return self.standing_alone(self._table_for_print())
+
+    def standing_alone(self, table: Table) -> list[Block]:
+        study = self.study
+        notes = [
+            f"Trained at {self._rates()}.",
+            *caveats.warnings(study, self._marks_faults),
+            *(note for column in study.columns for note in column.notes),
+        ]
+        return [*self.captioned([table]), *notes]
+
+    def sections(self) -> list[Section]:
+        def titled(blocks: list[Block]) -> list[Block]:
+            return said_once(self.captioned(blocks, setting=False))
+
+        verdicts, in_full = self._headline_tables(), self._verdicts(True)
+        method: list[Block] = [self.setting() + ".", *self._methods(), self.origin]
+        tables = [*self._tables(), *self._further_tables()]
+        return [
+            Section("Verdict", titled([*self.ending(), *verdicts, *self._remarks(True)])),
+            Section("Tables", titled(tables)),
+            Section("Every comparison", titled(in_full) * (in_full != verdicts), folded=True),
+            Section("Figures", figures=self._figures()),
+            Section("Method", method),
+        ]
+
+    def _headline_tables(self) -> list[Block]:
+        """What the report shows first."""
+        return self._verdicts(False)
+
+    def _figures(self) -> list["Figure"]:
+        """Of the report."""
+        return [self._figure()]
+
+    @property
+    def _subject(self) -> str:
+        return listing(list(self.labels.values()))
+
+    @property
+    def title(self) -> str:
+        return self._marked(f"{self._subject} on {self.data_title}")
+
+    def captioned(self, blocks: Sequence[Block], setting: bool = True) -> list[Block]:
+        """Any table may be copied alone, so its title says if it is no real result."""
+        done = [
+            b if isinstance(b, str | Origin) else replace(b, title=self._marked(b.title))
+            for b in blocks
+        ]
+        caption = self.setting() * setting
+        return [replace(b, caption=caption) if isinstance(b, Table) else b for b in done]
+
+    def captioned_figure(self, figure: "Figure", title: str) -> "Figure":
+        from fts_bench.report.plots import captioned
+
+        return captioned(figure, f"{title} {self.setting()}.", caveats.warnings(self.study))
 
     def concluded(self, finding: str, when: str = "after") -> str:
         """A finding, with what it depends on. One shared rate can decide a ranking."""
@@ -96,13 +185,14 @@ class StudyResult(Result):
             return f"each row's best learning rate of {tried}"
         fixed = [column for column in study.columns if not column.pilot_task]
         rates = sorted({recipe.lr for column in fixed for recipe in design.recipes(column)})
-        shared = f"a shared learning rate of {listing([f'{r:g}' for r in rates])}"
+        several = len(study.activations) > 1
+        shared = f"a {'shared ' * several}learning rate of {listing([f'{r:g}' for r in rates])}"
         shared, own = shared.replace(" and ", " or "), "each row's tuned learning rate"
         if len(fixed) in (0, len(study.columns)):
             return shared if fixed else own
         return f"{own} ({shared} on {listing([column.label for column in fixed])})"
 
-    def titled(self, title: str) -> str:
+    def _marked(self, title: str) -> str:
         marks = ["Smoke run"] * self.study.smoke + ["Partial result"] * self.study.partial
         return ": ".join([*marks, title])
 
@@ -128,9 +218,9 @@ class StudyResult(Result):
             changes + ([f"{count(len(held_out), 'example')} held out"] if held_out else [])
         )
 
-    def setting(self, columns: Sequence[Column] | None = None) -> str:
+    def setting(self) -> str:
         """Data, networks, budget, changes to the recipe, seeds, device, and what was read."""
-        columns = columns or self.study.columns
+        columns = self.study.columns
         alike: dict[tuple[str, ...], list[str]] = {}
         for column in columns:
             training = title_of(column.data), str(column.budget), self._changes(column)
@@ -148,22 +238,10 @@ class StudyResult(Result):
         ]
         return " · ".join(filter(None, parts))
 
-    def figure_caption(self, title: str) -> str:
-        """A figure travels alone, so it names its setting and the rows not to take as drawn."""
-        study = self.study
-        doubts = {
-            "Diverged or failed": [
-                (c, a) for c, a, runs in self.cells() if {r.status for r in runs} != {"ok"}
-            ],
-            "Not learned": caveats.not_learned(study),
-            "Learning rate at the edge of those tried": caveats.at_edge(study),
-        }
-        lines = [f"{doubt}: {caveats.named(study, c)}" for doubt, c in doubts.items() if c]
-        return "\n".join([self.titled(title), self.setting(), *lines])
-
     def _method(self, column: Column) -> str:
         engines = _distinct((run.engine for run in self.runs if column.holds(run)), " and ")
-        parts = [*self._recipe_words(column), *[f"{engines} engine"] * bool(engines)]
+        used = (part for part in self._recipe_words(column) if not part.endswith(" 0"))
+        parts = [*used, *[f"{engines} engine"] * bool(engines)]
         roles = zip(("training", "held-out", "test"), _examples(column).values(), strict=True)
         examples = listing([f"{size:,} {role}" for role, size in roles if size])
         kind = (
@@ -187,41 +265,29 @@ class StudyResult(Result):
         columns = self.study.columns
         return list(dict.fromkeys(note for c in columns for note in (*c.data.notes, *c.notes)))
 
-    def details(self) -> list[Block]:
-        """Tables and notes that any study may need."""
-        title = self.titled("Learned parameters of the activation")
-        blocks: list[Block] = [
-            *self._chosen_rates(),
-            *learned_tables(self.study, title, self.setting()),
-        ]
-        for column, activation, runs in self.cells():
-            if broken := [run for run in runs if run.diverged_at is not None]:
-                when = listing([f"{run.seed} (epoch {run.diverged_at:.3g})" for run in broken[:5]])
-                blocks.append(
-                    f"{activation.label} diverged on {column.label} in {len(broken)} of "
-                    f"{count(len(runs), 'run')}, {'first ' * (len(broken) > 5)}with seed {when}."
-                    + self._divergence_advice
-                )
-        failures = {(f.activation, f.model, f.error): 0 for f in self.study.failures}
-        blocks += [f"{row} failed on {model}: {error}." for row, model, error in failures]
-        reasons = {(run.engine, run.engine_reason): 0 for run in self.runs if run.engine_reason}
-        blocks += [f"The {engine} engine was used, because {why}." for engine, why in reasons]
-        blocks += caveats.learning_notes(self.study)
-        return [*blocks, *self._notes, *self._methods()]
+    def _explains_faults(self) -> bool:
+        """Whether a summary says when runs diverged, and why rows may not have learned."""
+        return True
 
-    def ending(self, conclusion: str = "") -> list[Block]:
+    def _remarks(self, in_full: bool) -> list[str]:
+        study = self.study
+        failures = {(f.activation, f.model, f.error): 0 for f in study.failures}
+        remarks = [f"{row} failed on {model}: {error}." for row, model, error in failures]
+        if in_full or self._explains_faults():
+            diverged = caveats.divergence_notes(study)
+            remarks += [*diverged, *[self._divergence_advice] * bool(diverged)]
+            remarks += caveats.learning_notes(study)
+        reasons = {(run.engine, run.engine_reason): 0 for run in self.runs if run.engine_reason}
+        remarks += [f"The {engine} engine was used, because {why}." for engine, why in reasons]
+        return [*remarks, *self._notes]
+
+    def ending(self) -> list[str]:
         """The last lines. A smoke run draws no conclusion."""
-        study, lines = self.study, list[Block]()
-        if study.partial:
-            design = study.design
-            planned = design.most_seeds and f"at most {design.most_seeds}"
-            done = f"{len(study.seeds)} of {planned or len(design.seeds)} seeds are complete"
-            begun = f"{len(study.columns)} of {len(design.problems)} columns have runs"
-            whole = len(study.columns) == len(design.problems) and not design.in_turn
-            lines.append(f"Partial result: {done if whole else begun}.")
+        study = self.study
         if study.smoke:
-            return [*lines, caveats.smoke_note(study)]
-        return [*lines, *([conclusion] if conclusion else caveats.edge_notes(study))]
+            return [*caveats.partial_notes(study), caveats.smoke_note(study)]
+        limits = " ".join([*caveats.edge_notes(study), *caveats.budget_notes(study)])
+        return [*caveats.partial_notes(study), self.conclusion or limits]
 
     def _chosen_rates(self) -> list[Table]:
         study = self.study
@@ -238,7 +304,7 @@ class StudyResult(Result):
         header = ["Activation", *(column.label for column in columns)]
         title = "Learning rate, chosen on held-out training examples"
         legend = [_PILOTS] * bool(study.tunings and study.design.baselines)
-        return [Table(self.titled(title), header, rows, self.setting(columns), legend=legend)]
+        return [Table(title, header, rows, legend=legend)]
 
     def row_start(self, column: Column, activation: Activation) -> dict[str, Any]:
         """The columns that say what a row of CSV is about."""
@@ -281,8 +347,7 @@ class StudyResult(Result):
         study, columns = self.study, [self._about(column) for column in self.study.columns]
         shown = {id(run) for _, _, runs in self.cells() for run in runs}
         return {
-            "fts_bench": __version__,
-            "command": study.design.command,
+            **self.origin.to_json(),
             **{key: value for key, value in shared(columns).items() if key != "model"},
             "columns": columns,
             "models": {c.model.name: c.model.layout(c.task) for c in study.columns},
@@ -314,4 +379,5 @@ class StudyResult(Result):
                 if isinstance(run, RunRecord)
             ],
             "comparisons": [],
+            "conclusion": self.conclusion or None,
         }

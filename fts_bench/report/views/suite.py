@@ -1,60 +1,61 @@
 """The result of `suite`: one matrix, and one verdict for each candidate."""
 
+from dataclasses import replace
 from typing import Any
 
 from fts_bench.core.activation import Activation
-from fts_bench.report.blocks import NOT_LEARNED_MARK, Block, Table
+from fts_bench.report.blocks import Block, Table
+from fts_bench.report.views import caveats
 from fts_bench.report.views.compare import CompareResult
 from fts_bench.studies.column import Column
 from fts_bench.util.phrases import listing
 
-_SIGNS = {"better": "+", "worse": "-", "equivalent": "=", "inconclusive": "?"}
-_UNTESTED = "."
-
 
 class SuiteResult(CompareResult):
-    def blocks(self) -> list[Block]:
-        return [self._matrix(), *self.advice(), *self.details(), *self.ending(self.conclusion)]
+    _across_columns = True
+
+    def _tables(self) -> list[Block]:
+        return [self._matrix()]
+
+    def _verdicts(self, in_full: bool) -> list[Block]:
+        return super()._verdicts(in_full) * in_full  # the matrix has their signs
+
+    def _headline_tables(self) -> list[Block]:
+        return [self.verdicts.overall_table(), *super()._verdicts(False)] if self._judged else []
+
+    def _table_for_print(self, scored: bool = False) -> Table:
+        table = self._matrix()
+        overall = [f" Overall, {self.verdicts.describe(self.overall)}."] * self._judged
+        return replace(table, legend=[*table.legend, *overall])
 
     def _matrix(self) -> Table:
         study = self.study
         rows = [
-            [row.label, *(self._cell(column, row) for column in study.columns), self._cost(row)]
+            [
+                row.label,
+                *(
+                    self._spell(cell, spread=False, signs=True, marks=False)
+                    for cell in self.table
+                    if cell.activation == row.name
+                ),
+                self._cost(row),
+            ]
             for row in study.activations
         ]
-        header = ["Activation", *(self._heading(column) for column in study.columns), "Time"]
-        names = listing([row.label for row in self.baselines])
-        signs = ", ".join(f"{sign} {word}" for word, sign in _SIGNS.items())
-        legend = [
-            f"The signs are the verdicts against {names}, corrected over the whole matrix: "
-            f"{signs}, {_UNTESTED} untested. "
-        ] * study.testable
+        header = ["Activation", *map(_heading, study.columns), "Time"]
         units = (
-            f"{listing([self._heading(c) for c in study.columns if c.metric == metric])}: "
-            f"{metric.title}{', where lower is better' * (metric.direction < 0)}. "
+            f" {listing([_heading(c) for c in study.columns if c.metric == metric])}: "
+            f"{metric.title}{', where lower is better' * (metric.direction < 0)}."
             for metric in study.metrics
         )
-        legend += [
+        legend = [
+            *self.verdicts.key_to_signs(),
+            *self.verdicts.key_to_equivalence(study.columns),
             *units,
-            f"Time is that of the quickest runs, as a multiple of {self.baseline.label}'s.",
+            f" Time is that of the quickest runs, as a multiple of {self.baseline.label}'s.",
+            *caveats.not_learned_key(study),
         ]
-        if any(cell.has_learned is False for cell in self.table):
-            legend.append(f" {NOT_LEARNED_MARK} means not learned.")
-        left = tuple(range(len(header) - 1))  # so that means line up, with signs or without
-        return Table(self.titled("Test results, mean"), header, rows, self.setting(), left, legend)
-
-    def _heading(self, column: Column) -> str:
-        """Short, so that the matrix fits 80 columns. The two of one model go by their data."""
-        return column.label.rpartition(", ")[2].removesuffix("-MNIST")
-
-    def _cell(self, column: Column, row: Activation) -> str:
-        (cell,) = (c for c in self.table if column.holds(c) and c.activation == row.name)
-        if cell.mean is None:
-            return "diverged" if cell.diverged else "failed"
-        tests = [t for t in self.comparisons if column.holds(t) and t.activation == row.name]
-        signs = "".join(_SIGNS.get(test.across_columns or "", _UNTESTED) for test in tests)
-        text = column.metric.spell(cell.mean) + NOT_LEARNED_MARK * (cell.has_learned is False)
-        return f"{text} {signs * self.study.testable}".rstrip()
+        return Table("Test results, mean", header, rows, legend=legend)
 
     def relative_time(self, row: Activation) -> float | None:
         """Over the columns where both it and the first baseline trained to the end.
@@ -75,8 +76,13 @@ class SuiteResult(CompareResult):
         return f"{time:.2f}×" if (time := self.relative_time(row)) else ""
 
     def _findings(self) -> list[str]:
-        return self._overall_findings(self.overall)
+        return self.verdicts.overall_findings(self.overall)
 
     def to_json(self) -> dict[str, Any]:
         times = {row.name: self.relative_time(row) for row in self.study.activations}
         return super().to_json() | {"relative_time": times}
+
+
+def _heading(column: Column) -> str:
+    """Short, so that the matrix fits 80 columns. The two of one model go by their data."""
+    return column.label.rpartition(", ")[2].removesuffix("-MNIST")

@@ -9,7 +9,7 @@ import numpy as np
 
 from fts_bench.core.activation import Activation
 from fts_bench.report.blocks import Block, Table
-from fts_bench.report.views.compare import CompareResult
+from fts_bench.report.views.compare import ROOM_FOR_SPREAD, CompareResult
 from fts_bench.studies.column import Column
 from fts_bench.studies.selection import Best, best_setting
 from fts_bench.studies.study import Study
@@ -17,8 +17,6 @@ from fts_bench.util.phrases import count
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-_ROOM_FOR_SPREAD = 3  # models; with more, the table would not fit 80 columns
 
 
 class SweepResult(CompareResult):
@@ -42,17 +40,30 @@ class SweepResult(CompareResult):
         found = [best_setting(study, scope, rows) for rows in swept for scope in scopes]
         self.best: list[Best] = [best for best in found if best]
 
-    def blocks(self) -> list[Block]:
-        spread = len(self.study.columns) <= _ROOM_FOR_SPREAD
-        return [
-            self.main_table(spread=spread, scored=True),
-            *self.verdicts(),
-            *self.best_table(),
-            *self.details(),
-            *self.ending(self.conclusion),
-        ]
+    def _tables(self) -> list[Block]:
+        spread = self.details or len(self.study.columns) <= ROOM_FOR_SPREAD
+        return [self.main_table(spread, scored=True)]
 
-    def best_table(self) -> list[Block]:
+    def _table_for_print(self, scored: bool = True) -> Table:
+        return super()._table_for_print(scored)
+
+    def _further_tables(self) -> list[Block]:
+        return [*self._best_table(), *super()._further_tables()]
+
+    def _explains_faults(self) -> bool:
+        """Some settings of a sweep are expected to break down, and the table marks them."""
+        names = {row.name for row in self.baselines}
+        return not all(cell.has_learned for cell in self.table if cell.activation in names)
+
+    @property
+    def _picked_on_test(self) -> bool:
+        return any(best.picked_on == "test" for best in self.best)
+
+    def _remarks(self, in_full: bool) -> list[str]:
+        advice = "Picking on the test set flatters the best setting: --validation N avoids that."
+        return [*super()._remarks(in_full), *[advice] * self._picked_on_test]
+
+    def _best_table(self) -> list[Block]:
         if not self.best:
             return []
         settings = {row.name: row.setting for rows in self.swept for row in rows}
@@ -74,12 +85,8 @@ class SweepResult(CompareResult):
             "Test" + f" ({metric.unit.strip()})" * (not others),
             "Cannot be told apart",
         ]
-        if all(best.picked_on == "validation" for best in self.best):
-            title, notes = "Best setting, picked on held-out training examples", []
-        else:
-            title = "Best setting, picked on the test set as in the paper"
-            notes = ["That flatters the winner. --validation N picks on held-out examples instead."]
-        return [Table(self.titled(title), header, rows, self.setting(), (0, 1, 3)), *notes]
+        where = "the test set as in the paper" if self._picked_on_test else "held-out examples"
+        return [Table(f"Best setting, picked on {where}", header, rows, prose=(0, 1, 3))]
 
     def _column_of(self, best: Best) -> Column | None:
         """None for the mean over the columns."""
@@ -120,7 +127,7 @@ class SweepResult(CompareResult):
         return super().to_json() | {"best": list(map(asdict, self.best)), "scores": self.scores}
 
     def _figure(self) -> "Figure":
-        from fts_bench.report.plots import Line, Panel, line_chart
+        from fts_bench.report.plots import Line, Panel, colour_of, line_chart
 
         panels = []
         for column in self.study.columns:
@@ -131,13 +138,16 @@ class SweepResult(CompareResult):
                 spread = np.array([cells[row.name].std or 0 for row in rows])
                 label = rows[0].at(rows[0].swept, None).label
                 x = [row.parameter for row in rows]
-                lines.append(Line(label, x, mean, (mean - spread, mean + spread)))
+                lines.append(
+                    Line(label, colour_of(rows[0]), x, mean, (mean - spread, mean + spread))
+                )
             for rival in self.rivals:
                 cell = cells[rival.name]
                 if cell.mean is not None and (cell.best_rival or rival in self.baselines):
-                    lines.append(Line(rival.label, None, cell.mean, level=True))
+                    lines.append(Line(rival.label, colour_of(rival), None, cell.mean, level=True))
             symbols = " or ".join(dict.fromkeys(rows[0].symbol for rows in self.swept))
-            panels.append(Panel(column.label, symbols, column.metric.heading(), lines))
+            name = column.label * (len(self.study.columns) > 1)
+            panels.append(Panel(name, symbols, column.metric.heading(), lines))
         title = "Mean ± standard deviation; level lines are the baseline"
         title += " and the best rival" * any(cell.best_rival for cell in self.table)
-        return line_chart(panels, self.figure_caption(title), 3)
+        return self.captioned_figure(line_chart(panels, 3), f"{title}.")

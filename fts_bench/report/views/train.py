@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import asdict
+from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from fts_bench.core.activation import Activation
@@ -9,22 +10,64 @@ from fts_bench.core.metric import LOSS, Metric
 from fts_bench.core.records import RunRecord, milestones
 from fts_bench.report.blocks import Block, Table
 from fts_bench.report.views.curves import averaging_note, curve_figure, curves, measures_of
+from fts_bench.report.views.learned import learned_tables
 from fts_bench.report.views.study_result import StudyResult, mean_and_spread
 from fts_bench.studies.column import Column
+from fts_bench.util.phrases import listing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
 class TrainResult(StudyResult):
-    def blocks(self) -> list[Block]:
+    def _tables(self) -> list[Block]:
         tables: list[Block] = []
         for column, activation, runs in self.cells():
             if runs:
                 tables.append(self._epochs(column, activation, runs))
             if runs and all(run.layers for run in runs):
                 tables.append(self._layers(column, activation, runs))
-        return [*tables, *self.details(), *self.ending()]
+        return [*tables, *learned_tables(self.study)]
+
+    def _further_tables(self) -> list[Block]:
+        return [*self._chosen_rates()]
+
+    def _table_for_print(self) -> Table:
+        """One cell's epochs, or where several end."""
+        cells = self.cells()
+        if len(cells) == 1 and cells[0][2]:
+            return self._epochs(*cells[0])
+        records = []
+        for column, row, runs in cells:
+            record = {"Model": column.label} if self.study.columns[1:] else {}
+            record["Activation"] = row.label
+            for measure, heading in measures_of(column.metric).items():
+                record[heading] = "diverged" if runs else "failed"
+                if self.study.values(column, row):
+                    ends = curves(runs, measure)[1][-1].tolist()
+                    record[heading] = mean_and_spread(ends, column.metric.digits)
+            records.append(record)
+        title = "After training" + ", mean ± standard deviation" * (len(self.study.seeds) > 1)
+        return Table.of(title, records, ("Model", "Activation"), [averaging_note(self.runs)])
+
+    @property
+    def conclusion(self) -> str:
+        study = self.study
+
+        def end(column: Column, row: Activation, runs: list[RunRecord]) -> str:
+            if not (values := study.values(column, row)):
+                return f"{row.label} {'diverged' if runs else 'failed'}"
+            level = column.metric.with_unit(fmean(values.values()))
+            return (
+                f"{row.label} ends at a test {column.metric.name} of {level}"
+                + " (not learned)" * (not study.has_learned(column, row))
+            )
+
+        findings = (
+            f"with {column.label}, {listing([end(*c) for c in self.cells() if c[0] is column])}"
+            for column in study.columns
+        )
+        return "" if study.smoke else self.concluded("; ".join(findings))
 
     def _epochs(self, column: Column, activation: Activation, runs: list[RunRecord]) -> Table:
         epochs, shown = curves(runs, "train_loss")[0], milestones(runs[0].protocol.epochs)
@@ -41,15 +84,8 @@ class TrainResult(StudyResult):
         ]
         if ends := [run.diverged_at for run in runs if run.diverged_at is not None]:
             rows.append([str(math.ceil(min(ends))), "diverged", *[""] * (len(measures) - 1)])
-        title = self.titled(f"{activation.label} on {column.label}")
-        return Table(
-            title,
-            ["Epoch", *measures.values()],
-            rows,
-            self.setting([column]),
-            (),
-            [averaging_note(runs)],
-        )
+        title, header = f"{activation.label} on {column.label}", ["Epoch", *measures.values()]
+        return Table(title, header, rows, prose=(), legend=[averaging_note(runs)])
 
     def _layers(self, column: Column, activation: Activation, runs: list[RunRecord]) -> Table:
         rows = [
@@ -62,9 +98,10 @@ class TrainResult(StudyResult):
             for number, seeds in enumerate(zip(*(r.layers or () for r in runs), strict=False), 1)
         ]
         subject = activation.label + f" on {column.label}" * (len(self.study.columns) > 1)
-        title = f"Layers of {subject} after training, on the test set without dropout"
+        title = f"Layers of {subject} after training, on the test set"
+        title += " without dropout" * bool(runs[0].protocol.dropout)
         header = ["Layer", "Mean activation", "Dead units (%)", "Zero gradients (%)"]
-        return Table(self.titled(title), header, rows, self.setting([column]), ())
+        return Table(title, header, rows, prose=())
 
     def rows(self) -> list[dict[str, Any]]:
         rows = []
@@ -78,7 +115,7 @@ class TrainResult(StudyResult):
         return rows
 
     def _figure(self) -> "Figure":
-        return curve_figure(self, "Learning curves", _measures, zoom=False)
+        return curve_figure(self, "Learning curves", _measures)
 
 
 def _measures(metric: Metric) -> dict[str, str]:

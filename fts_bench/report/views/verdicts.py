@@ -1,0 +1,269 @@
+"""Each row against the baselines: as a list, as a matrix, and in words."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from operator import itemgetter
+
+from fts_bench.core.activation import Activation
+from fts_bench.report.blocks import SIGNS, UNTESTED_SIGN, Outcome, Table
+from fts_bench.studies.column import Column
+from fts_bench.studies.comparison import Comparison
+from fts_bench.studies.overall import Overall
+from fts_bench.studies.study import Study
+from fts_bench.util.phrases import count, listing
+
+MOST_LISTED = 12  # comparisons; more of them, in several columns, make a matrix
+MOST_NAMED = 5
+WORDY = ("Activation", "Model", "Against", "Verdict")
+_FINDINGS: dict[str, str] = {
+    "better": "better than {}",
+    "worse": "worse than {}",
+    "equivalent": "equivalent to {}",
+    "inconclusive": "inconclusive against {}",
+    "not learned": "untested against {}, since neither learned",
+    "both perfect": "level with {} at {perfect} on every seed, where no difference could show",
+    "diverged": "diverged",
+    "baseline diverged": "untested, since {} diverged",
+    "failed": "untested, since runs failed",
+    "too few seeds": "untested, with too few seeds in common with {}",
+}
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    study: Study
+    baselines: Sequence[Activation]
+    tests: list[Comparison]
+    overall: list[Overall]
+    margins: dict[Column, float]
+    across_columns: bool = False  # whether to show the verdicts under the overall correction
+
+    def label(self, name: str) -> str:
+        return next(row.label for row in self.study.activations if row.name == name)
+
+    @property
+    def against(self) -> str:
+        return listing([row.label for row in self.baselines])
+
+    @property
+    def single(self) -> bool:
+        """Whether a row's one verdict is its overall one too."""
+        return len(self.study.design.problems) == len(self.baselines) == 1
+
+    @property
+    def few(self) -> bool:
+        return self.single or len(self.tests) <= MOST_LISTED
+
+    def of(self, column: Column, row: str) -> list[Comparison]:
+        """Against each baseline in turn."""
+        return [test for test in self.tests if column.holds(test) and test.activation == row]
+
+    def finding(self, test: Comparison) -> str:
+        """Its verdict, or why it has none."""
+        if verdict := (self.across_columns and test.across_columns) or test.verdict:
+            return verdict
+        failures = filter(self.study.column_of(test).holds, self.study.failures)
+        failed = {failure.activation for failure in failures}
+        return "failed" if failed & {test.activation, test.baseline} else "too few seeds"
+
+    def outcome(self, test: Comparison) -> Outcome:
+        """With a mark if it sets a row that has learned against one that has not."""
+        one_sided = {test.has_learned, test.baseline_has_learned} == {True, False}
+        mark = " (baseline did not learn)" if test.has_learned else " (did not learn)"
+        return Outcome(self.finding(test) + mark * one_sided)
+
+    def signs(self, column: Column, row: str) -> str:
+        tests = self.of(column, row) * self.study.testable
+        return "".join(SIGNS.get(self.finding(test), UNTESTED_SIGN) for test in tests)
+
+    def key_to_signs(self) -> list[str]:
+        found = {SIGNS.get(self.finding(test), UNTESTED_SIGN) for test in self.tests}
+        known = SIGNS | {"untested": UNTESTED_SIGN}
+        key = ", ".join(f"({sign}) {word}" for word, sign in known.items() if sign in found)
+        scope = "over the whole table" if self.across_columns else "within each column"
+        text = f" Signs are verdicts against {self.against}, corrected {scope}: {key}."
+        return [text] * bool(self.study.testable and found)
+
+    def numbers(self, test: Comparison) -> dict[str, str]:
+        metric = self.study.column_of(test).metric
+        return {
+            "Diff.": "" if test.difference is None else metric.spell(test.difference, "+"),
+            "95% interval": " to ".join(metric.spell(end, "+") for end in test.ci or ()),
+        }
+
+    def summary(self) -> list[Table]:
+        if not self.few:
+            return [self._matrix()]
+        return [self._listed(self.study.columns, base, self.single) for base in self.baselines]
+
+    def in_full(self) -> list[Table]:
+        pairs = [(column, base) for column in self.study.columns for base in self.baselines]
+        tables = [self._listed([column], base, True) for column, base in pairs]
+        return tables if self.single else [*tables, self.overall_table()]
+
+    def _listed(self, columns: list[Column], baseline: Activation, full: bool) -> Table:
+        tests = [
+            test
+            for row in self.study.activations
+            for column in columns
+            for test in self.of(column, row.name)
+            if test.baseline == baseline.name
+        ]
+        several, records = len(columns) > 1, []
+        alone = several and len(self.overall) == 1
+        for test in tests:
+            record = {} if alone else {"Activation": self.label(test.activation)}
+            record |= {"Model": self.study.column_of(test).label} if several else {}
+            record |= self.numbers(test)
+            if full:
+                won = "" if test.seeds_won is None else f"{test.seeds_won}/{test.seeds}"
+                record |= {"Won": won, "p": _chance(test.p_value)}
+            record |= {"Holm p": _chance(test.p_adjusted), "Verdict": self.outcome(test)}
+            records.append(record)
+        subject = f"{self.label(tests[0].activation)} against" if alone else "Against"
+        where = f" on {columns[0].label}" * (not several)
+        units = " or ".join(dict.fromkeys(column.metric.gap_unit for column in columns))
+        title = f"{subject} {baseline.label}{where}, paired by seed, in {units}"
+        return Table.of(title, records, WORDY, self.legend(columns))
+
+    def legend(self, columns: list[Column]) -> list[str]:
+        """For differences with their intervals."""
+        rule = " Better and worse go by Holm's p"
+        rule += " over all the baselines" * (len(self.baselines) > 1)
+        rule += ", corrected again for the other columns" * self.across_columns
+        legend = [f"{rule}; the intervals are not corrected."]
+        if any(column.task.own_data for column in columns):
+            legend.append(" They cover the test examples as well as the seeds.")
+        if self.study.design.most_seeds:
+            legend.append(" Like p, they allow for stopping at a verdict.")
+        if any(column.metric.direction < 0 for column in columns):
+            legend.append(" A negative difference is a lower loss.")
+        return legend + self.key_to_equivalence(columns)
+
+    def key_to_equivalence(self, columns: list[Column]) -> list[str]:
+        found = (self.study.column_of(t) for t in self.tests if self.finding(t) == "equivalent")
+        margins = {f"±{self.margins[c]:g} {c.metric.gap_unit}": 0 for c in found if c in columns}
+        return [f" Equivalent: the 90% interval is within {' or '.join(margins)}."] * bool(margins)
+
+    def _matrix(self) -> Table:
+        columns, several, rows = self.study.columns, len(self.baselines) > 1, []
+        for row in self.overall:
+            for place, baseline in enumerate(self.baselines):
+                words = [self.finding(self.of(c, row.activation)[place]) for c in columns]
+                short = (SIGNS[w] if w in ("equivalent", "inconclusive") else w for w in words)
+                ends = ["", ""] if place else [self.label(row.activation), Outcome(row.verdict)]
+                rows.append([ends[0], *[baseline.label] * several, *map(Outcome, short), ends[1]])
+        header = ["Activation", *["Against"] * several, *(c.label for c in columns), "Overall"]
+        shown = {cell for row in rows for cell in row}
+        key = listing([f"{sign} is {word}" for word, sign in SIGNS.items() if sign in shown])
+        legend = [f"{key}." * bool(key), *self.key_to_equivalence(columns), *self._overall_rule()]
+        title = f"Verdicts against {self.against}, paired by seed, with Holm's correction"
+        return Table(title, header, rows, "", tuple(range(len(header))), legend)
+
+    def _overall_rule(self) -> list[str]:
+        rule = " Overall, better means a win"
+        rule += " over every baseline" * (len(self.baselines) > 1)
+        columns = len(self.study.design.problems)
+        return [
+            f"{rule} in some column and a loss in none"
+            + f", with Holm's p multiplied by {columns}" * (columns > 1)
+            + "."
+        ]
+
+    def overall_table(self) -> Table:
+        rows = [
+            [
+                self.label(row.activation),
+                Outcome(f"{row.verdict}" + f" ({row.fault})" * bool(row.fault)),
+            ]
+            for row in self.overall
+        ]
+        title, header = f"Overall, against {self.against}", ["Activation", "Verdict"]
+        return Table(title, header, rows, "", (0, 1), self._overall_rule())
+
+    def advice(self) -> list[str]:
+        """A line for each reason why rows are undecided."""
+        cap, lines = self.study.design.most_seeds, []
+        if (rows := self._needing("seeds")) and not self.study.partial:
+            lines.append(
+                f"Open after {cap} seeds: {rows}. Raise --max-seeds, or widen --margin."
+                if cap
+                else f"Open: {rows}. --until-decided adds seeds until each has a verdict."
+            )
+        if rows := self._needing("test examples"):
+            lines.append(f"More seeds cannot decide {rows}: more test examples are needed.")
+        if any(test.verdict == "both perfect" for test in self.tests):
+            lines.append(
+                "More seeds cannot part rows that make no errors. Use harder data or more test "
+                "examples, or compare their speed with converge."
+            )
+        return lines
+
+    def _needing(self, need: str) -> str:
+        names = list({self.label(t.activation): None for t in self.tests if t.needs == need})
+        rows = listing(names) if len(names) < MOST_NAMED else count(len(names), "row")
+        return rows + " in some comparisons" * bool(rows and not self.single)
+
+    def describe(self, rows: Sequence[Overall]) -> str:
+        """Overall verdicts in words."""
+        alike: dict[tuple[str | None, str | None], list[str]] = {}
+        for row in rows:
+            alike.setdefault((row.verdict, row.fault), []).append(self.label(row.activation))
+        return "; ".join(
+            f"{listing(names)} {'are' if names[1:] else 'is'} {verdict}"
+            + f", and {fault}" * bool(fault)
+            for (verdict, fault), names in alike.items()
+        )
+
+    def overall_findings(self, rows: Sequence[Overall]) -> list[str]:
+        return [f"overall against {self.against}, {self.describe(rows)}"]
+
+    def findings(self, on_trial: set[str]) -> list[str]:
+        """Names the rows. If there are many, it names the few on trial, or else only counts."""
+        rows = self.overall
+        if len(rows) > MOST_NAMED >= len(on_trial) > 0:
+            rows = [row for row in rows if row.activation in on_trial]
+        names = {row.activation for row in rows}
+        tests = [test for test in self.tests if test.activation in names]
+        each = [(base, [t for t in tests if t.baseline == base.name]) for base in self.baselines]
+        if len(rows) > MOST_NAMED or len(tests) > MOST_LISTED:
+            clauses = [self._counted(its, baseline) for baseline, its in each]
+        else:
+            said = (clause for baseline, its in each for clause in self._named(its, baseline))
+            clauses = [
+                f"{subject} {', and '.join(words for _, words in same)}"
+                for subject, same in groupby(said, itemgetter(0))
+            ]
+        if self.single or len(rows) > MOST_NAMED:
+            return clauses
+        return clauses + self.overall_findings(rows)
+
+    def _named(self, tests: list[Comparison], baseline: Activation) -> Iterator[tuple[str, str]]:
+        """Subjects, each with what is found of it."""
+        study = self.study
+        perfect = " or ".join(f"{each.perfect:g}{each.unit}" for each in study.metrics)
+        for verdict, finding in _FINDINGS.items():
+            places: dict[str, list[str]] = {}
+            for test in (test for test in tests if self.finding(test) == verdict):
+                places.setdefault(test.activation, []).append(study.column_of(test).label)
+            for where in dict.fromkeys(map(listing, places.values())):
+                names = [self.label(row) for row in places if listing(places[row]) == where]
+                verb = "" if verdict == "diverged" else " are" if names[1:] else " is"
+                parts = finding.partition(",")
+                what, _, why = (part.format(baseline.label, perfect=perfect) for part in parts)
+                on = f" on {where}" * (len(study.columns) > 1)
+                yield listing(names) + verb, f"{what}{on}{',' * bool(why)}{why}"
+
+    def _counted(self, tests: list[Comparison], baseline: Activation) -> str:
+        found = [self.finding(test) for test in tests]
+        found = [each if each in (*SIGNS, "diverged") else "untested" for each in found]
+        words = (*SIGNS, "diverged", "untested")
+        tally = listing([f"{found.count(word)} {word}" for word in words if word in found])
+        return f"the {len(tests)} verdicts against {baseline.label} are {tally}"
+
+
+def _chance(p: float | None) -> str:
+    # Enough digits that a p just under 0.05 never reads as 0.050.
+    digits = 5 if p and f"{p:.3f}" == "0.050" else 3
+    return "" if p is None else "<0.001" if p < 0.001 else f"{p:.{digits}f}"
