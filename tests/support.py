@@ -137,7 +137,7 @@ def outcome(result):
 
 
 def learned(result):
-    (table,) = learned_tables(result.study, "", "")
+    (table,) = learned_tables(result.study)
     return {(int(layer), name): cell for _, _, layer, name, cell in table.rows}
 
 

@@ -33,6 +33,10 @@ class Outcome(str):
         return "level" if self.words.startswith("equivalent") else "open"
 
 
+class SignKey(str):
+    """The piece of a legend that explains the signs of outcomes. It goes where they are spelled."""
+
+
 def split_marks(cell: str) -> tuple[str, str]:
     """A number, and the marks after it, which must not push its digits aside."""
     found = _MARKED.fullmatch(cell)

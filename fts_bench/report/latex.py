@@ -9,14 +9,15 @@ from fts_bench.report.origin import Origin
 
 # In points. The article class has the narrowest page and column in common use.
 _PAGE, _COLUMN = 345, 229
-_TYPE_SIZE, _GAP, _NARROWEST_PROSE = 8, 7, 56
+_TYPE_SIZE, _GAP, _NARROWEST_PROSE = 8, 6, 78
 # In ems of Computer Modern at that size, which is wider than Times. The first match counts.
 _EMS = {
     re.compile(r"[ .,:;!'ijl|\[\]]"): 0.34,
     re.compile(r"[ftrsI()]"): 0.43,
-    re.compile(r"[\dacegoz*?/]"): 0.54,
+    re.compile(r"[\dacegoz*?/‡]"): 0.54,
     re.compile(r"[mwMW%@]"): 1.0,
-    re.compile(r"[a-z]"): 0.6,
+    re.compile(r"[a-z]"): 0.59,
+    re.compile(r"[BEFLPSTZ]"): 0.73,
 }
 _WIDE_EMS, _BOLD_WIDTH = 0.83, 1.15
 _LONGEST_WORD = 14  # characters; a longer one is a formula or a path, and may break
@@ -49,7 +50,9 @@ def latex(blocks: list[Block], label: str = "results") -> str:
 def _text(text: str) -> str:
     breakable = re.sub(
         rf"\S{{{_LONGEST_WORD + 1},}}",
-        lambda word: re.sub(r"(?<=[*+/(_:,])(?=\w)|(?<=\w{8})(?=\w{8})", _BREAK, word[0]),
+        lambda word: re.sub(
+            r"(?:(?<=[*+/_:,])|(?<=\w\())(?=\w)|(?<=\w{8})(?=\w{8})", _BREAK, word[0]
+        ),
         " ".join(text.split()),
     )
     escaped = re.sub("-(?=-)", "-{}", breakable.translate(_ESCAPES))
@@ -57,35 +60,37 @@ def _text(text: str) -> str:
 
 
 def _width(text: str) -> float:
+    text = re.sub(r"(?<=\w)-", ".", text)  # a hyphen is as narrow, but a minus is not
     ems = (next((em for kind, em in _EMS.items() if kind.match(c)), _WIDE_EMS) for c in text)
-    return sum(ems) * _TYPE_SIZE * (_BOLD_WIDTH if isinstance(text, Bold) else 1)
+    return sum(ems) * _TYPE_SIZE
 
 
-def _cells(table: Table, place: int) -> tuple[list[str], float]:
-    """A column without its heading, and its width."""
+def _column(table: Table, place: int) -> list[tuple[str, float]]:
+    """Its heading and its cells, each with its width."""
     cells = table.column(place)
-    parts = [(cell, "") if place in table.prose else split_marks(cell) for cell in cells]
+    parts = [(str(cell), "") if place in table.prose else split_marks(cell) for cell in cells]
     room = max((_width(marks) for _, marks in parts), default=0)
-    texts, widths = [], [0.0]
+    column = [(_text(table.header[place]), _width(table.header[place]))]
     for cell, (body, marks) in zip(cells, parts, strict=True):
         bold = isinstance(cell, Bold)
         text = rf"\textbf{{{_text(body)}}}" if bold else _text(body)
         # Every cell leaves the same room for marks, so that the digits line up.
-        hung = r"\," * marks.startswith(" ") + _text(marks).replace("-", "$-$")
-        texts.append(text + rf"\makebox[{room:.0f}pt][l]{{{hung}}}" * bool(room and cell))
-        widths.append(_width(Bold(body) if bold else body) + room)
-    return texts, max(widths)
+        hung = _text(marks).replace(" ", r"\,").replace("-", "$-$")
+        hung = r"\," * marks.startswith(" ") + hung
+        kept = room * bool(cell and not cell[0].isalpha())
+        text += rf"\makebox[{kept:.0f}pt][l]{{{hung}}}" * bool(kept)
+        column.append((text, _width(body) * (_BOLD_WIDTH if bold else 1) + kept))
+    return column
 
 
 def _float(table: Table, notes: str, label: str) -> list[str]:
     places = range(len(table.header))
-    columns, bodies = zip(*(_cells(table, place) for place in places), strict=True)
-    natural = [max(body, _width(head)) for body, head in zip(bodies, table.header, strict=True)]
+    columns = [_column(table, place) for place in places]
+    widths = [max(width for _, width in column) for column in columns]
     least = [
-        min(natural[place], max(_NARROWEST_PROSE, 0 if place in table.prose else bodies[place]))
-        for place in places
+        max([_NARROWEST_PROSE, *(width for _, width in column[1:] if place not in table.prose)])
+        for place, column in enumerate(columns)
     ]
-    widths = list(natural)
 
     def total(shown: list[int]) -> float:
         return sum(widths[place] + _GAP for place in shown) - _GAP
@@ -95,37 +100,38 @@ def _float(table: Table, notes: str, label: str) -> list[str]:
         widths[max(loose, key=widths.__getitem__)] -= 1
 
     def grid(shown: list[int]) -> list[str]:
-        def line(cells: list[str]) -> str:
-            boxed = (
-                rf"\parbox[t]{{{widths[place]:.0f}pt}}{{"
-                rf"\ragged{'right' if place in table.prose else 'left'}\strut {cell}\strut}}"
-                if widths[place] < natural[place]
-                else cell
-                for place, cell in zip(shown, cells, strict=True)
-            )
-            return " & ".join(boxed) + r" \\"
+        def line(row: int) -> str:
+            cells = []
+            for place in shown:
+                cell, width = columns[place][row]
+                side = "right" if place in table.prose else "left"
+                box = rf"\parbox[t]{{{widths[place]:.0f}pt}}{{\ragged{side}\strut {cell}\strut}}"
+                cells.append(box if width > widths[place] else cell)
+            return " & ".join(cells) + r" \\"
 
         sides = "".join("l" if place in table.prose else "r" for place in shown)
         return [
             rf"\begin{{tabular}}{{@{{}}{sides}@{{}}}}",
             r"\hline\noalign{\smallskip}",
-            line([_text(table.header[place]) for place in shown]),
+            line(0),
             r"\noalign{\smallskip}\hline\noalign{\smallskip}",
-            *(line([columns[place][row] for place in shown]) for row in range(len(table.rows))),
+            *map(line, range(1, len(table.rows) + 1)),
             r"\noalign{\smallskip}\hline",
             r"\end{tabular}\par\medskip",
         ]
 
     kind = "table" if total([*places]) <= _COLUMN else "table*"
-    caption = " ".join(f"{part.rstrip('.')}." for part in (table.title, table.caption) if part)
-    below = _text(f"{table.legend_text()} {notes}")
+    parts = table.parts(lambda shown: total(shown) <= _PAGE)
+    spare = min(((_COLUMN if kind == "table" else _PAGE) - total(p)) / len(p) for p in parts)
+    setting = f"{table.caption.rstrip('.')}." * bool(table.caption)
+    below = _text(f"{table.legend_text()} {setting} {notes}")
     return [
         rf"\begin{{{kind}}}[tp]",
-        rf"\caption{{{_text(caption)}}}",
+        rf"\caption{{{_text(table.title)}.}}",
         rf"\label{{tab:{re.sub('[^A-Za-z0-9]+', '-', label).strip('-') or 'results'}}}",
         rf"\medskip\centering\fontsize{{{_TYPE_SIZE}}}{{10}}\selectfont",
-        rf"\setlength{{\tabcolsep}}{{{_GAP / 2}pt}}",
-        *(line for part in table.parts(lambda shown: total(shown) <= _PAGE) for line in grid(part)),
+        rf"\setlength{{\tabcolsep}}{{{(_GAP + min(max(spare, 0), _GAP)) / 2:.1f}pt}}",
+        *(line for part in parts for line in grid(part)),
         *[rf"\parbox{{\linewidth}}{{\raggedright {below}}}"] * bool(below),
         rf"\end{{{kind}}}",
     ]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from html import escape
 from typing import TYPE_CHECKING
 
-from fts_bench.report.blocks import Block, Bold, Outcome, Table, split_marks
+from fts_bench.report.blocks import Block, Bold, Outcome, SignKey, Table, split_marks
 from fts_bench.report.origin import Origin
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class Section:
 
 def _cell(text: str, room: int) -> str:
     if isinstance(text, Outcome):
-        style = "color: {}; background: {}; padding: .1em .45em; border-radius: .3em"
+        style = "color: {}; background: {}; padding: .1em .45em; white-space: nowrap"
         return f'<span style="{style.format(*_TONES[text.tone])}">{escape(text.words)}</span>'
     body, marks = map(escape, split_marks(text) if room else (text, ""))
     body = f"<strong>{body}</strong>" if isinstance(text, Bold) else body
@@ -86,7 +86,8 @@ def fragment(blocks: Sequence[Block]) -> str:
     for block in blocks:
         if isinstance(block, Table):
             parts += [f"<h3>{escape(block.title)}</h3>", small(block.caption)]
-            parts += [_grid(block), small(block.legend_text())]
+            legend = (piece for piece in block.legend if not isinstance(piece, SignKey))
+            parts += [_grid(block), small("".join(legend).strip())]
         elif isinstance(block, Origin):
             parts.append("<pre>{}</pre>".format(escape("\n".join(block.lines), quote=False)))
         elif isinstance(block, str):

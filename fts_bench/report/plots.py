@@ -35,6 +35,7 @@ _DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 3)), (0, (2, 1
 PANEL = (3.4, 2.7)  # inches: two fill a page's width
 _TYPE_SIZE = 9
 _TICKS = 7
+_WIDE = math.log(4)  # errors that differ by less than this factor can be read on a linear scale
 
 
 def colour_of(row: Activation) -> str:
@@ -146,7 +147,9 @@ def _stretch(ax: Axes, panel: Panel, metric: Metric) -> None:
         return metric.perfect + np.sinh(height) * 2 * metric.margin
 
     heights = forward([*(y for line in panel.lines for y in line.y), *panel.targets])
-    room = max(0.05 * np.ptp(heights), 0.02)
+    if np.ptp(heights) < _WIDE:
+        return
+    room = 0.05 * np.ptp(heights)
     low, high = heights.min() - room, heights.max() + room
     ax.set_yscale("function", functions=(forward, back))
     ticks = set()

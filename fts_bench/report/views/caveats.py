@@ -25,15 +25,16 @@ def named(study: Study, cells: list[Cell]) -> str:
     places: dict[str, list[str]] = {}
     for column, row in cells[:_MOST_NAMED]:
         places.setdefault(row.label, []).append(column.label)
-    names = [row + f" on {listing(columns)}" * several for row, columns in places.items()]
-    return listing(names + [f"{len(cells) - _MOST_NAMED} more"] * (len(cells) > _MOST_NAMED))
+    names = [
+        listing([row for row in places if listing(places[row]) == where]) + f" on {where}" * several
+        for where in dict.fromkeys(map(listing, places.values()))
+    ]
+    return ", and ".join(names + [f"{len(cells) - _MOST_NAMED} more"] * (len(cells) > _MOST_NAMED))
 
 
 def not_learned_key(study: Study) -> list[str]:
     """For a legend."""
-    levels = dict.fromkeys(
-        f"{c.trivial.name} ({c.metric.with_unit(c.trivial.level)})" for c, _ in not_learned(study)
-    )
+    levels = dict.fromkeys(column.trivial.name for column, _ in not_learned(study))
     key = f" {NOT_LEARNED_MARK} is not learned: no better than {' or '.join(levels)}."
     return [key] * bool(levels)
 

@@ -18,7 +18,7 @@ from fts_bench.studies.comparison import (
     score,
     summarise,
 )
-from fts_bench.studies.overall import overall_verdicts
+from fts_bench.studies.overall import Overall, overall_verdicts
 from fts_bench.studies.study import Study
 from fts_bench.util.phrases import count, listing
 
@@ -108,7 +108,11 @@ class CompareResult(StudyResult):
         if any(cell.beats_best_rival for cell in self.table):
             ways = {"higher" if metric.direction > 0 else "lower" for metric in study.metrics}
             way = "better" if len(ways) > 1 else ways.pop()
-            legend += [" ", Bold("Bold"), f" is a {way} mean than that, not a tested win."]
+            legend += [
+                " ",
+                Bold("Bold"),
+                f" is a {way} mean than the best rival's, not a tested win.",
+            ]
         legend += [" Score counts a row's bold values."] * scored
         legend += [" A lower loss is better."] * any(m.direction < 0 for m in study.metrics)
         uneven = study.design.most_seeds and len({cell.seeds for cell in self.table}) > 1
@@ -126,6 +130,13 @@ class CompareResult(StudyResult):
         text = f"{text} {self.verdicts.signs(column, cell.activation) * signs}".rstrip()
         return Bold(text) if marks and cell.beats_best_rival else text
 
+    def for_print(self) -> list[Block]:
+        table, *notes = super().for_print()
+        overall = (
+            [f"Overall, {self.verdicts.describe(self._summed_up)}."] if self._summed_up else []
+        )
+        return [table, *overall, *notes]
+
     def _table_for_print(self, scored: bool = False) -> Table:
         """Few comparisons get a line each. Many get a sign each, in the paper's table."""
         study, verdicts, records = self.study, self.verdicts, []
@@ -136,10 +147,11 @@ class CompareResult(StudyResult):
         several, mixed = len(study.columns) > 1, len(study.metrics) > 1
         for cell in self.table:
             column = study.column_of(cell)
-            model = column.label + f", {column.metric.title}" * mixed
-            start = {"Model": model * (cell.activation == study.activations[0].name)}
-            start = (start if several else {}) | {"Activation": self.labels[cell.activation]}
-            start["Test" if mixed else column.metric.heading()] = self._spell(cell, True)
+            if several and cell.activation == study.activations[0].name:
+                heading = column.label + f", {column.metric.title}" * mixed
+                records.append({"Activation": Bold(heading)})
+            start = {"Activation": self.labels[cell.activation]}
+            start["Test" if mixed else f"Test {column.metric.name}"] = self._spell(cell, True)
             lines = [
                 ({"Against": self.labels[test.baseline]} if self.baselines[1:] else {})
                 | verdicts.numbers(test)
@@ -168,12 +180,28 @@ class CompareResult(StudyResult):
                 "so none can be ranked"
             )
         findings = self._findings() if study.testable else [_ONE_SEED]
-        if unlearned := caveats.not_learned(study):
+        if summed_up := self._summed_up:
+            overall = self.verdicts.describe(summed_up)
+            findings.append(f"overall against {self.verdicts.against}, {overall}")
+        told = {row.activation for row in summed_up}  # with their faults
+        if unlearned := [cell for cell in caveats.not_learned(study) if cell[1].name not in told]:
             findings.append(f"{caveats.named(study, unlearned)} did not learn")
         return self.concluded(model + "; ".join(findings))
 
+    @property
+    def _of_interest(self) -> list[Overall]:
+        """Among many rows, the few that are on trial."""
+        on_trial = [row for row in self.overall if row.activation in self.scores]
+        return on_trial if len(self.overall) > MOST_NAMED >= len(on_trial) > 0 else self.overall
+
+    @property
+    def _summed_up(self) -> list[Overall]:
+        """The rows whose overall verdicts the conclusion gives."""
+        rows = self._of_interest
+        return rows if self._judged and not self.verdicts.single and len(rows) <= MOST_NAMED else []
+
     def _findings(self) -> list[str]:
-        return self.verdicts.findings(set(self.scores))
+        return self.verdicts.findings(self._of_interest)
 
     def rows(self) -> list[dict[str, Any]]:
         overall, rows = {row.activation: row.verdict for row in self.overall}, []

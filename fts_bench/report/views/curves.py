@@ -66,6 +66,6 @@ def curve_figure(
             name = column.label * (len(study.columns) > 1)
             panels.append(Panel(name, "Epoch", heading, lines, metric, targets))
     title += ", mean ± standard deviation" * several
-    title += ", on a log scale of the error. "
+    title += ". A wide range is on a log scale of the error. "
     figure = line_chart(panels, min(len(measured(metric)) for metric in study.metrics))
     return result.captioned_figure(figure, title + averaging_note(study.records))

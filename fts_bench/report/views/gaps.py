@@ -29,7 +29,7 @@ def gap_figure(verdicts: Verdicts, table: Sequence[Summary]) -> tuple["Figure", 
         if test.has_learned is test.baseline_has_learned is False:
             value, outcome = None, "not learned"
         remark = f"{verdicts.numbers(test)['Diff.'] * (value is not None)} {outcome}".strip()
-        decided = study.testable and outcome != "inconclusive"
+        decided = study.testable and verdicts.finding(test) != "inconclusive"
         name = name.strip() or column.label
         return Dot(name, colours[test.activation], value, test.ci, remark, decided)
 

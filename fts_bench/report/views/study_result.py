@@ -121,6 +121,7 @@ class StudyResult(Result):
             *caveats.warnings(study, self._marks_faults),
             *(note for column in study.columns for note in column.notes),
         ]
+        table = replace(table, title=f"{table.title}, on {self.data_title}")
         return [*self.captioned([table]), *notes]
 
     def sections(self) -> list[Section]:

@@ -1,6 +1,5 @@
 """The result of `suite`: one matrix, and one verdict for each candidate."""
 
-from dataclasses import replace
 from typing import Any
 
 from fts_bench.core.activation import Activation
@@ -8,6 +7,7 @@ from fts_bench.report.blocks import Block, Table
 from fts_bench.report.views import caveats
 from fts_bench.report.views.compare import CompareResult
 from fts_bench.studies.column import Column
+from fts_bench.studies.overall import Overall
 from fts_bench.util.phrases import listing
 
 
@@ -24,9 +24,7 @@ class SuiteResult(CompareResult):
         return [self.verdicts.overall_table(), *super()._verdicts(False)] if self._judged else []
 
     def _table_for_print(self, scored: bool = False) -> Table:
-        table = self._matrix()
-        overall = [f" Overall, {self.verdicts.describe(self.overall)}."] * self._judged
-        return replace(table, legend=[*table.legend, *overall])
+        return self._matrix()
 
     def _matrix(self) -> Table:
         study = self.study
@@ -75,8 +73,12 @@ class SuiteResult(CompareResult):
     def _cost(self, row: Activation) -> str:
         return f"{time:.2f}×" if (time := self.relative_time(row)) else ""
 
+    @property
+    def _summed_up(self) -> list[Overall]:
+        return self.overall * self._judged
+
     def _findings(self) -> list[str]:
-        return self.verdicts.overall_findings(self.overall)
+        return []
 
     def to_json(self) -> dict[str, Any]:
         times = {row.name: self.relative_time(row) for row in self.study.activations}

@@ -6,7 +6,7 @@ from itertools import groupby
 from operator import itemgetter
 
 from fts_bench.core.activation import Activation
-from fts_bench.report.blocks import SIGNS, UNTESTED_SIGN, Outcome, Table
+from fts_bench.report.blocks import SIGNS, UNTESTED_SIGN, Outcome, SignKey, Table
 from fts_bench.studies.column import Column
 from fts_bench.studies.comparison import Comparison
 from fts_bench.studies.overall import Overall
@@ -157,7 +157,8 @@ class Verdicts:
         header = ["Activation", *["Against"] * several, *(c.label for c in columns), "Overall"]
         shown = {cell for row in rows for cell in row}
         key = listing([f"{sign} is {word}" for word, sign in SIGNS.items() if sign in shown])
-        legend = [f"{key}." * bool(key), *self.key_to_equivalence(columns), *self._overall_rule()]
+        legend: list[str] = [SignKey(f"{key}." * bool(key))]
+        legend += [*self.key_to_equivalence(columns), *self._overall_rule()]
         title = f"Verdicts against {self.against}, paired by seed, with Holm's correction"
         return Table(title, header, rows, "", tuple(range(len(header))), legend)
 
@@ -216,28 +217,18 @@ class Verdicts:
             for (verdict, fault), names in alike.items()
         )
 
-    def overall_findings(self, rows: Sequence[Overall]) -> list[str]:
-        return [f"overall against {self.against}, {self.describe(rows)}"]
-
-    def findings(self, on_trial: set[str]) -> list[str]:
-        """Names the rows. If there are many, it names the few on trial, or else only counts."""
-        rows = self.overall
-        if len(rows) > MOST_NAMED >= len(on_trial) > 0:
-            rows = [row for row in rows if row.activation in on_trial]
+    def findings(self, rows: list[Overall]) -> list[str]:
+        """Of these rows against each baseline: by name if they are few, and else counted."""
         names = {row.activation for row in rows}
         tests = [test for test in self.tests if test.activation in names]
         each = [(base, [t for t in tests if t.baseline == base.name]) for base in self.baselines]
         if len(rows) > MOST_NAMED or len(tests) > MOST_LISTED:
-            clauses = [self._counted(its, baseline) for baseline, its in each]
-        else:
-            said = (clause for baseline, its in each for clause in self._named(its, baseline))
-            clauses = [
-                f"{subject} {', and '.join(words for _, words in same)}"
-                for subject, same in groupby(said, itemgetter(0))
-            ]
-        if self.single or len(rows) > MOST_NAMED:
-            return clauses
-        return clauses + self.overall_findings(rows)
+            return [self._counted(its, baseline) for baseline, its in each]
+        said = (clause for baseline, its in each for clause in self._named(its, baseline))
+        return [
+            f"{subject} {', and '.join(words for _, words in same)}"
+            for subject, same in groupby(said, itemgetter(0))
+        ]
 
     def _named(self, tests: list[Comparison], baseline: Activation) -> Iterator[tuple[str, str]]:
         """Subjects, each with what is found of it."""
