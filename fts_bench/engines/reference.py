@@ -93,18 +93,21 @@ class ReferenceEngine:
             group["lr"] = rate
         self.optimizer.step()
 
+    def _in_batches(self, tensor: Tensor) -> tuple[Tensor, ...]:
+        """A last example joins the batch before: alone, a network's `squeeze()` would trip on it."""
+        rows = self.backend.engine.evaluation_rows
+        return tensor.tensor_split(list(range(rows, len(tensor) - 1, rows)))
+
     def evaluate(self, split: Split) -> Scores:
         self.network.eval()
-        inputs, labels = (
-            tensor.split(self.backend.engine.evaluation_rows) for tensor in self._on_device(split)
-        )
+        inputs, labels = map(self._in_batches, self._on_device(split))
         with self._settings(self.key), torch.no_grad():
             return _collect([self._score(*batch) for batch in zip(inputs, labels, strict=True)])
 
     def evaluate_each(self, split: Split) -> Scores:
         self.network.eval()
-        rows, score = self.backend.engine.evaluation_rows, torch.vmap(self.run.task.score)
-        inputs, labels = (tensor.split(rows) for tensor in self._on_device(split))
+        score = torch.vmap(self.run.task.score)
+        inputs, labels = map(self._in_batches, self._on_device(split))
         with self._settings(self.key), torch.no_grad():
             batches = zip(map(self.network, inputs), labels, strict=True)
             scores = [score(outputs[:, None], targets[:, None]) for outputs, targets in batches]

@@ -40,9 +40,12 @@ def card(monkeypatch):
 
 @pytest.fixture
 def unsupported_card(card, monkeypatch):
-    def no_kernels(*_, **__):
+    def no_kernels(*shape, **options):
+        if "cuda" not in str(options.get("device")):
+            return ones(*shape, **options)
         raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
 
+    ones = torch.ones
     monkeypatch.setattr(torch, "ones", no_kernels)
 
 

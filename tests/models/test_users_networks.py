@@ -155,3 +155,16 @@ def test_an_idle_activation_has_learned_nothing():
         return network
 
     assert list(learned(fts_bench.train("prelu", **SMALL | {"model": build}))) == [(2, "α")]
+
+
+def test_no_example_is_evaluated_alone():
+    class Squeezes(nn.Sequential):
+        def forward(self, x):
+            return super().forward(x).squeeze()
+
+    def build(activation):
+        return Squeezes(nn.Linear(9, 8), activation(), nn.Linear(8, 3))
+
+    x, y = SMALL["dataset"]
+    parts = (x[:48], y[:48]), (x[55:], y[55:])  # 65 test examples
+    assert fts_bench.train(**SMALL | {"model": build, "dataset": parts}).runs[0].status == "ok"
