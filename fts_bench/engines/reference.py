@@ -94,7 +94,7 @@ class ReferenceEngine:
         self.optimizer.step()
 
     def _in_batches(self, tensor: Tensor) -> tuple[Tensor, ...]:
-        """A last example joins the batch before: alone, a network's `squeeze()` would trip on it."""
+        """A last example joins the batch before, as alone it would trip a `squeeze()`."""
         rows = self.backend.engine.evaluation_rows
         return tensor.tensor_split(list(range(rows, len(tensor) - 1, rows)))
 
