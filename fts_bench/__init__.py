@@ -15,7 +15,10 @@ __all__ = [
     "catalogue",
     "compare",
     "converge",
+    "delete_runs",
     "fts",
+    "list_runs",
+    "merge_runs",
     "reproduce",
     "suite",
     "sweep",
@@ -26,6 +29,7 @@ __all__ = [
 if TYPE_CHECKING:
     from fts_bench.activations.fts.layer import FTS, fts
     from fts_bench.api.commands import catalogue, compare, converge, reproduce, suite, sweep, train
+    from fts_bench.api.runs import delete_runs, list_runs, merge_runs
 else:
 
     def __getattr__(name: str) -> Any:
@@ -33,6 +37,7 @@ else:
         if name not in __all__:
             raise AttributeError(f"module 'fts_bench' has no attribute '{name}'")
         home = "activations.fts.layer" if name in ("FTS", "fts") else "api.commands"
+        home = "api.runs" if name.endswith("_runs") else home
         return getattr(import_module(f"fts_bench.{home}"), name)
 
 

@@ -9,7 +9,7 @@ from support import ROOT
 from typer.testing import CliRunner
 
 from fts_bench.api.requests import StudyRequest
-from fts_bench.cli.commands import app
+from fts_bench.cli.commands import app, runs
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLE = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -47,14 +47,23 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
-def test_the_page_of_commands_and_their_help_name_the_same_options():
+@pytest.mark.parametrize(
+    ("page", "section", "path", "group"),
+    [("commands.md", "", [], app), ("store.md", "List, merge and delete", ["runs"], runs)],
+    ids=["commands", "runs"],
+)
+def test_a_page_of_commands_and_their_help_name_the_same_options(page, section, path, group):
     def flags(text):
         return set(re.findall(r"(?<![\w-])(--[a-z][a-z\d-]*|-[a-z]\b)", text))
 
-    helps = [CliRunner().invoke(app, [each.name, "--help"]) for each in app.registered_commands]
+    lines = [[*path, each.name, "--help"] for each in group.registered_commands]
+    helps = [CliRunner().invoke(app, line) for line in lines]
     heads = re.findall(
         r"^  (-\S+(?: -\S+)?)", "\n".join(done.stdout for done in helps), re.MULTILINE
     )
     in_help = flags(" ".join(heads)) - {"-h", "-o"}
-    assert "--weight-decay" in in_help
-    assert flags((ROOT / "docs/commands.md").read_text("utf-8")) - {"-h", "-o"} == in_help
+    text = (ROOT / "docs" / page).read_text("utf-8")
+    if section:
+        text = text.partition(f"## {section}\n")[2].partition("\n## ")[0]
+    assert "--engine" in in_help
+    assert flags(text) - {"-h", "-o"} == in_help

@@ -1,7 +1,6 @@
 """The commands, each made from its request's options and handed to the function of its name."""
 
 from dataclasses import field, make_dataclass
-from enum import StrEnum
 from typing import Annotated, Any
 
 import typer
@@ -16,19 +15,12 @@ from fts_bench.api.requests import (
     Sweep,
     Train,
 )
+from fts_bench.cli.common import FORMAT, Format, examples_of
 from fts_bench.cli.outcome import carry_out
+from fts_bench.cli.runs import runs
 from fts_bench.core.options import Option
-from fts_bench.report.formats import FORMATS
 from fts_bench.util.phrases import PASTED_SIGNS
 from fts_bench.util.versions import __version__
-
-Format = StrEnum("Format", list(FORMATS.values()))  # type: ignore[misc]
-_FORMAT = typer.Option("--format", help="How to print the result.", case_sensitive=False)
-
-
-def _examples(*lines: str) -> str:
-    return "\b\nExamples:\n" + "\n".join(f"  fts-bench {line}" for line in lines)
-
 
 # Plain help, since Rich's takes longer to import than the rest of the answer.
 app = typer.Typer(
@@ -37,7 +29,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["--help", "-h"]},
-    epilog=_examples(
+    epilog=examples_of(
         "compare --model dfnn-5",
         "compare -a 'x*tanh(exp(x))'",
         "suite -a 'x*tanh(exp(x))' --until-decided",
@@ -90,9 +82,9 @@ def _add(name: str, request: type[Request], *examples: str) -> None:
 
     # Typer reads a command's parameters from whatever it calls, and a dataclass has its fields.
     fields = [(each.name, _flag(each), field(default=None)) for each in request.declared()]
-    fields.append(("format", Annotated[Format, _FORMAT], field(default="table")))  # type: ignore[arg-type]
+    fields.append(("format", Annotated[Format, FORMAT], field(default="table")))  # type: ignore[arg-type]
     command = make_dataclass(name, fields, namespace={"__post_init__": run}, eq=False, repr=False)
-    app.command(name, help=request.__doc__, epilog=_examples(*(f"{name} {e}" for e in examples)))(
+    app.command(name, help=request.__doc__, epilog=examples_of(*(f"{name} {e}" for e in examples)))(
         command
     )
 
@@ -121,3 +113,4 @@ _add(
 _add("converge", Converge, "--plot fig7.png", "-a swish -m dfnn-5 --target 97")
 _add("reproduce", Reproduce, "", "--seeds 10 --output paper")
 _add("activations", Catalogue, "", "-a fts -a swish -a relu --plot shapes.svg")
+app.add_typer(runs, name="runs")

@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import Literal
 
 from fts_bench.core.recipe import Recipe
 from fts_bench.core.records import Plan, RunRecord
@@ -24,6 +25,60 @@ CREATE TABLE runs (
     checksum TEXT NOT NULL,
     PRIMARY KEY (key, plan)
 )"""
+_HEADER = """SELECT *, (SELECT count(*) FROM sqlite_master)
+             FROM pragma_application_id, pragma_user_version"""
+INSERT = "INSERT OR IGNORE INTO runs VALUES (?, ?, ?, ?)"
+
+
+class Unusable(Exception):
+    """What is wrong with a file, as the end of a sentence about it."""
+
+
+def connect(path: Path, mode: Literal["ro", "rw", "rwc"]) -> sqlite3.Connection:
+    """SQLite's modes: read, also write, also create."""
+    if mode == "rwc":
+        path.parent.mkdir(parents=True, exist_ok=True)
+    address = f"{path.absolute().as_uri()}?mode={mode}"
+    return sqlite3.connect(address, uri=True, timeout=15, isolation_level="IMMEDIATE")
+
+
+def prepare(database: sqlite3.Connection) -> None:
+    """Make a blank database a store."""
+    if not format_of(database):
+        with database:
+            database.execute("BEGIN IMMEDIATE")
+            if not format_of(database):  # or another command won
+                database.execute(_SCHEMA)
+                database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+                database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+
+def format_of(database: sqlite3.Connection) -> int:
+    """0 for a blank database."""
+    application, version, tables = database.execute(_HEADER).fetchone()
+    if application != _APPLICATION_ID and (application or version or tables):
+        raise Unusable("is another program's database")
+    if version > FORMAT_VERSION:
+        raise Unusable(f"has format {version}, which needs a newer fts-bench")
+    return int(version)
+
+
+def raise_format(database: sqlite3.Connection, version: int) -> None:
+    """Older rows stay as they are, but an older release could not read those just added."""
+    if database.execute("PRAGMA user_version").fetchone()[0] < version:
+        database.execute(f"PRAGMA user_version = {version}")
+
+
+def verify(key: str, record: bytes | None, checksum: str) -> None:
+    if digest(key, record or b"") != checksum:
+        raise Unusable("is damaged (a run does not match its checksum)")
+
+
+def fault_of_file(error: Exception) -> str:
+    """Empty if the fault lies elsewhere, as with a full disk or a lock."""
+    if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGED:
+        return f"is damaged or not a store ({error})"
+    return str(error) if isinstance(error, Unusable) else ""
 
 
 class Store:
@@ -36,39 +91,18 @@ class Store:
         if path.is_dir():
             raise InputError(f"The store {path} is a folder. Give --store a file name.")
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            self._database = sqlite3.connect(path, timeout=15, isolation_level="IMMEDIATE")
-            self._prepare(self._database)
-        except (OSError, sqlite3.Error) as error:
+            self._database = connect(path, "rwc")
+            prepare(self._database)
+        except (OSError, sqlite3.Error, Unusable) as error:
             self._give_up(error)
 
-    def _prepare(self, database: sqlite3.Connection) -> None:
-        header = """SELECT *, (SELECT count(*) FROM sqlite_master)
-                    FROM pragma_application_id, pragma_user_version"""
-        if database.execute(header).fetchone() == (0, 0, 0):
-            with database:
-                database.execute("BEGIN IMMEDIATE")
-                if database.execute(header).fetchone() == (0, 0, 0):  # or another command won
-                    database.execute(_SCHEMA)
-                    database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-                    database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
-        application, version, _ = database.execute(header).fetchone()
-        if application != _APPLICATION_ID:
-            raise self._refusal("is another program's database")
-        if version > FORMAT_VERSION:
-            raise self._refusal(f"has format {version}, which needs a newer fts-bench")
-
-    def _refusal(self, problem: str) -> InputError:
-        self.close()
-        return InputError(
-            f"The store {self.path} {problem}. It was left untouched. "
-            "Use --store with another file, or --no-cache."
-        )
-
     def _give_up(self, error: Exception) -> None:
-        if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGED:
-            raise self._refusal(f"is damaged or not a store ({error})")
         self.close()
+        if fault := fault_of_file(error):
+            raise InputError(
+                f"The store {self.path} {fault}. It was left untouched. "
+                "Use --store with another file, or --no-cache."
+            )
         self._warn_once(error)
 
     def _warn_once(self, error: Exception) -> None:
@@ -85,15 +119,12 @@ class Store:
             return None
         query = "SELECT CAST(record AS BLOB), checksum FROM runs WHERE key = ? ORDER BY rowid"
         try:
-            rows = self._database.execute(query, (key,)).fetchall()
-        except sqlite3.Error as error:
+            for text, checksum in self._database.execute(query, (key,)).fetchall():
+                verify(key, text, checksum)
+                if record := RunRecord.from_fields(json.loads(text), recipe).under(plan):
+                    return record
+        except (sqlite3.Error, Unusable) as error:
             self._give_up(error)
-            return None
-        for text, checksum in rows:
-            if digest(key, text or b"") != checksum:
-                raise self._refusal("is damaged (a run does not match its checksum)")
-            if record := RunRecord.from_fields(json.loads(text), recipe).under(plan):
-                return record
         return None
 
     def save(self, runs: Sequence[tuple[str, Plan, RunRecord]]) -> None:
@@ -106,10 +137,8 @@ class Store:
             rows.append((key, json.dumps(asdict(plan)), text, digest(key, text)))
         try:
             with self._database:
-                self._database.executemany("INSERT OR IGNORE INTO runs VALUES (?, ?, ?, ?)", rows)
-                # Older rows stay as they are, but an older release could not read these.
-                if self._database.execute("PRAGMA user_version").fetchone()[0] < FORMAT_VERSION:
-                    self._database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+                self._database.executemany(INSERT, rows)
+                raise_format(self._database, FORMAT_VERSION)
         except sqlite3.Error as error:
             self._warn_once(error)
 

@@ -10,3 +10,8 @@ def count(number: int, noun: str) -> str:
 
 def listing(items: list[str]) -> str:
     return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else "".join(items)
+
+
+def abridged(items: list[str], most: int = 12) -> str:
+    rest = [f"{len(items) - most:,} more"] * (len(items) > most)
+    return listing(items[:most] + rest)

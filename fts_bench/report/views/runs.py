@@ -1,0 +1,113 @@
+"""The result of `runs list`, `merge` and `delete`."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import fields
+from itertools import groupby
+from pathlib import Path
+from typing import Any, NoReturn
+
+from fts_bench.core.metric import ACCURACY, LOSS
+from fts_bench.execution.inventory import StoredRun
+from fts_bench.report.blocks import Block, Table
+from fts_bench.report.views.result import Result
+from fts_bench.util.errors import InputError
+from fts_bench.util.phrases import abridged, count
+
+_MOST_LINES = 25
+_FIELDS = [each.name for each in fields(StoredRun)]
+
+
+class RunsResult(Result):
+    """`runs` are those that were listed, added or deleted."""
+
+    def __init__(
+        self,
+        store: Path,
+        runs: Iterable[StoredRun],
+        headline: str,
+        details: bool = False,
+        whole: bool = False,
+        tabled: bool = True,
+    ) -> None:
+        """`whole` leaves no model or activation out of a summary."""
+        self.store, self.headline = store, headline
+        self.runs = sorted(runs, key=lambda run: (run.dataset, run.model, run.activation, run.seed))
+        self._details, self._whole, self._tabled = details, whole, tabled
+
+    def blocks(self) -> list[Block]:
+        if not (self.runs and self._tabled):
+            return [self.headline]
+        if self._details or len(self.runs) <= _MOST_LINES:
+            header = ["Data", "Model", "Activation", "Recipe", "Engine", "Seed", "Test"]
+            rows = [
+                [r.dataset, r.model, r.activation, _recipe(r), r.engine, str(r.seed), _score(r)]
+                for r in self.runs
+            ]
+            return [Table(self.headline, header, rows, prose=(0, 1, 2, 3, 4))]
+        groups = defaultdict(list)
+        for run in self.runs:
+            groups[run.dataset, run.model, run.engine].append(run)
+        most = len(self.runs) if self._whole else _MOST_LINES
+        header = ["Data", "Model", "Engine", "Activations", "Seeds", "Runs"]
+        rows = [[*names, *self._summary(groups[names])] for names in sorted(groups)[:most]]
+        rest = f"And {count(len(groups) - most, 'more line')}. " * (len(groups) > most)
+        return [
+            Table(self.headline, header, rows, prose=(0, 1, 2, 3, 4)),
+            f"{rest}Add a filter or --details to see each run.",
+        ]
+
+    def _summary(self, runs: list[StoredRun]) -> list[str]:
+        names = list(dict.fromkeys(run.activation for run in runs))
+        seeds = _spans(sorted({run.seed for run in runs}))
+        if self._whole:
+            return [", ".join(names), ", ".join(seeds), f"{len(runs):,}"]
+        settings = Counter(map(_family, names))
+        short = (
+            f"{_family(name)} ×{n}" if (n := settings[_family(name)]) > 1 else name
+            for name in names
+        )
+        return [abridged(list(dict.fromkeys(short)), 8), abridged(seeds, 3), f"{len(runs):,}"]
+
+    def _plain(self) -> list[dict[str, Any]]:
+        return [
+            {name: getattr(run, name) for name in _FIELDS} | {"lr": run.protocol["lr"]}
+            for run in self.runs
+        ]
+
+    def rows(self) -> list[dict[str, Any]]:
+        rows = self._plain()
+        for row in rows:
+            row |= row.pop("protocol") | {"widths": "-".join(map(str, row["widths"]))}
+        return rows
+
+    def to_json(self) -> dict[str, Any]:
+        return {"store": str(self.store), "runs": self._plain()}
+
+    def _figure(self) -> NoReturn:
+        raise InputError("A list of runs has no figure. Plot the study that trained them.")
+
+
+def _family(name: str) -> str:
+    """`file.py:name` is no setting of the file."""
+    return name if ".py:" in name else name.partition(":")[0]
+
+
+def _recipe(run: StoredRun) -> str:
+    recipe = run.protocol
+    steps = recipe.get("steps")
+    budget = count(steps, "step") if steps else count(recipe["epochs"], "epoch")
+    return f"{recipe['optimizer']} {recipe['lr']:g}, {budget}"
+
+
+def _score(run: StoredRun) -> str:
+    if run.test_accuracy is not None:
+        return ACCURACY.with_unit(run.test_accuracy)
+    return run.status if run.test_loss is None else f"loss {LOSS.spell(run.test_loss)}"
+
+
+def _spans(numbers: list[int]) -> list[str]:
+    """0, 1, 2 and 7 as 0–2 and 7."""
+    stretches = groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
+    parts = ([number for _, number in stretch] for _, stretch in stretches)
+    return [f"{part[0]}–{part[-1]}" if len(part) > 1 else str(part[0]) for part in parts]
