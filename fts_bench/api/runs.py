@@ -55,22 +55,23 @@ def merge_runs(files: Paths, *, store: PathLike | None = None) -> RunsResult:
         if not source.exists() or (source.is_file() and not source.stat().st_size):
             raise InputError(f"There is no store in {source}. Check the path. Nothing was changed.")
     # All is checked before the store is made or locked.
-    offered = [run for source in sources for run in inventory.read(source, True).values()]
-    own = {run.key: run for run in inventory.read(path, True).values()}
+    offered = [pair for source in sources for pair in inventory.read(source, True).items()]
+    before = inventory.read(path, True)
     inventory.merge(path, sources)
-    new: dict[str, StoredRun] = {}
-    differing = {
-        run.key
-        for run in offered
-        if run.contradicts(own.get(run.key) or new.setdefault(run.key, run))
-    }
+    own, plans = {run.key: run for run in before.values()}, {row[:2] for row in before}
+    new = {run.key: run for _, run in reversed(offered) if run.key not in own}
+    kept = own | new
+    differing = {run.key for _, run in offered if run.contradicts(kept[run.key])}
     if differing:
         _warn(
             f"The stores hold different results for {count(len(differing), 'run')}. "
             "Studies will use the one that this store had first."
         )
-    shared = len(own.keys() & {run.key for run in offered})
-    headline = f"Added {count(len(new), 'run')} to {path}. It had {shared:,} already."
+    shared = {run.key for _, run in offered} & own.keys()
+    richer = {run.key for row, run in offered if row[:2] not in plans} & shared
+    headline = f"Added {count(len(new), 'run')} to {path}."
+    headline += f" It already had {len(shared):,}." * bool(shared)
+    headline += f" Of those, {len(richer):,} gained other measurements." * bool(richer)
     return RunsResult(path, new.values(), headline, tabled=False)
 
 

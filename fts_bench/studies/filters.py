@@ -45,7 +45,7 @@ class Filters:
         for field, tests in self.tests.items():
             for value in (value for value, test in tests.items() if not any(map(test, runs))):
                 known = [str(each) for each in sorted({getattr(run, field) for run in runs})]
-                hint = "" if field == "seed" else suggestion(value, known)
+                hint = "" if field in ("seed", "engine") else suggestion(value, known)
                 said.append(
                     f"No stored run has --{field} '{value}'.{hint} The store has {abridged(known)}."
                 )

@@ -108,6 +108,15 @@ def test_a_filter_that_finds_nothing_says_so_and_deletes_nothing():
     assert STORE.read_bytes() == PUBLISHED.read_bytes()
 
 
+def test_a_summary_shows_every_seed_and_recipe():
+    copy(PUBLISHED)
+    paper = {"dataset": "mnist", "model": "dfnn-5", "activation": "fts:0"}
+    add("a", **paper, seed=7, protocol=RECORD["protocol"] | {"epochs": 20, "batch_size": 64})
+    add("b", **paper, seed=8)
+    table, _ = list_runs("fts", "dfnn-5").blocks()
+    assert table.rows == [["mnist", "dfnn-5", "cpu", "fts ×9", "0–4, 7–8", "2", "47"]]
+
+
 def test_users_text_stays_text():
     path, name = copy(NEW, "a?b#%20.sqlite"), "=[red]a';--"
     add("odd", path, activation=name, checkpoints=[{"test_loss": float("inf")}])
@@ -128,6 +137,12 @@ def test_merged_runs_are_reused_and_merging_again_adds_nothing():
     merged = STORE.read_bytes()
     assert merge_runs([*sources, STORE, *sources]).runs == []
     assert STORE.read_bytes() == merged and [path.read_bytes() for path in sources] == before
+
+
+def test_a_curve_joins_a_run_that_the_store_has():
+    sql("DELETE FROM runs WHERE plan LIKE '%timed%'", path=copy(PUBLISHED))
+    result = merge_runs(copy(PUBLISHED, "other.sqlite"))
+    assert "had 400. Of those, 10 gained" in result.headline and len(rows()) == 410
 
 
 def test_a_store_takes_the_format_of_what_it_is_given():

@@ -2,12 +2,13 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import fields
+from dataclasses import asdict, fields
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NoReturn
 
 from fts_bench.core.metric import ACCURACY, LOSS
+from fts_bench.core.recipe import Recipe
 from fts_bench.execution.inventory import StoredRun
 from fts_bench.report.blocks import Block, Table
 from fts_bench.report.views.result import Result
@@ -15,6 +16,7 @@ from fts_bench.util.errors import InputError
 from fts_bench.util.phrases import abridged, count
 
 _MOST_LINES = 25
+_USUAL = asdict(Recipe())  # for the fields that came after a run was stored
 _FIELDS = [each.name for each in fields(StoredRun)]
 
 
@@ -49,7 +51,7 @@ class RunsResult(Result):
         for run in self.runs:
             groups[run.dataset, run.model, run.engine].append(run)
         most = len(self.runs) if self._whole else _MOST_LINES
-        header = ["Data", "Model", "Engine", "Activations", "Seeds", "Runs"]
+        header = ["Data", "Model", "Engine", "Activations", "Seeds", "Recipes", "Runs"]
         rows = [[*names, *self._summary(groups[names])] for names in sorted(groups)[:most]]
         rest = f"And {count(len(groups) - most, 'more line')}. " * (len(groups) > most)
         return [
@@ -59,15 +61,9 @@ class RunsResult(Result):
 
     def _summary(self, runs: list[StoredRun]) -> list[str]:
         names = list(dict.fromkeys(run.activation for run in runs))
-        seeds = _spans(sorted({run.seed for run in runs}))
-        if self._whole:
-            return [", ".join(names), ", ".join(seeds), f"{len(runs):,}"]
-        settings = Counter(map(_family, names))
-        short = (
-            f"{_family(name)} ×{n}" if (n := settings[_family(name)]) > 1 else name
-            for name in names
-        )
-        return [abridged(list(dict.fromkeys(short)), 8), abridged(seeds, 3), f"{len(runs):,}"]
+        recipes = {tuple((_USUAL | run.protocol).values()) for run in runs}
+        activations = ", ".join(names) if self._whole else _families(names)
+        return [activations, _seeds(runs), f"{len(recipes):,}", f"{len(runs):,}"]
 
     def _plain(self) -> list[dict[str, Any]]:
         return [
@@ -88,9 +84,12 @@ class RunsResult(Result):
         raise InputError("A list of runs has no figure. Plot the study that trained them.")
 
 
-def _family(name: str) -> str:
-    """`file.py:name` is no setting of the file."""
-    return name if ".py:" in name else name.partition(":")[0]
+def _families(names: list[str]) -> str:
+    """Nine thresholds as `fts ×9`. But `file.py:name` is no setting of the file."""
+    families = {name: name if ".py:" in name else name.partition(":")[0] for name in names}
+    sizes = Counter(families.values())
+    short = (f"{kin} ×{sizes[kin]}" if sizes[kin] > 1 else name for name, kin in families.items())
+    return abridged(list(dict.fromkeys(short)), 8)
 
 
 def _recipe(run: StoredRun) -> str:
@@ -106,8 +105,11 @@ def _score(run: StoredRun) -> str:
     return run.status if run.test_loss is None else f"loss {LOSS.spell(run.test_loss)}"
 
 
-def _spans(numbers: list[int]) -> list[str]:
-    """0, 1, 2 and 7 as 0–2 and 7."""
-    stretches = groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
-    parts = ([number for _, number in stretch] for _, stretch in stretches)
-    return [f"{part[0]}–{part[-1]}" if len(part) > 1 else str(part[0]) for part in parts]
+def _seeds(runs: list[StoredRun]) -> str:
+    """As `0–2, 7`, unless they are scattered."""
+    seeds = sorted({run.seed for run in runs})
+    stretches = groupby(enumerate(seeds), lambda pair: pair[1] - pair[0])
+    parts = [[seed for _, seed in stretch] for _, stretch in stretches]
+    if len(parts) > 4:
+        return f"{len(seeds):,} of {seeds[0]}–{seeds[-1]}"
+    return ", ".join(f"{part[0]}–{part[-1]}" if len(part) > 1 else str(part[0]) for part in parts)
