@@ -35,12 +35,12 @@ class RunsResult(Result):
         """`whole` leaves no model or activation out of a summary."""
         self.store, self.headline = store, headline
         self.runs = sorted(runs, key=lambda run: (run.dataset, run.model, run.activation, run.seed))
-        self._details, self._whole, self._tabled = details, whole, tabled
+        self.details, self._whole, self._tabled = details, whole, tabled
 
     def blocks(self) -> list[Block]:
         if not (self.runs and self._tabled):
             return [self.headline]
-        if self._details or len(self.runs) <= _MOST_LINES:
+        if self.details or len(self.runs) <= _MOST_LINES:
             header = ["Data", "Model", "Activation", "Recipe", "Engine", "Seed", "Test"]
             rows = [
                 [r.dataset, r.model, r.activation, _recipe(r), r.engine, str(r.seed), _score(r)]
