@@ -20,7 +20,7 @@ _EMS = {
     re.compile(r"[BEFLPSTZ]"): 0.73,
 }
 _WIDE_EMS, _BOLD_WIDTH = 0.83, 1.15
-_LONGEST_WORD = 14  # characters; a longer one is a formula or a path, and may break
+_LONGEST_WORD = 24  # characters; a longer one is a formula or a path, and may break
 
 _GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
 _GREEK_NAMES = """alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi pi rho
@@ -83,14 +83,19 @@ def _column(table: Table, place: int) -> list[tuple[str, float]]:
     return column
 
 
+def _least_width(table: Table, place: int, column: list[tuple[str, float]]) -> float:
+    """Numbers never wrap, and nor does a word of usual length."""
+    words = " ".join([table.header[place], *table.column(place)]).split()
+    whole = [_width(word) * _BOLD_WIDTH for word in words if len(word) <= _LONGEST_WORD]
+    numbers = [] if place in table.prose else [width for _, width in column[1:]]
+    return max([_NARROWEST_PROSE, *whole, *numbers])
+
+
 def _float(table: Table, notes: str, label: str) -> list[str]:
     places = range(len(table.header))
     columns = [_column(table, place) for place in places]
     widths = [max(width for _, width in column) for column in columns]
-    least = [
-        max([_NARROWEST_PROSE, *(width for _, width in column[1:] if place not in table.prose)])
-        for place, column in enumerate(columns)
-    ]
+    least = [_least_width(table, place, column) for place, column in enumerate(columns)]
 
     def total(shown: list[int]) -> float:
         return sum(widths[place] + _GAP for place in shown) - _GAP

@@ -1,0 +1,96 @@
+"""The default output is short, lines its digits up, and says nothing twice."""
+
+import io
+import re
+from collections import Counter
+
+import numpy as np
+import pytest
+from rich.console import Console
+from support import QUICK, invented_study
+
+import fts_bench
+from fts_bench.paper.presets import PAPER_RIVALS, PAPER_WIDTHS
+from fts_bench.report.blocks import Bold, Table
+from fts_bench.report.documents import markdown
+from fts_bench.report.terminal import show
+from fts_bench.report.views.compare import CompareResult
+from fts_bench.report.views.sweep import SweepResult
+
+
+def papers_study(thresholds, models):
+    """With a row that does not learn and one that diverges, as the real one has."""
+    random = np.random.RandomState(0)
+    names = [*PAPER_RIVALS, *(f"fts:{0 - n / 20:g}" for n in thresholds)]
+    curves = {name: random.normal(97 + n / 20, 0.1, 5).tolist() for n, name in enumerate(names)}
+    if len(models) > 1:
+        curves["softplus"] = lambda model: [10.0 if model == "dfnn-8" else 90.0] * 5
+        curves["fts:0"] = lambda model: [None if model == "dfnn-8" else 97.0, *[97.1] * 4]
+    return invented_study(curves, models, "mnist")
+
+
+def swept():
+    study = papers_study(range(9), list(PAPER_WIDTHS))
+    return SweepResult(study, study.activations[:1], None, [study.activations[7:]])
+
+
+def printed(blocks):
+    text = io.StringIO()
+    show(blocks, Console(file=text, width=80))
+    return text.getvalue().splitlines()
+
+
+def test_compare_takes_about_thirty_lines():
+    study = papers_study([0, 4], ["dfnn-5"])
+    result = CompareResult(study, study.activations[:1], None, study.activations[:7])
+    text = " ".join(lines := printed(result.blocks()))
+    assert len(lines) <= 36 and "Method" not in text
+    assert "is a higher mean than the best rival's, not a tested win" in text
+
+
+def test_the_whole_sweep_takes_sixty_lines_with_every_verdict_in_one_matrix():
+    result = swept()
+    assert len(printed(result.blocks())) <= 60
+    paper, matrix = (block for block in result.blocks() if isinstance(block, Table))
+    assert paper.header[1:] == [*matrix.header[1:-1], "Score"]
+    for test in result.comparisons:
+        (row,) = (row for row in matrix.rows if row[0] == result.labels[test.activation])
+        assert row[1 + list(PAPER_WIDTHS).index(test.model)].words == test.verdict
+    assert [row[-1] for row in matrix.rows] == [row.verdict for row in result.overall]
+    assert "Softplus on DFNN-8 did not learn" in result.conclusion
+    assert "flatters" in repr(result)
+
+
+def test_details_add_the_rest_and_repeat_nothing():
+    result = swept()
+    result.details = True
+    text = " ".join(repr(result).split())
+    assert text.count("Against ReLU on") == 5 and "Best setting" in text and "Method: SGD" in text
+    assert text.count("(1-256-128-64-32-10)") == 1
+    sentences = Counter(re.findall(r"[A-Z][a-z ',;-]{25,}\.", text))
+    assert len(sentences) > 3 and set(sentences.values()) == {1}
+
+
+@pytest.mark.parametrize("command", ["train", "compare", "sweep", "converge"])
+def test_no_note_speaks_of_what_is_switched_off(command):
+    extra = {"layers": True} if command == "train" else {}
+    result = getattr(fts_bench, command)("frelu", dropout=0, details=True, **QUICK | extra)
+    text = " ".join(repr(result).split())
+    assert text.count("dropout") == 1  # the caption's departure from the recipe
+    assert "momentum" not in text and "short of the recipe" in text
+
+
+def test_marks_do_not_push_digits_aside():
+    cells = ["98.24 ± 0.08*", Bold("97.10 ± 0.20"), "9.90 ± 18.26‡", "96.00 ± 0.10"]
+    table = Table("Title", ["Row", "A heading that is wide"], [["row", cell] for cell in cells])
+    lines = [line for line in printed([table]) if "±" in line]
+    assert len({(line.index("."), line.rindex(".")) for line in lines}) == 1
+    assert "|:---" in markdown([table]) and "-:|" not in markdown([table])
+
+
+def test_an_alias_shows_as_typed_and_keeps_its_name_and_runs():
+    first = fts_bench.compare(["swish", "lrelu"], **QUICK)
+    again = fts_bench.compare(["SiLU", "leaky_relu"], **QUICK)
+    assert list(again.labels.values()) == ["ReLU", "SiLU", "Leaky ReLU (α = 0.01)"]
+    assert "Swish" in repr(first) and "Swish" not in repr(again)
+    assert again.comparisons == first.comparisons and all(run.cached for run in again.runs)
