@@ -57,8 +57,11 @@ class Anytime(Estimate):
     looks: Looks = field(kw_only=True, compare=False)
 
     @classmethod
-    def of(cls, values: ArrayLike, resolution: float = 0.0, **more: Any) -> Self:
-        return super().of(values, resolution, looks=Looks.of(values, resolution), **more)
+    def of(cls, values: ArrayLike, resolution: float = 0.0, first: int = 2, **more: Any) -> Self:
+        """Looks before seed number `first` do not count: a rare bad seed may be yet to come."""
+        looks = Looks.of(values, resolution)
+        start = min(max(first - 2, 0), len(looks.counts) - 1)
+        return super().of(values, resolution, looks=Looks(*(x[start:] for x in looks)), **more)
 
     def interval_at(self, alpha: float) -> tuple[float, float]:
         """Infinite until there are enough seeds. It always holds the present mean.
@@ -67,7 +70,9 @@ class Anytime(Estimate):
         """
         alpha /= 2 if self.sampling.error else 1
         means, halves = self.looks.means, self.looks.half_widths(alpha)
-        low, high = min((means - halves).max(), self.mean), max((means + halves).min(), self.mean)
+        low, high = (means - halves).max(), (means + halves).min()
+        if not low <= self.mean <= high:  # the later seeds contradict the earlier ones
+            low, high = self.mean - halves[-1], self.mean + halves[-1]
         widening = self.sampling.half_width(alpha)
         return float(low) - widening, float(high) + widening
 

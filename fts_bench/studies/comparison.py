@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from statistics import fmean, stdev
 from typing import Literal
 
@@ -90,19 +91,26 @@ def summarise(study: Study, column: Column, rivals: Sequence[Activation]) -> lis
             spread = round(stdev(values.values()), 10) if len(values) > 1 else None
             cell = replace(cell, mean=round(fmean(values.values()), 10), std=spread)
         cells.append(replace(cell, has_learned=study.has_learned(column, activation)))
-    names = {rival.name for rival in rivals}
-    if not (means := [c.mean for c in cells if c.activation in names and c.mean is not None]):
+    rivals = [row for row in rivals if study.values(column, row)]
+    if not rivals:
         return cells
-    best = column.metric.best(means)
+
+    def means(rows: Sequence[Activation]) -> list[float]:
+        shared = study.on_shared_seeds(column, rows)
+        return [round(fmean((shared.values(column, row) or {}).values()), 10) for row in rows]
+
+    scores = means(rivals)
+    top = column.metric.best(scores)
+    best = [row for row, mean in zip(rivals, scores, strict=True) if mean == top]
     return [
         cell
         if cell.mean is None or not cell.has_learned
         else replace(
             cell,
-            best_rival=cell.activation in names and cell.mean == best,
-            beats_best_rival=column.metric.beats(cell.mean, best),
+            best_rival=row in best,
+            beats_best_rival=row not in rivals and column.metric.beats(*means([row, best[0]])),
         )
-        for cell in cells
+        for row, cell in zip(study.activations, cells, strict=True)
     ]
 
 
@@ -116,21 +124,21 @@ def gap(
     theirs: Mapping[int, float] | None,
     resolution: float,
     sampled: Sampling | None = None,
-    anytime: bool = False,
+    first_look: int | None = None,
 ) -> Estimate | None:
     """Ours minus theirs, over the seeds that both have. None with fewer than two."""
     gaps = [ours[seed] - theirs[seed] for seed in ours if seed in theirs] if ours and theirs else []
-    kind = Anytime if anytime else Estimate
-    return kind.of(gaps, resolution, sampling=sampled or Sampling()) if len(gaps) > 1 else None
+    of = partial(Anytime.of, first=first_look) if first_look else Estimate.of
+    return of(gaps, resolution, sampling=sampled or Sampling()) if len(gaps) > 1 else None
 
 
 def sampling(
     study: Study, column: Column, row: Activation, other: Activation, part: Part = "test"
 ) -> Sampling:
-    """What the choice of examples adds to a difference. Only runs on own data have outcomes."""
+    """What the choice of examples adds to a difference. On a named set, nothing."""
     pairs, key = paired(study.runs(column, row), study.runs(column, other)), column.metric.key(part)
     known = len(pairs) > 1 and all(run.outcomes for pair in pairs for run in pair)
-    if not known or all(a.repeats(b) for a, b in pairs):
+    if not column.task.own_data or not known or all(a.repeats(b) for a, b in pairs):
         return Sampling()
     gaps = np.stack([unpacked(a.outcomes[key]) - unpacked(b.outcomes[key]) for a, b in pairs])
     return Sampling.of(gaps, column.resolution(part) * gaps.shape[1], column.copies.get(part))
@@ -144,7 +152,7 @@ def difference(study: Study, column: Column, row: Activation, other: Activation)
         study.values(column, other),
         0 if identical else column.resolution(),
         sampling(study, column, row, other),
-        bool(study.design.most_seeds),
+        study.design.first_look,
     )
 
 
@@ -156,11 +164,11 @@ def against_baselines(
     pairs = [
         (row, base) for base in baselines for row in study.activations if row.name not in names
     ]
-    counted = [_counted(study, column, *pair) for pair in pairs]
-    estimates = [
-        None if comparison.verdict else difference(study, column, *pair)
-        for pair, comparison in zip(pairs, counted, strict=True)
-    ]
+    counted, estimates = [], []
+    for pair in pairs:
+        shared = study.on_shared_seeds(column, pair)
+        counted.append(_counted(shared, column, *pair))
+        estimates.append(None if counted[-1].verdict else difference(shared, column, *pair))
     judgements = judge(estimates, margin, column.metric.direction, len(study.design.problems))
     open_rows = sum(bool(each and each.verdict == "inconclusive") for each in judgements)
     comparisons = []

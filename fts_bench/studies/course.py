@@ -77,8 +77,8 @@ class Course:
         while True:
             study = Study.of(design, [column], endings)
             tests = against_baselines(study, column, design.baselines, design.margin)
-            # Even where the examples bar a verdict, there are to be seeds enough for an interval.
-            undecided = [t for t in tests if t.needs == "seeds" or (t.needs and not t.ci)]
+            # Every test gets seeds enough for an interval. Before that, no loss could show.
+            undecided = [t for t in tests if t.needs == "seeds" or (t.across_columns and not t.ci)]
             undecided = [test for test in undecided if test.seeds < most]
             if not undecided:
                 return

@@ -45,6 +45,11 @@ class Design:
         return self.auto_rate or (len(self.rates) > 1 and bool(self.most_seeds))
 
     @property
+    def first_look(self) -> int | None:
+        """After how many seeds the rows are first tested, if seeds are added until decided."""
+        return len(self.seeds) if self.most_seeds else None
+
+    @property
     def tuned(self) -> bool:
         """Whether the judged runs themselves are made at several rates."""
         return len(self.rates) > 1 and not self.piloted

@@ -11,22 +11,32 @@ from fts_bench.studies.tuning import SEARCHING
 from fts_bench.util.phrases import count
 
 _USUAL_PILOTS = 18  # for each row: the first grid, a rate or two more, and some confirming
+_STEPS = range(-5, 6)  # doublings of the usual rate that a grid can reach
 _TIMED_SHARE = 500  # a lap is this part of a run
 _LAPS = 3  # the first ones compile and warm up
 
 
 def seconds_left(course: Course, runner: Runner) -> float:
-    """Without the seeds that open rows will get. A row whose pilots are stored counts as done."""
-    judged = course.design.runs([course.column], course.design.seeds)
+    """Without the seeds that open rows will get."""
+    judged, tunings = course.design.runs([course.column], course.design.seeds), course.pilots()
     pilots = [
         tuning.run(rate, number)
-        for tuning in course.pilots().values()
+        for tuning in tunings.values()
         for rate in tuning.grid
         for number in range(SEARCHING)
     ]
-    if not (missing := 1 - fmean(runner.are_stored(pilots or judged))):
+
+    def is_stored(run: RunSpec) -> bool:
+        """At any rate that its pilots could choose."""
+        rates = course.design.rates or [run.recipe.lr * 2.0**step for step in _STEPS]
+        choices = [replace(run, recipe=replace(run.recipe, lr=rate)) for rate in rates]
+        return any(runner.are_stored(choices if tunings else [run]))
+
+    runs: float = sum(not is_stored(run) for run in judged)
+    if pilots:
+        runs += (1 - fmean(runner.are_stored(pilots))) * _USUAL_PILOTS * len(tunings)
+    if not runs:
         return 0
-    runs = missing * (len(judged) + bool(pilots) * _USUAL_PILOTS * len(course.design.activations))
     return runs * _seconds(judged[0], runner) / min(runner.width(judged[0]), max(runs, 1))
 
 

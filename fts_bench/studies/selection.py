@@ -45,7 +45,9 @@ def best_setting(
     scores = {row.name: v for row in rows if (v := over_columns(study, columns, row, part))}
     if not scores:
         return None
-    best = max(scores, key=lambda name: round(metric.merit(_mean(scores[name])), 9))
+    shared = set.intersection(*map(set, scores.values()))
+    means = {name: _mean({s: own[s] for s in shared or own}) for name, own in scores.items()}
+    best = max(means, key=lambda name: round(metric.merit(means[name]), 9))
     winner = next(row for row in rows if row.name == best)
     if not any(study.has_learned(column, winner) for column in columns):
         return None
@@ -57,12 +59,16 @@ def best_setting(
             scores[row.name],
             resolution,
             Sampling.of_mean([sampling(study, column, winner, row, part) for column in columns]),
-            bool(study.design.most_seeds),
+            study.design.first_look,
         )
         for row in rows
         if row.name in scores and row is not winner
     }
-    tied = [name for name, lead in gaps.items() if not lead or pairs * lead.p_value >= ALPHA]
+    tied = [
+        name
+        for name, lead in gaps.items()
+        if not lead or pairs * lead.p_value >= ALPHA or metric.merit(lead.mean) < 0
+    ]
     return Best(
         datasets.pop() if len(datasets) == 1 else None,
         columns[0].model.name if len(columns) == 1 else "all",

@@ -102,6 +102,16 @@ class Study:
             return None
         return {min(rates): "lowest", max(rates): "highest"}.get(runs[0].protocol.lr)
 
+    def on_shared_seeds(self, column: Column, rows: Sequence[Activation]) -> "Study":
+        """For setting these rows side by side, where more seeds were added to some."""
+        if not self.design.most_seeds:
+            return self
+        runs = [self.runs(column, row) for row in rows]
+        seeds = set.intersection(
+            *({run.seed for run in own} for own in runs if own), set(self.seeds)
+        )
+        return replace(self, records=[run for own in runs for run in own if run.seed in seeds])
+
     def narrowed(self, columns: list[Column], activations: list[Activation]) -> "Study":
         rows = {activation.name for activation in activations}
 

@@ -76,3 +76,17 @@ def test_the_rates_under_skew_that_the_docs_state():
     looks = Looks.of(ours - 1)
     too_low = (looks.means + looks.half_widths(0.1) < 0).any(axis=1)
     assert too_low.mean() == pytest.approx(0.155, abs=0.01)
+
+
+def test_a_later_first_look_guards_against_skew():
+    studies = np.random.default_rng(4).exponential(size=(1500, 40)) - 1
+    ends = (Anytime.of(values, first=20) for values in studies)
+    ever = np.mean([(end.looks.log_evidence > math.log(20)).any() for end in ends])
+    assert ever == pytest.approx(0.04, abs=0.015)
+
+
+def test_quiet_early_seeds_do_not_freeze_the_interval():
+    values = [0] * 7 + [0.78, -0.31, 1.29, 0.2, 0.1]
+    for first in (2, 12):
+        low, high = Anytime.of(values, 0.01, first).interval
+        assert low < -0.2 and high > 0.5

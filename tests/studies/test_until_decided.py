@@ -159,3 +159,30 @@ def test_a_table_never_mixes_engines():
 def test_a_cap_too_low_for_a_verdict_is_refused():
     with pytest.raises(InputError, match=r"4 comparisons no row .* in under 6 seeds"):
         decide(Invented(MEANS), cap=5)
+
+
+class Scripted(Invented):
+    """ReLU and its twin have lucky first seeds, and `breaks` is a seed on which ReLU diverges."""
+
+    breaks = None
+
+    def value(self, model, row, seed):
+        if (row, seed) == ("relu", self.breaks):
+            return None
+        if row in ("relu", "lrelu:0"):
+            return 97 + (seed < 5) * 0.5 + seed % 2 / 100
+        return super().value(model, row, seed)
+
+
+def test_marks_go_by_the_seeds_that_rows_share():
+    result = decide(Scripted({"relu": 97, "lrelu:0": 97, "mish": 97.1}, spread=1), cap=20)
+    relu, twin, _ = result.table
+    assert twin.seeds < relu.seeds and twin.mean > relu.mean + 0.2
+    assert relu.best_rival and not twin.beats_best_rival
+
+
+def test_a_late_divergence_of_the_baseline_leaves_decided_rows_alone():
+    runner = Scripted({"relu": 97, "elu": 50, "mish": 97.2}, spread=1)
+    runner.breaks = 15
+    elu, mish = decide(runner).comparisons
+    assert (elu.verdict, mish.verdict) == ("worse", "baseline diverged")
