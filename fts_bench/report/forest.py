@@ -72,7 +72,7 @@ def forest(scales: Sequence[Scale]) -> Figure:
 def _limits(lines: list[Dot | str], margin: float) -> tuple[float, float]:
     dots = [line for line in lines if isinstance(line, Dot) and line.value is not None]
     ends = np.array([dot.interval or (dot.value, dot.value) for dot in dots] or [(0, 0)], float)
-    most = _FAR * max(float(np.quantile(abs(ends).max(axis=1), 0.8)), margin)
+    most = _FAR * max(float(np.quantile(abs(ends).max(axis=1), 0.8, method="lower")), margin)
     near = [-margin, margin, *ends[abs(ends) <= most]]
     room = 0.06 * np.ptp(near)
     return min(near) - room, max(near) + room

@@ -183,7 +183,7 @@ def test_learned_values_are_reported_by_name(model):
             [2, *[-1] * width, 0.5], abs=0.1
         )
         assert len(set(layer["b"])) > 1
-    (table,) = learned_tables(study, "", "")
+    (table,) = learned_tables(study)
     names = ["a", "b, lowest of 3", "b, highest of 3", "d"]
     assert [row[3] for row in table.rows if row[2] == "1"] == names
     assert all("±" in row[4] for row in table.rows)

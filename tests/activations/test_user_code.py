@@ -315,7 +315,7 @@ def test_a_stored_study_of_formulas_does_not_import_torch():
         "import sys, fts_bench\nfrom fts_bench.report.views.learned import learned_tables\n"
         "options = dict(dataset='mnist-5k', epochs=1, seeds=1, jobs=1, device='cpu', clip=5)\n"
         "result = fts_bench.train(['prelu', '0.3x + tanh(x)'], '8', batch_size=999, **options)\n"
-        "print(len(learned_tables(result.study, '', '')), 'torch' in sys.modules)"
+        "print(len(learned_tables(result.study)), 'torch' in sys.modules)"
     )
     command = [sys.executable, "-c", script]
     printed = [subprocess.run(command, capture_output=True, text=True).stdout for _ in range(2)]

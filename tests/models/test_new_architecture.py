@@ -14,7 +14,6 @@ from fts_bench.core.options import option
 from fts_bench.core.recipe import Recipe
 from fts_bench.core.settings import DataSource, Machine
 from fts_bench.models.architectures import Dense
-from fts_bench.report.blocks import Table
 from fts_bench.report.views.compare import CompareResult
 from fts_bench.studies import rows
 from fts_bench.studies.column import Problem
@@ -62,12 +61,11 @@ def test_it_trains_and_is_captioned_beside_a_dense_network(order):
         ("conv", "fused", 6, 0.02),
     }
     assert all(cell.mean > 90 for cell in result.table)
-    both, *each, _overall = (block.caption for block in result.blocks() if isinstance(block, Table))
-    dense, conv = each[::order]
-    assert "MLP 12 (9-12-3) · 417 epochs · batch 8 · 2 seeds" in dense
-    assert "conv (4 channels) · 6 epochs · Adam at 0.02, batch 8, dropout 0, kernel 3 · 2" in conv
-    groups = [caption.partition(" · 2 seeds")[0] for caption in each]
-    assert both.startswith("; ".join(groups) + " · 2 seeds")
+    groups = [
+        "arrays · MLP 12 (9-12-3) · 417 epochs · batch 8",
+        "arrays · conv (4 channels) · 6 epochs · Adam at 0.02, batch 8, dropout 0, kernel 3",
+    ]
+    assert result.blocks()[0].caption.startswith("; ".join(groups[::order]) + " · 2 seeds")
     assert "short of" not in result.conclusion
     lines = csv.DictReader(io.StringIO(result.to_text("csv")))
     assert {(line["model"], line["steps"], line["kernel"]) for line in lines} == {

@@ -17,6 +17,9 @@ def test_reproduce_writes_its_folder_and_does_not_judge_other_data(monkeypatch):
     names = {path.name for path in Path("out").iterdir()}
     assert {f"table-{n}.tex" for n in range(2, 6)} | {f"fig-{n}.png" for n in range(1, 8)} < names
     assert len(pd.read_csv("out/runs.csv")) == len(result.runs) == 80
+    for name in names - {"runs.json", "runs.csv"}:
+        assert f"fts-bench {fts_bench.__version__}" in Path("out", name).read_text("latin-1"), name
+    assert r"\label{tab:table-3}" in Path("out/table-3.tex").read_text()
     page = Path("out/report.html").read_text()
     assert "does not judge the paper" in page and not re.search(r'(src|href)="(?!data:)', page)
 

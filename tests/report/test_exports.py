@@ -95,7 +95,7 @@ def test_a_table_takes_a_column_or_the_page_and_then_goes_on_below():
 
 @pytest.mark.parametrize("kind", [CompareResult, SuiteResult])
 def test_the_table_for_print_has_each_verdict(kind):
-    curves = {"relu": RELU, "fts": FTS, "elu": ELU}
+    curves = {"relu": RELU, "fts:-0.2": FTS, "elu": ELU}
     few, many = (
         compared(curves, [str(8 + n) for n in range(models)], kind).for_print()[0]
         for models in (1, 7)
@@ -108,7 +108,7 @@ def test_the_table_for_print_has_each_verdict(kind):
 
 @pytest.mark.parametrize("kind", [CompareResult, SuiteResult])
 def test_the_report_starts_with_the_verdict_in_colour_and_in_words(kind):
-    result = compared({"relu": RELU, "fts": FTS, "elu": ELU}, ("8", "9"), kind)
+    result = compared({"relu": RELU, "fts:-0.2": FTS, "elu": ELU}, ("8", "9"), kind)
     page = result.to_text("html")
     order = [html.escape(result.conclusion), ">better<", "<h2>Tables", "<img", "<h2>Method"]
     assert (places := list(map(page.index, order))) == sorted(places)
@@ -121,7 +121,7 @@ def test_gaps_on_several_models_share_one_scale_that_an_outlier_does_not_squeeze
     def elu(model):
         return [10.0] * 3 if model == "10" else [96.5, 96.8, 96.4]
 
-    figure = compared({"relu": RELU, "fts": FTS, "elu": elu}, ("8", "9", "10")).plot()
+    figure = compared({"relu": RELU, "fts:-0.2": FTS, "elu": elu}, ("8", "9", "10")).plot()
     (ax,) = figure.axes
     low, high = ax.get_xlim()
     assert -2 < low < -0.5 and 1 < high < 2
@@ -134,13 +134,15 @@ def test_an_activation_has_one_colour_in_every_figure():
     def colours(figure):
         return {line.get_color() for ax in figure.axes for line in ax.lines} - {"0.3"}
 
-    (fts,), (own,) = (colours(compared({"relu": RELU, row: FTS}).plot()) for row in ("fts", "x*x"))
+    (fts,), (own,) = (
+        colours(compared({"relu": RELU, row: FTS}).plot()) for row in ("fts:0", "x*x")
+    )
     assert fts != own
     assert colours(fts_bench.catalogue(["x*x", "mine=fts:-0.1"]).plot()) == {fts, own}
 
 
 def test_the_convergence_plot_marks_its_targets_and_parts_the_last_points():
-    climbs = {"relu": [10, 50, 90, 96, 97.0], "fts": [10, 80, 96, 97.5, 98.0]}
+    climbs = {"relu": [10, 50, 90, 96, 97.0], "fts:-0.2": [10, 80, 96, 97.5, 98.0]}
     study = invented_study({row: [climb] * 2 for row, climb in climbs.items()})
     result = ConvergeResult(study, study.activations[0], [])
     ax = result.plot().axes[1]

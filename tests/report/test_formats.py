@@ -18,7 +18,7 @@ from fts_bench.report.terminal import show
 @pytest.mark.parametrize("command", ["train", "compare", "sweep", "converge"])
 @pytest.mark.parametrize("lr", [0.1, 1e30], ids=["sound", "diverged"])
 def test_every_result_renders(command, lr):
-    files = {"output": ["a.md", "a.tex", "a.csv", "a.json", "a.txt"], "plot": "a.svg"}
+    files = {"output": ["a.md", "a.tex", "a.csv", "a.json", "a.txt", "a.html"], "plot": "a.svg"}
     result = getattr(fts_bench, command)("frelu", lr=lr, **QUICK | files)
     for name in files["output"]:
         assert "arrays" in Path(name).read_text(), name
@@ -33,7 +33,7 @@ def test_every_result_renders(command, lr):
 def test_no_number_is_cut_at_any_width(width):
     result = fts_bench.sweep(
         ["fts", "x*tanh(softplus(x)) + 0.125*sin(x)*cos(x)"],
-        **QUICK | {"model": ["8", "9", "10", "11", "12"], "step": 0.2},
+        **QUICK | {"model": ["8", "9", "10", "11", "12"], "step": 0.2, "details": True},
     )
     text = io.StringIO()
     show(result.blocks(), Console(file=text, width=width))
@@ -53,7 +53,8 @@ def test_users_text_stays_text():
     assert name in result.to_text()
     assert r"=\[red\]\<b\>\$a\_1\$\|\\x\&%" in result.to_text("markdown")
     assert r"\$a\_1\$\textbar{}\textbackslash{}x\&\%" in result.to_text("latex")
-    assert "-{}-validation" in fts_bench.sweep("fts", **QUICK).to_text("latex")
+    assert "a-{}-b" in fts_bench.compare({"a--b": "elu"}, **QUICK).to_text("latex")
+    assert "<b>" not in result.to_text("html")
     assert "&lt;b&gt;" in result._repr_html_() and "<b>" not in result._repr_html_()
     assert list(csv.DictReader(io.StringIO(result.to_text("csv"))))[1]["activation"] == f"'{name}"
     result.plot("a.svg")

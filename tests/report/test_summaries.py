@@ -10,6 +10,7 @@ from rich.console import Console
 from support import QUICK, invented_study
 
 import fts_bench
+from fts_bench.core.metric import SQUARED_ERROR
 from fts_bench.paper.presets import PAPER_RIVALS, PAPER_WIDTHS
 from fts_bench.report.blocks import Bold, Table
 from fts_bench.report.documents import markdown
@@ -94,3 +95,13 @@ def test_an_alias_shows_as_typed_and_keeps_its_name_and_runs():
     assert list(again.labels.values()) == ["ReLU", "SiLU", "Leaky ReLU (α = 0.01)"]
     assert "Swish" in repr(first) and "Swish" not in repr(again)
     assert again.comparisons == first.comparisons and all(run.cached for run in again.runs)
+
+
+def test_equivalent_squared_errors_say_their_ratio_if_it_is_far_from_one():
+    errors = {"relu": [0.002, 0.003, 0.001], "elu": [0.0069, 0.001, 0.0059]}
+    errors["gelu"] = [0.003, 0.001, 0.0021]
+    study = invented_study({row: own * 2 for row, own in errors.items()}, metric=SQUARED_ERROR)
+    result = CompareResult(study, study.activations[:1], 0.1, study.activations[:1])
+    assert {test.verdict for test in result.comparisons} == {"equivalent"}
+    assert "though that of ELU is 2.3× ReLU's." in result.conclusion
+    assert "that of GELU" not in result.conclusion and "2.3$" in result.to_text("latex")

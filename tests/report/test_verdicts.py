@@ -1,6 +1,7 @@
 """A study that cannot answer its question says so, in every format."""
 
 import csv
+import html
 import io
 from dataclasses import replace
 
@@ -8,7 +9,6 @@ import pytest
 from support import QUICK, TESTS, drawn_text, invented_study
 
 import fts_bench
-from fts_bench.report.blocks import Table
 from fts_bench.report.views.compare import CompareResult
 from fts_bench.report.views.converge import ConvergeResult
 from fts_bench.report.views.sweep import SweepResult
@@ -39,9 +39,11 @@ def test_the_majoritys_share_is_not_learned():
     assert not any(cell.best_rival or cell.beats_best_rival for cell in result.table)
     assert "not learned" in result.conclusion and "97.00%" in result.conclusion
     assert result.to_json()["trivial_accuracy"] == 97 and len(result.to_json()["not_learned"]) == 2
-    for format in ("markdown", "latex"):
+    for format in ("markdown", "html"):
         assert "Likely causes: classes so uneven" in result.to_text(format)
-    assert r"\rlap{\ddag}" in result.to_text("latex") and "‡" not in result.to_text("latex")
+    assert r"\ddag{} is not learned" in result.to_text("latex") and "‡" not in result.to_text(
+        "latex"
+    )
     assert [(r["verdict"], r["has_learned"]) for r in csv_rows(result)] == [
         ("", "False"),
         ("not learned", "False"),
@@ -80,8 +82,11 @@ def test_the_conclusion_names_the_rate_and_flags_the_edge_of_a_grid():
     cell = {"dataset": "arrays", "model": "12", "activation": "elu"}
     for command in (fts_bench.train, fts_bench.compare, fts_bench.converge):
         result = command("elu", lr=[0.1, 1e-6], **QUICK)
-        text = result.to_text("markdown")
-        assert "0.1 (highest tried)" in text and "at the edge of those tried" in text
+        for format in ("markdown", "latex", "html"):
+            assert "at the edge of those tried" in result.to_text(format)
+        assert "at the edge of those tried" in drawn_text(result.plot())
+        result.details = True
+        assert "0.1 (highest tried)" in result.to_text("markdown")
         assert {row["lr_edge"] for row in csv_rows(result)} == {"highest"}
         assert cell in result.to_json()["lr_at_edge"]
 
@@ -114,14 +119,13 @@ def test_a_row_that_is_first_to_a_low_target_is_shown_to_end_behind():
 
 
 @pytest.mark.parametrize("command", ["train", "compare", "sweep", "converge"])
-def test_every_table_and_export_says_what_was_read(command, monkeypatch):
+def test_every_export_says_what_was_read(command, monkeypatch):
     reading, load = "=label [red]$a_1$ & <b>; 9 inputs", problem.load_dataset
     monkeypatch.setattr(problem, "load_dataset", lambda *a: replace(load(*a), reading=reading))
     result = getattr(fts_bench, command)("pfts", lr=[0.1, 0.2], **QUICK)
-    tables = [block for block in result.blocks() if isinstance(block, Table)]
-    assert len(tables) >= 3 and all(reading in table.caption for table in tables)
-    assert reading in " ".join(result.to_text().split())
+    assert " ".join(result.to_text().split()).count(reading) == 1
+    assert html.escape(reading) in result.to_text("html")
     assert r"{[}red{]}\$a\_1\$ \&" in result.to_text("latex")
     assert result.to_json()["reading"] == result.run_rows()[0]["reading"] == reading
     assert {row["reading"] for row in csv_rows(result)} == {f"'{reading}"}
-    assert reading.replace("$", r"\$") in drawn_text(result.plot())
+    assert reading in result.plot().get_label()

@@ -41,7 +41,9 @@ def test_each_verdict():
         ("inconclusive", 2),
     ]
     assert result.comparisons[3].seeds_needed > 5
-    assert result.advice() == ["Open: Mish. --until-decided adds seeds until each has a verdict."]
+    assert result.verdicts.advice() == [
+        "Open: Mish. --until-decided adds seeds until each has a verdict."
+    ]
 
 
 def test_identical_runs_are_equivalent():

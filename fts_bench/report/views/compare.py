@@ -115,9 +115,13 @@ class CompareResult(StudyResult):
             ]
         legend += [" Score counts a row's bold values."] * scored
         legend += [" A lower loss is better."] * any(m.direction < 0 for m in study.metrics)
-        uneven = study.design.most_seeds and len({cell.seeds for cell in self.table}) > 1
-        legend += [" Each mean is over that row's own seeds."] * bool(uneven)
-        return legend + caveats.not_learned_key(study)
+        return legend + self._key_to_seeds(marks=True) + caveats.not_learned_key(study)
+
+    def _key_to_seeds(self, marks: bool) -> list[str]:
+        uneven = self.study.design.most_seeds and len({cell.seeds for cell in self.table}) > 1
+        judged = "marks, verdicts and any best setting" if marks else "verdicts"
+        key = f" Each mean is over that row's own seeds; {judged} go by the seeds that rows share."
+        return [key] * bool(uneven)
 
     def _spell(self, cell: Summary, spread: bool, signs: bool = False, marks: bool = True) -> str:
         if cell.mean is None:
@@ -135,7 +139,7 @@ class CompareResult(StudyResult):
         overall = (
             [f"Overall, {self.verdicts.describe(self._summed_up)}."] if self._summed_up else []
         )
-        return [table, *overall, *notes]
+        return [table, *overall, *self.verdicts.unequal_errors(), *notes]
 
     def _table_for_print(self, scored: bool = False) -> Table:
         """Few comparisons get a line each. Many get a sign each, in the paper's table."""
@@ -186,7 +190,9 @@ class CompareResult(StudyResult):
         told = {row.activation for row in summed_up}  # with their faults
         if unlearned := [cell for cell in caveats.not_learned(study) if cell[1].name not in told]:
             findings.append(f"{caveats.named(study, unlearned)} did not learn")
-        return self.concluded(model + "; ".join(findings))
+        return " ".join(
+            [self.concluded(model + "; ".join(findings)), *self.verdicts.unequal_errors()]
+        )
 
     @property
     def _of_interest(self) -> list[Overall]:

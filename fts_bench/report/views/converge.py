@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from fts_bench.core.activation import Activation
-from fts_bench.report.blocks import NOT_LEARNED_MARK, Block, Curves, Table
+from fts_bench.report.blocks import NOT_LEARNED_MARK, Block, Bold, Curves, Table
 from fts_bench.report.views import caveats
 from fts_bench.report.views.curves import (
     averaging_note,
@@ -70,13 +70,15 @@ class ConvergeResult(StudyResult):
         return drawings
 
     def _table(self, columns: list[Column]) -> Table:
-        study, several, records = self.study, len(columns) > 1, []
+        study, several, records = self.study, len(columns) > 1, list[dict[str, str]]()
         unlearned = {(column, row.name) for column, row in caveats.not_learned(study)}
         rows = [row for row in self.arrivals if study.column_of(row) in columns]
         for row in rows:
             column = study.column_of(row)
             mark = NOT_LEARNED_MARK * ((column, row.activation) in unlearned)
-            record = ({"Model": column.label} if several else {}) | {
+            if several and row is next(filter(column.holds, rows)):
+                records.append({"Activation": Bold(column.label)})
+            record = {
                 "Activation": self.labels[row.activation] + mark,
                 "Target": column.metric.spell(row.target) + "*" * row.headline,
                 "Reached": f"{row.reached} of {row.runs}",
@@ -100,7 +102,7 @@ class ConvergeResult(StudyResult):
             legend.append(" ≤ means that a run was there by its first evaluation.")
         legend += caveats.not_learned_key(study)
         title += f" on {columns[0].label}" * (not several)
-        return Table.of(title, records, ("Model", "Activation"), legend)
+        return Table.of(title, records, ["Activation"], legend)
 
     @property
     def conclusion(self) -> str:

@@ -23,6 +23,7 @@ from fts_bench.util.phrases import count, listing
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_FEW_LEARNED = 12  # values; more of them wait for --details
 _PILOTS = "A row keeps a baseline's rate unless its pilot runs clearly prefer another."
 
 
@@ -105,9 +106,12 @@ class StudyResult(Result):
         """What `--details` adds."""
         return [*self._chosen_rates(), *learned_tables(self.study)]
 
+    def _few_learned(self) -> list[Block]:
+        return [table for table in learned_tables(self.study) if len(table.rows) <= _FEW_LEARNED]
+
     def blocks(self) -> list[Block]:
         tables = [*self._tables(), *self._verdicts(self.details)]
-        tables += self._further_tables() if self.details else []
+        tables += self._further_tables() if self.details else self._few_learned()
         notes = [*self._remarks(self.details), *self._methods() * self.details, *self.ending()]
         return said_once([*self.captioned(tables), *notes, *[self.origin] * self.details])
 

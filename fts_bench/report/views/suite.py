@@ -51,6 +51,7 @@ class SuiteResult(CompareResult):
             *self.verdicts.key_to_equivalence(study.columns),
             *units,
             f" Time is that of the quickest runs, as a multiple of {self.baseline.label}'s.",
+            *self._key_to_seeds(marks=False),
             *caveats.not_learned_key(study),
         ]
         return Table("Test results, mean", header, rows, legend=legend)

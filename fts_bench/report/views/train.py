@@ -10,7 +10,6 @@ from fts_bench.core.metric import LOSS, Metric
 from fts_bench.core.records import RunRecord, milestones
 from fts_bench.report.blocks import Block, Table
 from fts_bench.report.views.curves import averaging_note, curve_figure, curves, measures_of
-from fts_bench.report.views.learned import learned_tables
 from fts_bench.report.views.study_result import StudyResult, mean_and_spread
 from fts_bench.studies.column import Column
 from fts_bench.util.phrases import listing
@@ -27,10 +26,7 @@ class TrainResult(StudyResult):
                 tables.append(self._epochs(column, activation, runs))
             if runs and all(run.layers for run in runs):
                 tables.append(self._layers(column, activation, runs))
-        return [*tables, *learned_tables(self.study)]
-
-    def _further_tables(self) -> list[Block]:
-        return [*self._chosen_rates()]
+        return tables
 
     def _table_for_print(self) -> Table:
         """One cell's epochs, or where several end."""

@@ -4,17 +4,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from operator import itemgetter
+from statistics import fmean
 
 from fts_bench.core.activation import Activation
+from fts_bench.core.metric import SQUARED_ERROR
 from fts_bench.report.blocks import SIGNS, UNTESTED_SIGN, Outcome, SignKey, Table
 from fts_bench.studies.column import Column
 from fts_bench.studies.comparison import Comparison
 from fts_bench.studies.overall import Overall
 from fts_bench.studies.study import Study
-from fts_bench.util.phrases import count, listing
+from fts_bench.util.phrases import abridged, count, listing
 
 MOST_LISTED = 12  # comparisons; more of them, in several columns, make a matrix
 MOST_NAMED = 5
+_ALIKE = 0.2  # of the baseline's squared error
 WORDY = ("Activation", "Model", "Against", "Verdict")
 _FINDINGS: dict[str, str] = {
     "better": "better than {}",
@@ -193,7 +196,7 @@ class Verdicts:
                 else f"Open: {rows}. --until-decided adds seeds until each has a verdict."
             )
         if rows := self._needing("test examples"):
-            lines.append(f"More seeds cannot decide {rows}: more test examples are needed.")
+            lines.append(f"--until-decided cannot decide {rows}: more test examples are needed.")
         if any(test.verdict == "both perfect" for test in self.tests):
             lines.append(
                 "More seeds cannot part rows that make no errors. Use harder data or more test "
@@ -205,6 +208,23 @@ class Verdicts:
         names = list({self.label(t.activation): None for t in self.tests if t.needs == need})
         rows = listing(names) if len(names) < MOST_NAMED else count(len(names), "row")
         return rows + " in some comparisons" * bool(rows and not self.single)
+
+    def unequal_errors(self) -> list[str]:
+        """Two small squared errors are within the margin, though one is several times the other."""
+        study, found = self.study, []
+        rows = {row.name: row for row in study.activations}
+        for test in self.tests:
+            column, pair = study.column_of(test), [rows[test.activation], rows[test.baseline]]
+            if column.metric != SQUARED_ERROR or self.finding(test) != "equivalent":
+                continue
+            shared = study.on_shared_seeds(column, pair)
+            ours, theirs = (fmean((shared.values(column, row) or {}).values()) for row in pair)
+            if theirs and abs(ours / theirs - 1) > _ALIKE:
+                where = f" on {column.label}" * (len(study.columns) > 1)
+                ratio = f"{ours / theirs:.3g}× {pair[1].label}'s"
+                found.append(f"that of {pair[0].label} is {ratio}{where}")
+        note = "Equivalent errors differ by less than the margin, though {}."
+        return [note.format(abridged(found, MOST_NAMED))] * bool(found)
 
     def describe(self, rows: Sequence[Overall]) -> str:
         """Overall verdicts in words."""
