@@ -79,8 +79,8 @@ def _limits(lines: list[Dot | str], margin: float) -> tuple[float, float]:
 
 
 def _draw(ax: Axes, place: int, dot: Dot, cut: bool) -> None:
-    beside = {"xycoords": ax.get_yaxis_transform(), "va": "center", "fontsize": 8}
-    ax.annotate(plain(dot.remark), (1.02, place), annotation_clip=False, **beside)  # type: ignore[arg-type]
+    where = ax.get_yaxis_transform()
+    ax.text(1.02, place, plain(dot.remark), transform=where, va="center", fontsize=8)
     if dot.value is None:
         return
     ends = dot.interval or (dot.value, dot.value)

@@ -43,7 +43,7 @@ def latex(blocks: list[Block], label: str = "results") -> str:
     origin = "\n".join(line for b in blocks if isinstance(b, Origin) for line in b.lines)
     comments = [f"% {line.removeprefix('# ')}" for line in origin.splitlines()]
     notes = " ".join(block for block in blocks if isinstance(block, str))
-    table = next((block for block in blocks if isinstance(block, Table)), None)
+    table = next((block for block in blocks if isinstance(block, Table) and block.rows), None)
     return "\n".join([*comments, *(_float(table, notes, label) if table else [_text(notes)]), ""])
 
 

@@ -81,7 +81,8 @@ def add_legend(figure: Figure, handles: Mapping[str, Any]) -> None:
     if not handles:
         return
     fit = int(figure.get_figwidth() / (0.065 * max(map(len, handles)) + 0.6))
-    across = max(1, min(fit, len(handles)))
+    one_line = sum(0.065 * len(label) + 0.6 for label in handles) < figure.get_figwidth()
+    across = len(handles) if one_line else max(1, min(fit, len(handles)))
     figure.set_figheight(figure.get_figheight() + 0.2 * math.ceil(len(handles) / across))
     entries = list(handles.values()), list(map(plain, handles))
     figure.legend(
@@ -131,6 +132,9 @@ def _mark_targets(ax: Axes, panel: Panel) -> dict[str, Any]:
         shade, dashes = ("0.15", "--") if headline else ("0.55", ":")
         name = "Headline target" if headline else "Target"
         keys[name] = ax.axhline(target, color=shade, linestyle=dashes, linewidth=0.7, zorder=1)
+        if headline:
+            where = ax.get_yaxis_transform()
+            ax.text(0.01, target, f"{target:.4g}", transform=where, va="bottom", fontsize=7)
     if any(line.arrivals for line in panel.lines):
         (keys["Median arrival"],) = ax.plot([], [], "D", color="0.4", markersize=4.5)
     return keys

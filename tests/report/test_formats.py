@@ -29,6 +29,19 @@ def test_every_result_renders(command, lr):
     assert "<svg" in Path("a.svg").read_text() and "<table>" in result._repr_html_()
 
 
+@pytest.mark.parametrize("command", ["train", "compare", "sweep", "converge"])
+@pytest.mark.parametrize(
+    ("options", "caveat"),
+    [({"dataset": "mnist-5k", "batch_size": 999}, "Smoke run"), ({"seeds": 1}, "1 seed")],
+    ids=["smoke", "one seed"],
+)
+def test_a_study_with_no_verdict_shows_none_in_any_format(command, options, caveat):
+    result = getattr(fts_bench, command)("frelu", **QUICK | {"model": ["8", "9"]} | options)
+    for format in ("table", "latex", "html"):
+        text = re.sub("base64,[^>]*", "", result.to_text(format))
+        assert caveat in text and not re.search("better|worse|inconclusive|Overall|None", text)
+
+
 @pytest.mark.parametrize("width", [20, 45, 80, 200])
 def test_no_number_is_cut_at_any_width(width):
     result = fts_bench.sweep(
@@ -40,7 +53,8 @@ def test_no_number_is_cut_at_any_width(width):
     shown = text.getvalue()
     assert "…" not in shown
     for cell in result.table:
-        assert f"{cell.mean:.2f}{'*' * cell.best_rival}{'†' * cell.beats_best_rival}" in shown
+        marks = r"\*" * cell.best_rival + "†" * cell.beats_best_rival
+        assert re.search(f"{cell.mean:.2f} ± +{cell.std:.2f}{marks}", shown)
     for row in result.comparisons:
         assert f"{row.ci[0]:+.2f} to {row.ci[1]:+.2f}" in shown
     lines = [line for line in shown.splitlines() if "fts-bench" not in line]

@@ -143,7 +143,7 @@ class CompareResult(StudyResult):
 
     def _table_for_print(self, scored: bool = False) -> Table:
         """Few comparisons get a line each. Many get a sign each, in the paper's table."""
-        study, verdicts, records = self.study, self.verdicts, []
+        study, verdicts, records = self.study, self.verdicts, list[dict[str, str]]()
         if not (self._judged and verdicts.few):
             table = self.main_table(len(study.columns) <= ROOM_FOR_SPREAD, scored, signs=True)
             key = verdicts.key_to_equivalence(study.columns)
