@@ -80,10 +80,9 @@ class Machine(Options):
         None,
         "ADDRESS",
         "Train on this Dask scheduler's workers. In Python, also a Client.",
-        repeated=True,
     )
     store: PathLike | None = option(
-        None, "FILE", "The database of finished runs.", variable="FTS_BENCH_STORE", repeated=True
+        None, "FILE", "The database of finished runs.", variable="FTS_BENCH_STORE"
     )
     no_cache: bool = option(False, "", "Neither read nor write the store.")
 

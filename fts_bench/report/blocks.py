@@ -22,7 +22,8 @@ class Outcome(str):
 
     @property
     def words(self) -> str:
-        return next((word for word, sign in SIGNS.items() if sign == self), str(self))
+        first, space, rest = self.partition(" ")
+        return next((word for word, sign in SIGNS.items() if sign == first), first) + space + rest
 
     @property
     def tone(self) -> str:

@@ -1,6 +1,5 @@
 """A forest plot: a value and its interval on each line, and one scale for each metric."""
 
-import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +11,7 @@ from matplotlib.figure import Figure
 from fts_bench.report.plots import PANEL, add_legend, plain, tidy
 
 _LINE_HEIGHT = 0.2  # inches
+_FEW, _FAR_AMONG_FEW = 6, 20  # among so few, a far line is likely the main result
 _FAR = 3  # times the reach of most lines: one beyond that is cut, or it would squeeze them all
 
 
@@ -56,9 +56,8 @@ def forest(scales: Sequence[Scale]) -> Figure:
             if isinstance(line, Dot):
                 _draw(ax, place, line, cut=bool(scale.margin))
         names = [line if isinstance(line, str) else line.label for line in scale.lines]
-        short = (
-            textwrap.shorten(" ".join(textwrap.wrap(n, 44)), 48, placeholder="…") for n in names
-        )
+        # Its end has the parameter or the baseline.
+        short = (n if len(n) <= 48 else f"{n[:25]}…{n[-22:]}" for n in names)
         ax.set_yticks(range(len(names)), list(map(plain, short)))
         for line, text in zip(scale.lines, ax.get_yticklabels(), strict=True):
             text.set_fontweight("bold" if isinstance(line, str) else "normal")
@@ -72,7 +71,8 @@ def forest(scales: Sequence[Scale]) -> Figure:
 def _limits(lines: list[Dot | str], margin: float) -> tuple[float, float]:
     dots = [line for line in lines if isinstance(line, Dot) and line.value is not None]
     ends = np.array([dot.interval or (dot.value, dot.value) for dot in dots] or [(0, 0)], float)
-    most = _FAR * max(float(np.quantile(abs(ends).max(axis=1), 0.8, method="lower")), margin)
+    usual = np.quantile(abs(ends).max(axis=1), 0.8, method="lower")
+    most = (_FAR if len(ends) > _FEW else _FAR_AMONG_FEW) * max(float(usual), margin)
     near = [-margin, margin, *ends[abs(ends) <= most]]
     room = 0.06 * np.ptp(near)
     return min(near) - room, max(near) + room

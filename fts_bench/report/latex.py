@@ -1,6 +1,7 @@
 """One table for a paper, to `\\input` as it is. It needs no package, and fits the page's width."""
 
 import re
+import unicodedata
 
 from tabulate import LATEX_ESCAPE_RULES
 
@@ -33,7 +34,7 @@ _ESCAPES = str.maketrans(
     | {low: f"$_{digit}$" for digit, low in enumerate("₀₁₂₃₄₅₆₇₈₉")}
     | {high: f"$^{digit}$" for digit, high in enumerate("⁰¹²³⁴⁵⁶⁷⁸⁹")}
     | {"√": r"$\surd$", "−": "$-$", "≥": r"$\ge$", "≠": r"$\ne$", "⋅": r"$\cdot$"}
-    | {"±": r"$\pm$", "×": r"$\times$", "≤": r"$\le$"}
+    | {"±": r"$\pm$", "×": r"$\times$", "≤": r"$\le$", "∞": r"$\infty$"}
     | {NOT_LEARNED_MARK: r"\ddag{}", _BREAK: r"\allowbreak{}"}
 )
 
@@ -55,8 +56,18 @@ def _text(text: str) -> str:
         ),
         " ".join(text.split()),
     )
-    escaped = re.sub("-(?=-)", "-{}", breakable.translate(_ESCAPES))
+    escaped = re.sub("-(?=-)", "-{}", "".join(map(_typeset, breakable)))
     return re.sub(r"(?:(?<![\w}-])|(?<=\[\}))-(?=\d)", "$-$", escaped)
+
+
+def _typeset(character: str) -> str:
+    """pdfLaTeX stops at a character without a glyph, so such a one is given by its number."""
+    if ord(character) in _ESCAPES:
+        return character.translate(_ESCAPES)
+    if character < "ƀ" or character in "–—‘’“”…†":
+        return character
+    plain = unicodedata.normalize("NFKC", character)
+    return "".join(map(_typeset, plain)) if plain != character else f"{{[}}U+{ord(plain):04X}{{]}}"
 
 
 def _width(text: str) -> float:

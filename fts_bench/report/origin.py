@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -63,19 +64,30 @@ def _sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def _add_file(name: str, found: dict[str, str | None]) -> None:
+def _add_file(name: str, found: dict[str, str | None], roots: tuple[Path, ...] = ()) -> None:
     """With the files that it imports from beside it, since an edit there changes it too."""
     if name in found:
         return
-    found[name] = None
+    found[name], folder = None, Path(name).parent
+    roots = roots or (folder, *_above_package(folder))
     with suppress(OSError, SyntaxError):
         content = Path(name).expanduser().read_bytes()
         found[name] = _sha256(content)
         for module in _imports(ast.parse(content)):
-            for ending in (".py", "/__init__.py"):
-                file = os.path.normpath(Path(name).parent / f"{module}{ending}")
-                if Path(file).expanduser().is_file():
-                    _add_file(file, found)
+            packages = (
+                f"{package}/__init__.py" for package in [module, *Path(module).parents[:-1]]
+            )
+            for path, root in product([f"{module}.py", *packages], (folder, *roots)):
+                if Path(file := os.path.normpath(root / path)).expanduser().is_file():
+                    _add_file(file, found, roots)
+
+
+def _above_package(folder: Path) -> Iterator[Path]:
+    """From which a file in a package can import that package by its full name."""
+    for _ in folder.expanduser().resolve().parents:
+        if not (folder / "__init__.py").expanduser().is_file():
+            return
+        yield (folder := Path(os.path.normpath(folder / "..")))
 
 
 def _imports(tree: ast.AST) -> Iterator[str]:

@@ -24,7 +24,6 @@ class Design:
     seeds: range
     rates: tuple[float, ...] = ()  # none for the recipe's own; of several, each row gets its best
     watch: Watch = lambda model, row: Plan()  # what to measure along each run
-    command: str | None = None  # that gives this study again, if a command line can
     auto_rate: bool = False  # asked for, as opposed to a column's default
     baselines: Sequence[Activation] = ()
     margin: float | None = None  # None for each metric's own

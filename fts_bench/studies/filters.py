@@ -69,6 +69,11 @@ def _test(field: str, value: Any, presets: Sequence[Architecture]) -> Test:
 
 def _activation(text: str) -> Test:
     """Without a value after a colon, it stands for every setting."""
+    if named := re.match(r"([\w -]+)=[^=]", text):
+        raise InputError(
+            f"Stored runs are matched by name alone, which other formulas may have had. Give "
+            f"-a '{named[1].strip()}' for all runs of that name."
+        )
     names, families = {text}, {text}
     if not _CODE.search(text):
         with suppress(InputError):  # it may be a short name

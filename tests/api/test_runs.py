@@ -246,3 +246,9 @@ def test_only_what_was_shown_is_deleted_under_all_of_its_plans(monkeypatch, caps
     *kept, late = rows()
     assert late[0] == "late" and len(before) - len(kept) == 30
     assert kept == [row for row in before if json.loads(row[2])["activation"] != "relu"]
+
+
+def test_a_named_formula_is_no_filter():
+    fts_bench.train("mine=x*tanh(x)", **QUICK)
+    with pytest.raises(InputError, match="matched by name alone"):
+        delete_runs(activation="mine=x*sigmoid(x)", yes=True)

@@ -150,3 +150,19 @@ def test_the_convergence_plot_marks_its_targets_and_parts_the_last_points():
     assert levels == {row.target for row in result.arrivals}
     heights = (ax.transData - ax.transAxes).transform([(1, 97), (1, 98)])[:, 1]
     assert heights[1] - heights[0] > 0.08 and heights[1] < 1
+
+
+def test_the_checksums_follow_imports_inside_a_package_and_the_command_hides_the_store():
+    Path("code/pkg").mkdir(parents=True)
+    files = {"a.py": "from pkg.act import f", "pkg/__init__.py": "", "pkg/consts.py": "B = 2"}
+    files["pkg/act.py"] = "from pkg.consts import B\nf = lambda x: x * (B * x).sigmoid()"
+    for name, text in files.items():
+        Path("code", name).write_text(text)
+    found = fts_bench.train("code/a.py:f", "8", epochs=1, store="secret.sqlite").to_json()
+    assert set(found["code_sha256"]) == {f"code/{name}" for name in files}
+    assert "secret" not in found["command"]
+
+
+def test_latex_has_only_characters_that_it_can_set():
+    latex = fts_bench.train({"ϕ∞語é": "tanh"}, "8", epochs=1).to_text("latex")
+    assert r"$\varphi$$\infty${[}U+8A9E{]}é" in latex

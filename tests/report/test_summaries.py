@@ -56,7 +56,8 @@ def test_the_whole_sweep_takes_sixty_lines_with_every_verdict_in_one_matrix():
     assert paper.header[1:] == [*matrix.header[1:-1], "Score"]
     for test in result.comparisons:
         (row,) = (row for row in matrix.rows if row[0] == result.labels[test.activation])
-        assert row[1 + list(PAPER_WIDTHS).index(test.model)].words == test.verdict
+        mark = " ‡" * (test.has_learned is False)
+        assert row[1 + list(PAPER_WIDTHS).index(test.model)].words == test.verdict + mark
     assert [row[-1] for row in matrix.rows] == [row.verdict for row in result.overall]
     assert "Softplus on DFNN-8 did not learn" in result.conclusion
     assert "flatters" in repr(result)

@@ -136,9 +136,11 @@ class CompareResult(StudyResult):
 
     def for_print(self) -> list[Block]:
         table, *notes = super().for_print()
-        overall = (
-            [f"Overall, {self.verdicts.describe(self._summed_up)}."] if self._summed_up else []
-        )
+        overall = []
+        if self._judged and not self.verdicts.single:
+            rule = self.verdicts.overall_rule()[0].replace("Overall, better", "Here better")
+            overall = [f"Overall, {self.verdicts.describe(self.overall)}.{rule}"]
+        notes += ["One seed gives no verdict."] * (len(self.study.seeds) == 1)
         return [table, *overall, *self.verdicts.unequal_errors(), *notes]
 
     def _table_for_print(self, scored: bool = False) -> Table:

@@ -28,6 +28,8 @@ def gap_figure(verdicts: Verdicts, table: Sequence[Summary]) -> tuple["Figure", 
         value = test.difference
         if test.has_learned is test.baseline_has_learned is False:
             value, outcome = None, "not learned"
+        elif not study.testable:
+            outcome = "one seed: no verdict"
         remark = f"{verdicts.numbers(test)['Diff.'] * (value is not None)} {outcome}".strip()
         decided = study.testable and verdicts.finding(test) != "inconclusive"
         name = name.strip() or column.label

@@ -18,6 +18,8 @@ from fts_bench.util.phrases import count
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_FLATTERS = "Picking on the test set flatters the best setting"
+
 
 class SweepResult(CompareResult):
     """`best` has each swept activation's best setting per model, then over all the models."""
@@ -60,8 +62,11 @@ class SweepResult(CompareResult):
         return any(best.picked_on == "test" for best in self.best)
 
     def _remarks(self, in_full: bool) -> list[str]:
-        advice = "Picking on the test set flatters the best setting: --validation N avoids that."
+        advice = f"{_FLATTERS}: --validation N avoids that."
         return [*super()._remarks(in_full), *[advice] * self._picked_on_test]
+
+    def for_print(self) -> list[Block]:
+        return [*super().for_print(), *[f"{_FLATTERS}."] * self._picked_on_test]
 
     def _best_table(self) -> list[Block]:
         if not self.best:

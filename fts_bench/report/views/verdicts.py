@@ -1,14 +1,14 @@
 """Each row against the baselines: as a list, as a matrix, and in words."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from operator import itemgetter
 from statistics import fmean
 
 from fts_bench.core.activation import Activation
 from fts_bench.core.metric import SQUARED_ERROR
-from fts_bench.report.blocks import SIGNS, UNTESTED_SIGN, Outcome, SignKey, Table
+from fts_bench.report.blocks import NOT_LEARNED_MARK, SIGNS, UNTESTED_SIGN, Outcome, SignKey, Table
 from fts_bench.studies.column import Column
 from fts_bench.studies.comparison import Comparison
 from fts_bench.studies.overall import Overall
@@ -72,9 +72,8 @@ class Verdicts:
 
     def outcome(self, test: Comparison) -> Outcome:
         """With a mark if it sets a row that has learned against one that has not."""
-        one_sided = {test.has_learned, test.baseline_has_learned} == {True, False}
         mark = " (baseline did not learn)" if test.has_learned else " (did not learn)"
-        return Outcome(self.finding(test) + mark * one_sided)
+        return Outcome(self.finding(test) + mark * _one_sided(test))
 
     def signs(self, column: Column, row: str) -> str:
         tests = self.of(column, row) * self.study.testable
@@ -98,7 +97,9 @@ class Verdicts:
     def summary(self) -> list[Table]:
         if not self.few:
             return [self._matrix()]
-        return [self._listed(self.study.columns, base, self.single) for base in self.baselines]
+        *tables, last = (self._listed(self.study.columns, b, self.single) for b in self.baselines)
+        rule = self.overall_rule() * (not self.single)
+        return [*tables, replace(last, legend=[*last.legend, *rule])]
 
     def in_full(self) -> list[Table]:
         pairs = [(column, base) for column in self.study.columns for base in self.baselines]
@@ -153,19 +154,25 @@ class Verdicts:
         columns, several, rows = self.study.columns, len(self.baselines) > 1, []
         for row in self.overall:
             for place, baseline in enumerate(self.baselines):
-                words = [self.finding(self.of(c, row.activation)[place]) for c in columns]
-                short = (SIGNS[w] if w in ("equivalent", "inconclusive") else w for w in words)
+                short = [self._in_short(self.of(c, row.activation)[place]) for c in columns]
                 ends = ["", ""] if place else [self.label(row.activation), Outcome(row.verdict)]
                 rows.append([ends[0], *[baseline.label] * several, *map(Outcome, short), ends[1]])
         header = ["Activation", *["Against"] * several, *(c.label for c in columns), "Overall"]
         shown = {cell for row in rows for cell in row}
         key = listing([f"{sign} is {word}" for word, sign in SIGNS.items() if sign in shown])
         legend: list[str] = [SignKey(f"{key}." * bool(key))]
-        legend += [*self.key_to_equivalence(columns), *self._overall_rule()]
+        if any(NOT_LEARNED_MARK in cell for row in rows for cell in row[1:]):
+            legend.append(f" {NOT_LEARNED_MARK}: one of the two did not learn.")
+        legend += [*self.key_to_equivalence(columns), *self.overall_rule()]
         title = f"Verdicts against {self.against}, paired by seed, with Holm's correction"
         return Table(title, header, rows, "", tuple(range(len(header))), legend)
 
-    def _overall_rule(self) -> list[str]:
+    def _in_short(self, test: Comparison) -> str:
+        word = self.finding(test)
+        short = SIGNS[word] if word in ("equivalent", "inconclusive") else word
+        return short + f" {NOT_LEARNED_MARK}" * _one_sided(test)
+
+    def overall_rule(self) -> list[str]:
         rule = " Overall, better means a win"
         rule += " over every baseline" * (len(self.baselines) > 1)
         columns = len(self.study.design.problems)
@@ -184,7 +191,7 @@ class Verdicts:
             for row in self.overall
         ]
         title, header = f"Overall, against {self.against}", ["Activation", "Verdict"]
-        return Table(title, header, rows, "", (0, 1), self._overall_rule())
+        return Table(title, header, rows, "", (0, 1), self.overall_rule())
 
     def advice(self) -> list[str]:
         """A line for each reason why rows are undecided."""
@@ -271,7 +278,13 @@ class Verdicts:
         found = [each if each in (*SIGNS, "diverged") else "untested" for each in found]
         words = (*SIGNS, "diverged", "untested")
         tally = listing([f"{found.count(word)} {word}" for word in words if word in found])
-        return f"the {len(tests)} verdicts against {baseline.label} are {tally}"
+        names = list({self.label(test.activation): None for test in tests})
+        whose = f" of {listing(names)}" * (len(names) < len(self.overall))
+        return f"the {len(tests)} verdicts{whose} against {baseline.label} are {tally}"
+
+
+def _one_sided(test: Comparison) -> bool:
+    return {test.has_learned, test.baseline_has_learned} == {True, False}
 
 
 def _chance(p: float | None) -> str:
