@@ -4,18 +4,23 @@ import shutil
 import sqlite3
 from contextlib import closing
 
-from support import PUBLISHED, random_data
+import pytest
+from support import PUBLISHED, ROOT, random_data
 
 import fts_bench
 from fts_bench.data.named import NAMED_SETS
 
 
-def test_the_papers_sweep_computes_the_keys_of_all_published_runs(monkeypatch):
+@pytest.fixture(autouse=True)
+def only_stored_runs(monkeypatch):
     # A key holds only the data's fingerprint, so a stand-in under MNIST's will do.
     mnist = random_data(64, 784, 10)
     vars(mnist).update(name="mnist", fingerprint=NAMED_SETS["mnist"].fingerprint)
     monkeypatch.setattr("fts_bench.studies.problem.load_dataset", lambda *_: mnist)
     monkeypatch.setattr("fts_bench.execution.local.train_job", None)  # nothing may be trained
+
+
+def test_the_papers_sweep_computes_the_keys_of_all_published_runs():
     shutil.copy(PUBLISHED, "published.sqlite")
     with closing(sqlite3.connect("published.sqlite")) as database:
         assert database.execute("SELECT count(DISTINCT key) FROM runs").fetchone() == (400,)
@@ -23,3 +28,14 @@ def test_the_papers_sweep_computes_the_keys_of_all_published_runs(monkeypatch):
     result = fts_bench.sweep(store="published.sqlite", device="cpu")
 
     assert [run.cached for run in result.runs] == [True] * 400
+
+
+def test_the_study_with_more_seeds_gives_the_table_in_the_docs():
+    store = shutil.copy(PUBLISHED.with_name("until-decided.sqlite"), ".")
+    options = {"baseline": ["relu", "swish"], "until_decided": True, "max_seeds": 20}
+    result = fts_bench.compare("fts", "all", store=store, device="cpu", **options)
+    page = (ROOT / "docs/results.md").read_text("utf-8")
+    assert [run.cached for run in result.runs] == [True] * 245
+    for test in result.comparisons:
+        interval = ", ".join(f"{end:+.2f}" for end in test.ci)
+        assert f"{test.difference:+.2f} [{interval}] | {test.seeds} | {test.verdict}" in page
