@@ -7,11 +7,10 @@ from fts_bench.core.records import Plan
 from fts_bench.core.run import RunSpec
 from fts_bench.execution.runner import Runner
 from fts_bench.studies.course import Course
-from fts_bench.studies.tuning import SEARCHING
+from fts_bench.studies.tuning import SEARCHING, within_reach
 from fts_bench.util.phrases import count
 
 _USUAL_PILOTS = 18  # for each row: the first grid, a rate or two more, and some confirming
-_STEPS = range(-5, 6)  # doublings of the usual rate that a grid can reach
 _TIMED_SHARE = 500  # a lap is this part of a run
 _LAPS = 3  # the first ones compile and warm up
 
@@ -28,7 +27,7 @@ def seconds_left(course: Course, runner: Runner) -> float:
 
     def is_stored(run: RunSpec) -> bool:
         """At any rate that its pilots could choose."""
-        rates = course.design.rates or [run.recipe.lr * 2.0**step for step in _STEPS]
+        rates = course.design.rates or within_reach(run.recipe.lr)
         choices = [replace(run, recipe=replace(run.recipe, lr=rate)) for rate in rates]
         return any(runner.are_stored(choices if tunings else [run]))
 

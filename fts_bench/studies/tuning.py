@@ -61,6 +61,12 @@ class Tuning:
         return next((each for each in self.endings.values() if isinstance(each, Failure)), None)
 
 
+def within_reach(usual: float) -> list[float]:
+    """Every rate that the first grid can grow to."""
+    reach = 1 + _MOST_GROWTHS
+    return [usual * rates.STEP**steps for steps in range(-reach, reach + 1)]
+
+
 def tune(
     baselines: list[Tuning], others: list[Tuning], trivial: float | None, status: str
 ) -> Procedure[None]:

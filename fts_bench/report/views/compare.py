@@ -138,7 +138,7 @@ class CompareResult(StudyResult):
         table, *notes = super().for_print()
         overall = []
         if self._judged and not self.verdicts.single:
-            rule = self.verdicts.overall_rule()[0].replace("Overall, better", "Here better")
+            (rule,) = self.verdicts.overall_rule("Here")
             overall = [f"Overall, {self.verdicts.describe(self.overall)}.{rule}"]
         notes += ["One seed gives no verdict."] * (len(self.study.seeds) == 1)
         return [table, *overall, *self.verdicts.unequal_errors(), *notes]

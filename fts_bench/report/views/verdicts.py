@@ -172,8 +172,8 @@ class Verdicts:
         short = SIGNS[word] if word in ("equivalent", "inconclusive") else word
         return short + f" {NOT_LEARNED_MARK}" * _one_sided(test)
 
-    def overall_rule(self) -> list[str]:
-        rule = " Overall, better means a win"
+    def overall_rule(self, opening: str = "Overall,") -> list[str]:
+        rule = f" {opening} better means a win"
         rule += " over every baseline" * (len(self.baselines) > 1)
         columns = len(self.study.design.problems)
         return [
