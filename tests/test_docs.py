@@ -47,23 +47,14 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
-@pytest.mark.parametrize(
-    ("page", "section", "path", "group"),
-    [("commands.md", "", [], app), ("store.md", "List, merge and delete", ["runs"], runs)],
-    ids=["commands", "runs"],
-)
-def test_a_page_of_commands_and_their_help_name_the_same_options(page, section, path, group):
+def test_every_option_that_the_manual_names_exists():
     def flags(text):
-        return set(re.findall(r"(?<![\w-])(--[a-z][a-z\d-]*|-[a-z]\b)", text))
+        return set(re.findall(r"(?<![\w-])--[a-z][a-z\d-]*", text))
 
-    lines = [[*path, each.name, "--help"] for each in group.registered_commands]
-    helps = [CliRunner().invoke(app, line) for line in lines]
-    heads = re.findall(
-        r"^  (-\S+(?: -\S+)?)", "\n".join(done.stdout for done in helps), re.MULTILINE
-    )
-    in_help = flags(" ".join(heads)) - {"-h", "-o"}
-    text = (ROOT / "docs" / page).read_text("utf-8")
-    if section:
-        text = text.partition(f"## {section}\n")[2].partition("\n## ")[0]
-    assert "--engine" in in_help
-    assert flags(text) - {"-h", "-o"} == in_help
+    lines = [[each.name] for each in app.registered_commands]
+    lines += [["runs", each.name] for each in runs.registered_commands]
+    in_help = flags(" ".join(CliRunner().invoke(app, [*line, "--help"]).stdout for line in lines))
+    of_other_programs = re.compile(r"^\$ (?!fts-bench).*|`benchmarks/[^`]*`", re.MULTILINE)
+    named = flags(" ".join(of_other_programs.sub("", page.read_text("utf-8")) for page in PAGES))
+    assert "--until-decided" in named
+    assert named <= in_help

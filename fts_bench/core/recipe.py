@@ -84,7 +84,7 @@ class Recipe(Options):
     clip: float | None = option(
         None,
         "NORM",
-        "The largest norm of the whole gradient. It needs the reference engine.",
+        "The largest norm of the whole gradient.",
         must=(lambda value: 0 < value < 1e38, "a finite number above 0"),
         says="gradient clipped at {}",
         only_if_set=True,

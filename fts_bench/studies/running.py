@@ -37,7 +37,7 @@ def run_study(
         if any(column.smoke for column in columns):  # which no number of seeds could decide
             design = replace(design, most_seeds=None)
         design.require_room_for_a_verdict(columns)
-        for note in dict.fromkeys(note for column in columns for note in _notes(column)):
+        for note in dict.fromkeys(filter(None, map(_longer_budget, columns))):
             listener.note(note)
         return carry_out(design, columns, runner, listener)
 
@@ -74,15 +74,14 @@ def _stages(courses: list[Course], runner: Runner, listener: Listener) -> list[l
     return [[course] for course in sorted(courses, key=seconds.__getitem__)]
 
 
-def _notes(column: Column) -> list[str]:
+def _longer_budget(column: Column) -> str:
     recipe, usual = column.recipe, column.model.usual_recipe(column.task)
     if column.given.keys() & BUDGETS or recipe.steps or recipe.epochs <= usual.epochs:
-        return [*column.notes]
-    longer = (
+        return ""
+    return (
         f"Each run takes {recipe.epochs:,} epochs, to make at least {LEAST_STEPS:,} steps. "
         "--epochs sets another number."
     )
-    return [*column.notes, longer]
 
 
 def _gathered(
