@@ -21,16 +21,16 @@ import fts_bench
 from fts_bench.data.load import load_dataset
 from fts_bench.paper.presets import PAPER_RIVALS
 
-SILENT: dict[str, Any] = {"stdout": subprocess.DEVNULL}
+SILENT: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 
 
 def start(line: str, **environment: str) -> "subprocess.Popen[bytes]":
-    words = [sys.executable, "-m", "fts_bench", *shlex.split(line), "--quiet"]
+    words = [sys.executable, "-m", "fts_bench", *shlex.split(line)]
     return subprocess.Popen(words, env=os.environ | environment, **SILENT)
 
 
 def command(line: str, **environment: str) -> None:
-    assert start(line, **environment).wait() == 0
+    assert start(line, **environment).wait() == 0, line
 
 
 def peak_megabytes(line: str) -> str:

@@ -1,0 +1,116 @@
+"""What each feature costs through the CLI and through Python, on a small input and a large one."""
+
+import io
+import os
+import shlex
+import shutil
+import sqlite3
+import tempfile
+from collections.abc import Iterator
+from contextlib import chdir, closing, redirect_stderr
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from commands import command
+from common import parser, print_machine, print_table, timed
+
+import fts_bench
+from fts_bench.util.digests import digest
+
+PUBLISHED = Path(__file__).resolve().parents[1] / "docs" / "results"
+STORE = "runs.sqlite"
+
+
+class Call(NamedTuple):
+    title: str
+    name: str  # of the command
+    options: dict[str, Any]
+    stored: Path | str | None = None  # a copy of this store is there at the start
+
+    def _prepare(self) -> None:
+        Path(STORE).unlink(missing_ok=True)
+        if self.stored:
+            shutil.copy(self.stored, STORE)
+
+    def cli(self) -> float:
+        words = self.name.split()
+        for option, given in self.options.items():
+            flag = [] if option == "files" else [f"--{option.replace('_', '-')}"]
+            for value in given if isinstance(given, list) else [given]:
+                words += flag if value is True else [*flag, str(value)]
+        self._prepare()
+        return timed(partial(command, shlex.join(words)))
+
+    def python(self) -> float:
+        function = getattr(fts_bench, "_".join(reversed(self.name.split())))
+        self._prepare()
+        with redirect_stderr(io.StringIO()):
+            return timed(lambda: str(function(**self.options)))
+
+
+def exports() -> Iterator[Call]:
+    paper = PUBLISHED / "runs.sqlite"
+    yield Call("The paper's `sweep`, from its 400 stored runs", "sweep", {}, paper)
+    for option, file in (("output", "t.tex"), ("plot", "t.pdf"), ("output", "t.html")):
+        yield Call(f"The same with `--{option} {file}`", "sweep", {option: file}, paper)
+    decided = {"activation": "fts", "model": "all", "baseline": ["relu", "swish"]}
+    decided |= {"until_decided": True, "max_seeds": 20}
+    store = PUBLISHED / "until-decided.sqlite"
+    yield Call("`compare --until-decided`, from 245 stored runs", "compare", decided, store)
+
+
+def stores() -> Iterator[Call]:
+    for copies in (1, 250):
+        store, size = f"{copies}.sqlite", f"{400 * copies:,} runs"
+        shutil.copy(PUBLISHED / "runs.sqlite", store)
+        with closing(sqlite3.connect(store)) as database, database:
+            rows = database.execute("SELECT key, plan, record FROM runs").fetchall()
+            others = ((digest(key, str(n)), *rest) for n in range(1, copies) for key, *rest in rows)
+            signed = ((key, plan, text, digest(key, text)) for key, plan, text in others)
+            database.executemany("INSERT INTO runs VALUES (?, ?, ?, ?)", signed)
+        yield Call(f"`runs list`, {size}", "runs list", {}, store)
+        yield Call(f"`runs merge`, {size}", "runs merge", {"files": store})
+        yield Call(
+            f"`runs delete --seed 0`, {size}", "runs delete", {"seed": 0, "yes": True}, store
+        )
+
+
+def tables() -> Iterator[Call]:
+    chance = np.random.default_rng(0)
+    for rows in (700, 70_000):
+        table = pd.DataFrame(chance.normal(size=(rows, 11)).round(3)).add_prefix("x")
+        table["colour"] = chance.choice(["red", "green", "blue", "grey"], rows)
+        score = table.x0 * table.x1 + np.sin(table.x2) + (table.colour == "red")
+        table["x3"] = table.x3.mask(chance.random(rows) < 0.1)
+        for task, target in (("classes", np.where(score > 0, "yes", "no")), ("regression", score)):
+            table.assign(target=target).to_csv(file := f"{task}-{rows}.csv", index=False)
+            options = {"activation": "gelu", "model": "48-24", "dataset": file}
+            yield Call(f"`compare` on a CSV of {rows:,} rows, {task}", "compare", options)
+
+
+def networks() -> Iterator[Call]:
+    for model in ("gpt", "resnet-8"):
+        for steps in (10, 200):
+            options = {"model": model, "steps": steps}
+            yield Call(f"`train -m {model} --steps {steps}`", "train", options)
+
+
+if __name__ == "__main__":
+    groups = {each.__name__: each for each in (exports, stores, tables, networks)}
+    arguments = parser(__doc__)
+    arguments.add_argument("--only", choices=groups, action="append")
+    given = arguments.parse_args()
+    os.environ |= {"FTS_BENCH_DATA_DIR": str(given.data_dir.resolve()), "FTS_BENCH_STORE": STORE}
+    os.environ |= {"CUDA_VISIBLE_DEVICES": ""}
+    print_machine("numba", "torch")
+    with tempfile.TemporaryDirectory() as temporary, chdir(temporary):
+        for group in given.only or groups:
+            rows = []
+            for call in groups[group]():
+                call.python()  # for imports, kernels and decoded data
+                times = {"CLI": call.cli(), "Python": call.python()}
+                rows.append({"Work": call.title} | {k: f"{v:.2f} s" for k, v in times.items()})
+            print_table(rows)
