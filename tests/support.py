@@ -29,6 +29,7 @@ from fts_bench.studies.column import Column, Problem
 from fts_bench.studies.design import Design
 from fts_bench.studies.study import Study
 from fts_bench.tasks.classification import Classification
+from fts_bench.tasks.regression import Regression
 from fts_bench.util.listener import Listener
 
 TESTS = Path(__file__).parent
@@ -58,6 +59,13 @@ def random_data(examples=150, features=37, classes=7, pixels=True, seed=0):
     return Dataset("random", split(examples), split(140), (features,), classes)
 
 
+def as_quantities(data):
+    train, test = (
+        replace(s, labels=s.labels.astype(np.float32) / 7) for s in (data.train, data.test)
+    )
+    return replace(data, train=train, test=test, classes=1, task="regress")
+
+
 TASK = Classification(random_data())
 
 
@@ -68,7 +76,7 @@ def make_run(activation="fts", model="33-17", seed=0, task=TASK, **recipe):
 
 def make_job(backend, runs, data, plan=None):
     """The runs as one job, on this data and under this plan."""
-    task = Classification(data)
+    task = (Regression if data.task == "regress" else Classification)(data)
     runs = tuple(replace(run, task=task, plan=plan or Plan()) for run in runs)
     return Job(runs, backend, runs[0].model.size(task))
 

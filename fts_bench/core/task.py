@@ -56,6 +56,10 @@ class Task(ABC):
         """A batch's summed loss and its number of right answers, from tensors to tensors."""
 
     @abstractmethod
+    def score_each(self, outputs: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For the dense engines: each example's, from [run, example, output] to [run, example]."""
+
+    @abstractmethod
     def trivial(self, metric: Metric) -> Trivial: ...
 
     def identity(self) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import numpy as np
 from fts_bench.core.architecture import Size
 from fts_bench.core.dataset import Split
 from fts_bench.core.run import RunSpec
+from fts_bench.core.task import Task
 
 
 class EngineFault(Exception):
@@ -27,17 +28,13 @@ class Scores(NamedTuple):
     correct: np.ndarray
 
     @classmethod
-    def of_logits(cls, batches: Iterable[np.ndarray], labels: np.ndarray) -> "Scores":
-        """Of each example, from a classifier's outputs as [run, example, class]."""
-        losses, correct, done = [], [], 0
-        for logits in batches:
-            wanted = labels[done : done + logits.shape[1]]
-            shifted = logits - logits.max(axis=2, keepdims=True)
-            chosen = shifted[:, np.arange(len(wanted)), wanted]
-            losses.append(np.log(np.exp(shifted).sum(axis=2)) - chosen)
-            correct.append(logits.argmax(axis=2) == wanted)
-            done += len(wanted)
-        return cls(np.hstack(losses), np.hstack(correct))
+    def of_outputs(cls, task: Task, batches: Iterable[np.ndarray], labels: np.ndarray) -> "Scores":
+        """Of each example, from a dense network's outputs as [run, example, output]."""
+        scores, done = [], 0
+        for outputs in batches:
+            scores.append(task.score_each(outputs, labels[done : done + outputs.shape[1]]))
+            done += outputs.shape[1]
+        return cls(*map(np.hstack, zip(*scores, strict=True)))
 
 
 class Engine(Protocol):

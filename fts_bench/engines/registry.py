@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import replace
+from typing import ClassVar
 
 from fts_bench.core.run import RunSpec
 from fts_bench.engines.contract import Backend, Engine, EngineFault, EngineKind, Job
@@ -9,7 +10,7 @@ from fts_bench.engines.updates import rule_of
 from fts_bench.util.errors import summary
 from fts_bench.util.phrases import listing
 
-_NOT_DENSE = "the dense engines have only dense classifiers"
+_NOT_DENSE = "the dense engines have no such network or task"
 
 
 class Reference(EngineKind):
@@ -69,14 +70,15 @@ class FusedOnGpu(Fused):
 
 
 class _Specialised(EngineKind):
-    """Dense classifiers. A field that is added to the recipe is beyond it until it says so."""
+    """Dense networks. A field that is added to the recipe is beyond it until it says so."""
 
     trains_programs = True
+    _TASKS: ClassVar[tuple[str, ...]] = ("classify",)
     _FOLLOWS = """epochs steps batch_size lr dropout init optimizer momentum weight_decay beta2
     lr_schedule warmup final_lr"""
 
     def objection(self, run: RunSpec) -> str:
-        if not run.dense_widths or run.task.name != "classify":
+        if not run.dense_widths or run.task.name not in self._TASKS:
             return _NOT_DENSE
         beyond = run.recipe.departures() - set(self._FOLLOWS.split())
         flags = [each.flag for each in run.recipe.declared() if each.name in beyond]
@@ -88,6 +90,7 @@ class Cpu(_Specialised):
     evaluation_rows = 128
     libraries = ("numpy", "torch", "numba")
     own_arithmetic = True
+    _TASKS = ("classify", "regress")
     # Cores that share a run pass weights to one another, which only enough arithmetic makes up for.
     _WEIGHTS_PER_CORE, _LEAST_BATCH, _MOST_CORES = 40_000, 32, 4
 

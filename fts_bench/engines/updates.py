@@ -70,9 +70,9 @@ def only_adds(recipe: Recipe) -> bool:
 
 def coefficients(run: RunSpec, first_step: int, steps: int) -> np.ndarray:
     """As [step, coefficient], with the rate as a multiple of the run's own."""
-    recipe, numbers = run.recipe, range(first_step, first_step + steps)
+    recipe, total, numbers = run.recipe, run.steps, range(first_step, first_step + steps)
     table = np.zeros((steps, COEFFICIENTS))
-    table[:, 0] = [recipe.rate_share(step, run.steps) for step in numbers]
+    table[:, 0] = [recipe.rate_share(step, total) for step in numbers]
     table[:, 1:3] = recipe.weight_decay, recipe.momentum
     if rule_of(recipe).moments == 2:
         table[:, 2:4] = 1 - BETA1, 1 - recipe.beta2

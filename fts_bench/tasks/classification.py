@@ -27,6 +27,11 @@ class Classification(Task):
         labels = targets.long()
         return cross_entropy(outputs, labels, reduction="sum"), (outputs.argmax(1) == labels).sum()
 
+    def score_each(self, outputs: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        shifted = outputs - outputs.max(axis=2, keepdims=True)
+        chosen = shifted[:, np.arange(len(targets)), targets]
+        return np.log(np.exp(shifted).sum(axis=2)) - chosen, outputs.argmax(axis=2) == targets
+
     def trivial(self, metric: Metric) -> Trivial:
         labels = self.data.test.labels.ravel()
         shares = np.bincount(labels) / len(labels)

@@ -25,6 +25,10 @@ class Regression(Task):
         loss = (outputs.reshape(targets.shape) - targets).square().sum()
         return loss, loss.new_zeros(())
 
+    def score_each(self, outputs: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        losses = np.square(outputs[..., 0] - targets)
+        return losses, np.zeros_like(losses)
+
     def trivial(self, metric: Metric) -> Trivial:
         targets = self.data.test.labels.astype(float)
         losses = np.square(targets - targets.mean())

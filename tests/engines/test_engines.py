@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from support import (
     CPU,
     REFERENCE,
+    as_quantities,
     cuda_backend,
     make_job,
     make_run,
@@ -67,6 +68,19 @@ def test_cpu_engine_follows_the_reference(activation):
     data, run = random_data(), make_run(activation, "70-33-17", seed=3, batch_size=32)
     assert_agree(CPU, [run], data, 32)
     assert_agree(CPU, [run], data, 150)
+
+
+@pytest.mark.parametrize(
+    ("activation", "model", "recipe"),
+    [
+        ("fts", "70-33-17", {}),
+        ("swish", "1", {"dropout": 0, "batch_size": 13}),
+        ("pfts", "20-20", {"dropout": 0, "momentum": 0.9, "lr_schedule": "cosine"}),
+    ],
+)
+def test_cpu_engine_follows_the_reference_in_regression(activation, model, recipe):
+    run = make_run(activation, model, lr=0.01, **{"batch_size": 32} | recipe)
+    assert_agree(CPU, [run], as_quantities(random_data(pixels=False)), 150)
 
 
 # Not Hypothesis, whose examples change with any constant in the package: in a few shapes a value

@@ -5,7 +5,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy.special import log_softmax
-from support import CPU, REFERENCE, cuda_backend, make_run, random_data, run_alone, start_engine
+from support import (
+    CPU,
+    REFERENCE,
+    as_quantities,
+    cuda_backend,
+    make_run,
+    random_data,
+    run_alone,
+    start_engine,
+)
 
 from fts_bench.core.dataset import TEXT_SAMPLE
 from fts_bench.core.outcomes import unpacked
@@ -36,10 +45,7 @@ def test_every_engine_gives_each_examples_loss_and_answer(engine):
 
 
 def quantities():
-    train, test = (
-        replace(s, labels=s.labels.astype(np.float32) / 7) for s in (DATA.train, DATA.test)
-    )
-    return Regression(replace(DATA, train=train, test=test, classes=1, task="regress"), True)
+    return Regression(as_quantities(DATA), True)
 
 
 @pytest.mark.parametrize(
@@ -47,6 +53,7 @@ def quantities():
     [
         ("12", lambda: Classification(with_validation(DATA, 20), True), "auto"),
         ("12", quantities, "reference"),
+        ("12", quantities, "auto"),
         ("gpt", lambda: Text(load_dataset(TEXT_SAMPLE), True), "reference"),
     ],
 )

@@ -43,6 +43,7 @@ class CpuEngine:
         settings["cutoff"] = chance.dropout_cutoff(recipe.dropout)
         settings["keep_scale"] = 1 / (1 - recipe.dropout)
         settings["batch_size"] = self.batch_size
+        settings["regresses"] = run.task.name == "regress"
         settings["floor"] = 0 if run.program.learned else self._flat_value()
         self._pass(
             run.data.train, np.empty(0, np.int32), self.batch_size, True
@@ -65,7 +66,8 @@ class CpuEngine:
         raw, pixels = split.inputs.view(np.uint8), split.inputs.dtype == np.uint8
         table = coefficients(self.run, first_step, len(scores) * training)
         table[:, 0] *= self.run.recipe.lr
-        work: tuple[Any, ...] = raw, pixels, split.labels, order, training, first_step
+        labels = split.labels.view(np.int32)
+        work: tuple[Any, ...] = raw, pixels, labels, order, training, first_step
         work += table.astype(np.float32), scores
         own, *others = self.space.settings[:, None]
         with ThreadPoolExecutor(1 + len(others)) as team:
@@ -99,14 +101,15 @@ class CpuEngine:
         return Scores(scores[None, :, 0], scores[None, :, 1])
 
     def evaluate_each(self, split: Split) -> Scores:
-        def logits(start: int) -> np.ndarray:
+        def outputs(start: int) -> np.ndarray:
             rows = np.arange(start, min(start + size, len(split)), dtype=np.int32)
             self._pass(split, rows, size, False)
             last = self.space.arrays["values", self.layers[-1]]
             return last[None, : len(rows), : self.run.task.outputs]
 
         with self._evaluating() as size:
-            return Scores.of_logits(map(logits, range(0, len(split), size)), split.labels)
+            batches = map(outputs, range(0, len(split), size))
+            return Scores.of_outputs(self.run.task, batches, split.labels)
 
     def weights(self, index: int) -> list[np.ndarray]:
         parts = (self.space.weights, self.space.bias)

@@ -14,7 +14,8 @@ _HUGE_PAGE = 2 << 20
 # In cache lines. A narrower tile waits on its own sums, and a block could span three of them.
 _NARROWEST_SHARE = BLOCK // LANES
 _ADDRESSES = "weights bias ts values slopes t_slopes gradient value_masks gradient_masks"
-_RUN = "activation learned update moments trained key cutoff batch_size mask_rows coefficients"
+_RUN = """activation learned update moments trained key cutoff batch_size mask_rows coefficients
+regresses"""
 _BUFFERS = "scratch zeros turned_masks state learners"
 _TRAINED = ("weights", "bias", "ts")
 _TEAM = "threads rank counters passed piece"

@@ -164,7 +164,7 @@ def _sum(address: int, count: int) -> float:
 
 
 @kernel
-def _score(
+def _cross_entropy(
     layer: Record, settings: Record, labels: np.ndarray, examples: np.ndarray
 ) -> tuple[float, int]:
     """The batch's summed cross-entropy and correct answers. Leaves the mean loss's gradient."""
@@ -189,6 +189,21 @@ def _score(
             error = (load(gradient + line * LINE) / total - wanted) / len(examples)
             _put(gradient, layer.gradient_masks, settings.mask_rows, row, line, error)
     return loss, correct
+
+
+@kernel
+def _squared_error(
+    layer: Record, settings: Record, targets: int, examples: np.ndarray
+) -> tuple[float, int]:
+    """The same for one output. `targets` is the address of floats."""
+    loss = 0.0
+    for row in range(len(examples)):
+        offset = row * layer.pitch
+        error = load_float(layer.values + offset) - load_float(targets + 4 * examples[row])
+        loss += error * error  # in fp32, so that it overflows where the other engines' does
+        slope = where(lane_numbers() == 0, zeros() + 2 * error / len(examples), 0.0)
+        _put(layer.gradient + offset, layer.gradient_masks, settings.mask_rows, row, 0, slope)
+    return loss, 0
 
 
 @inlined
@@ -310,7 +325,8 @@ def advance(
 ) -> None:
     """Take `order` in batches, training or only scoring. Each fills a row of `scores`.
 
-    Every thread of the team calls this, with its own row of the settings.
+    Every thread of the team calls this, with its own row of the settings. A regression's targets
+    come viewed as integers, so that one compiled function serves both tasks.
     """
     settings = own_settings[0]
     size = settings.batch_size if training else settings.mask_rows
@@ -321,7 +337,11 @@ def advance(
             _gather(layers[0], settings, inputs, pixels, examples, _band(settings.piece, rows))
         _forward(layers, settings, rows, training, stir(settings.key, first_step + batch))
         while take_piece(settings, 1):
-            scores[batch, 0], scores[batch, 1] = _score(layers[-1], settings, labels, examples)
+            if settings.regresses:
+                score = _squared_error(layers[-1], settings, np.int64(labels.ctypes.data), examples)
+            else:
+                score = _cross_entropy(layers[-1], settings, labels, examples)
+            scores[batch, 0], scores[batch, 1] = score
         if training:
             settings.coefficients = (
                 np.int64(coefficients.ctypes.data) + batch * coefficients.strides[0]

@@ -122,7 +122,8 @@ class CudaEngine:
             self._advance(split, rows[None], 0, False)
             return last.values[:, : len(rows), : last.width].numpy(force=True)
 
-        return Scores.of_logits(map(logits, range(0, len(split), size)), split.labels)
+        batches = map(logits, range(0, len(split), size))
+        return Scores.of_outputs(self.job.shared.task, batches, split.labels)
 
     def weights(self, index: int) -> list[np.ndarray]:
         layers = self.stack.trained(index)
