@@ -15,7 +15,8 @@ from fts_bench.studies.rounds import Procedure, Round
 
 SEARCHING, CONFIRMING = 3, 5  # pilot seeds
 _FIRST_CONFIRMING = 2  # most rows that will stay show it by then
-_MOST_GROWTHS = 4
+# On a small, noisy table the rate also stands in for stopping early, and may be best far down.
+_MOST_GROWTHS = 7
 # Far more than a study has seeds. PyTorch reads only 32 bits of a seed, so pilots stay below that.
 _SEED_GAP, _SEEDS = 2**24, 2**32
 

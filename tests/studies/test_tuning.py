@@ -47,9 +47,9 @@ def test_each_row_finds_its_rate_and_the_grid_stops_growing():
         (0.1, None),
         (0.8, None),
         (0.0125, None),
-        (3.2, "highest"),
+        (25.6, "highest"),
     ]
-    assert [len(row.grid) for row in rows] == [3, 6, 6, 7]
+    assert [len(row.grid) for row in rows] == [3, 6, 6, 10]
 
 
 def test_given_rates_are_all_that_is_tried():
