@@ -27,6 +27,7 @@ class Plan:
     timed: bool = False  # its seconds will be set against other runs', so each gets one core
     metric: str = ACCURACY.name  # which a stored run must have, or be trained again
     by_example: bool = False  # likewise, its score on each example
+    pilot: bool = False  # it only picks a rate or times steps, so its scores are no test's
 
     def steps(self, recipe: Recipe, steps_per_epoch: int) -> list[int]:
         """The steps after which to evaluate.

@@ -39,6 +39,7 @@ class StoredRun:
     status: Literal["ok", "diverged"]
     test_accuracy: float | None
     test_loss: float | None
+    pilot: bool
     protocol: dict[str, Any]
     key: str
 
@@ -54,6 +55,7 @@ class StoredRun:
             status="ok" if finished else "diverged",
             test_accuracy=last.get("test_accuracy"),
             test_loss=loss if loss is not None and math.isfinite(loss) else None,
+            pilot=json.loads(row.plan).get("pilot", False),
             protocol=record["protocol"],
             key=row.key,
         )

@@ -29,7 +29,7 @@ class Course:
     def pilots(self) -> dict[str, Tuning]:
         if not (task := self.column.pilot_task):
             return {}
-        design, model, plan = self.design, self.column.model, Plan(metric=LOSS.name)
+        design, model, plan = self.design, self.column.model, Plan(metric=LOSS.name, pilot=True)
         recipe = self.column.recipe.fitted(len(task.data.train), firm_warmup=False)
         runs = (
             RunSpec(model, row, task, recipe, design.seeds[0], plan) for row in design.activations

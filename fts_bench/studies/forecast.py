@@ -41,11 +41,12 @@ def seconds_left(course: Course, runner: Runner) -> float:
 
 def _seconds(run: RunSpec, runner: Runner) -> float:
     examples, lap = len(run.data.train), max(run.steps // _TIMED_SHARE, 1)
+    laps_per_epoch = max(run.recipe.steps_per_epoch(examples) // lap, 1)
     probe = replace(
         run,
         task=replace(run.task, data=replace(run.data, test=run.data.test[:2], validation=None)),
         recipe=replace(run.recipe, steps=_LAPS * lap).fitted(examples, firm_warmup=False),
-        plan=Plan(max(run.recipe.steps_per_epoch(examples) // lap, 1), timed=True, metric="loss"),
+        plan=Plan(laps_per_epoch, timed=True, metric="loss", pilot=True),
     )
     paces = [
         (after.seconds - before.seconds) / (after.step - before.step)

@@ -61,7 +61,8 @@ def test_a_list_agrees_with_the_study_that_trained_its_runs():
     study.sort(key=lambda run: (run["activation"], run["seed"]))
     assert len(rows()) == 12 and len(listed) == 6
     for ours, theirs in zip(listed, study, strict=True):
-        assert ours == {name: theirs[name] for name in ours.keys() - {"key"}} | {"key": ours["key"]}
+        own = {"key": ours["key"], "pilot": False}
+    assert ours == {name: theirs[name] for name in ours.keys() - own.keys()} | own
 
 
 def test_listing_is_short_changes_nothing_and_loads_neither_torch_nor_code():
@@ -252,3 +253,12 @@ def test_a_named_formula_is_no_filter():
     fts_bench.train("mine=x*tanh(x)", **QUICK)
     with pytest.raises(InputError, match="matched by name alone"):
         delete_runs(activation="mine=x*sigmoid(x)", yes=True)
+
+
+def test_a_pilots_score_is_not_shown_as_a_tests():
+    study = fts_bench.compare("fts", **QUICK | {"lr": "auto", "seeds": 2})
+    listed, pilots = list_runs(), len(study.to_json()["pilots"])
+    assert sum(run.pilot for run in listed.runs) == pilots >= 18
+    assert listed.blocks()[0].rows[0][4::2] == ["0–1", f"4 + {pilots} pilots"]
+    scores = [row[-1] for row in list_runs(details=True).blocks()[0].rows]
+    assert scores.count("pilot") == pilots and len(scores) == pilots + 4

@@ -61,9 +61,12 @@ class RunsResult(Result):
 
     def _summary(self, runs: list[StoredRun]) -> list[str]:
         names = list(dict.fromkeys(run.activation for run in runs))
-        recipes = {tuple((_USUAL | run.protocol).values()) for run in runs}
+        judged = [run for run in runs if not run.pilot]
+        recipes = {tuple((_USUAL | run.protocol).values()) for run in judged}
         activations = ", ".join(names) if self._whole else _families(names)
-        return [activations, _seeds(runs), f"{len(recipes):,}", f"{len(runs):,}"]
+        pilots = len(runs) - len(judged)
+        total = f"{len(judged):,}" + f" + {count(pilots, 'pilot')}" * bool(pilots)
+        return [activations, _seeds(judged), f"{len(recipes):,}", total]
 
     def _plain(self) -> list[dict[str, Any]]:
         return [
@@ -100,6 +103,8 @@ def _recipe(run: StoredRun) -> str:
 
 
 def _score(run: StoredRun) -> str:
+    if run.pilot:
+        return "pilot"
     if run.test_accuracy is not None:
         return ACCURACY.with_unit(run.test_accuracy)
     return run.status if run.test_loss is None else f"loss {LOSS.spell(run.test_loss)}"
