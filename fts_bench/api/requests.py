@@ -154,7 +154,10 @@ class WithVerdicts(WithColumns):
     until_decided: bool = option(False, "", "Add seeds to each open row until it has a verdict.")
     max_seeds: int = option(40, "N", "Where --until-decided gives up.", within=(1, 1000))
     fail_on: Literal["worse", "not-better"] | None = option(
-        None, "", "Exit with status 3 if that is a row's overall verdict."
+        None,
+        "",
+        "Exit with status 3 if that is a row's overall verdict. Either also fails a row that is "
+        "mixed, diverged or did not learn.",
     )
 
     @property

@@ -11,6 +11,7 @@ from fts_bench.api.requests import (
     Converge,
     Reproduce,
     Request,
+    StudyRequest,
     Suite,
     Sweep,
     Train,
@@ -21,6 +22,11 @@ from fts_bench.cli.runs import runs
 from fts_bench.core.options import Option
 from fts_bench.util.phrases import PASTED_SIGNS
 from fts_bench.util.versions import __version__
+
+_RECIPES = (
+    "The defaults of training are the paper's. A ResNet, a language model and a regression each "
+    "have their own, which the result names."
+)
 
 # Plain help, since Rich's takes longer to import than the rest of the answer.
 app = typer.Typer(
@@ -84,9 +90,9 @@ def _add(name: str, request: type[Request], *examples: str) -> None:
     fields = [(each.name, _flag(each), field(default=None)) for each in request.declared()]
     fields.append(("format", Annotated[Format, FORMAT], field(default="table")))  # type: ignore[arg-type]
     command = make_dataclass(name, fields, namespace={"__post_init__": run}, eq=False, repr=False)
-    app.command(name, help=request.__doc__, epilog=examples_of(*(f"{name} {e}" for e in examples)))(
-        command
-    )
+    about = f"{request.__doc__}\n\n{_RECIPES * issubclass(request, StudyRequest)}"
+    epilog = examples_of(*(f"{name} {example}" for example in examples))
+    app.command(name, help=about, epilog=epilog)(command)
 
 
 _add("train", Train, "", "-a gelu -m dfnn-5 --layers --plot curves.png")

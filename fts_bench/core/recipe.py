@@ -74,7 +74,7 @@ class Recipe(Options):
     init: Literal["xavier", "he", "own"] = option(
         "xavier",
         "",
-        "Initial weights.",
+        "Initial weights, both uniform.",
         usual="xavier, or your network's",
         says="{} initial weights",
     )

@@ -19,6 +19,8 @@ def checked(part: Part) -> tuple[Part, tuple[int, ...]]:
         raise InputError(
             f"{source} has inputs of type {inputs.dtype} and shape {inputs.shape}. "
             "They must be numbers, with one row or image for each example."
+            + " For a table with text, save it as CSV or Parquet and give the path."
+            * (inputs.dtype.kind in "OUS")
         )
     require_room(source, inputs.size, inputs.itemsize)
     wide = labels.ndim == 2 and labels.shape[1] > 1 and labels.dtype.kind in "biuf"

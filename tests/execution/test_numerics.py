@@ -4,6 +4,7 @@ If a change makes this fail, the same settings now give other numbers. Raise the
 the new losses under it.
 """
 
+import numpy as np
 import pytest
 
 import fts_bench
@@ -32,6 +33,13 @@ def test_the_cpu_engine_gives_the_released_numbers():
     assert total_loss(activation=RELEASED.split()) == pytest.approx(
         LOSSES[NUMERICS_VERSION]["cpu"], rel=1e-12
     )
+
+
+def test_regression_gives_the_released_numbers():
+    x = np.random.RandomState(0).randint(-50, 50, (400, 5)) / 8
+    data = x, x[:, 0] * x[:, 1] + x[:, 2]
+    loss = total_loss(activation=["relu", "pfts"], dataset=data, epochs=20, validation=None)
+    assert loss == pytest.approx({1: 9541.722183746006}[NUMERICS_VERSION], rel=1e-9)
 
 
 def test_the_reference_engine_gives_the_released_numbers():

@@ -166,3 +166,12 @@ def test_the_checksums_follow_imports_inside_a_package_and_the_command_hides_the
 def test_latex_has_only_characters_that_it_can_set():
     latex = fts_bench.train({"ϕ∞語é": "tanh"}, "8", epochs=1).to_text("latex")
     assert r"$\varphi$$\infty${[}U+8A9E{]}é" in latex
+
+
+def test_latex_names_the_recipe_the_data_and_each_rows_rate_and_seeds():
+    options = {"lr": [1e-5, 0.1], "until_decided": True, "max_seeds": 6, "model": "12-10"}
+    result = fts_bench.compare("big=3000*relu(x)", **QUICK | options)
+    text = result.to_text("latex").replace("\\allowbreak{}", "")
+    assert "SGD at" in text and "batch 8, dropout 0.5" in text and "24 test examples" in text
+    assert result.runs[0].data_fingerprint in text and "& Seeds &" in text
+    assert "0.1 for ReLU, 1e-05 for big" in text

@@ -56,7 +56,8 @@ def test_the_whole_sweep_takes_sixty_lines_with_every_verdict_in_one_matrix():
     assert paper.header[1:] == [*matrix.header[1:-1], "Score"]
     for test in result.comparisons:
         (row,) = (row for row in matrix.rows if row[0] == result.labels[test.activation])
-        mark = " ‡" * (test.has_learned is False)
+        mark = "?" * (test.across_columns not in (None, test.verdict))
+        mark += " ‡" * (test.has_learned is False)
         assert row[1 + list(PAPER_WIDTHS).index(test.model)].words == test.verdict + mark
     assert [row[-1] for row in matrix.rows] == [row.verdict for row in result.overall]
     assert "Softplus on DFNN-8 did not learn" in result.conclusion
@@ -106,3 +107,22 @@ def test_equivalent_squared_errors_say_their_ratio_if_it_is_far_from_one():
     assert {test.verdict for test in result.comparisons} == {"equivalent"}
     assert "though that of ELU is 2.3× ReLU's." in result.conclusion
     assert "that of GELU" not in result.conclusion and "2.3$" in result.to_text("latex")
+
+
+def test_a_win_that_does_not_count_overall_is_marked():
+    models, noise = list(PAPER_WIDTHS), np.array([-2, -1, 0, 1, 2]) / 10
+    gains = {"relu": 0 * noise, "fts:0": 0.24 + noise, "fts:-0.2": 1 + noise}
+    gains |= {"gelu": 2 + noise}
+    study = invented_study({row: (97 + gain).tolist() for row, gain in gains.items()}, models)
+    (matrix,) = CompareResult(study, study.activations[:1], None, []).verdicts.summary()
+    assert matrix.rows[0][1:] == ["better?"] * 5 + ["inconclusive"]
+    assert matrix.rows[1][1:] == ["better"] * 6
+    assert "holds in its column alone" in "".join(matrix.legend)
+
+
+def test_a_tiny_loss_keeps_two_digits():
+    assert [SQUARED_ERROR.spell(x) for x in (0, 3.14e-5, 0.00314)] == [
+        "0.0000",
+        "3.1e-05",
+        "0.0031",
+    ]

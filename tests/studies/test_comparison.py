@@ -42,7 +42,8 @@ def test_each_verdict():
     ]
     assert result.comparisons[3].seeds_needed > 5
     assert result.verdicts.advice() == [
-        "Open: Mish. --until-decided adds seeds until each has a verdict."
+        "Open: Mish. --until-decided adds seeds until each has a verdict, or the test examples "
+        "prove too few."
     ]
 
 

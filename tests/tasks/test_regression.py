@@ -114,3 +114,16 @@ WORDS = np.array(["north", "south"])[np.arange(1000) % 2]
 def test_what_is_no_regression_is_refused(dataset, options, message):
     with pytest.raises(InputError, match=message):
         fts_bench.train(**QUICK | {"dataset": dataset()} | options)
+
+
+def test_overfitting_at_a_given_rate_is_named_and_a_tuned_rate_avoids_it():
+    random = np.random.RandomState(1)
+    x = random.normal(size=(250, 10))
+    noisy = {"dataset": (x, x[:, 0] + random.normal(size=250)), "seeds": 2, "steps": 1000}
+    given, tuned = (
+        fts_bench.compare("gelu", "32-32", **noisy, lr=rate, quiet=True) for rate in (0.01, "auto")
+    )
+    assert {run.engine for run in given.runs} == {"cpu"}
+    assert "overfitting" in given.conclusion and "overfitting" in given.to_text("latex")
+    assert "overfitting" not in tuned.conclusion
+    assert all(a.mean < 0.8 * b.mean for a, b in zip(tuned.table, given.table, strict=True))

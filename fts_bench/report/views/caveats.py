@@ -1,4 +1,6 @@
-"""What limits a study's answer, in words: no learning, a rate at the edge, or a short run."""
+"""What limits a study's answer, in words: no learning, a rate at the edge, a short or long run."""
+
+from statistics import fmean
 
 from fts_bench.core.activation import Activation
 from fts_bench.data.named import NAMED_SETS, USUAL_TEXT
@@ -49,6 +51,7 @@ def warnings(study: Study, marked: bool = False) -> list[str]:
         *partial_notes(study),
         *(f"{doubt}: {named(study, cells)}." for doubt, cells in doubts.items() if cells),
         *budget_notes(study),
+        *overfitting_notes(study),
     ]
 
 
@@ -124,6 +127,28 @@ def _overfits(study: Study, column: Column, row: Activation) -> bool:
     ends = [run.history[-1] for run in study.runs(column, row)]
     level = column.trivial.level
     return column.metric.direction < 0 and all(end.train_loss < level / 2 for end in ends)
+
+
+def overfitting_notes(study: Study) -> list[str]:
+    """A tuned rate has been weighed against this, on held-out examples. A given one has not."""
+    cells = [
+        (column, row)
+        for column, row, runs in study.cells()
+        if column.metric.direction < 0 and not (study.is_tuned(column) or study.smoke)
+        if (losses := study.values(column, row))
+        and fmean(losses.values())
+        > 2 * fmean(run.history[-1].train_loss for run in runs) + column.metric.margin
+    ]
+    note = (
+        f"The test loss of {named(study, cells)} is over twice the training loss, so overfitting "
+        "may decide this: try a shorter run, or --lr auto."
+    )
+    return [note] * bool(cells)
+
+
+def limits(study: Study) -> list[str]:
+    """What goes with any conclusion."""
+    return [*edge_notes(study), *budget_notes(study), *overfitting_notes(study)]
 
 
 def edge_notes(study: Study) -> list[str]:

@@ -188,7 +188,7 @@ class CompareResult(StudyResult):
         findings = self._findings() if study.testable else [_ONE_SEED]
         if summed_up := self._summed_up:
             overall = self.verdicts.describe(summed_up)
-            findings.append(f"overall against {self.verdicts.against}, {overall}")
+            findings.insert(0, f"overall against {self.verdicts.against}, {overall}")
         told = {row.activation for row in summed_up}  # with their faults
         if unlearned := [cell for cell in caveats.not_learned(study) if cell[1].name not in told]:
             findings.append(f"{caveats.named(study, unlearned)} did not learn")

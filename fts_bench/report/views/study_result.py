@@ -60,6 +60,7 @@ def _context(column: Column) -> dict[str, Any]:
         f"trivial_{metric.name}": column.trivial.level,
         f"learned_{'above' if metric.direction > 0 else 'below'}": column.trivial.bar,
         "reading": column.data.reading,
+        "data_fingerprint": column.data.fingerprint,
     }
 
 
@@ -121,7 +122,8 @@ class StudyResult(Result):
     def standing_alone(self, table: Table) -> list[Block]:
         study = self.study
         notes = [
-            f"Trained at {self._rates()}.",
+            *self._methods(),
+            f"Trained at {self._rates()}{self._rates_by_row()}.",
             *caveats.warnings(study, self._marks_faults),
             *(note for column in study.columns for note in column.notes),
         ]
@@ -180,8 +182,7 @@ class StudyResult(Result):
         scope = f"On {self.data_title} {when} {budgets}"
         if (optimizers := optimizers_of(column.recipe for column in study.columns)) != ["SGD"]:
             scope += f" of {' or '.join(optimizers)}"
-        limits = [*caveats.edge_notes(study), *caveats.budget_notes(study)]
-        return " ".join([f"{scope} at {self._rates()}, {finding}.", *limits])
+        return " ".join([f"{scope} at {self._rates()}, {finding}.", *caveats.limits(study)])
 
     def _rates(self) -> str:
         study, design = self.study, self.study.design
@@ -196,6 +197,18 @@ class StudyResult(Result):
         if len(fixed) in (0, len(study.columns)):
             return shared if fixed else own
         return f"{own} ({shared} on {listing([column.label for column in fixed])})"
+
+    def _rates_by_row(self) -> str:
+        """Where they differ, since a table for print has no room for them."""
+        study, parts = self.study, []
+        for column in study.columns:
+            rows: dict[float, list[str]] = {}
+            for row in study.activations:
+                for run in study.runs(column, row)[:1]:
+                    rows.setdefault(run.protocol.lr, []).append(row.label)
+            each = ", ".join(f"{rate:g} for {listing(labels)}" for rate, labels in rows.items())
+            parts += [f"on {column.label}, " * (len(study.columns) > 1) + each] * (len(rows) > 1)
+        return f": {'; '.join(parts)}" * bool(parts)
 
     def _marked(self, title: str) -> str:
         marks = ["Smoke run"] * self.study.smoke + ["Partial result"] * self.study.partial
@@ -254,6 +267,7 @@ class StudyResult(Result):
             if column.task.name == "text"
             else "examples"
         )
+        kind += f", with the fingerprint {column.data.fingerprint}" * column.task.own_data
         return f"{', '.join(parts)}; {count(column.budget.steps, 'step')}; {examples} {kind}."
 
     def _methods(self) -> list[str]:
@@ -291,7 +305,7 @@ class StudyResult(Result):
         study = self.study
         if study.smoke:
             return [*caveats.partial_notes(study), caveats.smoke_note(study)]
-        limits = " ".join([*caveats.edge_notes(study), *caveats.budget_notes(study)])
+        limits = " ".join(caveats.limits(study))
         return [*caveats.partial_notes(study), self.conclusion or limits]
 
     def _chosen_rates(self) -> list[Table]:

@@ -80,7 +80,8 @@ class Verdicts:
         return "".join(SIGNS.get(self.finding(test), UNTESTED_SIGN) for test in tests)
 
     def key_to_signs(self) -> list[str]:
-        found = {SIGNS.get(self.finding(test), UNTESTED_SIGN) for test in self.tests}
+        findings = set(map(self.finding, self.tests)) - {"diverged"}  # which has no mean to sign
+        found = {SIGNS.get(finding, UNTESTED_SIGN) for finding in findings}
         known = SIGNS | {"untested": UNTESTED_SIGN}
         key = ", ".join(f"({sign}) {word}" for word, sign in known.items() if sign in found)
         scope = "over the whole table" if self.across_columns else "within each column"
@@ -89,10 +90,11 @@ class Verdicts:
 
     def numbers(self, test: Comparison) -> dict[str, str]:
         metric = self.study.column_of(test).metric
-        return {
+        numbers = {
             "Diff.": "" if test.difference is None else metric.spell(test.difference, "+"),
             "95% interval": " to ".join(metric.spell(end, "+") for end in test.ci or ()),
         }
+        return numbers | ({"Seeds": str(test.seeds)} if self.study.design.most_seeds else {})
 
     def summary(self) -> list[Table]:
         if not self.few:
@@ -121,6 +123,7 @@ class Verdicts:
             record |= {"Model": self.study.column_of(test).label} if several else {}
             record |= self.numbers(test)
             if full:
+                record.pop("Seeds", None)  # which the wins are out of
                 won = "" if test.seeds_won is None else f"{test.seeds_won}/{test.seeds}"
                 record |= {"Won": won, "p": _chance(test.p_value)}
             record |= {"Holm p": _chance(test.p_adjusted), "Verdict": self.outcome(test)}
@@ -161,6 +164,8 @@ class Verdicts:
         shown = {cell for row in rows for cell in row}
         key = listing([f"{sign} is {word}" for word, sign in SIGNS.items() if sign in shown])
         legend: list[str] = [SignKey(f"{key}." * bool(key))]
+        if any(map(self._too_weak, self.tests)):
+            legend.append(" A verdict that ends in ? holds in its column alone.")
         if any(NOT_LEARNED_MARK in cell for row in rows for cell in row[1:]):
             legend.append(f" {NOT_LEARNED_MARK}: one of the two did not learn.")
         legend += [*self.key_to_equivalence(columns), *self.overall_rule()]
@@ -170,7 +175,11 @@ class Verdicts:
     def _in_short(self, test: Comparison) -> str:
         word = self.finding(test)
         short = SIGNS[word] if word in ("equivalent", "inconclusive") else word
-        return short + f" {NOT_LEARNED_MARK}" * _one_sided(test)
+        return short + "?" * self._too_weak(test) + f" {NOT_LEARNED_MARK}" * _one_sided(test)
+
+    def _too_weak(self, test: Comparison) -> bool:
+        """Whether it shows as a win or a loss, but does not count overall."""
+        return self.finding(test) in {"better", "worse"} - {test.across_columns}
 
     def overall_rule(self, opening: str = "Overall,") -> list[str]:
         rule = f" {opening} better means a win"
@@ -179,6 +188,7 @@ class Verdicts:
         return [
             f"{rule} in some column and a loss in none"
             + f", with Holm's p multiplied by {columns}" * (columns > 1)
+            + ", which not every verdict survives" * any(map(self._too_weak, self.tests))
             + "."
         ]
 
@@ -197,13 +207,19 @@ class Verdicts:
         """A line for each reason why rows are undecided."""
         cap, lines = self.study.design.most_seeds, []
         if (rows := self._needing("seeds")) and not self.study.partial:
+            own = any(column.task.own_data for column in self.study.columns)
             lines.append(
                 f"Open after {cap} seeds: {rows}. Raise --max-seeds, or widen --margin."
                 if cap
-                else f"Open: {rows}. --until-decided adds seeds until each has a verdict."
+                else f"Open: {rows}. --until-decided adds seeds until each has a verdict"
+                + ", or the test examples prove too few" * own
+                + "."
             )
         if rows := self._needing("test examples"):
-            lines.append(f"--until-decided cannot decide {rows}: more test examples are needed.")
+            lines.append(
+                f"--until-decided cannot decide {rows}: more test examples are needed, however "
+                "many seeds agree on these."
+            )
         if any(test.verdict == "both perfect" for test in self.tests):
             lines.append(
                 "More seeds cannot part rows that make no errors. Use harder data or more test "
