@@ -62,7 +62,7 @@ def test_a_list_agrees_with_the_study_that_trained_its_runs():
     assert len(rows()) == 12 and len(listed) == 6
     for ours, theirs in zip(listed, study, strict=True):
         own = {"key": ours["key"], "pilot": False}
-    assert ours == {name: theirs[name] for name in ours.keys() - own.keys()} | own
+        assert ours == {name: theirs[name] for name in ours.keys() - own.keys()} | own
 
 
 def test_listing_is_short_changes_nothing_and_loads_neither_torch_nor_code():
