@@ -2,6 +2,7 @@
 
 import shutil
 import sqlite3
+from collections import defaultdict
 from contextlib import closing
 
 import pytest
@@ -9,6 +10,7 @@ from support import PUBLISHED, ROOT, random_data
 
 import fts_bench
 from fts_bench.data.named import NAMED_SETS
+from fts_bench.report.views.study_result import mean_and_spread
 
 
 @pytest.fixture(autouse=True)
@@ -39,3 +41,19 @@ def test_the_study_with_more_seeds_gives_the_table_in_the_docs():
     for test in result.comparisons:
         interval = ", ".join(f"{end:+.2f}" for end in test.ci)
         assert f"{test.difference:+.2f} [{interval}] | {test.seeds} | {test.verdict}" in page
+
+
+def test_the_suites_table_in_the_docs_is_that_of_its_stored_runs():
+    # Not through `suite`: the keys of most of these runs hold the version of PyTorch.
+    cells = defaultdict(list)
+    for run in fts_bench.list_runs(store=PUBLISHED.with_name("suite.sqlite")).runs:
+        if not run.pilot:
+            cells[run.dataset, run.model, run.activation].append(run)
+    page = (ROOT / "docs/results.md").read_text("utf-8")
+    for dataset, model, _ in cells:
+        measure, digits = ("test_loss", 3) if dataset == "shakespeare" else ("test_accuracy", 2)
+        rows = (cells[dataset, model, row] for row in ("relu", "gelu", "swish", "fts:-0.2"))
+        values = [[getattr(run, measure) for run in runs] for runs in rows]
+        assert list(map(len, values)) == [5] * 4
+        assert " | ".join(mean_and_spread(each, digits) for each in values) in page
+    assert len(cells) == 12
