@@ -16,6 +16,7 @@ from fts_bench.report.blocks import Bold, Table
 from fts_bench.report.documents import markdown
 from fts_bench.report.terminal import show
 from fts_bench.report.views.compare import CompareResult
+from fts_bench.report.views.suite import SuiteResult
 from fts_bench.report.views.sweep import SweepResult
 
 
@@ -126,3 +127,17 @@ def test_a_tiny_loss_keeps_two_digits():
         "3.1e-05",
         "0.0031",
     ]
+
+
+def test_the_suite_says_where_a_row_wins_and_loses():
+    noise = np.array([-2, -1, 0, 1, 2]) / 100
+    curves = {
+        "relu": [97.0] * 5,
+        "gelu": [99.0] * 5,
+        "fts:0": lambda model: ((98 if model == "dfnn-5" else 99) + noise).tolist(),
+    }
+    study = invented_study(curves, ["dfnn-5", "dfnn-6"])
+    assert SuiteResult(study, study.activations[:2], None, []).conclusion.endswith(
+        "FTS (T = 0.00) is worse; FTS (T = 0.00) is better than ReLU on DFNN-5 and DFNN-6, and "
+        "worse than GELU on DFNN-5."
+    )

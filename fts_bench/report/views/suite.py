@@ -1,11 +1,13 @@
 """The result of `suite`: one matrix, and one verdict for each candidate."""
 
+from dataclasses import replace
 from typing import Any
 
 from fts_bench.core.activation import Activation
 from fts_bench.report.blocks import Block, Table
 from fts_bench.report.views import caveats
 from fts_bench.report.views.compare import CompareResult
+from fts_bench.report.views.verdicts import MOST_LISTED, MOST_NAMED
 from fts_bench.studies.column import Column
 from fts_bench.studies.overall import Overall
 from fts_bench.util.phrases import listing
@@ -79,7 +81,11 @@ class SuiteResult(CompareResult):
         return self.overall * self._judged
 
     def _findings(self) -> list[str]:
-        return []
+        """Where it wins and loses, since a row that is worse overall may still beat ReLU."""
+        verdicts = self.verdicts
+        decided = [test for test in verdicts.tests if verdicts.finding(test) in ("better", "worse")]
+        few = len(decided) <= MOST_LISTED and len(self.overall) <= MOST_NAMED
+        return replace(verdicts, tests=decided).findings(self.overall) * few
 
     def to_json(self) -> dict[str, Any]:
         times = {row.name: self.relative_time(row) for row in self.study.activations}
