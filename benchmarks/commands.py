@@ -24,13 +24,17 @@ from fts_bench.paper.presets import PAPER_RIVALS
 SILENT: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 
 
-def start(line: str, **environment: str) -> "subprocess.Popen[bytes]":
+def start(
+    line: str, stderr: int = subprocess.DEVNULL, **environment: str
+) -> "subprocess.Popen[bytes]":
     words = [sys.executable, "-m", "fts_bench", *shlex.split(line)]
-    return subprocess.Popen(words, env=os.environ | environment, **SILENT)
+    return subprocess.Popen(words, env=os.environ | environment, **SILENT | {"stderr": stderr})
 
 
 def command(line: str, **environment: str) -> None:
-    assert start(line, **environment).wait() == 0, line
+    process = start(line, subprocess.PIPE, **environment)
+    complaint = process.communicate()[1].decode()
+    assert process.returncode == 0, f"{line}\n{complaint}"
 
 
 def peak_megabytes(line: str) -> str:

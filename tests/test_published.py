@@ -52,8 +52,9 @@ def test_the_suites_table_in_the_docs_is_that_of_its_stored_runs():
     page = (ROOT / "docs/results.md").read_text("utf-8")
     for dataset, model, _ in cells:
         measure, digits = ("test_loss", 3) if dataset == "shakespeare" else ("test_accuracy", 2)
+        spell = f"{{:.{digits}f}}".format
         rows = (cells[dataset, model, row] for row in ("relu", "gelu", "swish", "fts:-0.2"))
         values = [[getattr(run, measure) for run in runs] for runs in rows]
         assert list(map(len, values)) == [5] * 4
-        assert " | ".join(mean_and_spread(each, digits) for each in values) in page
+        assert " | ".join(mean_and_spread(each, spell) for each in values) in page
     assert len(cells) == 16

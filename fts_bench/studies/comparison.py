@@ -78,12 +78,11 @@ def summarise(study: Study, column: Column, rivals: Sequence[Activation]) -> lis
     for activation in study.activations:
         runs = study.runs(column, activation)
         diverged = sum(run.status == "diverged" for run in runs)
-        rate = runs[0].protocol.lr if runs else None
         cell = Summary(
             column.data.name,
             column.model.name,
             activation.name,
-            rate,
+            study.rate(column, activation),
             diverged,
             len(runs or study.seeds),
         )

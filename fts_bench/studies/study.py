@@ -93,14 +93,18 @@ class Study:
         """Whether each row has a rate of its own."""
         return self.design.tuned or bool(column.pilot_task)
 
+    def rate(self, column: Column, row: Activation) -> float | None:
+        """That of its judged runs. None if one failed."""
+        return next((run.protocol.lr for run in self.runs(column, row)), None)
+
     def rate_edge(self, column: Column, row: Activation) -> str | None:
         """`lowest` or `highest`, if the row's tuned rate is that: a better one may lie beyond."""
         if tuning := self.tunings.get((column, row.name)):
             return tuning.edge
-        rates, runs = self.design.rates, self.runs(column, row)
-        if not self.design.tuned or not runs:
+        rates, rate = self.design.rates, self.rate(column, row)
+        if not self.design.tuned or rate is None:
             return None
-        return {min(rates): "lowest", max(rates): "highest"}.get(runs[0].protocol.lr)
+        return {min(rates): "lowest", max(rates): "highest"}.get(rate)
 
     def on_shared_seeds(self, column: Column, rows: Sequence[Activation]) -> "Study":
         """For setting these rows side by side, where more seeds were added to some."""

@@ -63,6 +63,13 @@ def test_agreeing_on_a_few_examples_is_no_equivalence():
     assert estimate(np.zeros((60, 10_000))).within(0.1)
 
 
+@pytest.mark.parametrize("kind", [Estimate, Anytime])
+@pytest.mark.parametrize("examples", [20, 100, 10_000])
+def test_a_gap_of_under_360_points_over_the_examples_is_never_a_verdict(kind, examples):
+    steadiest = np.full((60, examples), 360 / examples)
+    assert not excludes_0(estimate(steadiest, kind).interval)
+
+
 def test_copies_of_an_example_count_once():
     differences = equal_networks(np.random.default_rng(2), 5, 50)
     once, groups = Sampling.of(differences, 100), np.repeat(np.arange(50) * 4, 4)

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from pathlib import Path
 
 import numpy as np
@@ -127,3 +128,11 @@ def test_overfitting_at_a_given_rate_is_named_and_a_tuned_rate_avoids_it():
     assert "overfitting" in given.conclusion and "overfitting" in given.to_text("latex")
     assert "overfitting" not in tuned.conclusion
     assert all(a.mean < 0.8 * b.mean for a, b in zip(tuned.table, given.table, strict=True))
+
+
+def test_train_shows_a_tiny_loss_with_two_digits():
+    clean = {"dataset": (X, 3 * X[:, 0]), "model": "8", "steps": 2000, "seeds": 2}
+    result = fts_bench.train("x", **clean, optimizer="sgd", lr=0.02, quiet=True)
+    assert all(0 < run.test_loss < 1e-4 for run in result.runs)
+    last = result.blocks()[0].rows[-1]
+    assert all(re.fullmatch(r"\d\.\de-\d\d ± \d\.\de-\d\d", cell) for cell in last[1:]), last

@@ -124,20 +124,18 @@ def _causes(study: Study, cells: list[Cell]) -> list[str]:
 
 def _overfits(study: Study, column: Column, row: Activation) -> bool:
     """Unlike accuracy, a loss can get far worse than doing nothing while a network memorises."""
-    ends = [run.history[-1] for run in study.runs(column, row)]
-    level = column.trivial.level
-    return column.metric.direction < 0 and all(end.train_loss < level / 2 for end in ends)
+    if column.metric.direction > 0 or not (losses := study.values(column, row)):
+        return False
+    training = fmean(run.history[-1].train_loss for run in study.runs(column, row))
+    return fmean(losses.values()) > 2 * training + column.metric.margin
 
 
 def overfitting_notes(study: Study) -> list[str]:
     """A tuned rate has been weighed against this, on held-out examples. A given one has not."""
     cells = [
         (column, row)
-        for column, row, runs in study.cells()
-        if column.metric.direction < 0 and not (study.is_tuned(column) or study.smoke)
-        if (losses := study.values(column, row))
-        and fmean(losses.values())
-        > 2 * fmean(run.history[-1].train_loss for run in runs) + column.metric.margin
+        for column, row, _ in study.cells()
+        if not (study.is_tuned(column) or study.smoke) and _overfits(study, column, row)
     ]
     note = (
         f"The test loss of {named(study, cells)} is over twice the training loss, so overfitting "

@@ -1,7 +1,7 @@
 """What the results of all studies share: their setting in words, their runs and their caveats."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, replace
 from statistics import fmean, stdev
 from typing import TYPE_CHECKING, Any
@@ -27,9 +27,8 @@ _FEW_LEARNED = 12  # values; more of them wait for --details
 _PILOTS = "A row keeps a baseline's rate unless its pilot runs clearly prefer another."
 
 
-def mean_and_spread(values: Sequence[float], digits: int = 2) -> str:
-    spread = f" ± {stdev(values):.{digits}f}" if len(values) > 1 else ""
-    return f"{fmean(values):.{digits}f}{spread}"
+def mean_and_spread(values: Sequence[float], spell: Callable[[float], str]) -> str:
+    return spell(fmean(values)) + (f" ± {spell(stdev(values))}" if len(values) > 1 else "")
 
 
 def _distinct(values: Iterable[object], joint: str = ", ") -> str:
@@ -204,8 +203,8 @@ class StudyResult(Result):
         for column in study.columns:
             rows: dict[float, list[str]] = {}
             for row in study.activations:
-                for run in study.runs(column, row)[:1]:
-                    rows.setdefault(run.protocol.lr, []).append(row.label)
+                if rate := study.rate(column, row):
+                    rows.setdefault(rate, []).append(row.label)
             each = ", ".join(f"{rate:g} for {listing(labels)}" for rate, labels in rows.items())
             parts += [f"on {column.label}, " * (len(study.columns) > 1) + each] * (len(rows) > 1)
         return f": {'; '.join(parts)}" * bool(parts)
@@ -313,13 +312,11 @@ class StudyResult(Result):
         if not (columns := [column for column in study.columns if study.is_tuned(column)]):
             return []
 
-        def rate(column: Column, activation: Activation) -> str:
-            runs = study.runs(column, activation)
-            edge = study.rate_edge(column, activation)
-            flag = f" ({edge} tried)" * bool(edge)
-            return f"{runs[0].protocol.lr:g}{flag}" if runs else "failed"
+        def spelled(column: Column, row: Activation) -> str:
+            rate, edge = study.rate(column, row), study.rate_edge(column, row)
+            return f"{rate:g}" + f" ({edge} tried)" * bool(edge) if rate else "failed"
 
-        rows = [[a.label, *(rate(c, a) for c in columns)] for a in study.activations]
+        rows = [[a.label, *(spelled(c, a) for c in columns)] for a in study.activations]
         header = ["Activation", *(column.label for column in columns)]
         title = "Learning rate, chosen on held-out training examples"
         legend = [_PILOTS] * bool(study.tunings and study.design.baselines)

@@ -84,8 +84,9 @@ class SuiteResult(CompareResult):
         """Where it wins and loses, since a row that is worse overall may still beat ReLU."""
         verdicts = self.verdicts
         decided = [test for test in verdicts.tests if verdicts.finding(test) in ("better", "worse")]
-        few = len(decided) <= MOST_LISTED and len(self.overall) <= MOST_NAMED
-        return replace(verdicts, tests=decided).findings(self.overall) * few
+        if len(decided) > MOST_LISTED or len(self.overall) > MOST_NAMED:
+            return []
+        return replace(verdicts, tests=decided).findings(self.overall)
 
     def to_json(self) -> dict[str, Any]:
         times = {row.name: self.relative_time(row) for row in self.study.activations}

@@ -41,7 +41,7 @@ class TrainResult(StudyResult):
                 record[heading] = "diverged" if runs else "failed"
                 if self.study.values(column, row):
                     ends = curves(runs, measure)[1][-1].tolist()
-                    record[heading] = mean_and_spread(ends, column.metric.digits)
+                    record[heading] = mean_and_spread(ends, column.metric.spell)
             records.append(record)
         title = "After training" + ", mean ± standard deviation" * (len(self.study.seeds) > 1)
         return Table.of(title, records, ("Model", "Activation"), [averaging_note(self.runs)])
@@ -72,8 +72,8 @@ class TrainResult(StudyResult):
         rows = [
             [
                 f"{epoch:.{0 if epoch.is_integer() else 2}f}",
-                _loss(losses),
-                *(mean_and_spread(v, column.metric.digits) for v in others),
+                mean_and_spread(losses, LOSS.spell),
+                *(mean_and_spread(v, column.metric.spell) for v in others),
             ]
             for epoch, losses, *others in zip(epochs, *series, strict=True)
             if math.ceil(epoch) in shown
@@ -87,9 +87,9 @@ class TrainResult(StudyResult):
         rows = [
             [
                 str(number),
-                mean_and_spread([layer.mean_activation for layer in seeds], 3),
-                mean_and_spread([layer.dead_units for layer in seeds], 1),
-                mean_and_spread([layer.zero_gradients for layer in seeds], 1),
+                mean_and_spread([layer.mean_activation for layer in seeds], "{:.3f}".format),
+                mean_and_spread([layer.dead_units for layer in seeds], "{:.1f}".format),
+                mean_and_spread([layer.zero_gradients for layer in seeds], "{:.1f}".format),
             ]
             for number, seeds in enumerate(zip(*(r.layers or () for r in runs), strict=False), 1)
         ]
@@ -116,7 +116,3 @@ class TrainResult(StudyResult):
 
 def _measures(metric: Metric) -> dict[str, str]:
     return {LOSS.key("train"): "Training loss"} | measures_of(metric)
-
-
-def _loss(values: list[float]) -> str:
-    return mean_and_spread(values, 4) if max(values) < 1e6 else f"{sum(values) / len(values):.2e}"

@@ -88,12 +88,16 @@ class Verdicts:
         text = f" Signs are verdicts against {self.against}, corrected {scope}: {key}."
         return [text] * bool(self.study.testable and found)
 
-    def numbers(self, test: Comparison) -> dict[str, str]:
+    def numbers(self, test: Comparison, wins: bool = False) -> dict[str, str]:
+        """Its seeds show where rows differ in them, or as what the `wins` are out of."""
         metric = self.study.column_of(test).metric
         numbers = {
             "Diff.": "" if test.difference is None else metric.spell(test.difference, "+"),
             "95% interval": " to ".join(metric.spell(end, "+") for end in test.ci or ()),
         }
+        if wins:
+            won = "" if test.seeds_won is None else f"{test.seeds_won}/{test.seeds}"
+            return numbers | {"Won": won, "p": _chance(test.p_value)}
         return numbers | ({"Seeds": str(test.seeds)} if self.study.design.most_seeds else {})
 
     def summary(self) -> list[Table]:
@@ -121,11 +125,7 @@ class Verdicts:
         for test in tests:
             record = {} if alone else {"Activation": self.label(test.activation)}
             record |= {"Model": self.study.column_of(test).label} if several else {}
-            record |= self.numbers(test)
-            if full:
-                record.pop("Seeds", None)  # which the wins are out of
-                won = "" if test.seeds_won is None else f"{test.seeds_won}/{test.seeds}"
-                record |= {"Won": won, "p": _chance(test.p_value)}
+            record |= self.numbers(test, wins=full)
             record |= {"Holm p": _chance(test.p_adjusted), "Verdict": self.outcome(test)}
             records.append(record)
         subject = f"{self.label(tests[0].activation)} against" if alone else "Against"
