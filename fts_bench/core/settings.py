@@ -20,7 +20,7 @@ class DataSource(Options):
         None,
         "NAME|PATH",
         "mnist, fashion-mnist, kmnist, cifar-10, svhn, shakespeare, mnist-5k, or your own IDX, "
-        ".npz, CSV, Parquet, image or text files. Repeatable. In Python, also arrays.",
+        ".npz, CSV, Parquet, image or text files. Repeatable. In Python, also arrays or frames.",
         usual="mnist; for resnet-N, fashion-mnist; for a language model, shakespeare",
         repeated=True,
         listed=True,

@@ -67,7 +67,7 @@ def _from_named(arrays: Mapping[str, Any], source: str) -> Raw:
     return Raw(train, next(filter(None, map(read, ["test", *VALIDATION_NAMES])), None))
 
 
-def from_python(given: Any) -> Raw:
+def from_arrays(given: Any) -> Raw:
     source = "The data"
     if isinstance(given, Mapping):
         return _from_named(given, source)
@@ -77,5 +77,6 @@ def from_python(given: Any) -> Raw:
         case (x, y):
             return Raw(Part(source, x, y))
     raise InputError(
-        "dataset must be a name, a path, (x, y) or ((x_train, y_train), (x_test, y_test))."
+        "dataset must be a name, a path, a DataFrame or a pair of them, (x, y) or "
+        "((x_train, y_train), (x_test, y_test))."
     )

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from fts_bench.core.dataset import SAMPLE, SAMPLES, TEXT_SAMPLE, Dataset
-from fts_bench.data.arrays import from_python, read_npz
+from fts_bench.data.arrays import read_npz
 from fts_bench.data.choices import ColumnChoices
 from fts_bench.data.decoded import decode_once
 from fts_bench.data.download import Unavailable
+from fts_bench.data.frames import from_python
 from fts_bench.data.idx import has_idx_header, idx_files, read_idx_set
 from fts_bench.data.images import image_files, read_images
 from fts_bench.data.named import NAMED_SETS, load_named, plain_name
@@ -62,7 +63,7 @@ def load_dataset(
             return _from_path(Path(dataset).expanduser(), columns, as_ids)
         if columns.task == "text":
             raise InputError("A language model needs a text. Give dataset the path of a file.")
-        return prepare(from_python(dataset), "arrays", columns, _published(), as_ids)
+        return prepare(from_python(dataset, columns), "arrays", columns, _published(), as_ids)
     except MemoryError:
         pass  # leaving this block frees what was read, and the message needs room
     source = dataset if isinstance(dataset, str | os.PathLike) else "the data"

@@ -1,4 +1,4 @@
-"""The cells of a CSV or Parquet file, before any column has a meaning."""
+"""The cells of a CSV file, a Parquet file or a pandas frame, before any column has a meaning."""
 
 import csv
 import io
@@ -30,29 +30,47 @@ _OTHER_FORMATS = {
 
 @dataclass
 class Sheet:
-    path: Path
+    source: str  # for messages
     headings: list[str]  # all empty if there is no header
     cells: list[np.ndarray]  # by column: numbers, or objects where some are text
     lines: Sequence[int]  # of each row, for messages
     decimal: str | None = "."
     unit: str = "line"
 
+    def __post_init__(self) -> None:
+        named = [heading.lower() for heading in self.headings if heading]
+        if not (self.lines and self.cells) or len(set(named)) < len(named):
+            problem = "two columns of one name" if self.lines and self.cells else "no examples"
+            raise InputError(
+                f"{self.source} has {problem}. Give it one header row, then a row for each example."
+            )
+
     def __len__(self) -> int:
         return len(self.cells[0])
 
     def place(self, row: int) -> str:
-        return f"{self.path}, {self.unit} {self.lines[min(row, len(self.lines) - 1)]}"
+        return f"{self.source}, {self.unit} {self.lines[min(row, len(self.lines) - 1)]}"
 
 
 def read_sheet(path: Path) -> Sheet:
-    sheet = _read_parquet(path) if head(path).startswith(b"PAR1") else _read_csv(path)
-    named = [heading.lower() for heading in sheet.headings if heading]
-    if not sheet.lines or len(set(named)) < len(named):
-        problem = "two columns of one name" if sheet.lines else "no examples"
-        raise InputError(
-            f"{path} has {problem}. Give it one header row, then a row for each example."
-        )
-    return sheet
+    return _read_parquet(path) if head(path).startswith(b"PAR1") else _read_csv(path)
+
+
+def frame_sheet(source: str, frame: Any) -> Sheet:
+    """An index with a name is a column. Columns that pandas merely numbered have no headings."""
+    numbered = frame.columns.dtype.kind in "iu" and not any(frame.index.names)
+    frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
+    cells = []
+    for name, column in frame.items():
+        try:
+            cells.append(_compact(column))
+        except TypeError:  # of a cell that cannot be hashed
+            raise InputError(
+                f"{source} has lists or records in column '{name}'. Put one number or word in "
+                "each cell, or give the examples as arrays, such as a .npz file."
+            ) from None
+    headings = ["" if numbered else _heading(name) for name in frame]
+    return Sheet(source, headings, cells, range(1, len(frame) + 1), unit="row")
 
 
 def _read_parquet(path: Path) -> Sheet:
@@ -62,12 +80,6 @@ def _read_parquet(path: Path) -> Sheet:
         try:
             stored = pyarrow.parquet.ParquetFile(file)
             require_room(path, stored.metadata.num_rows * stored.metadata.num_columns, 8)
-            for field in stored.schema_arrow:
-                if pyarrow.types.is_nested(field.type):
-                    raise InputError(
-                        f"{path} has lists or records in column '{field.name}'. Save one number "
-                        "or word in each cell, or save the arrays as a .npz file."
-                    )
             frame = stored.read().to_pandas()
         except MemoryError:
             raise
@@ -75,9 +87,7 @@ def _read_parquet(path: Path) -> Sheet:
             raise InputError(
                 f"{path} is cut short or damaged ({summary(error)}). Get a fresh copy."
             ) from None
-    frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
-    cells = [_compact(column) for _, column in frame.items()]
-    return Sheet(path, list(map(_heading, frame)), cells, range(1, len(frame) + 1), unit="row")
+    return frame_sheet(str(path), frame)
 
 
 def _read_csv(path: Path) -> Sheet:
@@ -96,7 +106,7 @@ def _read_csv(path: Path) -> Sheet:
     except csv.Error as error:
         raise InputError(f"{path} is not whole CSV ({error}). Look for an open quote.") from None
     headings = [*map(_heading, layout.header or ()), *[""] * layout.width][: layout.width]
-    return Sheet(path, headings, cells, lines, layout.decimal)
+    return Sheet(str(path), headings, cells, lines, layout.decimal)
 
 
 def _heading(cell: object) -> str:

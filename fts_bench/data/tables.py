@@ -1,5 +1,6 @@
 """Tables with a label column: one file, or one for each part."""
 
+from itertools import accumulate, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -15,37 +16,33 @@ from fts_bench.util.phrases import count
 
 
 def read_tables(train_path: Path, test_path: Path | None, choices: ColumnChoices) -> Raw:
-    train = read_sheet(train_path)
-    columns = _columns(train)
-    label = label_column(str(train_path), columns, choices)
-    test = _aligned(read_sheet(test_path), train, columns, label) if test_path else None
+    return labelled(read_sheet(train_path), read_sheet(test_path) if test_path else None, choices)
+
+
+def labelled(train: Sheet, given_test: Sheet | None, choices: ColumnChoices) -> Raw:
+    (columns,) = typed_together(train)
+    label = label_column(train.source, columns, choices)
+    test = _aligned(given_test, train, columns, label) if given_test else None
     if not test:
         return Raw(_part(train, columns, label.number), label=label)
+    first, second = typed_together(train, test)
+    return Raw(_part(train, first, label.number), _part(test, second, label.number), label)
+
+
+def typed_together(*sheets: Sheet) -> list[list[Column]]:
+    """Each sheet's columns. A column is of one kind, and a word has one number, in all of them."""
+    first, starts = sheets[0], [0, *accumulate(map(len, sheets))]
 
     def place(row: int) -> str:
-        return train.place(row) if row < len(train) else test.place(row - len(train))
+        return first.place(row) if row < len(first) else sheets[-1].place(row - len(first))
 
-    # Together, so that a column is of one kind, and a word has one number, in both parts.
-    columns = []
-    for number, (heading, *cells) in enumerate(
-        zip(train.headings, train.cells, test.cells, strict=True), 1
-    ):
-        both = typed(Column(number, heading, np.concatenate(cells)), train.decimal, place)
-        columns += [both] * _is_used(both)
-    first, second = slice(len(train)), slice(len(train), None)
-    return Raw(
-        _part(train, [column[first] for column in columns], label.number),
-        _part(test, [column[second] for column in columns], label.number),
-        label,
-    )
-
-
-def _columns(sheet: Sheet) -> list[Column]:
-    columns = (
-        typed(Column(number, heading, cells), sheet.decimal, sheet.place)
-        for number, (heading, cells) in enumerate(zip(sheet.headings, sheet.cells, strict=True), 1)
-    )
-    return list(filter(_is_used, columns))
+    whole = []
+    for number, heading in enumerate(first.headings, 1):
+        pieces = [sheet.cells[number - 1] for sheet in sheets]
+        cells = np.concatenate(pieces) if pieces[1:] else pieces[0]  # one is not worth a copy
+        column = typed(Column(number, heading, cells), first.decimal, place)
+        whole += [column] * _is_used(column)
+    return [[column[start:end] for column in whole] for start, end in pairwise(starts)]
 
 
 def _is_used(column: Column) -> bool:
@@ -55,7 +52,7 @@ def _is_used(column: Column) -> bool:
 
 def _aligned(test: Sheet, train: Sheet, columns: list[Column], label: Column) -> Sheet | None:
     """The test part with its columns where the training part has them; None if it is unlabelled."""
-    own = _columns(test)
+    (own,) = typed_together(test)
     if any(test.headings) and any(train.headings):
         by_heading = {column.heading.lower(): column for column in own}
         found = [by_heading.get(column.heading.lower()) for column in columns]
@@ -65,14 +62,14 @@ def _aligned(test: Sheet, train: Sheet, columns: list[Column], label: Column) ->
         return None
     else:
         raise InputError(
-            f"{test.path} has {len(own)} columns, and {train.path} has {len(columns)}. "
+            f"{test.source} has {len(own)} columns, and {train.source} has {len(columns)}. "
             "Give both parts the same columns."
         )
     labels = found[columns.index(label)]
     if labels is None or not len(labels.filled()):
         for stranger in (c for c in own if c not in found and not identifies_rows(c, own)):
             raise InputError(
-                f"{test.path} has no labels in {label}, but has {stranger}. "
+                f"{test.source} has no labels in {label}, but has {stranger}. "
                 "Give both parts the same columns."
             )
         return None
@@ -81,7 +78,7 @@ def _aligned(test: Sheet, train: Sheet, columns: list[Column], label: Column) ->
         if twin:
             cells[column.number - 1] = test.cells[twin.number - 1]
         elif not identifies_rows(column, columns):
-            raise InputError(f"{test.path} lacks {column}. Give both parts the same columns.")
+            raise InputError(f"{test.source} lacks {column}. Give both parts the same columns.")
     test.headings, test.cells = train.headings, cells
     return test
 
@@ -98,9 +95,9 @@ def _part(sheet: Sheet, columns: list[Column], label_number: int) -> Part:
     if label.words:
         labels = np.array(label.words)[labels.astype(int)]
         last, others = str(labels[-1]), np.unique(labels[:-1])
-        ends_the_file = label is columns[-1] and last not in others
+        ends_the_file = sheet.unit == "line" and label is columns[-1] and last not in others
         if ends_the_file and any(other.startswith(last) for other in others):
             raise InputError(
-                f"{sheet.path} ends in '{last}': it seems cut short. Get a fresh copy."
+                f"{sheet.source} ends in '{last}': it seems cut short. Get a fresh copy."
             )
-    return Part(str(sheet.path), [column for column in columns if column is not label], labels)
+    return Part(sheet.source, [column for column in columns if column is not label], labels)

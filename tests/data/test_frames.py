@@ -1,0 +1,94 @@
+"""A pandas frame gives what the same table gives from a file, or as arrays."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fts_bench
+from fts_bench import InputError
+from fts_bench.data.choices import ColumnChoices
+from fts_bench.data.load import load_dataset
+
+
+def load(data, **choices):
+    return load_dataset(data, columns=ColumnChoices(**choices))
+
+
+def passengers(rows=200, seed=0):
+    random = np.random.RandomState(seed)
+    ages = pd.Series(random.randint(1, 80, rows), dtype="Int64")
+    return pd.DataFrame(
+        {
+            "id": random.choice(10**6, rows, replace=False),
+            "age": ages.mask(random.rand(rows) < 0.1),
+            "fare": random.exponential(30, rows).round(2),
+            "port": pd.Categorical(random.choice(["Cork", "Brest", None], rows)),
+            "alone": random.rand(rows) < 0.5,
+            "label": random.choice(["lived", "died"], rows),
+        }
+    )
+
+
+def apart(frame):
+    return frame.drop(columns="label"), frame.label
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_frame_is_the_table_that_its_file_is(seed):
+    frame = passengers(seed=seed)
+    frame.to_csv("t.csv", index=False)
+    from_file, shuffled = load("t.csv"), frame.sample(frac=1, random_state=seed)
+    assert "1 of them text; left out column 'id'" in from_file.reading
+    assert load(shuffled).reading == from_file.reading
+    assert {load(each).fingerprint for each in (shuffled, apart(shuffled))} == {
+        from_file.fingerprint
+    }
+
+
+def test_numbers_in_a_frame_are_those_of_its_array():
+    x = np.random.RandomState(0).randn(100, 3)
+    y = np.eye(2)[(x[:, 0] > 0).astype(int)]
+    for choices in ({}, {"drop": ("1",)}):
+        as_frame = load((pd.DataFrame(x), pd.DataFrame(y)), **choices)
+        assert as_frame.fingerprint == load((x, y), **choices).fingerprint
+
+
+def test_the_test_parts_columns_are_found_by_name():
+    train, test = apart(passengers()), passengers(60, 1)
+    turned = test[test.columns[::-1]]
+    forms = (train, apart(test)), (train, apart(turned)), (passengers(), turned)
+    sets = list(map(load, forms))
+    assert {(data.fingerprint, len(data.test)) for data in sets} == {(sets[0].fingerprint, 60)}
+
+
+def test_a_study_takes_a_frame_and_the_names_of_its_columns():
+    frame = passengers().rename(columns={"label": "fate"})
+    choices = {"label_column": "fate", "drop_column": "fare"}
+    result = fts_bench.train("gelu", "8", dataset=frame, **choices, steps=5, quiet=True)
+    assert "2 classes from column 'fate'" in str(result) and "'fare' (as asked)" in result.setting()
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (lambda t: t[:0], "no examples"),
+        (lambda t: pd.DataFrame(index=t.index), "no examples"),
+        (lambda t: t.rename(columns={"age": "fare"}), "two columns of one name"),
+        (lambda t: t.assign(age=[[1, 2]] * len(t)), "lists or records in column 'age'"),
+        (lambda t: (t, t.label), "merely repeats the label"),
+        (lambda t: (apart(t)[0], t.label[1:]), "200 examples but 199 labels"),
+        (lambda t: (apart(t), apart(t.drop(columns="port"))), "do not both have column 'port'"),
+        (lambda t: (apart(t), apart(t[:0])), "test data has no examples"),
+        (lambda t: (t[:150], t[150:].drop(columns="age")), "test data lacks column 'age'"),
+        (
+            lambda t: tuple(
+                apart(each.rename(columns={"age": "fare"})) for each in (t, t[t.columns[::-1]])
+            ),
+            "two columns of one name",
+        ),
+    ],
+    ids=range(10),
+)
+def test_a_bad_frame_is_refused(data, message):
+    with pytest.raises(InputError, match=message):
+        load(data(passengers()))
