@@ -70,7 +70,7 @@ class Column:
 
     @property
     def label(self) -> str:
-        return self.model.label + f", {title_of(self.data)}" * self.shares_model
+        return self.model.label + f" ({title_of(self.data)})" * self.shares_model
 
     @property
     def names(self) -> dict[str, Any]:

@@ -134,10 +134,17 @@ def test_the_suite_says_where_a_row_wins_and_loses():
     curves = {
         "relu": [97.0] * 5,
         "gelu": [99.0] * 5,
+        "swish": [99.0] * 5,
         "fts:0": lambda model: ((98 if model == "dfnn-5" else 99) + noise).tolist(),
     }
     study = invented_study(curves, ["dfnn-5", "dfnn-6"])
-    assert SuiteResult(study, study.activations[:2], None, []).conclusion.endswith(
-        "FTS (T = 0.00) is worse; FTS (T = 0.00) is better than ReLU on DFNN-5 and DFNN-6, and "
-        "worse than GELU on DFNN-5."
+    said = SuiteResult(study, study.activations[:3], None, []).conclusion
+    assert said.startswith("Overall against ReLU, GELU and Swish, FTS (T = 0.00) is worse. On ")
+    assert said.endswith(
+        "FTS (T = 0.00) is better than ReLU on DFNN-5 and DFNN-6, and worse than GELU and Swish "
+        "on DFNN-5."
+    )
+    level = study.narrowed(study.columns[1:], study.activations[1:])
+    assert SuiteResult(level, level.activations[:2], None, []).conclusion.endswith(
+        "no column shows a win or a loss that counts overall."
     )

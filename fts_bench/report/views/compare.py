@@ -186,15 +186,13 @@ class CompareResult(StudyResult):
                 "so none can be ranked"
             )
         findings = self._findings() if study.testable else [_ONE_SEED]
-        if summed_up := self._summed_up:
-            overall = self.verdicts.describe(summed_up)
-            findings.insert(0, f"overall against {self.verdicts.against}, {overall}")
+        summed_up = self._summed_up
+        overall = f"Overall against {self.verdicts.against}, {self.verdicts.describe(summed_up)}."
         told = {row.activation for row in summed_up}  # with their faults
         if unlearned := [cell for cell in caveats.not_learned(study) if cell[1].name not in told]:
             findings.append(f"{caveats.named(study, unlearned)} did not learn")
-        return " ".join(
-            [self.concluded(model + "; ".join(findings)), *self.verdicts.unequal_errors()]
-        )
+        found = self.concluded(model + "; ".join(findings))
+        return " ".join([*[overall] * bool(summed_up), found, *self.verdicts.unequal_errors()])
 
     @property
     def _of_interest(self) -> list[Overall]:

@@ -122,7 +122,7 @@ class StudyResult(Result):
         study = self.study
         notes = [
             *self._methods(),
-            f"Trained at {self._rates()}{self._rates_by_row()}.",
+            f"Trained at {self._rates()}.{self._rates_by_row()}",
             *caveats.warnings(study, self._marks_faults),
             *(note for column in study.columns for note in column.notes),
         ]
@@ -177,11 +177,13 @@ class StudyResult(Result):
     def concluded(self, finding: str, when: str = "after") -> str:
         """A finding, with what it depends on. One shared rate can decide a ranking."""
         study = self.study
-        budgets = _distinct((column.budget for column in study.columns), " or ")
-        scope = f"On {self.data_title} {when} {budgets}"
-        if (optimizers := optimizers_of(column.recipe for column in study.columns)) != ["SGD"]:
-            scope += f" of {' or '.join(optimizers)}"
-        return " ".join([f"{scope} at {self._rates()}, {finding}.", *caveats.limits(study)])
+        budgets = list(dict.fromkeys(str(column.budget) for column in study.columns))
+        optimizers = optimizers_of(column.recipe for column in study.columns)
+        training = " or ".join(budgets) + f" of {' or '.join(optimizers)}" * (optimizers != ["SGD"])
+        if budgets[1:] and optimizers[1:]:  # the caption says which goes with which
+            training = "each column's own training"
+        scope = f"On {self.data_title} {when} {training} at {self._rates()}"
+        return " ".join([f"{scope}, {finding}.", *caveats.limits(study)])
 
     def _rates(self) -> str:
         study, design = self.study, self.study.design
@@ -195,7 +197,7 @@ class StudyResult(Result):
         shared, own = shared.replace(" and ", " or "), "each row's tuned learning rate"
         if len(fixed) in (0, len(study.columns)):
             return shared if fixed else own
-        return f"{own} ({shared} on {listing([column.label for column in fixed])})"
+        return f"{own}, but {shared} on {listing([column.label for column in fixed])}"
 
     def _rates_by_row(self) -> str:
         """Where they differ, since a table for print has no room for them."""
@@ -206,8 +208,8 @@ class StudyResult(Result):
                 if rate := study.rate(column, row):
                     rows.setdefault(rate, []).append(row.label)
             each = ", ".join(f"{rate:g} for {listing(labels)}" for rate, labels in rows.items())
-            parts += [f"on {column.label}, " * (len(study.columns) > 1) + each] * (len(rows) > 1)
-        return f": {'; '.join(parts)}" * bool(parts)
+            parts += [each + f" on {column.label}" * (len(study.columns) > 1)] * (len(rows) > 1)
+        return f" The rates are {'; '.join(parts)}." * bool(parts)
 
     def _marked(self, title: str) -> str:
         marks = ["Smoke run"] * self.study.smoke + ["Partial result"] * self.study.partial

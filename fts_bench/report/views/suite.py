@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from fts_bench.core.activation import Activation
+from fts_bench.data.named import title_of
 from fts_bench.report.blocks import Block, Table
 from fts_bench.report.views import caveats
 from fts_bench.report.views.compare import CompareResult
@@ -85,8 +86,9 @@ class SuiteResult(CompareResult):
         verdicts = self.verdicts
         decided = [test for test in verdicts.tests if verdicts.finding(test) in ("better", "worse")]
         if len(decided) > MOST_LISTED or len(self.overall) > MOST_NAMED:
-            return []
-        return replace(verdicts, tests=decided).findings(self.overall)
+            return verdicts.findings(self.overall)
+        found = replace(verdicts, tests=decided).findings(self.overall)
+        return found or ["no column shows a win or a loss that counts overall"]
 
     def to_json(self) -> dict[str, Any]:
         times = {row.name: self.relative_time(row) for row in self.study.activations}
@@ -95,4 +97,4 @@ class SuiteResult(CompareResult):
 
 def _heading(column: Column) -> str:
     """Short, so that the matrix fits 80 columns. The two of one model go by their data."""
-    return column.label.rpartition(", ")[2].removesuffix("-MNIST")
+    return title_of(column.data).removesuffix("-MNIST") if column.shares_model else column.label

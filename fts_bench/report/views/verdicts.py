@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import groupby, starmap
 from operator import itemgetter
 from statistics import fmean
+from typing import NamedTuple
 
 from fts_bench.core.activation import Activation
 from fts_bench.core.metric import SQUARED_ERROR
@@ -31,6 +32,12 @@ _FINDINGS: dict[str, str] = {
     "failed": "untested, since runs failed",
     "too few seeds": "untested, with too few seeds in common with {}",
 }
+
+
+class _Finding(NamedTuple):
+    rows: tuple[str, ...]
+    verdict: str
+    where: str
 
 
 @dataclass(frozen=True)
@@ -267,27 +274,35 @@ class Verdicts:
         each = [(base, [t for t in tests if t.baseline == base.name]) for base in self.baselines]
         if len(rows) > MOST_NAMED or len(tests) > MOST_LISTED:
             return [self._counted(its, baseline) for baseline, its in each]
-        said = (clause for baseline, its in each for clause in self._named(its, baseline))
+        against: dict[_Finding, list[str]] = {}
+        for baseline, its in each:
+            for finding in self._alike(its):
+                against.setdefault(finding, []).append(baseline.label)
+        said = starmap(self._in_words, against.items())
         return [
             f"{subject} {', and '.join(words for _, words in same)}"
             for subject, same in groupby(said, itemgetter(0))
         ]
 
-    def _named(self, tests: list[Comparison], baseline: Activation) -> Iterator[tuple[str, str]]:
-        """Subjects, each with what is found of it."""
-        study = self.study
-        perfect = " or ".join(f"{each.perfect:g}{each.unit}" for each in study.metrics)
-        for verdict, finding in _FINDINGS.items():
+    def _alike(self, tests: list[Comparison]) -> Iterator[_Finding]:
+        """Rows that have one verdict in the same columns go together."""
+        for verdict in _FINDINGS:
             places: dict[str, list[str]] = {}
             for test in (test for test in tests if self.finding(test) == verdict):
-                places.setdefault(test.activation, []).append(study.column_of(test).label)
+                places.setdefault(test.activation, []).append(self.study.column_of(test).label)
             for where in dict.fromkeys(map(listing, places.values())):
-                names = [self.label(row) for row in places if listing(places[row]) == where]
-                verb = "" if verdict == "diverged" else " are" if names[1:] else " is"
-                parts = finding.partition(",")
-                what, _, why = (part.format(baseline.label, perfect=perfect) for part in parts)
-                on = f" on {where}" * (len(study.columns) > 1)
-                yield listing(names) + verb, f"{what}{on}{',' * bool(why)}{why}"
+                rows = (self.label(row) for row in places if listing(places[row]) == where)
+                yield _Finding(tuple(rows), verdict, where)
+
+    def _in_words(self, finding: _Finding, baselines: list[str]) -> tuple[str, str]:
+        """A subject, and what is found of it."""
+        study, (rows, verdict, where) = self.study, finding
+        perfect = " or ".join(f"{each.perfect:g}{each.unit}" for each in study.metrics)
+        verb = "" if verdict == "diverged" else " are" if rows[1:] else " is"
+        parts = _FINDINGS[verdict].partition(",")
+        what, _, why = (part.format(listing(baselines), perfect=perfect) for part in parts)
+        on = f" on {where}" * (len(study.columns) > 1)
+        return listing(list(rows)) + verb, f"{what}{on}{',' * bool(why)}{why}"
 
     def _counted(self, tests: list[Comparison], baseline: Activation) -> str:
         found = [self.finding(test) for test in tests]
