@@ -57,4 +57,4 @@ def test_the_suites_table_in_the_docs_is_that_of_its_stored_runs():
         values = [[getattr(run, measure) for run in runs] for runs in rows]
         assert list(map(len, values)) == [5] * 4
         assert " | ".join(mean_and_spread(each, spell) for each in values) in page
-    assert len(cells) == 16
+    assert len(cells) == 20
