@@ -52,6 +52,8 @@ def choose_inputs(
             left_out[column] = "empty"
         elif column in kept:
             continue
+        elif column.in_index:
+            left_out[column] = "the index"
         elif column.fault and not _is_headed_as_id(column):
             raise InputError(
                 f"{column.fault}. Or {option_for('drop', column)} leaves the column out, and "
@@ -86,8 +88,8 @@ def is_kept(source: str, columns: list[Column], label: Column, choices: ColumnCh
 def identifies_rows(column: Column, table: list[Column]) -> bool:
     """Goes by the values alone, never by their order, which must not reach the result."""
     values = column.filled()
-    if not len(values) or (values != values.round()).any():
-        return False
+    if column.in_index or not len(values) or (values != values.round()).any():
+        return column.in_index
     distinct = np.unique(values).astype(float)
     if column.words or _is_headed_as_id(column):
         share = 0.5 if column.words and len(distinct) >= _ENOUGH_ROWS else 0.9

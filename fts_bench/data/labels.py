@@ -60,7 +60,7 @@ def _order(name: float | str) -> tuple[object, ...]:
 def _class_name(label: object, source: str) -> float | str:
     """`7`, `7.0` and `"07"` are one class."""
     text = (label.decode(errors="replace") if isinstance(label, bytes) else str(label)).strip()
-    if text.lower() in GAPS:
+    if label is None or text.lower() in GAPS:
         raise InputError(
             f"{source} has an example whose label is missing ('{text}'). Add it or remove the "
             "example. If that is a class, rename it."

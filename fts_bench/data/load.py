@@ -10,9 +10,9 @@ from fts_bench.data.arrays import read_npz
 from fts_bench.data.choices import ColumnChoices
 from fts_bench.data.decoded import decode_once
 from fts_bench.data.download import Unavailable
-from fts_bench.data.frames import from_python
 from fts_bench.data.idx import has_idx_header, idx_files, read_idx_set
 from fts_bench.data.images import image_files, read_images
+from fts_bench.data.in_memory import from_python
 from fts_bench.data.named import NAMED_SETS, load_named, plain_name
 from fts_bench.data.prepare import prepare, prepare_published
 from fts_bench.data.raw import Raw

@@ -19,6 +19,7 @@ class Column:
     values: np.ndarray  # numbers, or places in `words`; NaN is a gap
     words: tuple[str, ...] = ()  # sorted, so that the order of the rows does not reach the values
     fault: str = ""  # why it is not plainly numbers or text. That matters only in an input
+    in_index: bool = False  # of a pandas frame, where it names the rows
 
     def __str__(self) -> str:
         return f"column '{self.heading}'" if self.heading else f"column {self.number}"

@@ -35,7 +35,8 @@ class Sheet:
     cells: list[np.ndarray]  # by column: numbers, or objects where some are text
     lines: Sequence[int]  # of each row, for messages
     decimal: str | None = "."
-    unit: str = "line"
+    is_text: bool = True  # which has lines, and can be cut short within a cell
+    index_levels: int = 0  # how many of the first columns were a frame's index
 
     def __post_init__(self) -> None:
         named = [heading.lower() for heading in self.headings if heading]
@@ -49,7 +50,8 @@ class Sheet:
         return len(self.cells[0])
 
     def place(self, row: int) -> str:
-        return f"{self.source}, {self.unit} {self.lines[min(row, len(self.lines) - 1)]}"
+        unit = "line" if self.is_text else "row"
+        return f"{self.source}, {unit} {self.lines[min(row, len(self.lines) - 1)]}"
 
 
 def read_sheet(path: Path) -> Sheet:
@@ -57,9 +59,9 @@ def read_sheet(path: Path) -> Sheet:
 
 
 def frame_sheet(source: str, frame: Any) -> Sheet:
-    """An index with a name is a column. Columns that pandas merely numbered have no headings."""
-    numbered = frame.columns.dtype.kind in "iu" and not any(frame.index.names)
-    frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
+    """The named levels of its index become columns, so that they can be asked for."""
+    levels = [level for level, name in enumerate(frame.index.names) if name and name not in frame]
+    frame = frame.reset_index(levels, allow_duplicates=True) if levels else frame
     cells = []
     for name, column in frame.items():
         try:
@@ -69,8 +71,9 @@ def frame_sheet(source: str, frame: Any) -> Sheet:
                 f"{source} has lists or records in column '{name}'. Put one number or word in "
                 "each cell, or give the examples as arrays, such as a .npz file."
             ) from None
-    headings = ["" if numbered else _heading(name) for name in frame]
-    return Sheet(source, headings, cells, range(1, len(frame) + 1), unit="row")
+    names = (" ".join(map(str, name)) if isinstance(name, tuple) else name for name in frame)
+    headings, rows = list(map(_heading, names)), range(1, len(frame) + 1)
+    return Sheet(source, headings, cells, rows, is_text=False, index_levels=len(levels))
 
 
 def _read_parquet(path: Path) -> Sheet:
@@ -179,6 +182,8 @@ def _parse(text: TextIO, layout: Layout) -> list[np.ndarray]:
 
 def _compact(column: Any) -> np.ndarray:
     """A pandas column in the narrowest type that loses nothing: pixels take one byte, not eight."""
+    if column.dtype.kind == "m":  # a duration is a quantity
+        column = column.dt.total_seconds()
     if column.dtype.kind not in "iuf":
         codes, distinct = column.factorize()  # so that equal cells share one string
         return np.array([*distinct, np.nan], object)[codes]

@@ -1,5 +1,6 @@
 """Tables with a label column: one file, or one for each part."""
 
+from dataclasses import replace
 from itertools import accumulate, pairwise
 from pathlib import Path
 
@@ -20,16 +21,23 @@ def read_tables(train_path: Path, test_path: Path | None, choices: ColumnChoices
 
 
 def labelled(train: Sheet, given_test: Sheet | None, choices: ColumnChoices) -> Raw:
-    (columns,) = typed_together(train)
+    (columns,) = _typed(train)
     label = label_column(train.source, columns, choices)
     test = _aligned(given_test, train, columns, label) if given_test else None
     if not test:
         return Raw(_part(train, columns, label.number), label=label)
-    first, second = typed_together(train, test)
+    first, second = _typed(train, test)
     return Raw(_part(train, first, label.number), _part(test, second, label.number), label)
 
 
-def typed_together(*sheets: Sheet) -> list[list[Column]]:
+def unlabelled(train: Sheet, test: Sheet | None = None) -> list[list[Column]]:
+    """The columns of each part, where the labels are apart."""
+    alone = _typed(train)
+    aligned = _aligned(test, train, alone[0], None) if test else None
+    return _typed(train, aligned) if aligned else alone
+
+
+def _typed(*sheets: Sheet) -> list[list[Column]]:
     """Each sheet's columns. A column is of one kind, and a word has one number, in all of them."""
     first, starts = sheets[0], [0, *accumulate(map(len, sheets))]
 
@@ -41,7 +49,7 @@ def typed_together(*sheets: Sheet) -> list[list[Column]]:
         pieces = [sheet.cells[number - 1] for sheet in sheets]
         cells = np.concatenate(pieces) if pieces[1:] else pieces[0]  # one is not worth a copy
         column = typed(Column(number, heading, cells), first.decimal, place)
-        whole += [column] * _is_used(column)
+        whole += [replace(column, in_index=number <= first.index_levels)] * _is_used(column)
     return [[column[start:end] for column in whole] for start, end in pairwise(starts)]
 
 
@@ -50,23 +58,25 @@ def _is_used(column: Column) -> bool:
     return bool(column.heading or len(column.filled()))
 
 
-def _aligned(test: Sheet, train: Sheet, columns: list[Column], label: Column) -> Sheet | None:
+def _aligned(
+    test: Sheet, train: Sheet, columns: list[Column], label: Column | None
+) -> Sheet | None:
     """The test part with its columns where the training part has them; None if it is unlabelled."""
-    (own,) = typed_together(test)
+    (own,) = _typed(test)
     if any(test.headings) and any(train.headings):
         by_heading = {column.heading.lower(): column for column in own}
         found = [by_heading.get(column.heading.lower()) for column in columns]
     elif len(own) == len(columns):
         found = list(own)
-    elif len(own) == len(columns) - 1:
+    elif label and len(own) == len(columns) - 1:
         return None
     else:
         raise InputError(
             f"{test.source} has {len(own)} columns, and {train.source} has {len(columns)}. "
             "Give both parts the same columns."
         )
-    labels = found[columns.index(label)]
-    if labels is None or not len(labels.filled()):
+    labels = label and found[columns.index(label)]
+    if label and (labels is None or not len(labels.filled())):
         for stranger in (c for c in own if c not in found and not identifies_rows(c, own)):
             raise InputError(
                 f"{test.source} has no labels in {label}, but has {stranger}. "
@@ -95,7 +105,7 @@ def _part(sheet: Sheet, columns: list[Column], label_number: int) -> Part:
     if label.words:
         labels = np.array(label.words)[labels.astype(int)]
         last, others = str(labels[-1]), np.unique(labels[:-1])
-        ends_the_file = sheet.unit == "line" and label is columns[-1] and last not in others
+        ends_the_file = sheet.is_text and label is columns[-1] and last not in others
         if ends_the_file and any(other.startswith(last) for other in others):
             raise InputError(
                 f"{sheet.source} ends in '{last}': it seems cut short. Get a fresh copy."

@@ -10,6 +10,7 @@ NOT_LEARNED_MARK = "‡"
 # Where there is no room for the word.
 SIGNS = {"better": "+", "worse": "-", "equivalent": "=", "inconclusive": "?"}
 UNTESTED_SIGN = "."
+_MOST_KEYS = 3  # columns that each part of a split table repeats
 _MARKED = re.compile(rf"(.*\d)([*{NOT_LEARNED_MARK}]?(?: [-+=?.]+)?)")
 
 
@@ -72,13 +73,21 @@ class Table:
         return [row[place] for row in self.rows]
 
     def parts(self, fits: Callable[[list[int]], bool]) -> list[list[int]]:
-        """Its columns in groups that fit, each of which starts with the first."""
-        parts = [[0]]
-        for place in range(1, len(self.header)):
-            if len(parts[-1]) > 1 and not fits([*parts[-1], place]):
-                parts.append([0])
+        """Its columns in groups that fit, each of which starts with those that name the rows."""
+        keys = 1
+        while keys < _MOST_KEYS and keys in self.prose and not self._named_by(keys):
+            keys += 1
+        parts = [[*range(keys)]]
+        for place in range(keys, len(self.header)):
+            if len(parts[-1]) > keys and not fits([*parts[-1], place]):
+                parts.append([*range(keys)])
             parts[-1].append(place)
         return parts
+
+    def _named_by(self, columns: int) -> bool:
+        """Whether so many of the first columns tell each row from the others."""
+        names = [tuple(row[:columns]) for row in self.rows]
+        return all(map(any, names)) and len(set(names)) == len(names)
 
 
 @dataclass(frozen=True)

@@ -81,7 +81,7 @@ def _column(table: Table, place: int) -> list[tuple[str, float]]:
     cells = table.column(place)
     parts = [(str(cell), "") if place in table.prose else split_marks(cell) for cell in cells]
     room = max((_width(marks) for _, marks in parts), default=0)
-    column = [(_text(table.header[place]), _width(table.header[place]))]
+    column = []
     for cell, (body, marks) in zip(cells, parts, strict=True):
         bold = isinstance(cell, Bold)
         text = rf"\textbf{{{_text(body)}}}" if bold else _text(body)
@@ -91,7 +91,10 @@ def _column(table: Table, place: int) -> list[tuple[str, float]]:
         kept = room * bool(cell and not cell[0].isalpha())
         text += rf"\makebox[{kept:.0f}pt][l]{{{hung}}}" * bool(kept)
         column.append((text, _width(body) * (_BOLD_WIDTH if bold else 1) + kept))
-    return column
+    # The heading stands over the digits, and over the marks too if it needs their room.
+    heading = table.header[place]
+    spare = int(min(room, max((width for _, width in column), default=0) - _width(heading)))
+    return [(_text(heading) + rf"\hspace*{{{spare}pt}}" * (spare > 0), _width(heading)), *column]
 
 
 def _least_width(table: Table, place: int, column: list[tuple[str, float]]) -> float:

@@ -39,7 +39,8 @@ class Budget(NamedTuple):
 
     @property
     def short(self) -> bool:
-        return self.steps < self.recipe_steps
+        # Whole epochs round the recipe's steps up, which is no reason for a caveat.
+        return self.steps < 0.99 * self.recipe_steps
 
 
 @dataclass(frozen=True, eq=False)

@@ -174,7 +174,7 @@ def test_the_suite_forecasts_goes_cheapest_first_and_reuses_the_baselines(small_
     assert progress.index("will take about") < progress.index("1 of 2: MLP 12")
     assert [test.baseline for test in first.comparisons] == ["relu", "gelu", "swish"] * 2
     text = " ".join(first.to_text().split())
-    assert "1.00×" in text and f"GELU and Swish, x is {first.overall[0].verdict}" in text
+    assert "1.00×" in text and f"Overall, x is {first.overall[0].verdict}" in text
 
     document = fts_bench.suite("elu", seeds=2, jobs=1).to_json()
     for run in document["runs"]:

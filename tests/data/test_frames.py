@@ -48,15 +48,38 @@ def test_a_frame_is_the_table_that_its_file_is(seed):
 def test_numbers_in_a_frame_are_those_of_its_array():
     x = np.random.RandomState(0).randn(100, 3)
     y = np.eye(2)[(x[:, 0] > 0).astype(int)]
-    for choices in ({}, {"drop": ("1",)}):
-        as_frame = load((pd.DataFrame(x), pd.DataFrame(y)), **choices)
-        assert as_frame.fingerprint == load((x, y), **choices).fingerprint
+    frames = pd.DataFrame(x), pd.DataFrame(y)
+    assert load(frames).fingerprint == load((x, y)).fingerprint
+    # A number is first of all a heading, as it is to pandas.
+    assert load(frames, drop=("1",)).fingerprint == load((x[:, [0, 2]], y)).fingerprint
 
 
-def test_the_test_parts_columns_are_found_by_name():
-    train, test = apart(passengers()), passengers(60, 1)
-    turned = test[test.columns[::-1]]
-    forms = (train, apart(test)), (train, apart(turned)), (passengers(), turned)
+@pytest.mark.parametrize("names", [["site", None], ["site", "sample"]])
+def test_an_index_is_no_input_unless_it_is_kept(names):
+    plain = passengers().sort_values("label")  # so that sparse row numbers would give it away
+    rows = np.sort(np.random.RandomState(0).choice(10**6, len(plain), replace=False))
+    frame = plain.set_axis(pd.MultiIndex.from_arrays([rows % 3, rows], names=names))
+    frame.to_parquet("t.parquet")
+    prints = {load(each).fingerprint for each in (frame, apart(frame), "t.parquet")}
+    assert prints == {load(plain).fingerprint} and "(the index)" in load(frame).reading
+    assert load(frame, keep=("site",)).features == load(plain).features + 1
+
+
+def test_what_only_pandas_has():
+    frame = passengers()
+    usual = load(frame).fingerprint
+    assert load(frame.set_index("label")).fingerprint == usual
+    assert load(frame.set_index("id", drop=False)).fingerprint == usual
+    assert load(frame.assign(age=pd.to_timedelta(frame.age, "s"))).fingerprint == usual
+    assert load(frame.set_axis([(name, "") for name in frame], axis=1)).fingerprint == usual
+    assert load(frame.assign(label=[*frame.label[1:], "live"])).classes == 3  # no file cut short
+
+
+@pytest.mark.parametrize("names", [{}, {"age": 0, "fare": 1, "port": 2, "alone": 3}])
+def test_the_test_parts_columns_are_found_by_name(names):
+    train, test = (passengers(*each).rename(columns=names) for each in ((200, 0), (60, 1)))
+    turned = test[test.columns[::-1]].rename(columns={"fare": "FARE"})
+    forms = (apart(train), apart(test)), (apart(train), apart(turned)), (train, turned)
     sets = list(map(load, forms))
     assert {(data.fingerprint, len(data.test)) for data in sets} == {(sets[0].fingerprint, 60)}
 
@@ -77,7 +100,15 @@ def test_a_study_takes_a_frame_and_the_names_of_its_columns():
         (lambda t: t.assign(age=[[1, 2]] * len(t)), "lists or records in column 'age'"),
         (lambda t: (t, t.label), "merely repeats the label"),
         (lambda t: (apart(t)[0], t.label[1:]), "200 examples but 199 labels"),
-        (lambda t: (apart(t), apart(t.drop(columns="port"))), "do not both have column 'port'"),
+        (lambda t: (apart(t), apart(t.drop(columns="port"))), "test data lacks column 'port'"),
+        (lambda t: (apart(t)[0], t.label[::-1]), "labels in another order"),
+        (
+            lambda t: (
+                (apart(t)[0], pd.get_dummies(t.label)),
+                (apart(t)[0], pd.get_dummies(t.label)[["lived", "died"]]),
+            ),
+            "one-hot labels .* differ",
+        ),
         (lambda t: (apart(t), apart(t[:0])), "test data has no examples"),
         (lambda t: (t[:150], t[150:].drop(columns="age")), "test data lacks column 'age'"),
         (
@@ -87,7 +118,7 @@ def test_a_study_takes_a_frame_and_the_names_of_its_columns():
             "two columns of one name",
         ),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_a_bad_frame_is_refused(data, message):
     with pytest.raises(InputError, match=message):

@@ -13,7 +13,8 @@ import fts_bench
 def test_reproduce_writes_its_folder_and_does_not_judge_other_data(monkeypatch):
     options = {"dataset": blobs(40), "epochs": 1, "seeds": 1, "batch_size": 16}
     result = fts_bench.reproduce("out", plot="out/mine.png", **options)
-    assert "1 epoch $\\cdot$ batch 16" in Path("out/table-3.tex").read_text()
+    table = Path("out/table-3.tex").read_text()
+    assert "1 epoch" in table and table.count("batch 16") == 1
     names = {path.name for path in Path("out").iterdir()}
     assert {f"table-{n}.tex" for n in range(2, 6)} | {f"fig-{n}.png" for n in range(1, 8)} < names
     assert len(pd.read_csv("out/runs.csv")) == len(result.runs) == 80

@@ -54,13 +54,13 @@ def test_the_whole_sweep_takes_sixty_lines_with_every_verdict_in_one_matrix():
     result = swept()
     assert len(printed(result.blocks())) <= 60
     paper, matrix = (block for block in result.blocks() if isinstance(block, Table))
-    assert paper.header[1:] == [*matrix.header[1:-1], "Score"]
+    assert paper.header[1:] == [*matrix.header[2:], "Score"]
     for test in result.comparisons:
         (row,) = (row for row in matrix.rows if row[0] == result.labels[test.activation])
         mark = "?" * (test.across_columns not in (None, test.verdict))
         mark += " ‡" * (test.has_learned is False)
-        assert row[1 + list(PAPER_WIDTHS).index(test.model)].words == test.verdict + mark
-    assert [row[-1] for row in matrix.rows] == [row.verdict for row in result.overall]
+        assert row[2 + list(PAPER_WIDTHS).index(test.model)].words == test.verdict + mark
+    assert [row[1] for row in matrix.rows] == [row.verdict for row in result.overall]
     assert "Softplus on DFNN-8 did not learn" in result.conclusion
     assert "flatters" in repr(result)
 
@@ -116,7 +116,7 @@ def test_a_win_that_does_not_count_overall_is_marked():
     gains |= {"gelu": 2 + noise}
     study = invented_study({row: (97 + gain).tolist() for row, gain in gains.items()}, models)
     (matrix,) = CompareResult(study, study.activations[:1], None, []).verdicts.summary()
-    assert matrix.rows[0][1:] == ["better?"] * 5 + ["inconclusive"]
+    assert matrix.rows[0][1:] == ["inconclusive"] + ["better?"] * 5
     assert matrix.rows[1][1:] == ["better"] * 6
     assert "holds in its column alone" in "".join(matrix.legend)
 
@@ -139,7 +139,7 @@ def test_the_suite_says_where_a_row_wins_and_loses():
     }
     study = invented_study(curves, ["dfnn-5", "dfnn-6"])
     said = SuiteResult(study, study.activations[:3], None, []).conclusion
-    assert said.startswith("Overall against ReLU, GELU and Swish, FTS (T = 0.00) is worse. On ")
+    assert said.startswith("Overall, FTS (T = 0.00) is worse, losing to GELU and Swish. On ")
     assert said.endswith(
         "FTS (T = 0.00) is better than ReLU on DFNN-5 and DFNN-6, and worse than GELU and Swish "
         "on DFNN-5."
@@ -148,3 +148,26 @@ def test_the_suite_says_where_a_row_wins_and_loses():
     assert SuiteResult(level, level.activations[:2], None, []).conclusion.endswith(
         "no column shows a win or a loss that counts overall."
     )
+
+
+def test_the_suite_says_what_keeps_a_winner_from_being_better():
+    noise, level = np.array([-2, -1, 0, 1, 2]) / 100, [97.0] * 5
+
+    def said(relu, fts):
+        study = invented_study({"relu": relu, "gelu": level, "fts:0": fts}, ["dfnn-5", "dfnn-6"])
+        return SuiteResult(study, study.activations[:2], None, []).conclusion
+
+    doubted = said(level, lambda m: (99 + noise if m == "dfnn-5" else 96.45 + 20 * noise).tolist())
+    assert doubted.startswith("Overall, FTS (T = 0.00) is inconclusive.")
+    assert doubted.endswith("alone, FTS (T = 0.00) is worse than ReLU and GELU on DFNN-6.")
+    assert "since ReLU diverged" in said([None] * 5, (99 + noise).tolist())
+
+
+def test_each_part_of_a_split_table_repeats_the_columns_that_name_its_rows():
+    def parts(*rows):
+        table = Table("", ["Activation", "Model", "A", "B"], list(rows), prose=(0, 1))
+        return table.parts(lambda shown: len(shown) < 4)
+
+    assert parts(["ELU", "8", "1", "2"], ["GELU", "8", "1", "2"]) == [[0, 1, 2], [0, 3]]
+    for name in ("ELU", ""):
+        assert parts(["ELU", "8", "1", "2"], [name, "16", "1", "2"]) == [[0, 1, 2], [0, 1, 3]]

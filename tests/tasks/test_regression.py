@@ -127,6 +127,10 @@ def test_overfitting_at_a_given_rate_is_named_and_a_tuned_rate_avoids_it():
     assert {run.engine for run in given.runs} == {"cpu"}
     assert "overfitting" in given.conclusion and "overfitting" in given.to_text("latex")
     assert "overfitting" not in tuned.conclusion
+    assert "short of the recipe" in given.conclusion and "shorter" not in given.conclusion
+    picked = fts_bench.compare("gelu", "32-32", **noisy, lr=[0.01, 0.011], quiet=True)
+    assert picked.runs[0].test_loss > 3 * picked.runs[0].history[-1].train_loss
+    assert "overfitting" not in picked.conclusion
     assert all(a.mean < 0.8 * b.mean for a, b in zip(tuned.table, given.table, strict=True))
 
 

@@ -137,9 +137,10 @@ def overfitting_notes(study: Study) -> list[str]:
         for column, row, _ in study.cells()
         if not (study.is_tuned(column) or study.smoke) and _overfits(study, column, row)
     ]
+    shorter = " a shorter run, or" * (not budget_notes(study))  # which asks for a longer one
     note = (
         f"The test loss of {named(study, cells)} is over twice the training loss, so overfitting "
-        "may decide this: try a shorter run, or --lr auto."
+        f"may decide this: try{shorter} --lr auto."
     )
     return [note] * bool(cells)
 

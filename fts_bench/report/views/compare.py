@@ -187,7 +187,7 @@ class CompareResult(StudyResult):
             )
         findings = self._findings() if study.testable else [_ONE_SEED]
         summed_up = self._summed_up
-        overall = f"Overall against {self.verdicts.against}, {self.verdicts.describe(summed_up)}."
+        overall = f"Overall, {self.verdicts.describe(summed_up)}."
         told = {row.activation for row in summed_up}  # with their faults
         if unlearned := [cell for cell in caveats.not_learned(study) if cell[1].name not in told]:
             findings.append(f"{caveats.named(study, unlearned)} did not learn")

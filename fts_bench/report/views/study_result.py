@@ -127,7 +127,8 @@ class StudyResult(Result):
             *(note for column in study.columns for note in column.notes),
         ]
         table = replace(table, title=f"{table.title}, on {self.data_title}")
-        return [*self.captioned([table]), *notes]
+        table = replace(table, title=self._marked(table.title), caption=self.setting(changes=False))
+        return [table, *notes]
 
     def sections(self) -> list[Section]:
         def titled(blocks: list[Block]) -> list[Block]:
@@ -208,8 +209,9 @@ class StudyResult(Result):
                 if rate := study.rate(column, row):
                     rows.setdefault(rate, []).append(row.label)
             each = ", ".join(f"{rate:g} for {listing(labels)}" for rate, labels in rows.items())
-            parts += [each + f" on {column.label}" * (len(study.columns) > 1)] * (len(rows) > 1)
-        return f" The rates are {'; '.join(parts)}." * bool(parts)
+            start = f"On {column.label} the" if study.columns[1:] else "The"
+            parts += [f" {start} rates are {each}."] * (len(rows) > 1)
+        return "".join(parts)
 
     def _marked(self, title: str) -> str:
         marks = ["Smoke run"] * self.study.smoke + ["Partial result"] * self.study.partial
@@ -237,12 +239,12 @@ class StudyResult(Result):
             changes + ([f"{count(len(held_out), 'example')} held out"] if held_out else [])
         )
 
-    def setting(self) -> str:
-        """Data, networks, budget, changes to the recipe, seeds, device, and what was read."""
+    def setting(self, changes: bool = True) -> str:
+        """Data, networks, budget, `changes` to the recipe, seeds, device, and what was read."""
         columns = self.study.columns
         alike: dict[tuple[str, ...], list[str]] = {}
         for column in columns:
-            training = title_of(column.data), str(column.budget), self._changes(column)
+            training = title_of(column.data), str(column.budget), self._changes(column) * changes
             network = f"{column.model.label} ({column.model.layout(column.task)})"
             alike.setdefault(training, []).append(network)
         groups = (

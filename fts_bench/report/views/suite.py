@@ -8,7 +8,7 @@ from fts_bench.data.named import title_of
 from fts_bench.report.blocks import Block, Table
 from fts_bench.report.views import caveats
 from fts_bench.report.views.compare import CompareResult
-from fts_bench.report.views.verdicts import MOST_LISTED, MOST_NAMED
+from fts_bench.report.views.verdicts import few_enough
 from fts_bench.studies.column import Column
 from fts_bench.studies.overall import Overall
 from fts_bench.util.phrases import listing
@@ -83,12 +83,21 @@ class SuiteResult(CompareResult):
 
     def _findings(self) -> list[str]:
         """Where it wins and loses, since a row that is worse overall may still beat ReLU."""
-        verdicts = self.verdicts
-        decided = [test for test in verdicts.tests if verdicts.finding(test) in ("better", "worse")]
-        if len(decided) > MOST_LISTED or len(self.overall) > MOST_NAMED:
-            return verdicts.findings(self.overall)
-        found = replace(verdicts, tests=decided).findings(self.overall)
-        return found or ["no column shows a win or a loss that counts overall"]
+        verdicts, rows = self.verdicts, self.overall
+        telling = [
+            t for t in verdicts.tests if verdicts.finding(t) not in ("inconclusive", "equivalent")
+        ]
+        if not few_enough(rows, telling):
+            return verdicts.findings(rows)
+        found = replace(verdicts, tests=telling).findings(rows)
+        # Such a loss may be all that stands between a row and `better`.
+        undecided = [row for row in rows if row.verdict == "inconclusive"]
+        weak = [t for t in verdicts.tests if t.verdict == "worse" != t.across_columns]
+        doubts = replace(verdicts, tests=weak, across_columns=False).findings(undecided)
+        return [
+            *(found or ["no column shows a win or a loss that counts overall"]),
+            *(f"by one column's correction alone, {doubt}" for doubt in doubts),
+        ]
 
     def to_json(self) -> dict[str, Any]:
         times = {row.name: self.relative_time(row) for row in self.study.activations}

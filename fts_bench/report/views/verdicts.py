@@ -25,11 +25,11 @@ _FINDINGS: dict[str, str] = {
     "worse": "worse than {}",
     "equivalent": "equivalent to {}",
     "inconclusive": "inconclusive against {}",
-    "not learned": "untested against {}, since neither learned",
+    "not learned": "untested against {}, since neither side learned",
     "both perfect": "level with {} at {perfect} on every seed, where no difference could show",
     "diverged": "diverged",
     "baseline diverged": "untested, since {} diverged",
-    "failed": "untested, since runs failed",
+    "failed": "untested against {}, since runs failed",
     "too few seeds": "untested, with too few seeds in common with {}",
 }
 
@@ -165,9 +165,10 @@ class Verdicts:
         for row in self.overall:
             for place, baseline in enumerate(self.baselines):
                 short = [self._in_short(self.of(c, row.activation)[place]) for c in columns]
-                ends = ["", ""] if place else [self.label(row.activation), Outcome(row.verdict)]
-                rows.append([ends[0], *[baseline.label] * several, *map(Outcome, short), ends[1]])
-        header = ["Activation", *["Against"] * several, *(c.label for c in columns), "Overall"]
+                start = ["", ""] if place else [self.label(row.activation), Outcome(row.verdict)]
+                rows.append([*start, *[baseline.label] * several, *map(Outcome, short)])
+        # Overall stands before the baselines, or it would read as a verdict against the first.
+        header = ["Activation", "Overall", *["Against"] * several, *(c.label for c in columns)]
         shown = {cell for row in rows for cell in row}
         key = listing([f"{sign} is {word}" for word, sign in SIGNS.items() if sign in shown])
         legend: list[str] = [SignKey(f"{key}." * bool(key))]
@@ -193,7 +194,7 @@ class Verdicts:
         rule += " over every baseline" * (len(self.baselines) > 1)
         columns = len(self.study.design.problems)
         return [
-            f"{rule} in some column and a loss in none"
+            f"{rule} in some column and a loss in none, and worse a loss and no such win"
             + f", with Holm's p multiplied by {columns}" * (columns > 1)
             + ", which not every verdict survives" * any(map(self._too_weak, self.tests))
             + "."
@@ -258,13 +259,17 @@ class Verdicts:
 
     def describe(self, rows: Sequence[Overall]) -> str:
         """Overall verdicts in words."""
-        alike: dict[tuple[str | None, str | None], list[str]] = {}
+        alike: dict[str, list[str]] = {}
         for row in rows:
-            alike.setdefault((row.verdict, row.fault), []).append(self.label(row.activation))
+            lost = (t for t in self.tests if t.activation == row.activation)
+            victors = {t.baseline for t in lost if t.across_columns == "worse"}
+            to = listing([each.label for each in self.baselines if each.name in victors])
+            words = f"{row.verdict}" + f", losing to {to}" * bool(to and self.baselines[1:])
+            words += f", and {row.fault}" * bool(row.fault)
+            alike.setdefault(words, []).append(self.label(row.activation))
         return "; ".join(
-            f"{listing(names)} {'are' if names[1:] else 'is'} {verdict}"
-            + f", and {fault}" * bool(fault)
-            for (verdict, fault), names in alike.items()
+            f"{listing(names)} {'are' if names[1:] else 'is'} {words}"
+            for words, names in alike.items()
         )
 
     def findings(self, rows: list[Overall]) -> list[str]:
@@ -272,7 +277,7 @@ class Verdicts:
         names = {row.activation for row in rows}
         tests = [test for test in self.tests if test.activation in names]
         each = [(base, [t for t in tests if t.baseline == base.name]) for base in self.baselines]
-        if len(rows) > MOST_NAMED or len(tests) > MOST_LISTED:
+        if not few_enough(rows, tests):
             return [self._counted(its, baseline) for baseline, its in each]
         against: dict[_Finding, list[str]] = {}
         for baseline, its in each:
@@ -312,6 +317,11 @@ class Verdicts:
         names = list({self.label(test.activation): None for test in tests})
         whose = f" of {listing(names)}" * (len(names) < len(self.overall))
         return f"the {len(tests)} verdicts{whose} against {baseline.label} are {tally}"
+
+
+def few_enough(rows: Sequence[Overall], tests: Sequence[Comparison]) -> bool:
+    """To be named in a sentence."""
+    return len(rows) <= MOST_NAMED and len(tests) <= MOST_LISTED
 
 
 def _one_sided(test: Comparison) -> bool:

@@ -1,0 +1,59 @@
+"""Data given through the Python API. pandas frames are read as the tables in files are."""
+
+import sys
+from dataclasses import replace
+from typing import Any
+
+from fts_bench.data.arrays import from_arrays
+from fts_bench.data.choices import ColumnChoices
+from fts_bench.data.raw import Raw
+from fts_bench.data.sheets import frame_sheet
+from fts_bench.data.tables import labelled, unlabelled
+from fts_bench.util.errors import InputError
+
+
+def from_python(given: Any, choices: ColumnChoices) -> Raw:
+    if _is(given, "DataFrame"):
+        return labelled(frame_sheet("The data", given), None, choices)
+    if isinstance(given, tuple | list) and len(given) == 2 and _are_train_and_test(*given):
+        train, test = map(frame_sheet, ("The training data", "The test data"), given)
+        return labelled(train, test, choices)
+    raw = from_arrays(given)
+    parts: list[Any] = [part for part in (raw.train, raw.test) if part]
+    _require_labels_in_order(parts)
+    if not all(_is(part.inputs, "DataFrame") for part in parts):
+        return raw
+    columns = unlabelled(*(frame_sheet(p.source, p.inputs.reset_index(drop=True)) for p in parts))
+    return Raw(*(replace(part, inputs=own) for part, own in zip(parts, columns, strict=True)))
+
+
+def _is(given: Any, *kinds: str) -> bool:
+    # Whoever has a frame has imported pandas, and nobody else should wait for it.
+    pandas = sys.modules.get("pandas")
+    return any(isinstance(given, getattr(pandas, kind)) for kind in kinds if pandas)
+
+
+def _are_train_and_test(first: Any, second: Any) -> bool:
+    """And not inputs and their labels, which are equally long and share no two names."""
+    if not (_is(first, "DataFrame") and _is(second, "DataFrame")):
+        return False
+    shared = {str(name).lower() for name in first} & {str(name).lower() for name in second}
+    return sum(len(first) != len(second) or not name.isdigit() for name in shared) > 1
+
+
+def _require_labels_in_order(parts: list[Any]) -> None:
+    """Labels are taken by position, so pandas' own names for them must not say otherwise."""
+    for part in parts:
+        if _is(part.inputs, "DataFrame") and _is(part.labels, "DataFrame", "Series"):
+            rows, labelled_rows = part.inputs.index, part.labels.index
+            if not rows.equals(labelled_rows) and set(rows) == set(labelled_rows):
+                raise InputError(
+                    f"{part.source} has the index of its labels in another order than that of its "
+                    "inputs. Give y.loc[x.index] to match them by index, or y.to_numpy() by place."
+                )
+    one_hot = [p.labels for p in parts if _is(p.labels, "DataFrame")]
+    if len({tuple(frame) for frame in one_hot}) > 1 and any(f.shape[1] > 1 for f in one_hot):
+        raise InputError(
+            "The one-hot labels of the training and test data differ in their columns. "
+            "Give one column of classes instead."
+        )
