@@ -45,13 +45,13 @@ def clearly_prefers(row: np.ndarray, baseline: np.ndarray) -> bool:
     """Whether a row should leave the baseline's rate. Both are losses by [(kept, other), seed], on
     seeds that had no part in choosing either rate.
 
-    On every seed the row must gain by the other rate, and gain more than the baseline does. The
-    second keeps a row from profiting where the baseline's own choice was unlucky: with n seeds, the
-    baseline's equal passes it at most once in 2ⁿ times, whatever the distribution of the losses.
+    The row must gain by the other rate on average, and on every seed gain more than the baseline
+    does. That keeps a row from profiting where the baseline's own choice was unlucky: with n seeds,
+    the baseline's equal passes at most once in 2ⁿ times, whatever the distribution of the losses.
     """
     with np.errstate(invalid="ignore"):
         ours, theirs = row[0] - row[1], baseline[0] - baseline[1]
-    return bool(((ours > 0) & (ours > theirs)).all())
+    return bool((ours > theirs).all() and ours.sum() > 0)
 
 
 def cannot_keep(row: Sequence[float], baseline: Sequence[float]) -> bool:

@@ -46,6 +46,12 @@ def test_a_row_that_gains_three_times_the_noise_leaves():
     assert np.mean([clearly_prefers(*study) for study in losses]) > 0.9
 
 
+def test_one_level_seed_does_not_hold_a_row_back_but_losing_less_is_no_gain():
+    kept, baseline = np.zeros(5), np.array([np.zeros(5), np.full(5, 0.02)])
+    assert clearly_prefers(np.array([kept, [-0.03, -0.02, -0.03, -0.015, 0.002]]), baseline)
+    assert not clearly_prefers(np.array([kept, np.full(5, 0.01)]), baseline)
+
+
 def test_divergence():
     steady, wild = [0.3, 0.3, 0.3], [inf, inf, 0.3]
     assert cannot_keep(wild, steady) and not cannot_keep(wild, [inf, 0.3, 0.3])

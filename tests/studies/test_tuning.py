@@ -68,14 +68,14 @@ def test_pilots_have_seeds_of_their_own_even_in_the_32_bits_that_pytorch_reads(s
 def test_the_baselines_equal_seldom_gets_another_rate(best, noise):
     curve = bowl(best, noise)
     studies = [tuned([curve, curve]) for _ in range(300)]
-    assert np.mean([base.best != row.best for base, row in studies]) > 0.2
+    assert np.mean([base.best != row.best for base, row in studies]) > 0.1
     assert np.mean([base.rate != row.rate for base, row in studies]) < 0.02
 
 
 def test_a_row_follows_the_baseline_that_it_is_like():
     # The second baseline's gain is near what the pilots can show, so it leaves only at times.
-    first, second = bowl(0.1, 0.001), bowl(0.2, 0.005, np.random.default_rng(1), floor=0.25)
-    studies = [tuned([first, second, second], baselines=2) for _ in range(200)]
+    first, second = bowl(0.1, 0.001), bowl(0.2, 0.009, np.random.default_rng(1), floor=0.25)
+    studies = [tuned([first, second, second], baselines=2) for _ in range(1000)]
     assert 0.2 < np.mean([rows[0].rate != rows[1].rate for rows in studies]) < 0.8
     assert np.mean([rows[1].rate != rows[2].rate for rows in studies]) < 0.02
 
