@@ -5,12 +5,14 @@ import sqlite3
 from collections import defaultdict
 from contextlib import closing
 
+import numpy as np
 import pytest
 from support import PUBLISHED, ROOT, random_data
 
 import fts_bench
 from fts_bench.data.named import NAMED_SETS
 from fts_bench.report.views.study_result import mean_and_spread
+from fts_bench.stats.paired import Estimate, holm
 
 
 @pytest.fixture(autouse=True)
@@ -43,18 +45,39 @@ def test_the_study_with_more_seeds_gives_the_table_in_the_docs():
         assert f"{test.difference:+.2f} [{interval}] | {test.seeds} | {test.verdict}" in page
 
 
-def test_the_suites_table_in_the_docs_is_that_of_its_stored_runs():
-    # Not through `suite`: the keys of most of these runs hold the version of PyTorch.
-    cells = defaultdict(list)
+def suite_cells(fresh):
+    """Not through `suite`: the keys of most of these runs hold the version of PyTorch."""
+    cells = defaultdict(lambda: defaultdict(list))
     for run in fts_bench.list_runs(store=PUBLISHED.with_name("suite.sqlite")).runs:
-        if not run.pilot:
-            cells[run.dataset, run.model, run.activation].append(run)
-    page = (ROOT / "docs/results.md").read_text("utf-8")
-    for dataset, model, _ in cells:
-        measure, digits = ("test_loss", 3) if dataset == "shakespeare" else ("test_accuracy", 2)
-        spell = f"{{:.{digits}f}}".format
-        rows = (cells[dataset, model, row] for row in ("relu", "gelu", "swish", "fts:-0.2"))
-        values = [[getattr(run, measure) for run in runs] for runs in rows]
+        if not run.pilot and (run.seed >= 5) == fresh:
+            text = run.dataset == "shakespeare"
+            column = run.dataset, run.model, 3 if text else 2, fresh and run.protocol["lr"]
+            cells[column][run.activation].append(run.test_loss if text else run.test_accuracy)
+    return cells
+
+
+def test_the_suites_means_in_the_docs_are_those_of_its_stored_runs():
+    page, cells = (ROOT / "docs/results.md").read_text("utf-8"), suite_cells(fresh=False)
+    for (_, _, digits, _), rows in cells.items():
+        values = [rows[row] for row in ("relu", "gelu", "swish", "fts:-0.2")]
         assert list(map(len, values)) == [5] * 4
+        spell = f"{{:.{digits}f}}".format
         assert " | ".join(mean_and_spread(each, spell) for each in values) in page
-    assert len(cells) == 20
+    assert len(cells) == 5
+
+
+@pytest.mark.parametrize(("fresh", "comparisons"), [(False, 15), (True, 7)])
+def test_and_so_are_its_intervals_and_verdicts(fresh, comparisons):
+    page, said = (ROOT / "docs/results.md").read_text("utf-8"), []
+    for (dataset, _, digits, _), rows in suite_cells(fresh).items():
+        ours = rows.pop("fts:-0.2")
+        gaps = [Estimate.of(np.subtract(ours, theirs)) for theirs in rows.values()]
+        for gap, p in zip(gaps, holm([gap.p_value for gap in gaps]), strict=True):
+            word = "better" if (gap.mean < 0) == (dataset == "shakespeare") else "worse"
+            if p >= 0.05:
+                word = "equivalent" if gap.within(10 ** (1 - digits)) else "inconclusive"
+            elif not fresh:
+                word = f"**{word}**" if 5 * p < 0.05 else f"{word}?"
+            mean, low, high = (f"{value:+.{digits}f}" for value in (gap.mean, *gap.interval))
+            said.append(f"| {mean} [{low}, {high}] {word} |")
+    assert len(said) == comparisons and [cell for cell in said if cell not in page] == []

@@ -144,6 +144,9 @@ def test_the_suite_says_where_a_row_wins_and_loses():
         "FTS (T = 0.00) is better than ReLU on DFNN-5 and DFNN-6, and worse than GELU and Swish "
         "on DFNN-5."
     )
+    result = SuiteResult(study, study.activations[:3], None, [])
+    table, test = result.verdicts.in_full()[-2], result.comparisons[-1]
+    assert table.header[-2] == "Holm ×2" and table.rows[0][-2] == "1.000" and test.p_adjusted > 0.5
     level = study.narrowed(study.columns[1:], study.activations[1:])
     assert SuiteResult(level, level.activations[:2], None, []).conclusion.endswith(
         "no column shows a win or a loss that counts overall."

@@ -133,13 +133,19 @@ class Verdicts:
             record = {} if alone else {"Activation": self.label(test.activation)}
             record |= {"Model": self.study.column_of(test).label} if several else {}
             record |= self.numbers(test, wins=full)
-            record |= {"Holm p": _chance(test.p_adjusted), "Verdict": self.outcome(test)}
+            record |= self._corrected(test) | {"Verdict": self.outcome(test)}
             records.append(record)
         subject = f"{self.label(tests[0].activation)} against" if alone else "Against"
         where = f" on {columns[0].label}" * (not several)
         units = " or ".join(dict.fromkeys(column.metric.gap_unit for column in columns))
         title = f"{subject} {baseline.label}{where}, paired by seed, in {units}"
         return Table.of(title, records, WORDY, self.legend(columns))
+
+    def _corrected(self, test: Comparison) -> dict[str, str]:
+        """The p that its verdict goes by."""
+        times = len(self.study.design.problems) if self.across_columns else 1
+        p = test.p_adjusted and min(test.p_adjusted * times, 1)
+        return {f"Holm ×{times}" if times > 1 else "Holm p": _chance(p)}
 
     def legend(self, columns: list[Column]) -> list[str]:
         """For differences with their intervals."""
