@@ -13,6 +13,7 @@ AS_ASKED = "as asked"
 # "Id" must be a word of its own, and "index" alone: "amount_paid" and "price_index" are inputs.
 _ROW_NUMBER_HEADING = re.compile(r"(?i:(.*[\W_])?id|(row.?)?index|unnamed: 0)|.*[a-z]I[dD]")
 _ENOUGH_ROWS = 10  # fewer fit any pattern by chance
+_SAMPLE_ROWS = 1000
 
 
 def find_column(source: str, columns: list[Column], wanted: str, option: str) -> Column:
@@ -87,9 +88,12 @@ def is_kept(source: str, columns: list[Column], label: Column, choices: ColumnCh
 
 def identifies_rows(column: Column, table: list[Column]) -> bool:
     """Goes by the values alone, never by their order, which must not reach the result."""
-    values = column.filled()
-    if column.in_index or not len(values) or (values != values.round()).any():
+    sample = _sample(column.values)
+    if column.in_index or has_fractions(column.values[sample]):
         return column.in_index
+    values = column.filled()
+    if not len(values) or has_fractions(values):
+        return False
     distinct = np.unique(values).astype(float)
     if column.words or _is_headed_as_id(column):
         share = 0.5 if column.words and len(distinct) >= _ENOUGH_ROWS else 0.9
@@ -103,23 +107,37 @@ def identifies_rows(column: Column, table: list[Column]) -> bool:
     if repeats_by_chance < 10 and steps.min() < steps.max():
         return False
     repeats = len(values) - len(distinct)
-    return repeats <= repeats_by_chance / 20 or _repeats_only_in_copies(column, table)
+    return repeats <= repeats_by_chance / 20 or all(
+        _repeats_only_in_copies(column, table, rows) for rows in (sample, slice(None))
+    )
+
+
+def _sample(values: np.ndarray) -> slice:
+    """What must hold of all rows mostly fails on a few, which spares a wide table many passes."""
+    return slice(None, None, 1 + len(values) // _SAMPLE_ROWS)
+
+
+def has_fractions(values: np.ndarray) -> bool:
+    return values.dtype.kind == "f" and bool((np.floor(values) < values).any())
 
 
 def _is_headed_as_id(column: Column) -> bool:
     return bool(_ROW_NUMBER_HEADING.fullmatch(column.heading))
 
 
-def _repeats_only_in_copies(column: Column, table: list[Column]) -> bool:
-    _, first, which = np.unique(column.values, return_index=True, return_inverse=True)
+def _repeats_only_in_copies(column: Column, table: list[Column], rows: slice) -> bool:
+    _, first, which = np.unique(column.values[rows], return_index=True, return_inverse=True)
     twin = first[which]
-    return len(table) > 2 and all(
-        np.array_equal(other.values[twin], other.values, equal_nan=True) for other in table
-    )
+    # Its neighbours first, since an image starts with a blank margin, in which all rows agree.
+    others = (other.values[rows] for other in table[column.number :] + table[: column.number])
+    return len(table) > 2 and all(np.array_equal(v[twin], v, equal_nan=True) for v in others)
 
 
 def _repeats(values: np.ndarray, classes: np.ndarray) -> bool:
     """Whether each class has one value of its own, wherever the column is filled."""
+    sample = _sample(values)
+    if classes.dtype.kind != "f" and _varies_within(values[sample], classes[sample]):
+        return False
     filled = ~np.isnan(values)
     if classes.dtype.kind == "f":  # a quantity
         return filled.sum() >= _ENOUGH_ROWS and np.allclose(
@@ -128,11 +146,18 @@ def _repeats(values: np.ndarray, classes: np.ndarray) -> bool:
     if values[filled].min() == values[filled].max():  # a tick or a blank, so the gaps tell too
         values, filled = filled.astype(float), np.ones_like(filled)
     values, classes = values[filled], classes[filled]
-    by_class = np.full(classes.max() + 1, np.nan)
-    by_class[classes] = values
-    seen = by_class[~np.isnan(by_class)]
-    enough = len(values) >= max(_ENOUGH_ROWS, 2 * len(seen))
-    return enough and len(set(seen)) == len(seen) > 1 and bool((by_class[classes] == values).all())
+    if _varies_within(values, classes):
+        return False
+    seen = len(np.unique(classes))
+    return len(values) >= max(_ENOUGH_ROWS, 2 * seen) and len(np.unique(values)) == seen > 1
+
+
+def _varies_within(values: np.ndarray, classes: np.ndarray) -> bool:
+    """Whether a class has two values, gaps aside."""
+    filled = ~np.isnan(values)
+    by_class = np.zeros(classes.max() + 1, values.dtype)
+    by_class[classes[filled]] = values[filled]
+    return bool((by_class[classes[filled]] != values[filled]).any())
 
 
 def option_for(verb: str, column: Column) -> str:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fts_bench.data.choices import ColumnChoices
-from fts_bench.data.columns import find_column, identifies_rows
+from fts_bench.data.columns import find_column, has_fractions, identifies_rows
 from fts_bench.data.labels import could_be_classes
 from fts_bench.data.raw import Column
 from fts_bench.util.errors import InputError
@@ -56,7 +56,12 @@ def _readings(columns: list[Column]) -> tuple[list[Column], bool]:
     if not found and not any(headings):  # whole numbers at one end only, such as 2, 5 and 10
         found = [c for c in columns if c in ends and _is_few_whole_numbers(c.filled())]
     says_classes = any(column.heading.lower() != "category" for column in headed)
-    if found and not says_classes and columns[-1] not in found and _has_fractions(columns[-1]):
+    if (
+        found
+        and not says_classes
+        and columns[-1] not in found
+        and has_fractions(columns[-1].values)
+    ):
         found.append(columns[-1])  # where a regression has its target
     if guesses and not headed:  # many words, some of them rare, are more likely places or makes
         return found, could_be_classes(guesses[0].filled())
@@ -64,13 +69,8 @@ def _readings(columns: list[Column]) -> tuple[list[Column], bool]:
     return found, bool(headed) or not any(headings)
 
 
-def _has_fractions(column: Column) -> bool:
-    return bool((column.filled() % 1).any())
-
-
 def _is_few_whole_numbers(values: np.ndarray) -> bool:
-    whole = (values == values.round()).all()
-    return bool(whole and 2 <= len(np.unique(values)) <= len(values) / 2)
+    return bool(not has_fractions(values) and 2 <= len(np.unique(values)) <= len(values) / 2)
 
 
 def _looks_like_classes(column: Column) -> bool:

@@ -28,7 +28,9 @@ class Column:
         return replace(self, values=self.values[rows])
 
     def filled(self) -> np.ndarray:
-        return self.values[~np.isnan(self.values)]
+        return (
+            self.values if self.values.dtype.kind in "iu" else self.values[~np.isnan(self.values)]
+        )
 
 
 @dataclass

@@ -362,3 +362,18 @@ def test_reading_takes_a_few_times_the_files_size(monkeypatch):
     finally:
         tracemalloc.stop()
     assert peak < 5 * Path("big.csv").stat().st_size
+
+
+@pytest.mark.parametrize("row", [0, 1, 2999])
+def test_one_row_decides_about_a_column_whether_or_not_the_first_look_falls_on_it(row):
+    table = trees(3000)
+    table["code"] = table["label"].map({"oak": 7, "elm": 3})
+    with pytest.raises(InputError, match="merely repeats the label"):
+        load(table)
+    table.loc[row, "code"] = 5
+    assert "left out" not in load(table).reading
+
+    twice = pd.concat([trees(1500).assign(number=np.arange(1500.0))] * 2, ignore_index=True)
+    assert "'number' (row numbers)" in load(twice).reading
+    twice.loc[row, "u"] += 1  # its number now repeats in a row that is no copy
+    assert "left out" not in load(twice).reading
