@@ -11,7 +11,9 @@ from fts_bench.util.errors import InputError, suggestion
 
 AS_ASKED = "as asked"
 # "Id" must be a word of its own, and "index" alone: "amount_paid" and "price_index" are inputs.
-_ROW_NUMBER_HEADING = re.compile(r"(?i:(.*[\W_])?id|(row.?)?index|unnamed: 0)|.*[a-z]I[dD]")
+_ROW_NUMBER_HEADING = re.compile(
+    r"(?i:(.*[\W_])?id|(row.?)?index|unnamed: 0|__index_level_\d+__)|.*[a-z]I[dD]"
+)
 _ENOUGH_ROWS = 10  # fewer fit any pattern by chance
 _SAMPLE_ROWS = 1000
 
@@ -89,8 +91,8 @@ def is_kept(source: str, columns: list[Column], label: Column, choices: ColumnCh
 def identifies_rows(column: Column, table: list[Column]) -> bool:
     """Goes by the values alone, never by their order, which must not reach the result."""
     sample = _sample(column.values)
-    if column.in_index or has_fractions(column.values[sample]):
-        return column.in_index
+    if has_fractions(column.values[sample]):
+        return False
     values = column.filled()
     if not len(values) or has_fractions(values):
         return False

@@ -21,8 +21,14 @@ def from_python(given: Any, choices: ColumnChoices) -> Raw:
     raw = from_arrays(given)
     parts: list[Any] = [part for part in (raw.train, raw.test) if part]
     _require_labels_in_order(parts)
-    if not all(_is(part.inputs, "DataFrame") for part in parts):
+    framed = [_is(part.inputs, "DataFrame") for part in parts]
+    if not any(framed):
         return raw
+    if not all(framed):
+        raise InputError(
+            "Only one of the training and test data is a DataFrame, so their columns cannot be "
+            "matched by name. Give both as frames, or both as arrays."
+        )
     columns = unlabelled(*(frame_sheet(p.source, p.inputs.reset_index(drop=True)) for p in parts))
     return Raw(*(replace(part, inputs=own) for part, own in zip(parts, columns, strict=True)))
 
@@ -44,16 +50,24 @@ def _are_train_and_test(first: Any, second: Any) -> bool:
 def _require_labels_in_order(parts: list[Any]) -> None:
     """Labels are taken by position, so pandas' own names for them must not say otherwise."""
     for part in parts:
-        if _is(part.inputs, "DataFrame") and _is(part.labels, "DataFrame", "Series"):
-            rows, labelled_rows = part.inputs.index, part.labels.index
-            if not rows.equals(labelled_rows) and set(rows) == set(labelled_rows):
-                raise InputError(
-                    f"{part.source} has the index of its labels in another order than that of its "
-                    "inputs. Give y.loc[x.index] to match them by index, or y.to_numpy() by place."
-                )
+        indexed = _is(part.inputs, "DataFrame") and _is(part.labels, "DataFrame", "Series")
+        if indexed and _disagree(part.inputs.index, part.labels.index):
+            raise InputError(
+                f"{part.source} has one index for its inputs and another for its labels. If the "
+                "rows are in the same order, give y.to_numpy(). If only the index says which "
+                "belong together, give y.loc[x.index]."
+            )
     one_hot = [p.labels for p in parts if _is(p.labels, "DataFrame")]
     if len({tuple(frame) for frame in one_hot}) > 1 and any(f.shape[1] > 1 for f in one_hot):
         raise InputError(
             "The one-hot labels of the training and test data differ in their columns. "
             "Give one column of classes instead."
         )
+
+
+def _disagree(first: Any, second: Any) -> bool:
+    """An index that merely counts from 0 says nothing, unless the other is a shuffle of it."""
+    if len(first) != len(second) or first.equals(second):
+        return False
+    counting = list(range(len(first)))
+    return counting not in (first.tolist(), second.tolist()) or set(first) == set(second)

@@ -68,6 +68,8 @@ def test_an_index_is_no_input_unless_it_is_kept(names):
 def test_what_only_pandas_has():
     frame = passengers()
     usual = load(frame).fingerprint
+    assert load((apart(frame)[0], frame.label.set_axis(frame.id))).fingerprint == usual
+    assert load(frame.rename(columns={"id": "__index_level_0__"})).fingerprint == usual
     assert load(frame.set_index("label")).fingerprint == usual
     assert load(frame.set_index("id", drop=False)).fingerprint == usual
     assert load(frame.assign(age=pd.to_timedelta(frame.age, "s"))).fingerprint == usual
@@ -101,7 +103,17 @@ def test_a_study_takes_a_frame_and_the_names_of_its_columns():
         (lambda t: (t, t.label), "merely repeats the label"),
         (lambda t: (apart(t)[0], t.label[1:]), "200 examples but 199 labels"),
         (lambda t: (apart(t), apart(t.drop(columns="port"))), "test data lacks column 'port'"),
-        (lambda t: (apart(t)[0], t.label[::-1]), "labels in another order"),
+        (lambda t: (apart(t)[0], t.label[::-1]), "another for its labels"),
+        (lambda t: (apart(t)[0].drop(0), t.label.drop(9)), "another for its labels"),
+        (lambda t: (apart(t), (apart(t)[0].to_numpy(), t.label)), "Give both as frames"),
+        (lambda t: (t.set_index("fare"), t.drop(columns="fare")), "lacks column 'fare'"),
+        (
+            lambda t: t.rename(columns={"label": "fate"})[["fate", "fare", "port"]].set_index(
+                "fate"
+            ),
+            "'fate' or column 'port'",
+        ),
+        (lambda t: (apart(t)[0], pd.to_datetime([None, *["2020"] * 199])), "label is missing"),
         (
             lambda t: (
                 (apart(t)[0], pd.get_dummies(t.label)),
@@ -118,7 +130,7 @@ def test_a_study_takes_a_frame_and_the_names_of_its_columns():
             "two columns of one name",
         ),
     ],
-    ids=range(12),
+    ids=range(17),
 )
 def test_a_bad_frame_is_refused(data, message):
     with pytest.raises(InputError, match=message):
