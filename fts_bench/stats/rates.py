@@ -41,17 +41,17 @@ def distance(ours: Losses, theirs: Losses) -> float:
     return float(np.abs(a - b).mean())
 
 
-def clearly_prefers(row: np.ndarray, baseline: np.ndarray) -> bool:
+def clearly_prefers(row: np.ndarray, baseline: np.ndarray, to_come: int = 0) -> bool:
     """Whether a row should leave the baseline's rate. Both are losses by [(kept, other), seed], on
-    seeds that had no part in choosing either rate.
+    seeds that had no part in choosing either rate. With seeds `to_come`, whether it still could.
 
-    The row must gain by the other rate on average, and on every seed gain more than the baseline
+    The row must gain by the other rate on most seeds, and on all gain more than the baseline
     does. That keeps a row from profiting where the baseline's own choice was unlucky: with n seeds,
     the baseline's equal passes at most once in 2ⁿ times, whatever the distribution of the losses.
     """
     with np.errstate(invalid="ignore"):
         ours, theirs = row[0] - row[1], baseline[0] - baseline[1]
-    return bool((ours > theirs).all() and ours.sum() > 0)
+    return bool((ours > theirs).all() and (ours > 0).sum() + to_come > (ours <= 0).sum())
 
 
 def cannot_keep(row: Sequence[float], baseline: Sequence[float]) -> bool:

@@ -122,8 +122,10 @@ def _may_leave(row: Tuning, leader: Tuning, every: range) -> bool:
     choices, fresh = (row.rate, row.best), every[SEARCHING:]
     both = [np.array([each.losses(rate, fresh) for rate in choices]) for each in (row, leader)]
     ours, theirs = (each.losses(row.rate, every) for each in (row, leader))
-    more_may_diverge = len(fresh) < CONFIRMING and math.inf in ours
-    return rates.clearly_prefers(*both) or rates.cannot_keep(ours, theirs) or more_may_diverge
+    to_come = CONFIRMING - len(fresh)
+    more_may_diverge = to_come > 0 and math.inf in ours
+    prefers = rates.clearly_prefers(both[0], both[1], to_come)
+    return prefers or rates.cannot_keep(ours, theirs) or more_may_diverge
 
 
 def _train(wanted: list[tuple[Tuning, float, int]], status: str) -> Procedure[None]:

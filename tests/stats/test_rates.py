@@ -52,8 +52,17 @@ def test_one_level_seed_does_not_hold_a_row_back_but_losing_less_is_no_gain():
     assert not clearly_prefers(np.array([kept, np.full(5, 0.01)]), baseline)
 
 
+def test_an_early_look_drops_only_rows_that_no_further_seeds_could_let_leave():
+    random = np.random.default_rng(0)
+    studies = random.normal(size=(3000, 2, 2, 5))
+    studies[:, 1, 1] += 3  # the baseline loses by the other rate, so the row's own gains decide
+    leaving = [study for study in studies if clearly_prefers(*study)]
+    assert len(leaving) > 500 and all(clearly_prefers(*s[..., :2], to_come=3) for s in leaving)
+
+
 def test_divergence():
     steady, wild = [0.3, 0.3, 0.3], [inf, inf, 0.3]
     assert cannot_keep(wild, steady) and not cannot_keep(wild, [inf, 0.3, 0.3])
     assert clearly_prefers(np.array([[0.4], [0.3]]), np.array([[0.3], [inf]]))
+    assert not clearly_prefers(np.array([[inf, 1, 1], [2, 2, 2]]), np.array([[1] * 3, [3] * 3]))
     assert not clearly_prefers(np.array([[inf], [inf]]), np.array([[0.3], [0.4]]))
