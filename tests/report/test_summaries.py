@@ -18,6 +18,7 @@ from fts_bench.report.terminal import show
 from fts_bench.report.views.compare import CompareResult
 from fts_bench.report.views.suite import SuiteResult
 from fts_bench.report.views.sweep import SweepResult
+from fts_bench.studies.column import Budget
 
 
 def papers_study(thresholds, models):
@@ -54,13 +55,13 @@ def test_the_whole_sweep_takes_sixty_lines_with_every_verdict_in_one_matrix():
     result = swept()
     assert len(printed(result.blocks())) <= 60
     paper, matrix = (block for block in result.blocks() if isinstance(block, Table))
-    assert paper.header[1:] == [*matrix.header[2:], "Score"]
+    assert paper.header[1:] == [*matrix.header[1:-1], "Score"]
     for test in result.comparisons:
         (row,) = (row for row in matrix.rows if row[0] == result.labels[test.activation])
         mark = "?" * (test.across_columns not in (None, test.verdict))
         mark += " ‡" * (test.has_learned is False)
-        assert row[2 + list(PAPER_WIDTHS).index(test.model)].words == test.verdict + mark
-    assert [row[1] for row in matrix.rows] == [row.verdict for row in result.overall]
+        assert row[1 + list(PAPER_WIDTHS).index(test.model)].words == test.verdict + mark
+    assert [row[-1] for row in matrix.rows] == [row.verdict for row in result.overall]
     assert "Softplus on DFNN-8 did not learn" in result.conclusion
     assert "flatters" in repr(result)
 
@@ -116,9 +117,20 @@ def test_a_win_that_does_not_count_overall_is_marked():
     gains |= {"gelu": 2 + noise}
     study = invented_study({row: (97 + gain).tolist() for row, gain in gains.items()}, models)
     (matrix,) = CompareResult(study, study.activations[:1], None, []).verdicts.summary()
-    assert matrix.rows[0][1:] == ["inconclusive"] + ["better?"] * 5
+    assert matrix.rows[0][1:] == ["better?"] * 5 + ["inconclusive"]
     assert matrix.rows[1][1:] == ["better"] * 6
     assert "holds in its column alone" in "".join(matrix.legend)
+
+
+def test_with_several_baselines_the_overall_verdict_stands_under_the_rows_name():
+    means = {"relu": 97, "gelu": 99, "swish": 99, "fts:0": 98}
+    study = invented_study({row: [mean] * 5 for row, mean in means.items()}, list(PAPER_WIDTHS))
+    (matrix,) = CompareResult(study, study.activations[:3], None, []).verdicts.summary()
+    assert [row[:3] for row in matrix.rows] == [
+        ["FTS (T = 0.00)", "ReLU", "better"],
+        ["worse overall", "GELU", "worse"],
+        ["", "Swish", "worse"],
+    ]
 
 
 def test_a_tiny_loss_keeps_two_digits():
@@ -144,9 +156,6 @@ def test_the_suite_says_where_a_row_wins_and_loses():
         "FTS (T = 0.00) is better than ReLU on DFNN-5 and DFNN-6, and worse than GELU and Swish "
         "on DFNN-5."
     )
-    result = SuiteResult(study, study.activations[:3], None, [])
-    table, test = result.verdicts.in_full()[-2], result.comparisons[-1]
-    assert table.header[-2] == "Holm ×2" and table.rows[0][-2] == "1.000" and test.p_adjusted > 0.5
     level = study.narrowed(study.columns[1:], study.activations[1:])
     assert SuiteResult(level, level.activations[:2], None, []).conclusion.endswith(
         "no column shows a win or a loss that counts overall."
@@ -174,3 +183,20 @@ def test_each_part_of_a_split_table_repeats_the_columns_that_name_its_rows():
     assert parts(["ELU", "8", "1", "2"], ["GELU", "8", "1", "2"]) == [[0, 1, 2], [0, 3]]
     for name in ("ELU", ""):
         assert parts(["ELU", "8", "1", "2"], [name, "16", "1", "2"]) == [[0, 1, 2], [0, 1, 3]]
+
+
+def test_the_suites_details_show_the_p_that_a_verdict_goes_by():
+    gains = {"relu": [97.0] * 5, "fts:0": [97.04, 97.14, 97.24, 97.34, 97.44]}
+    study = invented_study(gains, ["dfnn-5", "dfnn-6"])
+    table = SuiteResult(study, study.activations[:1], None, []).verdicts.in_full()[0]
+    assert table.header[-3:] == ["p", "Holm ×2", "Verdict"]
+    assert table.rows[0][-3:] == ["0.027", "0.055", "inconclusive"]
+
+
+def test_latex_says_once_what_the_user_turned_off():
+    result = fts_bench.compare("elu", **QUICK | {"dropout": 0})
+    assert result.to_text("latex").count("dropout 0 ") == 1
+
+
+def test_a_budget_that_only_rounding_makes_short_is_not_called_so():
+    assert [Budget(1, steps, 1, 5001, True).short for steps in (4900, 5000)] == [True, False]

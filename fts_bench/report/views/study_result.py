@@ -127,7 +127,9 @@ class StudyResult(Result):
             *(note for column in study.columns for note in column.notes),
         ]
         table = replace(table, title=f"{table.title}, on {self.data_title}")
-        table = replace(table, title=self._marked(table.title), caption=self.setting(changes=False))
+        table = replace(
+            table, title=self._marked(table.title), caption=self.setting(beside_method=True)
+        )
         return [table, *notes]
 
     def sections(self) -> list[Section]:
@@ -230,21 +232,24 @@ class StudyResult(Result):
         trained = [run.protocol for run in self.runs if column.holds(run)]
         return in_words(trained or self.study.design.recipes(column), usual)
 
-    def _changes(self, column: Column) -> str:
+    def _changes(self, column: Column) -> list[str]:
         """From a built-in network's recipe. A user's network is set against the paper's."""
         model, held_out = column.model, column.data.validation
         usual = Recipe() if model.foreign else model.usual_recipe(column.task)
         changes = self._recipe_words(column, usual)
-        return ", ".join(
-            changes + ([f"{count(len(held_out), 'example')} held out"] if held_out else [])
-        )
+        return changes + ([f"{count(len(held_out), 'example')} held out"] if held_out else [])
 
-    def setting(self, changes: bool = True) -> str:
-        """Data, networks, budget, `changes` to the recipe, seeds, device, and what was read."""
+    def setting(self, beside_method: bool = False) -> str:
+        """Data, networks, budget, changes to the recipe, seeds, device, and what was read.
+
+        The method names all that is on, so beside it only what was turned off is left to say.
+        """
         columns = self.study.columns
         alike: dict[tuple[str, ...], list[str]] = {}
         for column in columns:
-            training = title_of(column.data), str(column.budget), self._changes(column) * changes
+            said = self._method(column) * beside_method
+            changes = (part for part in self._changes(column) if part not in said)
+            training = title_of(column.data), str(column.budget), ", ".join(changes)
             network = f"{column.model.label} ({column.model.layout(column.task)})"
             alike.setdefault(training, []).append(network)
         groups = (

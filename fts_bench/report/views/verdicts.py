@@ -169,12 +169,19 @@ class Verdicts:
     def _matrix(self) -> Table:
         columns, several, rows = self.study.columns, len(self.baselines) > 1, []
         for row in self.overall:
+            # Beside the first of several baselines, it would read as a verdict against that one.
+            names = [self.label(row.activation), Outcome(f"{row.verdict} overall")]
             for place, baseline in enumerate(self.baselines):
-                short = [self._in_short(self.of(c, row.activation)[place]) for c in columns]
-                start = ["", ""] if place else [self.label(row.activation), Outcome(row.verdict)]
-                rows.append([*start, *[baseline.label] * several, *map(Outcome, short)])
-        # Overall stands before the baselines, or it would read as a verdict against the first.
-        header = ["Activation", "Overall", *["Against"] * several, *(c.label for c in columns)]
+                tests = (self.of(column, row.activation)[place] for column in columns)
+                short = [Outcome(self._in_short(test)) for test in tests]
+                name = names[place] if place < len(names) else ""
+                rows.append(
+                    [name, baseline.label, *short]
+                    if several
+                    else [name, *short, Outcome(row.verdict)]
+                )
+        labels = [column.label for column in columns]
+        header = ["Activation", *(["Against", *labels] if several else [*labels, "Overall"])]
         shown = {cell for row in rows for cell in row}
         key = listing([f"{sign} is {word}" for word, sign in SIGNS.items() if sign in shown])
         legend: list[str] = [SignKey(f"{key}." * bool(key))]
@@ -270,7 +277,8 @@ class Verdicts:
             lost = (t for t in self.tests if t.activation == row.activation)
             victors = {t.baseline for t in lost if t.across_columns == "worse"}
             to = listing([each.label for each in self.baselines if each.name in victors])
-            words = f"{row.verdict}" + f", losing to {to}" * bool(to and self.baselines[1:])
+            words = f"{row.verdict}" + f" than {self.against}" * (row.verdict == "better")
+            words += f", losing to {to}" * bool(to)
             words += f", and {row.fault}" * bool(row.fault)
             alike.setdefault(words, []).append(self.label(row.activation))
         return "; ".join(
