@@ -137,14 +137,15 @@ def _repeats_only_in_copies(column: Column, table: list[Column], rows: slice) ->
 
 def _repeats(values: np.ndarray, classes: np.ndarray) -> bool:
     """Whether each class has one value of its own, wherever the column is filled."""
-    sample = _sample(values)
-    if classes.dtype.kind != "f" and _varies_within(values[sample], classes[sample]):
-        return False
-    filled = ~np.isnan(values)
     if classes.dtype.kind == "f":  # a quantity
+        filled = ~np.isnan(values)
         return filled.sum() >= _ENOUGH_ROWS and np.allclose(
             values[filled], classes[filled], 1e-7, 0
         )
+    sample = _sample(values)
+    if _varies_within(values[sample], classes[sample]):
+        return False
+    filled = ~np.isnan(values)
     if values[filled].min() == values[filled].max():  # a tick or a blank, so the gaps tell too
         values, filled = filled.astype(float), np.ones_like(filled)
     values, classes = values[filled], classes[filled]

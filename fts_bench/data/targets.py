@@ -3,6 +3,7 @@
 import numpy as np
 
 from fts_bench.core.dataset import Split, TaskName
+from fts_bench.data.columns import has_fractions
 from fts_bench.data.labels import GAPS, could_be_classes
 from fts_bench.data.raw import Column, Part
 from fts_bench.util.errors import InputError
@@ -15,7 +16,7 @@ def quantities(parts: list[Part], task: TaskName | None) -> list[np.ndarray] | N
     if task == "classify":
         return None
     found = [_numbers(part.labels) for part in parts]
-    if not task and not any((values[np.isfinite(values)] % 1).any() for values in found):
+    if not task and not any(map(has_fractions, found)):
         return None
     for part, values in zip(parts, found, strict=True):
         if (bad := ~(np.abs(values) < 1e38)).any():

@@ -68,7 +68,7 @@ def test_pilots_have_seeds_of_their_own_even_in_the_32_bits_that_pytorch_reads(s
 def test_the_baselines_equal_seldom_gets_another_rate(best, noise):
     curve = bowl(best, noise)
     studies = [tuned([curve, curve]) for _ in range(300)]
-    assert np.mean([base.best != row.best for base, row in studies]) > 0.1
+    assert np.mean([base.best != row.best for base, row in studies]) > 0.2
     assert np.mean([base.rate != row.rate for base, row in studies]) < 0.02
 
 

@@ -7,7 +7,7 @@ from fts_bench.data.named import NAMED_SETS, USUAL_TEXT
 from fts_bench.report.blocks import NOT_LEARNED_MARK
 from fts_bench.studies.column import Column
 from fts_bench.studies.study import Study
-from fts_bench.util.phrases import count, listing
+from fts_bench.util.phrases import by_places, count, listing
 
 Cell = tuple[Column, Activation]
 _MOST_NAMED = 6
@@ -24,13 +24,8 @@ def at_edge(study: Study) -> list[Cell]:
 
 def named(study: Study, cells: list[Cell]) -> str:
     several = len(study.columns) > 1
-    places: dict[str, list[str]] = {}
-    for column, row in cells[:_MOST_NAMED]:
-        places.setdefault(row.label, []).append(column.label)
-    names = [
-        listing([row for row in places if listing(places[row]) == where]) + f" on {where}" * several
-        for where in dict.fromkeys(map(listing, places.values()))
-    ]
+    alike = by_places((row.label, column.label) for column, row in cells[:_MOST_NAMED])
+    names = [listing(rows) + f" on {where}" * several for where, rows in alike.items()]
     return ", and ".join(names + [f"{len(cells) - _MOST_NAMED} more"] * (len(cells) > _MOST_NAMED))
 
 

@@ -126,11 +126,8 @@ class StudyResult(Result):
             *caveats.warnings(study, self._marks_faults),
             *(note for column in study.columns for note in column.notes),
         ]
-        table = replace(table, title=f"{table.title}, on {self.data_title}")
-        table = replace(
-            table, title=self._marked(table.title), caption=self.setting(beside_method=True)
-        )
-        return [table, *notes]
+        title = self._marked(f"{table.title}, on {self.data_title}")
+        return [replace(table, title=title, caption=self.setting(beside_method=True)), *notes]
 
     def sections(self) -> list[Section]:
         def titled(blocks: list[Block]) -> list[Block]:
@@ -247,7 +244,7 @@ class StudyResult(Result):
         columns = self.study.columns
         alike: dict[tuple[str, ...], list[str]] = {}
         for column in columns:
-            said = self._method(column) * beside_method
+            said = self._method(column) if beside_method else ""
             changes = (part for part in self._changes(column) if part not in said)
             training = title_of(column.data), str(column.budget), ", ".join(changes)
             network = f"{column.model.label} ({column.model.layout(column.task)})"

@@ -14,7 +14,7 @@ from fts_bench.studies.column import Column
 from fts_bench.studies.comparison import Comparison
 from fts_bench.studies.overall import Overall
 from fts_bench.studies.study import Study
-from fts_bench.util.phrases import abridged, count, listing
+from fts_bench.util.phrases import abridged, by_places, count, listing
 
 MOST_LISTED = 12  # comparisons; more of them, in several columns, make a matrix
 MOST_NAMED = 5
@@ -306,12 +306,10 @@ class Verdicts:
     def _alike(self, tests: list[Comparison]) -> Iterator[_Finding]:
         """Rows that have one verdict in the same columns go together."""
         for verdict in _FINDINGS:
-            places: dict[str, list[str]] = {}
-            for test in (test for test in tests if self.finding(test) == verdict):
-                places.setdefault(test.activation, []).append(self.study.column_of(test).label)
-            for where in dict.fromkeys(map(listing, places.values())):
-                rows = (self.label(row) for row in places if listing(places[row]) == where)
-                yield _Finding(tuple(rows), verdict, where)
+            its = (test for test in tests if self.finding(test) == verdict)
+            alike = by_places((t.activation, self.study.column_of(t).label) for t in its)
+            for where, rows in alike.items():
+                yield _Finding(tuple(map(self.label, rows)), verdict, where)
 
     def _in_words(self, finding: _Finding, baselines: list[str]) -> tuple[str, str]:
         """A subject, and what is found of it."""
