@@ -1,8 +1,10 @@
-"""One call of the runner: reuse stored runs, hand out the rest, and save each as it finishes."""
+"""One call of the runner: reuse stored runs, hand out the rest, and save them as they finish."""
 
 import queue
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -19,6 +21,8 @@ from fts_bench.util.phrases import count
 
 # A step takes as long as this many more weights would, whatever the model. For the time left.
 _FIXED_COST = 50_000
+# SQLite has no queue for its lock: another command tries every 0.1 s, and needs a longer gap.
+_SECONDS_BETWEEN_WRITES = 0.2
 
 
 Ending = RunRecord | Failure
@@ -92,7 +96,7 @@ class Batch:
         try:
             with self.listener.task(title or "Training") as show:
                 while waiting:
-                    ready = _drain(finished)
+                    ready = _gather(finished, len(waiting))
                     self._collect([(stacks[number], futures[number]) for number in ready])
                     waiting.difference_update(ready)
                     done_cost += sum(costs[number] for number in ready)
@@ -129,10 +133,10 @@ class Batch:
             raise lost
 
 
-def _drain(finished: queue.SimpleQueue[int]) -> list[int]:
-    """All that is in the queue, after a short wait for the first."""
-    try:
-        first = finished.get(timeout=0.2)
-    except queue.Empty:
-        return []
-    return [first, *(finished.get() for _ in range(finished.qsize()))]
+def _gather(finished: queue.SimpleQueue[int], awaited: int) -> list[int]:
+    """What finishes until the next write is due, or until nothing more is awaited."""
+    due, ready = time.monotonic() + _SECONDS_BETWEEN_WRITES, []
+    with suppress(queue.Empty):
+        for _ in range(awaited):
+            ready.append(finished.get(timeout=max(due - time.monotonic(), 0)))
+    return ready

@@ -111,8 +111,8 @@ def test_help_and_stored_studies_import_nothing_heavy():
     assert not imported_by(line)[1] & {"torch", "numba", "scipy.stats", "matplotlib", "pandas"}
 
 
-def start_and_wait(line, runs, stdout=subprocess.PIPE):
-    pipes = {"stdout": stdout, "stderr": subprocess.PIPE, "text": True}
+def start_and_wait(line, runs):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     process = subprocess.Popen([*COMMAND, *line.split()], **pipes)
     deadline = time.monotonic() + 240
     while stored_runs() < runs and process.poll() is None:
@@ -145,20 +145,24 @@ def test_a_signal_leaves_a_partial_table_and_no_process(number, engine):
 
 
 def test_kill_9_at_random_moments_changes_no_number():
-    line = "compare -a fts -m 128 --epochs 2 --seeds 100 --device cpu --format json"
-    undisturbed, chance = json.loads(invoke(f"{line} --no-cache").stdout), random.Random(0)
-    stored = [0]  # remembered, as a store cannot be counted read-only just after a kill
+    line = "compare -a fts -m 128 --epochs 10 --device cpu --format json"
+    chance = random.Random(0)
+    stored = 0  # remembered, as a store cannot be counted read-only just after a kill
     for attempt in range(16):
-        # Every other kill falls in start-up, and the rest among the writes. A fast machine may
-        # finish the study first, and its JSON would fill a pipe that nobody reads.
-        awaited = attempt % 2 * (max(*stored, stored_runs()) + 1)
-        process = start_and_wait(line, awaited, stdout=subprocess.DEVNULL)
-        stored.append(stored_runs())
-        time.sleep(chance.uniform(0, 0.05 if attempt % 2 else 0.8))
+        # Every other kill falls in start-up, and the rest among the writes, of a study that is
+        # too long for any machine to finish first.
+        process = start_and_wait(f"{line} -j 2 --seeds 2000", attempt % 2 * (stored + 1))
+        stored = max(stored, stored_runs())
+        time.sleep(chance.uniform(0, 0.25 if attempt % 2 else 0.8))
+        assert process.poll() is None, process.communicate()[1]
         process.kill()
         process.communicate()
-    resumed = json.loads(invoke(line).stdout)
-    assert any(0 < count < len(resumed["runs"]) for count in stored)
-    assert resumed["reused"] >= 8 and resumed["comparisons"] == undisturbed["comparisons"]
+    stored = len(json.loads(invoke("runs list --format json").stdout)["runs"])
+    line += f" --seeds {stored // 2 + 5}"
+    resumed, undisturbed = (
+        json.loads(invoke(each).stdout) for each in (line, f"{line} --no-cache")
+    )
+    assert 8 <= stored == resumed["reused"] < len(resumed["runs"])
+    assert resumed["comparisons"] == undisturbed["comparisons"]
     for ours, right in zip(resumed["runs"], undisturbed["runs"], strict=True):
         assert ours["history"][0] | {"seconds": 0} == right["history"][0] | {"seconds": 0}

@@ -20,6 +20,8 @@ from fts_bench.core.records import Plan
 from fts_bench.execution.store import FORMAT_VERSION, Store
 
 STORE = Path("runs.sqlite")
+# Short runs, but so many that a test always stops the study before its end.
+ENDLESS = QUICK | {"dataset": "mnist-5k", "seeds": 5000, "device": "cpu", "jobs": 2}
 
 
 def reused(result):
@@ -174,9 +176,27 @@ def test_ctrl_c_stops_a_study_whose_runs_outpace_the_disk(monkeypatch):
 
     monkeypatch.setattr(Store, "save", slow)
     with pytest.raises(KeyboardInterrupt, match="Finished runs are stored"):
-        fts_bench.train(**QUICK | {"seeds": 5000, "device": "cpu"})
+        fts_bench.train(**ENDLESS)
     first, cut_short, last = writes
     assert last >= cut_short and run_sql("SELECT count(*) FROM runs") == [(first + last,)]
+
+
+def test_a_study_whose_runs_outpace_the_disk_lets_another_command_in(monkeypatch):
+    save, ends, gaps = Store.save, [], []
+
+    def slow(store, runs):
+        if runs:
+            gaps.extend(time.monotonic() - end for end in ends[-1:])
+            if len(gaps) == 3:
+                raise KeyboardInterrupt
+            time.sleep(0.05)
+            save(store, runs)
+            ends.append(time.monotonic())
+
+    monkeypatch.setattr(Store, "save", slow)
+    with pytest.raises(KeyboardInterrupt):
+        fts_bench.train(**ENDLESS)
+    assert min(gaps[:3]) > 0.1  # how long SQLite sleeps between tries for the lock
 
 
 def test_two_studies_share_a_store():
