@@ -1,10 +1,8 @@
-"""One call of the runner: reuse stored runs, hand out the rest, and save them as they finish."""
+"""One call of the runner: reuse stored runs, hand out the rest, and save each as it finishes."""
 
 import queue
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -21,8 +19,6 @@ from fts_bench.util.phrases import count
 
 # A step takes as long as this many more weights would, whatever the model. For the time left.
 _FIXED_COST = 50_000
-# SQLite has no queue for its lock: another command tries every 0.1 s, and needs a longer gap.
-_SECONDS_BETWEEN_WRITES = 0.2
 
 
 Ending = RunRecord | Failure
@@ -62,16 +58,6 @@ class Batch:
             [self.records.get(n) or self.failures.get(n) for n in range(len(self.planned))],
         )
 
-    @property
-    def state(self) -> str:
-        """How a sentence about a stop goes on."""
-        kept = self.store and self.store.saved_all and all(each.key for each in self.planned)
-        return f"with {len(self.records):,} of {len(self.planned):,} runs done. " + (
-            "Finished runs are stored: run the same command again to go on."
-            if kept
-            else "Not all could be stored, so the same command will train those again."
-        )
-
     def train(self, workers: Workers, title: str, explain: Callable[[str], None]) -> None:
         """A title stands in for the counts, where this is one batch of many."""
         tell = (Listener() if title else self.listener).note
@@ -96,7 +82,7 @@ class Batch:
         try:
             with self.listener.task(title or "Training") as show:
                 while waiting:
-                    ready = _gather(finished, len(waiting))
+                    ready = _drain(finished)
                     self._collect([(stacks[number], futures[number]) for number in ready])
                     waiting.difference_update(ready)
                     done_cost += sum(costs[number] for number in ready)
@@ -110,7 +96,7 @@ class Batch:
             raise
 
     def _collect(self, finished: list[tuple[list[int], Any]]) -> None:
-        """Take in stacks with their futures. One write saves them all, as a disk may be slow."""
+        """Take in stacks with their futures."""
         records: dict[int, RunRecord] = {}
         lost = None
         for stack, future in finished:
@@ -133,10 +119,10 @@ class Batch:
             raise lost
 
 
-def _gather(finished: queue.SimpleQueue[int], awaited: int) -> list[int]:
-    """What finishes until the next write is due, or until nothing more is awaited."""
-    due, ready = time.monotonic() + _SECONDS_BETWEEN_WRITES, []
-    with suppress(queue.Empty):
-        for _ in range(awaited):
-            ready.append(finished.get(timeout=max(due - time.monotonic(), 0)))
-    return ready
+def _drain(finished: queue.SimpleQueue[int]) -> list[int]:
+    """All that is in the queue, after a short wait for the first."""
+    try:
+        first = finished.get(timeout=0.2)
+    except queue.Empty:
+        return []
+    return [first, *(finished.get() for _ in range(finished.qsize()))]

@@ -7,21 +7,15 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from fts_bench.execution import store
+from fts_bench.execution.store import Row
 from fts_bench.util.errors import Incomplete, InputError
 
 # A reader keeps writers waiting, so it lets go after each page.
 _PAGE = """SELECT rowid, key, plan, CAST(record AS BLOB), checksum FROM runs
            WHERE rowid > ? ORDER BY rowid LIMIT 500"""
-
-
-class Row(NamedTuple):
-    key: str
-    plan: str
-    record: str
-    checksum: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,7 +124,7 @@ def _reading(path: Path) -> Iterator[sqlite3.Connection]:
         with closing(store.connect(path, "rw" if _half_written(path) else "ro")) as database:
             database.text_factory = _text
             yield database
-    except (OSError, sqlite3.Error, store.Unusable) as error:
+    except store.FAULTS as error:
         fault = store.fault_of_file(error) or f"cannot be read ({error})"
         raise InputError(f"The store {path} {fault}. Nothing was changed.") from None
 
@@ -162,7 +156,7 @@ def _writing(path: Path, mode: Literal["rw", "rwc"]) -> Iterator[sqlite3.Connect
             with database:
                 database.execute("BEGIN IMMEDIATE")
                 yield database
-    except (OSError, sqlite3.Error, store.Unusable) as error:
+    except store.FAULTS as error:
         if fault := store.fault_of_file(error):
             raise InputError(f"The store {path} {fault}. Nothing was changed.") from None
         raise Incomplete(

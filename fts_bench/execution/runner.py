@@ -26,6 +26,7 @@ class Runner:
     def __init__(self, machine: Machine, listener: Listener) -> None:
         self.listener, self.store = listener, None
         self._note_once = cache(listener.note)
+        self._all_have_keys = True
         with ExitStack() as held:
             self.workers = held.enter_context(closing(_workers(machine, listener)))
             best = self.workers.backend()
@@ -35,8 +36,12 @@ class Runner:
             self.close = held.pop_all().close
 
     def are_stored(self, runs: Sequence[RunSpec]) -> list[bool]:
-        batch = Batch(self.planner.plan(runs), self.store, self.listener)
-        return list(map(bool, batch.outcome.endings))
+        return list(map(bool, self._batch(runs).outcome.endings))
+
+    def _batch(self, runs: Sequence[RunSpec]) -> Batch:
+        planned = self.planner.plan(runs)
+        self._all_have_keys &= all(each.key for each in planned)
+        return Batch(planned, self.store, self.listener)
 
     def width(self, run: RunSpec) -> int:
         """How many such runs the workers train in about the time of one."""
@@ -48,7 +53,12 @@ class Runner:
 
     def run(self, runs: Sequence[RunSpec], title: str = "") -> Outcome:
         """In about this order. If it is stopped, the exception holds the outcome so far."""
-        batch = Batch(self.planner.plan(runs), self.store, self.listener)
+
+        def after(event: str) -> str:
+            done = f" with {len(batch.records):,} of {len(runs):,} runs done" * (not title)
+            return f"{event}{done}. {self.settle()}"
+
+        batch = self._batch(runs)
         try:
             try:
                 batch.train(self.workers, title, self._note_once)
@@ -62,13 +72,19 @@ class Runner:
                 self.planner = Planner(
                     replace(fallback, reason=str(fault)), bool(self.store), self.listener
                 )
-                batch = Batch(self.planner.plan(runs), self.store, self.listener)
+                batch = self._batch(runs)
                 batch.train(self.workers, title, self._note_once)
         except CancelledError:
-            raise Incomplete(f"The Dask scheduler was lost {batch.state}", batch.outcome) from None
+            raise Incomplete(after("The Dask scheduler was lost"), batch.outcome) from None
         except KeyboardInterrupt:
-            raise Interrupted(f"Stopped {batch.state}", batch.outcome) from None
+            raise Interrupted(after("Stopped"), batch.outcome) from None
         return batch.outcome
+
+    def settle(self) -> str:
+        """After a stop: save what has finished, and say what a rerun will do."""
+        if self.store and self.store.finish() and self._all_have_keys:
+            return "Finished runs are stored: run the same command again to go on."
+        return "Not all runs could be stored, so the same command will train those again."
 
 
 def _workers(machine: Machine, listener: Listener) -> Workers:

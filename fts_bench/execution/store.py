@@ -2,19 +2,27 @@
 
 import json
 import sqlite3
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from fts_bench.core.recipe import Recipe
 from fts_bench.core.records import Plan, RunRecord
 from fts_bench.util.digests import digest
 from fts_bench.util.errors import InputError
+from fts_bench.util.phrases import count
 
 FORMAT_VERSION = 2
 _APPLICATION_ID = int.from_bytes(b"FTSB")
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+_LOCK_SECONDS = 15
+# SQLite has no queue for its lock: another command tries every 0.1 s, and needs a longer gap. The
+# gap grows with a write's time, so that a slow disk or several studies still leave room.
+_LEAST_PAUSE_SECONDS, _PAUSE_PER_WRITE = 0.2, 4
 
 # A run measured under two plans has two rows. SQLite checksums no page, so each row has its own.
 _SCHEMA = """
@@ -30,8 +38,18 @@ _HEADER = """SELECT *, (SELECT count(*) FROM sqlite_master)
 INSERT = "INSERT OR IGNORE INTO runs VALUES (?, ?, ?, ?)"
 
 
+class Row(NamedTuple):
+    key: str
+    plan: str
+    record: str
+    checksum: str
+
+
 class Unusable(Exception):
     """What is wrong with a file, as the end of a sentence about it."""
+
+
+FAULTS = OSError, sqlite3.Error, Unusable
 
 
 def connect(path: Path, mode: Literal["ro", "rw", "rwc"]) -> sqlite3.Connection:
@@ -39,7 +57,7 @@ def connect(path: Path, mode: Literal["ro", "rw", "rwc"]) -> sqlite3.Connection:
     if mode == "rwc":
         path.parent.mkdir(parents=True, exist_ok=True)
     address = f"{path.absolute().as_uri()}?mode={mode}"
-    return sqlite3.connect(address, uri=True, timeout=15, isolation_level="IMMEDIATE")
+    return sqlite3.connect(address, uri=True, timeout=_LOCK_SECONDS, isolation_level="IMMEDIATE")
 
 
 def prepare(database: sqlite3.Connection) -> None:
@@ -74,31 +92,45 @@ def verify(key: str, record: bytes | None, checksum: str) -> None:
         raise Unusable("is damaged (a run does not match its checksum)")
 
 
+def _code_of(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
 def fault_of_file(error: Exception) -> str:
     """Empty if the fault lies elsewhere, as with a full disk or a lock."""
-    if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGED:
+    if _code_of(error) in _DAMAGED:
         return f"is damaged or not a store ({error})"
     return str(error) if isinstance(error, Unusable) else ""
 
 
 class Store:
-    """A store that cannot be reached or written warns once, and the study goes on without it."""
+    """One that cannot be reached or written warns once. The study goes on, and so do the tries."""
 
     def __init__(self, path: Path, warn: Callable[[str], None]) -> None:
         self.path, self.warn = path, warn
-        self.saved_all = True
         self._database: sqlite3.Connection | None = None
+        self._unsaved: dict[str, list[Row]] = {}  # by key
+        self._write_due, self._warned, self._saved_all = 0.0, False, True
         if path.is_dir():
             raise InputError(f"The store {path} is a folder. Give --store a file name.")
         try:
-            self._database = connect(path, "rwc")
-            prepare(self._database)
-        except (OSError, sqlite3.Error, Unusable) as error:
-            self._give_up(error)
+            self._opened()
+        except FAULTS as error:
+            self._stop_reading(error)
 
-    def _give_up(self, error: Exception) -> None:
-        self.close()
+    def _opened(self) -> sqlite3.Connection:
+        if not self._database:
+            with ExitStack() as held:
+                prepare(database := held.enter_context(closing(connect(self.path, "rwc"))))
+                held.pop_all()
+            self._database = database
+        return self._database
+
+    def _stop_reading(self, error: Exception) -> None:
+        """Until a write gets through, since each further read might wait as long."""
+        self._disconnect()
         if fault := fault_of_file(error):
+            self._unsaved.clear()
             raise InputError(
                 f"The store {self.path} {fault}. It was left untouched. "
                 "Use --store with another file, or --no-cache."
@@ -106,43 +138,71 @@ class Store:
         self._warn_once(error)
 
     def _warn_once(self, error: Exception) -> None:
-        if self.saved_all:
+        if not self._warned:
+            locked = _code_of(error) == sqlite3.SQLITE_BUSY
+            remedy = "End the program that holds it" if locked else "Free some space"
             self.warn(
-                f"Cannot save runs in {self.path} ({error}). The study goes on, but cannot be "
-                "resumed. Free some space, or choose another file with --store."
+                f"Cannot save runs in {self.path} ({error}). The study goes on, and tries again. "
+                f"{remedy}, or choose another file with --store."
             )
-        self.saved_all = False
+        self._warned = True
 
     def find(self, key: str, plan: Plan, recipe: Recipe | None = None) -> RunRecord | None:
         """`recipe` is the one behind the key, whose class a row does not keep."""
+        texts = chain(self._written(key), (row.record for row in self._unsaved.get(key, ())))
+        records = (RunRecord.from_fields(json.loads(text), recipe).under(plan) for text in texts)
+        return next(filter(None, records), None)
+
+    def _written(self, key: str) -> Iterator[str]:
         if not self._database:
-            return None
+            return
         query = "SELECT CAST(record AS BLOB), checksum FROM runs WHERE key = ? ORDER BY rowid"
         try:
             for text, checksum in self._database.execute(query, (key,)).fetchall():
                 verify(key, text, checksum)
-                if record := RunRecord.from_fields(json.loads(text), recipe).under(plan):
-                    return record
-        except (sqlite3.Error, Unusable) as error:
-            self._give_up(error)
-        return None
+                yield text.decode()
+        except FAULTS as error:
+            self._stop_reading(error)
 
     def save(self, runs: Sequence[tuple[str, Plan, RunRecord]]) -> None:
-        """Save runs, each with its key and plan, in one transaction."""
-        if not self._database or not runs:
-            return
-        rows = []
+        """Take runs, each with its key and plan. Call it often, with none too: writes are paced."""
         for key, plan, record in runs:
             text = json.dumps(asdict(record), separators=(",", ":"))
-            rows.append((key, json.dumps(asdict(plan)), text, digest(key, text)))
+            row = Row(key, json.dumps(asdict(plan)), text, digest(key, text))
+            self._unsaved.setdefault(key, []).append(row)
+        if time.monotonic() >= self._write_due:
+            self._write()
+
+    def _write(self) -> None:
+        if not self._unsaved:
+            return
+        start = time.monotonic()
         try:
-            with self._database:
-                self._database.executemany(INSERT, rows)
-                raise_format(self._database, FORMAT_VERSION)
-        except sqlite3.Error as error:
+            with self._opened() as database:
+                database.executemany(INSERT, chain.from_iterable(self._unsaved.values()))
+                raise_format(database, FORMAT_VERSION)
+            self._unsaved.clear()
+        except FAULTS as error:
             self._warn_once(error)
+        end = time.monotonic()
+        self._write_due = end + max(_LEAST_PAUSE_SECONDS, _PAUSE_PER_WRITE * (end - start))
+
+    def finish(self) -> bool:
+        """The last try to write. Returns whether all that it was given is saved."""
+        self._write()
+        if lost := sum(map(len, self._unsaved.values())):
+            self.warn(f"The store {self.path} lacks {count(lost, 'finished run')} of this study.")
+            self._unsaved.clear()
+            self._saved_all = False
+        return self._saved_all
 
     def close(self) -> None:
+        try:
+            self.finish()
+        finally:
+            self._disconnect()
+
+    def _disconnect(self) -> None:
         if self._database:
             self._database.close()
         self._database = None

@@ -51,7 +51,8 @@ def carry_out(design: Design, columns: list[Column], runner: Runner, listener: L
                 listener.note(f"Column {place} of {len(stages)}: {courses[0].column.label}.")
             rounds.carry_out([course.procedure() for course in courses])
     except (KeyboardInterrupt, Incomplete) as error:
-        stop = error if isinstance(error, Interrupted | Incomplete) else Interrupted("Stopped.")
+        worded = error if isinstance(error, Interrupted | Incomplete) else None
+        stop = worded or Interrupted(f"Stopped. {runner.settle()}")
         study = _gathered(design, columns, stages, rounds)
         begun = [column for column in columns if any(map(column.holds, study.records))]
         stop.result = replace(study, columns=begun, partial=True) if begun else None

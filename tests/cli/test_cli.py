@@ -149,20 +149,20 @@ def test_kill_9_at_random_moments_changes_no_number():
     chance = random.Random(0)
     stored = 0  # remembered, as a store cannot be counted read-only just after a kill
     for attempt in range(16):
-        # Every other kill falls in start-up, and the rest among the writes, of a study that is
-        # too long for any machine to finish first.
+        # Every other kill falls in start-up, and the rest after a write. The study is too
+        # long for any machine to finish first.
         process = start_and_wait(f"{line} -j 2 --seeds 2000", attempt % 2 * (stored + 1))
         stored = max(stored, stored_runs())
         time.sleep(chance.uniform(0, 0.25 if attempt % 2 else 0.8))
         assert process.poll() is None, process.communicate()[1]
         process.kill()
         process.communicate()
-    stored = len(json.loads(invoke("runs list --format json").stdout)["runs"])
-    line += f" --seeds {stored // 2 + 5}"
+    kept = json.loads(invoke("runs list --format json").stdout)["runs"]
+    line += f" --seeds {max(run['seed'] for run in kept) + 5}"
     resumed, undisturbed = (
         json.loads(invoke(each).stdout) for each in (line, f"{line} --no-cache")
     )
-    assert 8 <= stored == resumed["reused"] < len(resumed["runs"])
+    assert 8 <= len(kept) == resumed["reused"] < len(resumed["runs"])
     assert resumed["comparisons"] == undisturbed["comparisons"]
     for ours, right in zip(resumed["runs"], undisturbed["runs"], strict=True):
         assert ours["history"][0] | {"seconds": 0} == right["history"][0] | {"seconds": 0}

@@ -88,6 +88,7 @@ def test_a_worker_killed_in_mid_run_costs_no_result(client):
             counts = client.run(lambda dask_worker: dask_worker.state.executing_count)
             busy = [worker for worker, count in counts.items() if count]
             time.sleep(0.01)
+        assert busy, study.result()
         os.kill(pids[busy[0]], signal.SIGKILL)
         assert list(map(numbers, study.result().runs)) == list(map(numbers, local.runs))
     client.wait_for_workers(2)
@@ -115,7 +116,7 @@ def impatient():
 
 
 def test_a_lost_scheduler_leaves_a_partial_table(impatient):
-    options = QUICK | {"dataset": "mnist-5k", "seeds": 500, "device": "cpu"}
+    options = QUICK | {"dataset": "mnist-5k", "epochs": 20, "seeds": 500, "device": "cpu"}
     cluster = LocalCluster(n_workers=1, processes=False, protocol="tcp", **LOOPBACK)
     with cluster, ThreadPoolExecutor(1) as pool:
         study = pool.submit(

@@ -7,12 +7,13 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from support import QUICK, TESTS, blobs, numbers
+from support import ENDLESS, QUICK, TESTS, blobs, invented_record, numbers, stored_runs
 
 import fts_bench
 from fts_bench.core.recipe import Recipe
@@ -20,8 +21,6 @@ from fts_bench.core.records import Plan
 from fts_bench.execution.store import FORMAT_VERSION, Store
 
 STORE = Path("runs.sqlite")
-# Short runs, but so many that a test always stops the study before its end.
-ENDLESS = QUICK | {"dataset": "mnist-5k", "seeds": 5000, "device": "cpu", "jobs": 2}
 
 
 def reused(result):
@@ -181,22 +180,62 @@ def test_ctrl_c_stops_a_study_whose_runs_outpace_the_disk(monkeypatch):
     assert last >= cut_short and run_sql("SELECT count(*) FROM runs") == [(first + last,)]
 
 
-def test_a_study_whose_runs_outpace_the_disk_lets_another_command_in(monkeypatch):
-    save, ends, gaps = Store.save, [], []
+@pytest.mark.parametrize(("write_seconds", "least_gap"), [(0, 0.1), (0.1, 0.3)])
+def test_writes_leave_room_for_other_commands(write_seconds, least_gap, monkeypatch):
+    """SQLite sleeps up to 0.1 s between its tries for the lock."""
+    times, keys = [], []
+    record = fts_bench.train(no_cache=True, **QUICK).runs[0]
 
-    def slow(store, runs):
-        if runs:
-            gaps.extend(time.monotonic() - end for end in ends[-1:])
-            if len(gaps) == 3:
-                raise KeyboardInterrupt
-            time.sleep(0.05)
-            save(store, runs)
-            ends.append(time.monotonic())
+    class SlowDisk(sqlite3.Connection):
+        def executemany(self, *arguments):
+            times.append(time.monotonic())
+            time.sleep(write_seconds)
+            times.append(time.monotonic())
+            return super().executemany(*arguments)
 
-    monkeypatch.setattr(Store, "save", slow)
-    with pytest.raises(KeyboardInterrupt):
-        fts_bench.train(**ENDLESS)
-    assert min(gaps[:3]) > 0.1  # how long SQLite sleeps between tries for the lock
+    monkeypatch.setattr(sqlite3, "connect", partial(sqlite3.connect, factory=SlowDisk))
+    with closing(Store(STORE, pytest.fail)) as store:
+        while len(times) < 6:
+            keys.append(str(len(keys)))
+            store.save([(keys[-1], Plan(), record)])
+            assert store.find(keys[-1], Plan())
+    assert min(times[2] - times[1], times[4] - times[3]) > least_gap
+    assert run_sql("SELECT key FROM runs ORDER BY rowid") == [(key,) for key in keys]
+
+
+@pytest.mark.parametrize("held_from", ["opening", "reading", "writing"])
+@pytest.mark.parametrize("let_go", [True, False])
+def test_runs_outlast_another_programs_lock(held_from, let_go, monkeypatch):
+    monkeypatch.setattr("fts_bench.execution.store._LOCK_SECONDS", 0.01)
+    warnings = []
+    with closing(sqlite3.connect(STORE)) as other:
+
+        def reach(moment):
+            if moment == held_from:
+                other.execute("BEGIN EXCLUSIVE")
+
+        reach("opening")
+        with closing(Store(STORE, warnings.append)) as store:
+            reach("reading")
+            assert not store.find("a", Plan())
+            reach("writing")
+            store.save([("a", Plan(), invented_record(50))])
+            assert len(warnings) == 1 and "End the program that holds it" in warnings[0]
+            if let_go:
+                other.rollback()
+            assert store.finish() == let_go
+    assert stored_runs() == let_go
+    assert warnings[1:] == [f"The store {STORE} lacks 1 finished run of this study."] * (not let_go)
+
+
+def test_a_stop_between_rounds_saves_the_runs_and_says_how_to_go_on(monkeypatch):
+    def stop(*arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("fts_bench.studies.course.against_baselines", stop)
+    with pytest.raises(KeyboardInterrupt, match=r"Stopped\. Finished runs are stored") as caught:
+        fts_bench.compare("fts", until_decided=True, **QUICK | {"seeds": 5})
+    assert stored_runs() == len(caught.value.result.runs) == 10
 
 
 def test_two_studies_share_a_store():

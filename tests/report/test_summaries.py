@@ -172,7 +172,8 @@ def test_the_suite_says_what_keeps_a_winner_from_being_better():
     doubted = said(level, lambda m: (99 + noise if m == "dfnn-5" else 96.45 + 20 * noise).tolist())
     assert doubted.startswith("Overall, FTS (T = 0.00) is inconclusive.")
     assert doubted.endswith("alone, FTS (T = 0.00) is worse than ReLU and GELU on DFNN-6.")
-    assert "since ReLU diverged" in said([None] * 5, (99 + noise).tolist())
+    lone = said([None] * 5, (99 + noise).tolist())
+    assert "untested against ReLU on DFNN-5 and DFNN-6, since the baseline diverged, and" in lone
 
 
 def test_each_part_of_a_split_table_repeats_the_columns_that_name_its_rows():

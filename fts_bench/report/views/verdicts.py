@@ -28,9 +28,9 @@ _FINDINGS: dict[str, str] = {
     "not learned": "untested against {}, since neither side learned",
     "both perfect": "level with {} at {perfect} on every seed, where no difference could show",
     "diverged": "diverged",
-    "baseline diverged": "untested, since {} diverged",
+    "baseline diverged": "untested against {}, since the baseline diverged",
     "failed": "untested against {}, since runs failed",
-    "too few seeds": "untested, with too few seeds in common with {}",
+    "too few seeds": "untested against {}, with too few seeds in common",
 }
 
 
