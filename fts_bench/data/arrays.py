@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from operator import length_hint
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any
@@ -72,6 +73,11 @@ def from_arrays(given: Any) -> Raw:
     if isinstance(given, Mapping):
         return _from_named(given, source)
     match given:
+        case (x, x_test, y, _) if length_hint(x) == length_hint(y) != length_hint(x_test):
+            raise InputError(
+                "The four parts of dataset seem to be in train_test_split's order. "
+                "Give ((x_train, y_train), (x_test, y_test))."
+            )
         case ((x, y), (x_test, y_test)) | (x, y, x_test, y_test):
             return Raw(Part("The training data", x, y), Part("The test data", x_test, y_test))
         case (x, y):

@@ -35,6 +35,7 @@ def choose_inputs(
     columns: list[Column],
     label: Column,
     labels: np.ndarray,
+    label_headings: tuple[str, ...],
     choices: ColumnChoices,
     as_ids: bool,
 ) -> dict[Column, str]:
@@ -69,11 +70,10 @@ def choose_inputs(
                     f"Add {option_for('drop', column)} or {option_for('keep', column)}."
                 )
             left_out[column] = "row names" if column.words else "row numbers"
-        elif _repeats(column.values, labels):
+        elif leak := _leak(column, labels, label_headings):
             raise InputError(
-                f"In {source}, {column} merely repeats the label, so any network could be "
-                f"perfect. Leave it out with {option_for('drop', column)}, or insist with "
-                f"{option_for('keep', column)}."
+                f"In {source}, {column} {leak}. Leave it out with {option_for('drop', column)}, "
+                f"or insist with {option_for('keep', column)}."
             )
     if len(left_out) == len(columns):
         raise InputError(
@@ -133,6 +133,24 @@ def _repeats_only_in_copies(column: Column, table: list[Column], rows: slice) ->
     # Its neighbours first, since an image starts with a blank margin, in which all rows agree.
     others = (other.values[rows] for other in table[column.number :] + table[: column.number])
     return len(table) > 2 and all(np.array_equal(v[twin], v, equal_nan=True) for v in others)
+
+
+def _leak(column: Column, labels: np.ndarray, label_headings: tuple[str, ...]) -> str:
+    """How it gives the label away, if it does."""
+    heading = column.heading.lower()
+    if _repeats(column.values, labels):
+        return "merely repeats the label, so any network could be perfect"
+    if heading in label_headings:
+        return "has the label's name, so the labels were probably made from it"
+    # Only under such a heading, as feathers may fairly mark the birds.
+    if heading.startswith(label_headings) and _marks_one_class(column.values, labels):
+        return "is a one-hot column of the label, and gives one class away"
+    return ""
+
+
+def _marks_one_class(values: np.ndarray, classes: np.ndarray) -> bool:
+    marked = values == np.nanmax(values)
+    return 1 < marked.sum() < len(marked) and np.array_equal(marked, classes == classes[marked][0])
 
 
 def _repeats(values: np.ndarray, classes: np.ndarray) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 from fts_bench.data.arrays import from_arrays
 from fts_bench.data.choices import ColumnChoices
 from fts_bench.data.raw import Raw
-from fts_bench.data.sheets import frame_sheet
+from fts_bench.data.sheets import frame_sheet, plain_heading
 from fts_bench.data.tables import labelled, unlabelled
 from fts_bench.util.errors import InputError
 
@@ -30,7 +30,14 @@ def from_python(given: Any, choices: ColumnChoices) -> Raw:
             "matched by name. Give both as frames, or both as arrays."
         )
     columns = unlabelled(*(frame_sheet(p.source, p.inputs.reset_index(drop=True)) for p in parts))
-    return Raw(*(replace(part, inputs=own) for part, own in zip(parts, columns, strict=True)))
+    raw = Raw(*(replace(part, inputs=own) for part, own in zip(parts, columns, strict=True)))
+    return replace(raw, label_names=_names(raw.train.labels))
+
+
+def _names(labels: Any) -> tuple[str, ...]:
+    """Not the numbers that pandas gives to any columns without a name."""
+    names = labels.columns if _is(labels, "DataFrame") else [getattr(labels, "name", None)]
+    return tuple(plain_heading(name) for name in names if isinstance(name, str))
 
 
 def _is(given: Any, *kinds: str) -> bool:

@@ -15,7 +15,7 @@ _WIDE = 64  # inputs: an 8×8 image
 
 def as_pixels(source: str, parts: list[list[Column]], flat: bool) -> list[np.ndarray] | None:
     """Each part's pixels as [example, feature], or None if the examples are not 8-bit images."""
-    if any(column.words for column in parts[0]):
+    if any(column.is_nominal for column in parts[0]):
         return None
     train, *tests = ([column.values for column in part] for part in parts)
     factor = 255 if max(column.max() for column in train) <= 1 else 1

@@ -70,7 +70,9 @@ def prepare(
     left_out: dict[Column, str] = {}
     given_shape = shape
     if flat:
-        left_out = choose_inputs(source, columns[0], label, labels[0], choices, as_ids)
+        left_out = choose_inputs(
+            source, columns[0], label, labels[0], raw.label_headings, choices, as_ids
+        )
         given_shape = (len(columns[0]) - list(left_out.values()).count(AS_ASKED),)
         used = [column not in left_out for column in columns[0]]
         columns = [[c for c, use in zip(part, used, strict=True) if use] for part in columns]
@@ -92,7 +94,7 @@ def prepare(
         values = comparable(columns)
         division = _divide(source, list(map(side_by_side, values)), labels)
         encoders = [
-            fit(cells[division.train], bool(column.words))
+            fit(cells[division.train], column.is_nominal)
             for cells, column in zip(values[0], columns[0], strict=True)
         ]
         inputs = (

@@ -20,6 +20,11 @@ class Column:
     words: tuple[str, ...] = ()  # sorted, so that the order of the rows does not reach the values
     fault: str = ""  # why it is not plainly numbers or text. That matters only in an input
     in_index: bool = False  # of a pandas frame, where it names the rows
+    is_categorical: bool = False  # as its frame declares, even if it holds numbers
+
+    @property
+    def is_nominal(self) -> bool:
+        return self.is_categorical or bool(self.words)
 
     def __str__(self) -> str:
         return f"column '{self.heading}'" if self.heading else f"column {self.number}"
@@ -45,6 +50,12 @@ class Raw:
     train: Part
     test: Part | None = None
     label: Column | None = None  # where the labels came from, in a table
+    label_names: tuple[str, ...] = ()  # what pandas calls labels that were given apart
+
+    @property
+    def label_headings(self) -> tuple[str, ...]:
+        names = (self.label.heading,) if self.label else self.label_names
+        return tuple(name.lower() for name in names if name)
 
 
 def row_blocks(columns: list[np.ndarray]) -> Iterator[tuple[slice, np.ndarray]]:

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from array import array
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -37,6 +37,7 @@ class Sheet:
     decimal: str | None = "."
     is_text: bool = True  # which has lines, and can be cut short within a cell
     index_levels: int = 0  # how many of the first columns were a frame's index
+    categorical: Container[int] = ()  # the numbers of a frame's unordered categoricals
 
     def __post_init__(self) -> None:
         named = [heading.lower() for heading in self.headings if heading]
@@ -72,8 +73,19 @@ def frame_sheet(source: str, frame: Any) -> Sheet:
                 "each cell, or give the examples as arrays, such as a .npz file."
             ) from None
     names = (" ".join(map(str, name)) if isinstance(name, tuple) else name for name in frame)
-    headings, rows = list(map(_heading, names)), range(1, len(frame) + 1)
-    return Sheet(source, headings, cells, rows, is_text=False, index_levels=len(levels))
+    return Sheet(
+        source,
+        list(map(plain_heading, names)),
+        cells,
+        range(1, len(frame) + 1),
+        is_text=False,
+        index_levels=len(levels),
+        categorical={
+            number
+            for number, kind in enumerate(frame.dtypes, 1)
+            if kind.name == "category" and not kind.ordered
+        },
+    )
 
 
 def _read_parquet(path: Path) -> Sheet:
@@ -108,11 +120,11 @@ def _read_csv(path: Path) -> Sheet:
         ) from None
     except csv.Error as error:
         raise InputError(f"{path} is not whole CSV ({error}). Look for an open quote.") from None
-    headings = [*map(_heading, layout.header or ()), *[""] * layout.width][: layout.width]
+    headings = [*map(plain_heading, layout.header or ()), *[""] * layout.width][: layout.width]
     return Sheet(str(path), headings, cells, lines, layout.decimal)
 
 
-def _heading(cell: object) -> str:
+def plain_heading(cell: object) -> str:
     return re.sub(r"^'(.*)'$", r"\1", " ".join(str(cell).split()))
 
 

@@ -48,8 +48,12 @@ def _typed(*sheets: Sheet) -> list[list[Column]]:
     for number, heading in enumerate(first.headings, 1):
         pieces = [sheet.cells[number - 1] for sheet in sheets]
         cells = np.concatenate(pieces) if pieces[1:] else pieces[0]  # one is not worth a copy
-        column = typed(Column(number, heading, cells), first.decimal, place)
-        whole += [replace(column, in_index=number <= first.index_levels)] * _is_used(column)
+        column = replace(
+            typed(Column(number, heading, cells), first.decimal, place),
+            in_index=number <= first.index_levels,
+            is_categorical=number in first.categorical,
+        )
+        whole += [column] * _is_used(column)
     return [[column[start:end] for column in whole] for start, end in pairwise(starts)]
 
 

@@ -77,6 +77,43 @@ def test_what_only_pandas_has():
     assert load(frame.assign(label=[*frame.label[1:], "live"])).classes == 3  # no file cut short
 
 
+def test_a_categorical_of_numbers_is_one_hot_unless_it_is_ordered():
+    frame = passengers()
+    codes = np.random.RandomState(0).choice([10115, 20095, 50667, 80331], len(frame))
+
+    def with_codes(codes):
+        return load(frame.assign(district=codes)).fingerprint
+
+    assert with_codes(pd.Categorical(codes)) == with_codes([f"D{code}" for code in codes])
+    assert with_codes(pd.Categorical(codes, ordered=True)) == with_codes(codes)
+    assert with_codes(codes) != with_codes(pd.Categorical(codes))
+
+
+@pytest.mark.parametrize(
+    ("data", "column", "cause"),
+    [
+        (lambda x, kind: (x, np.log(x.fare + 1)), "fare", "has the label's name"),
+        (lambda x, kind: (x, (x.fare > 20).rename(" Fare")), "fare", "has the label's name"),
+        (lambda x, kind: (x.assign(a=kind == "a"), pd.get_dummies(kind)), "a", "label's name"),
+        (lambda x, kind: (x.assign(label_b=kind == "b"), kind), "label_b", "one-hot column"),
+        (lambda x, kind: x.assign(label_b=kind == "b", label=kind), "label_b", "one-hot column"),
+    ],
+)
+def test_a_column_that_its_name_ties_to_the_label_is_refused(data, column, cause):
+    x = passengers()[["age", "fare"]]
+    given = data(x, pd.Series(np.random.RandomState(0).choice([*"abc"], len(x)), name="label"))
+    with pytest.raises(InputError, match=f"column '{column}' .*{cause}.*--keep-column {column}"):
+        load(given)
+    assert load(given, keep=(column,)).features == load(given, drop=(column,)).features + 1
+
+
+def test_neither_a_like_name_nor_marking_a_class_is_a_leak_by_itself():
+    x = passengers()[["age", "alone"]].rename(columns={"alone": "label_colour"})
+    kind = pd.Series(np.random.RandomState(0).choice([*"abc"], len(x)), name="label")
+    assert load((x.assign(feathers=kind == "b"), kind)).features == 3
+    assert load((x.set_axis([0, 1], axis=1), kind.rename(0))).features == 2
+
+
 @pytest.mark.parametrize("names", [{}, {"age": 0, "fare": 1, "port": 2, "alone": 3}])
 def test_the_test_parts_columns_are_found_by_name(names):
     train, test = (passengers(*each).rename(columns=names) for each in ((200, 0), (60, 1)))
@@ -121,6 +158,7 @@ def test_a_study_takes_a_frame_and_the_names_of_its_columns():
             ),
             "one-hot labels .* differ",
         ),
+        (lambda t: (t[:150], t[150:], t.label[:150], t.label[150:]), "train_test_split's order"),
         (lambda t: (apart(t), apart(t[:0])), "test data has no examples"),
         (lambda t: (t[:150], t[150:].drop(columns="age")), "test data lacks column 'age'"),
         (
@@ -130,7 +168,7 @@ def test_a_study_takes_a_frame_and_the_names_of_its_columns():
             "two columns of one name",
         ),
     ],
-    ids=range(17),
+    ids=range(18),
 )
 def test_a_bad_frame_is_refused(data, message):
     with pytest.raises(InputError, match=message):
