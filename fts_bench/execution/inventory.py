@@ -151,11 +151,8 @@ def _text(stored: bytes) -> str:
 @contextmanager
 def _writing(path: Path, mode: Literal["rw", "rwc"]) -> Iterator[sqlite3.Connection]:
     try:
-        with closing(store.connect(path, mode)) as database:
-            store.prepare(database)
-            with database:
-                database.execute("BEGIN IMMEDIATE")
-                yield database
+        with store.transaction(path, mode) as database:
+            yield database
     except store.FAULTS as error:
         if fault := store.fault_of_file(error):
             raise InputError(f"The store {path} {fault}. Nothing was changed.") from None

@@ -84,7 +84,7 @@ class Runner:
         """After a stop: save what has finished, and say what a rerun will do."""
         if self.store and self.store.finish() and self._all_have_keys:
             return "Finished runs are stored: run the same command again to go on."
-        return "Not all runs could be stored, so the same command will train those again."
+        return "Some runs could not be stored, so the same command will train them again."
 
 
 def _workers(machine: Machine, listener: Listener) -> Workers:

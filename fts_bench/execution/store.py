@@ -4,7 +4,7 @@ import json
 import sqlite3
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import closing, contextmanager
 from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
@@ -19,10 +19,10 @@ from fts_bench.util.phrases import count
 FORMAT_VERSION = 2
 _APPLICATION_ID = int.from_bytes(b"FTSB")
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
-_LOCK_SECONDS = 15
+_LOCK_SECONDS, _RETRY_LOCK_SECONDS = 15, 0.5
 # SQLite has no queue for its lock: another command tries every 0.1 s, and needs a longer gap. The
 # gap grows with a write's time, so that a slow disk or several studies still leave room.
-_LEAST_PAUSE_SECONDS, _PAUSE_PER_WRITE = 0.2, 4
+_PAUSE_SECONDS, _PAUSE_PER_WRITE = (0.2, 2), 4
 
 # A run measured under two plans has two rows. SQLite checksums no page, so each row has its own.
 _SCHEMA = """
@@ -52,12 +52,26 @@ class Unusable(Exception):
 FAULTS = OSError, sqlite3.Error, Unusable
 
 
-def connect(path: Path, mode: Literal["ro", "rw", "rwc"]) -> sqlite3.Connection:
+def connect(
+    path: Path, mode: Literal["ro", "rw", "rwc"], patience: float = _LOCK_SECONDS
+) -> sqlite3.Connection:
     """SQLite's modes: read, also write, also create."""
     if mode == "rwc":
         path.parent.mkdir(parents=True, exist_ok=True)
     address = f"{path.absolute().as_uri()}?mode={mode}"
-    return sqlite3.connect(address, uri=True, timeout=_LOCK_SECONDS, isolation_level="IMMEDIATE")
+    return sqlite3.connect(address, uri=True, timeout=patience, isolation_level="IMMEDIATE")
+
+
+@contextmanager
+def transaction(
+    path: Path, mode: Literal["rw", "rwc"], patience: float = _LOCK_SECONDS
+) -> Iterator[sqlite3.Connection]:
+    """On a connection of its own, so that it meets, and checks, the file that is there now."""
+    with closing(connect(path, mode, patience)) as database:
+        prepare(database)
+        with database:
+            database.execute("BEGIN IMMEDIATE")
+            yield database
 
 
 def prepare(database: sqlite3.Connection) -> None:
@@ -103,66 +117,64 @@ def fault_of_file(error: Exception) -> str:
     return str(error) if isinstance(error, Unusable) else ""
 
 
+def _records(database: sqlite3.Connection, key: str) -> list[str]:
+    query = "SELECT CAST(record AS BLOB), checksum FROM runs WHERE key = ? ORDER BY rowid"
+    rows = database.execute(query, (key,)).fetchall()
+    for record, checksum in rows:
+        verify(key, record, checksum)
+    return [record.decode() for record, _ in rows]
+
+
 class Store:
-    """One that cannot be reached or written warns once. The study goes on, and so do the tries."""
+    """One that cannot be reached or written warns. The study goes on, and so do the tries."""
 
     def __init__(self, path: Path, warn: Callable[[str], None]) -> None:
         self.path, self.warn = path, warn
-        self._database: sqlite3.Connection | None = None
+        self._reader: sqlite3.Connection | None = None
         self._unsaved: dict[str, list[Row]] = {}  # by key
-        self._write_due, self._warned, self._saved_all = 0.0, False, True
+        self._write_due, self._failing, self._saved_all = 0.0, False, True
         if path.is_dir():
             raise InputError(f"The store {path} is a folder. Give --store a file name.")
         try:
-            self._opened()
+            self._reader = connect(path, "rwc")
+            prepare(self._reader)
         except FAULTS as error:
             self._stop_reading(error)
 
-    def _opened(self) -> sqlite3.Connection:
-        if not self._database:
-            with ExitStack() as held:
-                prepare(database := held.enter_context(closing(connect(self.path, "rwc"))))
-                held.pop_all()
-            self._database = database
-        return self._database
-
     def _stop_reading(self, error: Exception) -> None:
-        """Until a write gets through, since each further read might wait as long."""
-        self._disconnect()
+        """For good, since each further read might wait as long."""
+        self._close_reader()
         if fault := fault_of_file(error):
             self._unsaved.clear()
             raise InputError(
                 f"The store {self.path} {fault}. It was left untouched. "
                 "Use --store with another file, or --no-cache."
             )
-        self._warn_once(error)
+        self._fail(error)
 
-    def _warn_once(self, error: Exception) -> None:
-        if not self._warned:
-            locked = _code_of(error) == sqlite3.SQLITE_BUSY
-            remedy = "End the program that holds it" if locked else "Free some space"
+    def _fail(self, error: Exception) -> None:
+        cause, remedy = str(error), "See that it is writable and its disk has room"
+        if fault := fault_of_file(error):
+            cause, remedy = f"it {fault}", "Move it away"
+        elif _code_of(error) == sqlite3.SQLITE_BUSY:
+            remedy = "End the program that holds it"
+        if not self._failing:
             self.warn(
-                f"Cannot save runs in {self.path} ({error}). The study goes on, and tries again. "
+                f"Cannot save runs in {self.path}: {cause}. The study goes on, and tries again. "
                 f"{remedy}, or choose another file with --store."
             )
-        self._warned = True
+        self._failing = True
 
     def find(self, key: str, plan: Plan, recipe: Recipe | None = None) -> RunRecord | None:
         """`recipe` is the one behind the key, whose class a row does not keep."""
-        texts = chain(self._written(key), (row.record for row in self._unsaved.get(key, ())))
-        records = (RunRecord.from_fields(json.loads(text), recipe).under(plan) for text in texts)
-        return next(filter(None, records), None)
-
-    def _written(self, key: str) -> Iterator[str]:
-        if not self._database:
-            return
-        query = "SELECT CAST(record AS BLOB), checksum FROM runs WHERE key = ? ORDER BY rowid"
+        texts = []
         try:
-            for text, checksum in self._database.execute(query, (key,)).fetchall():
-                verify(key, text, checksum)
-                yield text.decode()
+            texts = _records(self._reader, key) if self._reader else []
         except FAULTS as error:
             self._stop_reading(error)
+        texts += [row.record for row in self._unsaved.get(key, ())]
+        records = (RunRecord.from_fields(json.loads(text), recipe).under(plan) for text in texts)
+        return next(filter(None, records), None)
 
     def save(self, runs: Sequence[tuple[str, Plan, RunRecord]]) -> None:
         """Take runs, each with its key and plan. Call it often, with none too: writes are paced."""
@@ -177,32 +189,33 @@ class Store:
         if not self._unsaved:
             return
         start = time.monotonic()
+        # A lock that has outlasted one long wait must not stall the study, or Ctrl-C, again.
+        patience = _RETRY_LOCK_SECONDS if self._failing else _LOCK_SECONDS
         try:
-            with self._opened() as database:
+            with transaction(self.path, "rwc", patience) as database:
+                for key in self._unsaved:
+                    _records(database, key)  # which may not have been read, and may be damaged
                 database.executemany(INSERT, chain.from_iterable(self._unsaved.values()))
                 raise_format(database, FORMAT_VERSION)
-            self._unsaved.clear()
+            self._unsaved, self._failing = {}, False
         except FAULTS as error:
-            self._warn_once(error)
-        end = time.monotonic()
-        self._write_due = end + max(_LEAST_PAUSE_SECONDS, _PAUSE_PER_WRITE * (end - start))
+            self._fail(error)
+        end, (least, most) = time.monotonic(), _PAUSE_SECONDS
+        self._write_due = end + min(max(_PAUSE_PER_WRITE * (end - start), least), most)
 
     def finish(self) -> bool:
         """The last try to write. Returns whether all that it was given is saved."""
         self._write()
         if lost := sum(map(len, self._unsaved.values())):
             self.warn(f"The store {self.path} lacks {count(lost, 'finished run')} of this study.")
-            self._unsaved.clear()
-            self._saved_all = False
+            self._unsaved, self._saved_all = {}, False
         return self._saved_all
 
     def close(self) -> None:
-        try:
-            self.finish()
-        finally:
-            self._disconnect()
+        self._close_reader()
+        self.finish()
 
-    def _disconnect(self) -> None:
-        if self._database:
-            self._database.close()
-        self._database = None
+    def _close_reader(self) -> None:
+        if self._reader:
+            self._reader.close()
+        self._reader = None

@@ -9,6 +9,7 @@ from contextlib import closing
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -206,7 +207,8 @@ def test_writes_leave_room_for_other_commands(write_seconds, least_gap, monkeypa
 @pytest.mark.parametrize("held_from", ["opening", "reading", "writing"])
 @pytest.mark.parametrize("let_go", [True, False])
 def test_runs_outlast_another_programs_lock(held_from, let_go, monkeypatch):
-    monkeypatch.setattr("fts_bench.execution.store._LOCK_SECONDS", 0.01)
+    connect = sqlite3.connect
+    monkeypatch.setattr(sqlite3, "connect", lambda *a, **k: connect(*a, **k | {"timeout": 0.01}))
     warnings = []
     with closing(sqlite3.connect(STORE)) as other:
 
@@ -226,6 +228,35 @@ def test_runs_outlast_another_programs_lock(held_from, let_go, monkeypatch):
             assert store.finish() == let_go
     assert stored_runs() == let_go
     assert warnings[1:] == [f"The store {STORE} lacks 1 finished run of this study."] * (not let_go)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda: run_sql("PRAGMA user_version = 99"), "newer fts-bench"),
+        (lambda: run_sql("UPDATE runs SET record = '{}'"), "damaged"),
+        (lambda: STORE.write_text("my notes " * 50), "damaged"),
+    ],
+)
+def test_a_store_spoilt_in_mid_study_is_left_untouched_until_it_is_moved(spoil, cause):
+    runs, warnings = [("a", Plan(), invented_record(50))], []
+    with closing(Store(STORE, pytest.fail)) as store:
+        store.save(runs)
+    with closing(Store(STORE, warnings.append)) as store:
+        spoil()
+        before = STORE.read_bytes()
+        store.save([*runs, ("b", Plan(), invented_record(60))])
+        assert STORE.rename("moved").read_bytes() == before
+    assert len(warnings) == 1 and cause in warnings[0] and stored_runs() == 2
+
+
+def test_a_long_wait_for_the_lock_holds_later_runs_back_only_briefly(monkeypatch):
+    clock = SimpleNamespace(monotonic=partial(next, iter([0, 0, 14, 17, 17, 17])))
+    monkeypatch.setattr("fts_bench.execution.store.time", clock)
+    with closing(Store(STORE, pytest.fail)) as store:
+        for key in "ab":
+            store.save([(key, Plan(), invented_record(50))])
+        assert stored_runs() == 2
 
 
 def test_a_stop_between_rounds_saves_the_runs_and_says_how_to_go_on(monkeypatch):
