@@ -73,7 +73,7 @@ def from_arrays(given: Any) -> Raw:
     if isinstance(given, Mapping):
         return _from_named(given, source)
     match given:
-        case (x, x_test, y, _) if length_hint(x) == length_hint(y) != length_hint(x_test):
+        case (x, x_test, y, _) if 0 < length_hint(x) == length_hint(y) != length_hint(x_test):
             raise InputError(
                 "The four parts of dataset seem to be in train_test_split's order. "
                 "Give ((x_train, y_train), (x_test, y_test))."

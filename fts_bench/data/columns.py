@@ -141,16 +141,19 @@ def _leak(column: Column, labels: np.ndarray, label_headings: tuple[str, ...]) -
     if _repeats(column.values, labels):
         return "merely repeats the label, so any network could be perfect"
     if heading in label_headings:
-        return "has the label's name, so the labels were probably made from it"
+        return "has the label's name, so it may give the labels away"
     # Only under such a heading, as feathers may fairly mark the birds.
-    if heading.startswith(label_headings) and _marks_one_class(column.values, labels):
+    prefixes = tuple(f"{name}_" for name in label_headings)
+    if heading.startswith(prefixes) and _marks_one_class(column, labels):
         return "is a one-hot column of the label, and gives one class away"
     return ""
 
 
-def _marks_one_class(values: np.ndarray, classes: np.ndarray) -> bool:
-    marked = values == np.nanmax(values)
-    return 1 < marked.sum() < len(marked) and np.array_equal(marked, classes == classes[marked][0])
+def _marks_one_class(column: Column, classes: np.ndarray) -> bool:
+    if classes.dtype.kind == "f" or len(distinct := np.unique(column.filled())) > 2:
+        return False
+    marked = column.values == distinct[-1]
+    return marked.sum() > 1 and np.array_equal(marked, classes == classes[marked][0])
 
 
 def _repeats(values: np.ndarray, classes: np.ndarray) -> bool:

@@ -24,15 +24,26 @@ class Encoder:
 
 
 def comparable(parts: list[list[Column]]) -> list[list[np.ndarray]]:
-    """Moves each input that is far from 0, such as a time, so that it keeps its detail in fp32."""
+    """Each input in a form that keeps its detail in fp32, as a time or a barcode would not."""
     moved: list[list[np.ndarray]] = [[] for _ in parts]
     for twins in zip(*parts, strict=True):
-        known = twins[0].filled()
-        low, high = float(known.min()), float(known.max())
-        far = not twins[0].words and 0 < 1000 * (high - low) < abs(low)
-        for found, column in zip(moved, twins, strict=True):
-            found.append(column.values.astype(float) - low if far else column.values)
+        narrowed = _numbered(twins) if twins[0].is_categorical else _near_zero(twins)
+        for found, values in zip(moved, narrowed, strict=True):
+            found.append(values)
     return moved
+
+
+def _numbered(twins: tuple[Column, ...]) -> list[np.ndarray]:
+    codes = np.unique(np.concatenate([column.filled() for column in twins]))
+    places = (np.where(np.isnan(c.values), np.nan, codes.searchsorted(c.values)) for c in twins)
+    return [each.astype(np.float32) for each in places]
+
+
+def _near_zero(twins: tuple[Column, ...]) -> list[np.ndarray]:
+    known = twins[0].filled()
+    low, high = float(known.min()), float(known.max())
+    far = not twins[0].words and 0 < 1000 * (high - low) < abs(low)
+    return [column.values.astype(float) - low if far else column.values for column in twins]
 
 
 def side_by_side(columns: list[np.ndarray]) -> np.ndarray:

@@ -37,7 +37,9 @@ def from_python(given: Any, choices: ColumnChoices) -> Raw:
 def _names(labels: Any) -> tuple[str, ...]:
     """Not the numbers that pandas gives to any columns without a name."""
     names = labels.columns if _is(labels, "DataFrame") else [getattr(labels, "name", None)]
-    return tuple(plain_heading(name) for name in names if isinstance(name, str))
+    return tuple(
+        plain_heading(name) for name in names if isinstance(name, str) and not name.isdigit()
+    )
 
 
 def _is(given: Any, *kinds: str) -> bool:

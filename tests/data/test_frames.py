@@ -79,7 +79,7 @@ def test_what_only_pandas_has():
 
 def test_a_categorical_of_numbers_is_one_hot_unless_it_is_ordered():
     frame = passengers()
-    codes = np.random.RandomState(0).choice([10115, 20095, 50667, 80331], len(frame))
+    codes = np.random.RandomState(0).choice([1001, 400638130, 400638131, 400638132], len(frame))
 
     def with_codes(codes):
         return load(frame.assign(district=codes)).fingerprint
@@ -112,6 +112,11 @@ def test_neither_a_like_name_nor_marking_a_class_is_a_leak_by_itself():
     kind = pd.Series(np.random.RandomState(0).choice([*"abc"], len(x)), name="label")
     assert load((x.assign(feathers=kind == "b"), kind)).features == 3
     assert load((x.set_axis([0, 1], axis=1), kind.rename(0))).features == 2
+    assert load((x.set_axis(["0", "1"], axis=1), kind.rename("0"))).features == 2
+    assert load((x.assign(labelled=kind == "b"), kind)).features == 3
+    assert (
+        load((x.assign(label_age=x.age.clip(upper=60).mask(kind == "b", 99)), kind)).features == 3
+    )
 
 
 @pytest.mark.parametrize("names", [{}, {"age": 0, "fare": 1, "port": 2, "alone": 3}])
