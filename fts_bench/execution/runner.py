@@ -82,7 +82,7 @@ class Runner:
 
     def settle(self) -> str:
         """After a stop: save what has finished, and say what a rerun will do."""
-        if self.store and self.store.finish() and self._all_have_keys:
+        if self.store and self.store.finish(hurried=True) and self._all_have_keys:
             return "Finished runs are stored: run the same command again to go on."
         return "Some runs could not be stored, so the same command will train them again."
 

@@ -183,14 +183,14 @@ class Store:
             row = Row(key, json.dumps(asdict(plan)), text, digest(key, text))
             self._unsaved.setdefault(key, []).append(row)
         if time.monotonic() >= self._write_due:
-            self._write()
+            self._write(hurried=True)
 
-    def _write(self) -> None:
+    def _write(self, hurried: bool) -> None:
+        """If `hurried`, a lock that has outlasted one long wait gets only a short one."""
         if not self._unsaved:
             return
         start = time.monotonic()
-        # A lock that has outlasted one long wait must not stall the study, or Ctrl-C, again.
-        patience = _RETRY_LOCK_SECONDS if self._failing else _LOCK_SECONDS
+        patience = _RETRY_LOCK_SECONDS if hurried and self._failing else _LOCK_SECONDS
         try:
             with transaction(self.path, "rwc", patience) as database:
                 for key in self._unsaved:
@@ -203,9 +203,9 @@ class Store:
         end, (least, most) = time.monotonic(), _PAUSE_SECONDS
         self._write_due = end + min(max(_PAUSE_PER_WRITE * (end - start), least), most)
 
-    def finish(self) -> bool:
+    def finish(self, hurried: bool = False) -> bool:
         """The last try to write. Returns whether all that it was given is saved."""
-        self._write()
+        self._write(hurried)
         if lost := sum(map(len, self._unsaved.values())):
             self.warn(f"The store {self.path} lacks {count(lost, 'finished run')} of this study.")
             self._unsaved, self._saved_all = {}, False

@@ -207,9 +207,13 @@ def test_writes_leave_room_for_other_commands(write_seconds, least_gap, monkeypa
 @pytest.mark.parametrize("held_from", ["opening", "reading", "writing"])
 @pytest.mark.parametrize("let_go", [True, False])
 def test_runs_outlast_another_programs_lock(held_from, let_go, monkeypatch):
-    connect = sqlite3.connect
-    monkeypatch.setattr(sqlite3, "connect", lambda *a, **k: connect(*a, **k | {"timeout": 0.01}))
-    warnings = []
+    connect, waits, warnings = sqlite3.connect, [], []
+
+    def impatient(*arguments, timeout=0, **options):
+        waits.append(timeout)
+        return connect(*arguments, timeout=0.01, **options)
+
+    monkeypatch.setattr(sqlite3, "connect", impatient)
     with closing(sqlite3.connect(STORE)) as other:
 
         def reach(moment):
@@ -226,6 +230,8 @@ def test_runs_outlast_another_programs_lock(held_from, let_go, monkeypatch):
             if let_go:
                 other.rollback()
             assert store.finish() == let_go
+            # A retry must not stall the study, but its last try is worth the whole wait.
+            assert waits[-2:] == [15 if held_from == "writing" else 0.5, 15]
     assert stored_runs() == let_go
     assert warnings[1:] == [f"The store {STORE} lacks 1 finished run of this study."] * (not let_go)
 
