@@ -134,8 +134,6 @@ QUICK = {"model": "12", "dataset": blobs(), "epochs": 2, "batch_size": 8, "seeds
 
 
 SMALL = QUICK | {"model": "12-10", "seeds": 2, "jobs": 1, "device": "cpu"}
-# Short runs, but so many that a test always stops the study before its end.
-ENDLESS = QUICK | {"dataset": "mnist-5k", "seeds": 5000, "device": "cpu", "jobs": 2}
 
 
 def act(name):

@@ -48,6 +48,11 @@ class Planner:
         self._traces: dict[Hashable, tuple[Activation, Program | None, str]] = {}
         self._unidentified: set[str] = set()
 
+    @property
+    def has_keyed_all(self) -> bool:
+        """Whether every run planned so far can be stored."""
+        return self.keyed and not self._unidentified
+
     def plan(self, runs: Sequence[RunSpec]) -> list[Planned]:
         groups = defaultdict(list)
         for run in runs:

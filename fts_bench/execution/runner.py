@@ -26,7 +26,6 @@ class Runner:
     def __init__(self, machine: Machine, listener: Listener) -> None:
         self.listener, self.store = listener, None
         self._note_once = cache(listener.note)
-        self._all_have_keys = True
         with ExitStack() as held:
             self.workers = held.enter_context(closing(_workers(machine, listener)))
             best = self.workers.backend()
@@ -39,9 +38,7 @@ class Runner:
         return list(map(bool, self._batch(runs).outcome.endings))
 
     def _batch(self, runs: Sequence[RunSpec]) -> Batch:
-        planned = self.planner.plan(runs)
-        self._all_have_keys &= all(each.key for each in planned)
-        return Batch(planned, self.store, self.listener)
+        return Batch(self.planner.plan(runs), self.store, self.listener)
 
     def width(self, run: RunSpec) -> int:
         """How many such runs the workers train in about the time of one."""
@@ -82,7 +79,7 @@ class Runner:
 
     def settle(self) -> str:
         """After a stop: save what has finished, and say what a rerun will do."""
-        if self.store and self.store.finish(hurried=True) and self._all_have_keys:
+        if self.store and self.store.finish(hurried=True) and self.planner.has_keyed_all:
             return "Finished runs are stored: run the same command again to go on."
         return "Some runs could not be stored, so the same command will train them again."
 

@@ -59,7 +59,7 @@ def connect(
     if mode == "rwc":
         path.parent.mkdir(parents=True, exist_ok=True)
     address = f"{path.absolute().as_uri()}?mode={mode}"
-    return sqlite3.connect(address, uri=True, timeout=patience, isolation_level="IMMEDIATE")
+    return sqlite3.connect(address, uri=True, timeout=patience)
 
 
 @contextmanager

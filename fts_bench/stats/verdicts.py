@@ -26,13 +26,15 @@ def verdict(estimate: Estimate, p_adjusted: float, margin: float, direction: int
     return "equivalent" if estimate.within(margin) else "inconclusive"
 
 
+def over_columns(p: float, columns: int) -> float:
+    """Each column gets an equal share of the overall error rate, so that none waits for another."""
+    return min(p * columns, 1)
+
+
 def judge(
     estimates: Sequence[Estimate | None], margin: float, direction: int = 1, columns: int = 1
 ) -> list[Judgement | None]:
-    """One column's tests, under Holm's correction. One that cannot be made still counts.
-
-    Each column gets an equal share of the overall error rate, so that none waits for another.
-    """
+    """One column's tests, under Holm's correction. One that cannot be made still counts."""
     p_values = [estimate.p_value if estimate else 1.0 for estimate in estimates]
     hopes = holm(
         [min(p, _least_p(e)) if e else p for e, p in zip(estimates, p_values, strict=True)]
@@ -42,10 +44,11 @@ def judge(
         if not estimate:
             judgements.append(None)
             continue
-        own, across = (verdict(estimate, p_adjusted * n, margin, direction) for n in (1, columns))
+        own = verdict(estimate, p_adjusted, margin, direction)
+        across = verdict(estimate, over_columns(p_adjusted, columns), margin, direction)
         needs: Need | None = None
         if across == "inconclusive":
-            in_reach = hope * columns < ALPHA or _could_be_equivalent(estimate, margin)
+            in_reach = over_columns(hope, columns) < ALPHA or _could_be_equivalent(estimate, margin)
             needs = "seeds" if in_reach else "test examples"
         judgements.append(Judgement(p_adjusted, own, across, needs))
     return judgements

@@ -14,7 +14,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from support import ENDLESS, QUICK, TESTS, blobs, invented_record, numbers, stored_runs
+from support import QUICK, TESTS, blobs, invented_record, numbers, stored_runs
 
 import fts_bench
 from fts_bench.core.recipe import Recipe
@@ -22,6 +22,8 @@ from fts_bench.core.records import Plan
 from fts_bench.execution.store import FORMAT_VERSION, Store
 
 STORE = Path("runs.sqlite")
+# Short runs, but so many that a test always stops the study before its end.
+ENDLESS = QUICK | {"dataset": "mnist-5k", "seeds": 5000, "device": "cpu", "jobs": 2}
 
 
 def reused(result):
@@ -273,6 +275,15 @@ def test_a_stop_between_rounds_saves_the_runs_and_says_how_to_go_on(monkeypatch)
     with pytest.raises(KeyboardInterrupt, match=r"Stopped\. Finished runs are stored") as caught:
         fts_bench.compare("fts", until_decided=True, **QUICK | {"seeds": 5})
     assert stored_runs() == len(caught.value.result.runs) == 10
+
+
+def test_a_stop_promises_no_resuming_of_runs_without_a_key(monkeypatch):
+    def stop(*arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("fts_bench.execution.batch.Batch.train", stop)
+    with pytest.raises(KeyboardInterrupt, match="Some runs could not be stored"):
+        fts_bench.train(lambda x: x.relu() if x.sum() > 0 else x, **QUICK)
 
 
 def test_two_studies_share_a_store():

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from fts_bench.core.activation import Activation
 from fts_bench.core.metric import SQUARED_ERROR
 from fts_bench.report.blocks import NOT_LEARNED_MARK, SIGNS, UNTESTED_SIGN, Outcome, SignKey, Table
+from fts_bench.stats.verdicts import over_columns
 from fts_bench.studies.column import Column
 from fts_bench.studies.comparison import Comparison
 from fts_bench.studies.overall import Overall
@@ -144,7 +145,7 @@ class Verdicts:
     def _corrected(self, test: Comparison) -> dict[str, str]:
         """The p that its verdict goes by."""
         times = len(self.study.design.problems) if self.across_columns else 1
-        p = test.p_adjusted and min(test.p_adjusted * times, 1)
+        p = test.p_adjusted and over_columns(test.p_adjusted, times)
         return {f"Holm ×{times}" if times > 1 else "Holm p": _chance(p)}
 
     def legend(self, columns: list[Column]) -> list[str]:
