@@ -16,16 +16,16 @@ import numpy as np
 from tabulate import tabulate
 
 from fts_bench.activations.parsing import parse_activation
-from fts_bench.activations.traces import program_of
 from fts_bench.core.dataset import Dataset
 from fts_bench.core.recipe import Recipe
 from fts_bench.core.records import Plan
 from fts_bench.core.run import RunSpec
 from fts_bench.data.load import load_dataset
 from fts_bench.engines.contract import Backend, Job
-from fts_bench.models.architectures import parse_models
 from fts_bench.paper.models import PAPER_MODELS
+from fts_bench.studies.model_names import parse_models
 from fts_bench.tasks.classification import Classification
+from fts_bench.user_code.activations.programs import program_of
 
 CORES = sorted(os.sched_getaffinity(0))
 REPEATS = 3

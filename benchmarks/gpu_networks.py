@@ -20,11 +20,11 @@ import torch
 from common import median_seconds, print_machine, print_table
 from networks import CASES
 
-from fts_bench.activations.traces import program_of
 from fts_bench.core.run import RunSpec
 from fts_bench.engines.contract import Backend, Job
 from fts_bench.engines.devices import choose_backend
 from fts_bench.engines.registry import FUSED_ON_GPU
+from fts_bench.user_code.activations.programs import program_of
 
 NETWORKS = ("gpt", "gpt-glu", "resnet-8")
 

@@ -35,7 +35,7 @@ from fts_bench.engines.devices import choose_backend
 from fts_bench.engines.trainer import train_job
 from fts_bench.execution.messages import Datasets, datasets_of, pack, unpack
 from fts_bench.execution.planning import Planner
-from fts_bench.models.architectures import parse_models
+from fts_bench.studies.model_names import parse_models
 from fts_bench.tasks.classification import Classification
 from fts_bench.tasks.text import Text
 from fts_bench.util.listener import Listener

@@ -29,8 +29,8 @@ from fts_bench.data.load import load_dataset
 from fts_bench.engines.contract import Backend
 from fts_bench.engines.registry import CPU
 from fts_bench.execution.planning import Planner
-from fts_bench.models.architectures import parse_models
 from fts_bench.paper.models import PAPER_MODELS
+from fts_bench.studies.model_names import parse_models
 from fts_bench.tasks.classification import Classification
 from fts_bench.util.errors import InputError
 from fts_bench.util.listener import Listener

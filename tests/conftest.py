@@ -64,6 +64,7 @@ def own_folder(tmp_path, monkeypatch):
 def any_size(monkeypatch):
     """The fused engine's kernels take even what is too small to gain by them."""
     least = """linear.LEAST_WORK attention.LEAST_WORK layer_norm.LEAST_VALUES gate.LEAST_VALUES
-    cpu_activation.CpuBound.least_values engine._LEAST_VALUES"""
+    cpu_activation.CpuBound.least_values engine._LEAST_VALUES batch_norm.LEAST_VALUES
+    deferred.LEAST_VALUES"""
     for name in least.split():
         monkeypatch.setattr(f"fts_bench.engines.fused.{name}", 0)

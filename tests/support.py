@@ -10,7 +10,6 @@ import pytest
 import torch
 
 from fts_bench.activations.parsing import parse_activation
-from fts_bench.activations.traces import program_of
 from fts_bench.core.dataset import Dataset, Split
 from fts_bench.core.metric import ACCURACY
 from fts_bench.core.recipe import Recipe
@@ -22,14 +21,15 @@ from fts_bench.engines import registry
 from fts_bench.engines.contract import Backend, Job
 from fts_bench.execution.planning import Planner
 from fts_bench.execution.runner import Runner
-from fts_bench.models.architectures import parse_models
 from fts_bench.paper.models import PAPER_MODELS
 from fts_bench.report.views.learned import learned_tables
 from fts_bench.studies.column import Column, Problem
 from fts_bench.studies.design import Design
+from fts_bench.studies.model_names import parse_models
 from fts_bench.studies.study import Study
 from fts_bench.tasks.classification import Classification
 from fts_bench.tasks.regression import Regression
+from fts_bench.user_code.activations.programs import program_of
 from fts_bench.util.listener import Listener
 
 TESTS = Path(__file__).parent

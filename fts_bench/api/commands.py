@@ -25,7 +25,6 @@ from fts_bench.core.activation import Activation
 from fts_bench.core.architecture import Architecture
 from fts_bench.core.options import as_list
 from fts_bench.core.records import Plan
-from fts_bench.models.architectures import UsersNetwork
 from fts_bench.paper.folder import checked_folder, write_folder
 from fts_bench.paper.models import PAPER_MODELS
 from fts_bench.paper.presets import CONVERGENCE_MODEL, CONVERGENCE_ROWS
@@ -46,6 +45,7 @@ from fts_bench.studies.design import Design
 from fts_bench.studies.running import run_study
 from fts_bench.studies.study import Study
 from fts_bench.studies.suite import suite_problems
+from fts_bench.user_code.networks.architecture import UsersNetwork
 from fts_bench.util.errors import Incomplete, InputError, Interrupted, Rejected, require
 from fts_bench.util.phrases import count
 

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 from fts_bench.core.recipe import LEAST_STEPS, Recipe
 from fts_bench.core.task import Task
 from fts_bench.util.errors import InputError
+from fts_bench.util.phrases import printable
 
 
 class Size(NamedTuple):
@@ -39,11 +40,6 @@ class Architecture(ABC):
     @property
     def takes_dropout(self) -> bool:
         return True
-
-    @property
-    def ready_made(self) -> bool:
-        """Whether it comes with activations of its own, which are swapped for the row's."""
-        return False
 
     def check(self, task: Task) -> None:
         """Refuse what it cannot learn."""
@@ -88,7 +84,7 @@ class Architecture(ABC):
         return None
 
     def renamed(self, name: str) -> Self:
-        return replace(self, name=name, source=self.source or self.name)
+        return replace(self, name=printable(name), source=self.source or self.name)
 
     @property
     def usual_label(self) -> str:

@@ -21,6 +21,10 @@ class KernelFault(EngineFault):
     """The fused engine's. Its networks are far slower on a CPU, so they stay on the device."""
 
 
+class KernelConflict(Exception):
+    """What a user's code did that our kernels cannot follow. Its run is trained without them."""
+
+
 class Scores(NamedTuple):
     """Sums over the examples of each batch, as [run, batch]."""
 

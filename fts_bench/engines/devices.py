@@ -5,6 +5,7 @@ import os
 import platform
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from fts_bench.engines.contract import Backend
 from fts_bench.engines.registry import CPU, CUDA, FUSED, FUSED_ON_GPU, REFERENCE
@@ -38,14 +39,25 @@ def choose_backend(device: str, engine: str, precision: str) -> Backend:
 
 
 def _has_cuda() -> bool:
-    # Importing torch takes longer than many a study. Without the driver, it would only say no.
-    try:
-        ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
-    except OSError:
+    # Importing torch takes longer than many a study. Without a driver, it would only say no.
+    if not (_has_nvidia_driver() or _may_have_rocm()):
         return False
     import torch
 
     return torch.cuda.is_available()
+
+
+def _has_nvidia_driver() -> bool:
+    try:
+        ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+    except OSError:
+        return False
+    return True
+
+
+def _may_have_rocm() -> bool:
+    """PyTorch offers AMD's GPUs as `cuda` too. /dev/kfd is their driver on Linux."""
+    return "rocm" in library_version("torch") or Path("/dev/kfd").exists()
 
 
 def _apple_gpu(software: str, engine: str) -> Backend:
@@ -67,7 +79,8 @@ def _cuda_gpu(software: str, device: str, precision: str) -> Backend:
             "Use --device cpu, or check the driver and that torch is a CUDA build."
         )
     card = torch.cuda.get_device_properties(index)
-    precision = "tf32" if precision == "auto" and card.major >= 8 else "fp32"
+    has_tf32 = card.major >= 8 and not torch.version.hip  # AMD numbers its generations otherwise
+    precision = "tf32" if precision == "auto" and has_tf32 else "fp32"
     gpu = Backend(REFERENCE, f"cuda:{index}", card.name, precision, software=software)
     return replace(gpu, multiprocessors=card.multi_processor_count)
 

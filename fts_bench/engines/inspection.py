@@ -1,5 +1,7 @@
 """Look inside a trained network: what flows forward, and where gradients stop."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -9,10 +11,14 @@ from fts_bench.core.run import RunSpec
 from fts_bench.engines.contract import Engine
 from fts_bench.engines.fused.streams import Streams
 from fts_bench.engines.reference import ReferenceEngine
-from fts_bench.engines.registry import REFERENCE
-from fts_bench.engines.torch_settings import on_cpu
-from fts_bench.models.dataflow import likely_unit_axis
-from fts_bench.models.network import Network, as_tensor
+from fts_bench.user_code.analysis.units import unit_axis
+from fts_bench.user_code.isolation import on_cpu
+from fts_bench.user_code.networks.inputs import (
+    USER_CODE_EVALUATION_ROWS,
+    as_tensor,
+    evaluation_batches,
+)
+from fts_bench.user_code.networks.network import Network
 
 
 def layer_statistics(engine: Engine, index: int, run: RunSpec) -> list[LayerStatistics]:
@@ -20,13 +26,14 @@ def layer_statistics(engine: Engine, index: int, run: RunSpec) -> list[LayerStat
     with on_cpu(run), torch.no_grad():
         network = _trained_network(engine, index, run).eval()
         inputs = as_tensor(run.data.test.inputs)
-        with torch.enable_grad():
-            axes = [likely_unit_axis(x) for _, x in _activation_inputs(network, inputs[:2])]
+        with torch.enable_grad():  # the axis of the units is read from autograd's graph
+            axes = [unit_axis(x) for _, x in _activation_inputs(network, network, inputs[:2])]
         sums: dict[int, Tensor] = {}  # per use: [activations, zero slopes, rows], each per unit
-        for batch in inputs.split(REFERENCE.evaluation_rows):
-            for use, (module, x) in enumerate(_activation_inputs(network, batch)):
+        for rows in evaluation_batches(len(inputs), USER_CODE_EVALUATION_ROWS):
+            uses = _activation_inputs(network, network.predict, inputs[rows])
+            for use, (module, x) in enumerate(uses):
                 value, slope = value_and_slope(module, x)
-                axis = axes[use] if use < len(axes) else likely_unit_axis(x)
+                axis = axes[use] if use < len(axes) else unit_axis(x)
                 totals = _by_unit(value, slope, axis)
                 sums[use] = sums.get(use, 0) + totals
     return [
@@ -50,7 +57,7 @@ def parameter_sizes(run: RunSpec) -> list[dict[str, int]]:
     """The names and sizes behind `Engine.learned`. Empty if the code cannot be built any more."""
     try:
         with on_cpu(run):
-            layers = Network(run).sized(run.data).activations
+            layers = Network(run).activations
     except Exception:
         return []
     return [{name: p.numel() for name, p in trainable(layer).items()} for layer in layers]
@@ -77,13 +84,15 @@ def _trained_network(engine: Engine, index: int, run: RunSpec) -> Network:
     return network
 
 
-def _activation_inputs(network: Network, batch: Tensor) -> list[tuple[nn.Module, Tensor]]:
+def _activation_inputs(
+    network: Network, forward: Callable[[Tensor], Tensor], batch: Tensor
+) -> list[tuple[nn.Module, Tensor]]:
     seen: list[tuple[nn.Module, Tensor]] = []
     hooks = [
         module.register_forward_pre_hook(lambda module, x: seen.append((module, x[0].clone())))
         for module in network.activations
     ]
-    network(batch)
+    forward(batch)
     for hook in hooks:
         hook.remove()
     return seen

@@ -1,7 +1,7 @@
 """The oracle: nn.Module, autograd and torch.optim. It runs anything, on any device."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 
 import numpy as np
@@ -12,17 +12,22 @@ from fts_bench.core.dataset import Split
 from fts_bench.core.recipe import BETA1, Recipe
 from fts_bench.core.run import RunSpec
 from fts_bench.engines.contract import Backend, Scores
-from fts_bench.engines.torch_settings import reseed, torch_settings
 from fts_bench.models.mlp import PairedDropout
-from fts_bench.models.network import Network, as_tensor
 from fts_bench.tasks.augmentation import augmented
+from fts_bench.user_code.isolation import reseed, torch_settings
+from fts_bench.user_code.networks.inputs import (
+    USER_CODE_EVALUATION_ROWS,
+    as_tensor,
+    evaluation_batches,
+)
+from fts_bench.user_code.networks.network import Network
 from fts_bench.util import chance
 
 _PRODUCTS = r"\b(Linear|_ConvNd|Embedding|RNNBase)\b"
 
 
 class ReferenceEngine:
-    """A subclass may replace `build`, `make_optimizer`, `fetch`, `rate`, `update` and `step`."""
+    """The fused engines replace `build`, `make_optimizer`, `outputs`, `rate` and `update`."""
 
     def __init__(self, run: RunSpec, backend: Backend) -> None:
         self.run, self.backend = run, backend
@@ -38,11 +43,7 @@ class ReferenceEngine:
         self.optimizer = self.make_optimizer()
 
     def build(self) -> Network:
-        network = Network(self.run)
-        # Decay goes by a parameter's shape, which a lazy layer does not have yet.
-        if self.run.recipe.weight_decay:
-            network.sized(self.run.data)
-        return network.to(self.backend.device)
+        return Network(self.run).to(self.backend.device)
 
     def make_optimizer(self) -> torch.optim.Optimizer:
         return _optimizer(self.network, self.run.recipe)
@@ -51,8 +52,8 @@ class ReferenceEngine:
         device = self.backend.device
         return as_tensor(split.inputs, device), as_tensor(split.labels, device)
 
-    def _score(self, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        return self.run.task.score(self.network(inputs), labels)
+    def outputs(self, inputs: Tensor) -> Tensor:
+        return self.network(inputs) if self.network.training else self.network.predict(inputs)
 
     def train(self, orders: Mapping[int, np.ndarray], first_step: int) -> Scores:
         order = as_tensor(orders[self.run.seed], self.backend.device)
@@ -68,7 +69,8 @@ class ReferenceEngine:
     def step(self, step: int, rows: Tensor) -> tuple[Tensor, Tensor]:
         for dropout in self.dropouts:
             dropout.step = step
-        loss, correct = self._score(*self.fetch(step, rows))
+        inputs, targets = self.fetch(step, rows)
+        loss, correct = self.run.task.score(self.outputs(inputs), targets)
         self.optimizer.zero_grad()
         (loss / len(rows)).backward()
         self.update(self.rate(step))
@@ -87,33 +89,42 @@ class ReferenceEngine:
         return self.run.recipe.lr * self.run.recipe.rate_share(step, self.run.steps)
 
     def update(self, rate: float) -> None:
+        if self.run.foreign:  # Adam and weight decay take no sparse gradient, as of an embedding
+            for parameter in self.network.parameters():
+                if parameter.grad is not None and parameter.grad.is_sparse:
+                    parameter.grad = parameter.grad.to_dense()
         if clip := self.run.recipe.clip:
             torch.nn.utils.clip_grad_norm_(self.network.parameters(), clip)
         for group in self.optimizer.param_groups:
             group["lr"] = rate
         self.optimizer.step()
 
-    def _in_batches(self, tensor: Tensor) -> tuple[Tensor, ...]:
-        """A last example joins the batch before, as alone it would trip a `squeeze()`."""
-        rows = self.backend.engine.evaluation_rows
-        return tensor.tensor_split(list(range(rows, len(tensor) - 1, rows)))
+    def _batches(self, split: Split) -> list[np.ndarray]:
+        rows = (
+            USER_CODE_EVALUATION_ROWS if self.run.foreign else self.backend.engine.evaluation_rows
+        )
+        return evaluation_batches(len(split), rows)
+
+    def _predictions(self, split: Split) -> Iterator[tuple[Tensor, Tensor]]:
+        """The outputs and the targets of each batch."""
+        self.network.eval()
+        inputs, labels = self._on_device(split)
+        batches = self._batches(split)
+        order = as_tensor(np.concatenate(batches), self.backend.device)
+        for rows in order.split([len(batch) for batch in batches]):
+            yield self.outputs(inputs.index_select(0, rows)), labels[rows]
 
     def evaluate(self, split: Split) -> Scores:
-        self.network.eval()
-        inputs, labels = map(self._in_batches, self._on_device(split))
-        with self._settings(self.key), torch.no_grad():
-            return _collect([self._score(*batch) for batch in zip(inputs, labels, strict=True)])
+        with self._settings(self.key):
+            return _collect([self.run.task.score(*batch) for batch in self._predictions(split)])
 
     def evaluate_each(self, split: Split) -> Scores:
-        self.network.eval()
         score = torch.vmap(self.run.task.score)
-        inputs, labels = map(self._in_batches, self._on_device(split))
-        with self._settings(self.key), torch.no_grad():
-            batches = zip(map(self.network, inputs), labels, strict=True)
-            scores = [score(outputs[:, None], targets[:, None]) for outputs, targets in batches]
-        return Scores(
-            *(torch.cat(each).numpy(force=True)[None] for each in zip(*scores, strict=True))
-        )
+        with self._settings(self.key):
+            scores = [score(x[:, None], y[:, None]) for x, y in self._predictions(split)]
+        loss, correct = (torch.cat(each).numpy(force=True) for each in zip(*scores, strict=True))
+        in_split_order = np.argsort(np.concatenate(self._batches(split)))
+        return Scores(loss[None, in_split_order], correct[None, in_split_order])
 
     def weights(self, index: int) -> list[np.ndarray]:
         return [tensor.numpy(force=True).copy() for tensor in self.network.weights()]

@@ -14,7 +14,8 @@ from fts_bench.core.dataset import Split
 from fts_bench.core.metric import ACCURACY, LOSS, Part
 from fts_bench.core.outcomes import packed
 from fts_bench.core.records import Checkpoint, RunRecord
-from fts_bench.engines.contract import Job
+from fts_bench.engines.contract import Job, KernelConflict
+from fts_bench.engines.registry import REFERENCE
 from fts_bench.util.versions import __version__, library_version
 
 # The engine comes back about this often, for progress and Ctrl-C. No result depends on it.
@@ -33,7 +34,12 @@ def train_job(job: Job, advanced: Callable[[float], None] = lambda share: None) 
     except MemoryError:
         if len(job.runs) == 1:
             raise
-    # Outside the handler, whose traceback would keep the failed stack's memory.
+    except KernelConflict as conflict:
+        reason = str(conflict)
+    # Outside the handlers, whose traceback would keep the failed stack's memory.
+    if len(job.runs) == 1:
+        plain = replace(job.backend, engine=REFERENCE, reason=reason)
+        return train_job(replace(job, backend=plain), advanced)
     first, second = job.halves()
     return train_job(first, lambda share: advanced(share / 2)) + train_job(
         second, lambda share: advanced((1 + share) / 2)

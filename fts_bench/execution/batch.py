@@ -40,13 +40,16 @@ class Batch:
         for number, each in enumerate(planned):
             run = each.run
             if store and each.key and (record := store.find(each.key, run.plan, run.recipe)):
+                # A run that the planned engine gave up on has its own reason.
+                as_planned = record.engine == each.backend.engine.name
+                reason = each.backend.reason if as_planned else record.engine_reason
                 # Names are no part of the key, so the run may have been stored under others.
                 self.records[number] = replace(
                     record,
                     dataset=run.data.name,
                     model=run.model.name,
                     activation=run.activation.name,
-                    engine_reason=each.backend.reason,
+                    engine_reason=reason,
                     cached=True,
                 )
 

@@ -21,9 +21,9 @@ def code_identities(run: RunSpec, backend: Backend, seeds: Sequence[int]) -> Map
         parameters = parameters_identity(activation.learning, activation.starts)
         own = parameters if activation.parameters else (False, None)
         return dict.fromkeys(seeds, (activation.definition, *own))
-    from fts_bench.engines.fingerprint import computation_digests
+    from fts_bench.user_code.fingerprint import code_fingerprints
 
-    return computation_digests(run, seeds)
+    return code_fingerprints(run, seeds)
 
 
 def run_key(run: RunSpec, backend: Backend, code: object) -> str:

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 
-from fts_bench.activations.traces import program_of
 from fts_bench.core.activation import Activation
 from fts_bench.core.architecture import Size
 from fts_bench.core.program import NotElementwise, Program
@@ -12,6 +11,7 @@ from fts_bench.core.run import RunSpec
 from fts_bench.engines.contract import Backend
 from fts_bench.engines.registry import backend_for
 from fts_bench.execution.identity import code_identities, run_key
+from fts_bench.user_code.activations.programs import program_of
 from fts_bench.util.errors import InputError
 from fts_bench.util.listener import Listener
 
@@ -77,7 +77,7 @@ class Planner:
         backend = backend_for(run, self.best, why_not)
         vouched = row.entry or (run.program and (row.is_formula or backend.engine.trains_programs))
         if not (size := run.model.size(run.task)) or not vouched:
-            from fts_bench.engines.trial import check_network
+            from fts_bench.user_code.checks.trial_run import check_network
 
             size = check_network(run)
             _require_size(run, size)
@@ -102,8 +102,9 @@ class Planner:
         if names := [name for name in unidentified if name not in self._unidentified]:
             self._unidentified.update(names)
             self.listener.warn(
-                f"Runs of {', '.join(names)} are not stored or reused: a trace cannot show all "
-                "that the code computes, so an edit could go unnoticed."
+                f"Runs of {', '.join(names)} are not stored or reused, because an edit could go "
+                "unnoticed. The code holds an iterator, changes from one build to the next, or "
+                "calls a compiled extension."
             )
 
 

@@ -13,7 +13,8 @@ from fts_bench.core.dataset import SAMPLES
 from fts_bench.core.options import as_list
 from fts_bench.data.named import NAMED_SETS, plain_name
 from fts_bench.execution.inventory import StoredRun
-from fts_bench.models.architectures import Dense, parse_models
+from fts_bench.models.architectures import Dense
+from fts_bench.studies.model_names import parse_models
 from fts_bench.util.errors import InputError, require, require_count, suggestion
 from fts_bench.util.phrases import abridged
 

@@ -87,7 +87,7 @@ class _Loader:
             dataset is None or (isinstance(dataset, str | os.PathLike) and could_be_text(dataset))
         ):
             return False
-        from fts_bench.engines.trial import predicts_text
+        from fts_bench.user_code.checks.input_kinds import predicts_text
 
         return predicts_text(self._probe(model, Text(load_dataset(TEXT_SAMPLE))))
 
@@ -134,7 +134,7 @@ class _Loader:
         foreign = [model for model in models if model.foreign]
         if not task.data.given_shape or not foreign:
             return False
-        from fts_bench.engines.trial import takes_ids
+        from fts_bench.user_code.checks.input_kinds import takes_ids
 
         takers = [model.label for model in foreign if takes_ids(self._probe(model, task))]
         if takers and (others := [model.label for model in models if model.label not in takers]):
@@ -145,11 +145,11 @@ class _Loader:
         return bool(takers)
 
     def _changes(self, problem: Problem, task: Task) -> tuple[str, ...]:
-        if not problem.model.ready_made:
+        if not problem.model.foreign:
             return ()
-        from fts_bench.engines.trial import changes_to
+        from fts_bench.user_code.checks.activation_count import describe_changes
 
-        return changes_to(self._probe(problem.model, task))
+        return describe_changes(self._probe(problem.model, task))
 
 
 def piloted_by_default(design: Design, problem: Problem, column: Column) -> bool:

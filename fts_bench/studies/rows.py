@@ -11,7 +11,7 @@ from fts_bench.activations.parsing import ActivationLike, parse_activation, rena
 from fts_bench.core.activation import Activation, Entry
 from fts_bench.core.architecture import Architecture
 from fts_bench.core.options import as_list
-from fts_bench.models.architectures import named_model, parse_models
+from fts_bench.studies.model_names import named_model, parse_models
 from fts_bench.util.errors import InputError, require
 from fts_bench.util.phrases import listing
 

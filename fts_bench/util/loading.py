@@ -4,9 +4,11 @@ import importlib
 import re
 import runpy
 import sys
+import sysconfig
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from functools import cache
 from itertools import takewhile
 from pathlib import Path
 from types import ModuleType
@@ -22,6 +24,12 @@ _OURS = __name__.partition(".")[0]
 
 def is_reference(text: str) -> bool:
     return re.search(r"\.py(:|:[^\W\d][\w.]*)?$", text) is not None
+
+
+def file_of(text: str) -> str | None:
+    """The file in a text such as `file.py:name`, if it names one."""
+    named = re.match(r"(.*?\.py):", text)
+    return named[1] if named else None
 
 
 def load(reference: str) -> Callable[..., Any]:
@@ -116,8 +124,21 @@ def is_library(module: str | None) -> bool:
     """Whether a module is installed code, as opposed to the user's own."""
     package = (module or "").partition(".")[0]
     origin = Path(getattr(sys.modules.get(package), "__file__", None) or "")
-    installed = {"site-packages", "dist-packages"} & set(origin.parts)
-    return bool(installed) or package in (*sys.stdlib_module_names, _OURS)
+    return _is_installed(origin) or package in (*sys.stdlib_module_names, _OURS)
+
+
+@cache
+def is_library_file(file: str | None) -> bool:
+    """Whether a file is installed code, Python's own or ours. Code without a file is the user's."""
+    if not file:
+        return False
+    path = Path(file)
+    homes = Path(sysconfig.get_path("stdlib")), Path(__file__).parents[1]
+    return _is_installed(path) or any(path.is_relative_to(home) for home in homes)
+
+
+def _is_installed(path: Path) -> bool:
+    return "site-packages" in path.parts or "dist-packages" in path.parts
 
 
 def where_raised(error: BaseException) -> str:

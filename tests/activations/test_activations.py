@@ -14,9 +14,9 @@ from fts_bench.activations.catalogue import CATALOGUE
 from fts_bench.activations.formula import FUNCTIONS
 from fts_bench.activations.modules import make_module, value_and_slope
 from fts_bench.activations.parsing import parse_activation
-from fts_bench.activations.traces import program_of
 from fts_bench.core.program import NotElementwise
 from fts_bench.engines.cpu.compiled import compiled_activation
+from fts_bench.user_code.activations.programs import program_of
 
 GRID = torch.cat(
     [torch.linspace(-12, 12, 1009), torch.tensor([0.0] * 9 + [-1e-4, 1e-4, -80, 80, -3, 3])]

@@ -15,7 +15,7 @@ from fts_bench.activations.catalogue import CATALOGUE
 from fts_bench.activations.modules import make_module
 from fts_bench.activations.notation import respelled
 from fts_bench.activations.parsing import parse_activation
-from fts_bench.activations.traces import program_of
+from fts_bench.user_code.activations.programs import program_of
 
 X = torch.linspace(-8, 8, 65)
 MEANINGS = {

@@ -6,8 +6,8 @@ from torch.nn import functional as F
 from traced import SHAPES, Custom, assert_same_function
 
 from fts_bench.activations.parsing import parse_activation
-from fts_bench.activations.traces import program_of
 from fts_bench.core.program import PRIMITIVES, NotElementwise
+from fts_bench.user_code.activations.programs import program_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 

@@ -13,10 +13,10 @@ from traced import SHAPES, Custom, assert_same_function
 
 import fts_bench
 from fts_bench.activations.parsing import parse_activation
-from fts_bench.activations.traces import program_of
 from fts_bench.core.program import NotElementwise
 from fts_bench.engines.contract import Job
 from fts_bench.engines.inspection import parameter_starts
+from fts_bench.user_code.activations.programs import program_of
 
 CASES = Path(__file__).parents[1] / "cases" / "code" / "acts.py"
 

@@ -5,8 +5,8 @@ from torch import nn
 
 from fts_bench.activations.modules import make_module, trainable
 from fts_bench.activations.parsing import parse_activation
-from fts_bench.activations.traces import program_of
 from fts_bench.core.program import PRIMITIVES
+from fts_bench.user_code.activations.programs import program_of
 
 SHAPES = [(8, 12), (8, 9)]
 

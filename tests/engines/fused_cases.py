@@ -9,16 +9,17 @@ from support import random_data
 from torch import nn
 
 from fts_bench.activations.parsing import parse_activation
-from fts_bench.activations.traces import program_of
 from fts_bench.core.architecture import Size
 from fts_bench.core.dataset import Dataset, Split
 from fts_bench.core.recipe import Recipe
 from fts_bench.core.run import RunSpec
 from fts_bench.engines.contract import Job
 from fts_bench.engines.registry import REFERENCE
-from fts_bench.models.architectures import parse_models
+from fts_bench.engines.trainer import train_job
+from fts_bench.studies.model_names import parse_models
 from fts_bench.tasks.classification import Classification
 from fts_bench.tasks.text import Text
+from fts_bench.user_code.activations.programs import program_of
 
 LEARNER = "a*x*sigmoid(b*x):a=learn(1),b=learn_each(1)"
 _PIXELS = random_data(60, 72, 5)
@@ -65,6 +66,18 @@ def assert_follows_reference(backend, runs, error=2e-3):
         way = (state_of(reference) - start).norm()
         assert (state_of(engine, index) - state_of(reference)).norm() < error * way
     return engine
+
+
+def assert_run_follows_reference(backend, run, error=1e-4):
+    """Through the trainer, which may train it again without kernels. Gives its record."""
+    record, wanted = (
+        train_job(Job((run,), each, Size(0, 0, 0)))[0]
+        for each in (backend, replace(backend, engine=REFERENCE))
+    )
+    assert wanted.status == "ok"
+    found, wanted = ([each.checkpoints[-1].loss, each.test_loss] for each in (record, wanted))
+    np.testing.assert_allclose(found, wanted, rtol=error)
+    return record
 
 
 class Users(nn.Module):

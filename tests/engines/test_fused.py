@@ -1,18 +1,18 @@
 """Whole runs on the fused engine, against the reference."""
 
-from contextlib import nullcontext
-
 import numpy as np
 import pytest
 import torch
 from fused_cases import (
     ADAMW,
     HABITS,
+    IMAGES,
     LEARNER,
     MOMENTUM,
     SCHEDULE,
     TEXT,
     assert_follows_reference,
+    assert_run_follows_reference,
     run_of,
     state_of,
     trained,
@@ -27,11 +27,12 @@ from fts_bench.engines.fused import attention
 from fts_bench.engines.registry import FUSED
 
 CPU = Backend(FUSED, "cpu", "cpu")
+LABELS = IMAGES.data.train.labels
 
 
 def fitted(engine):
     """For each layer, whether the kernels stood for it in each case that it met in training."""
-    return [list(map(bool, site.fits[True].values())) for site in engine.swaps.activations.values()]
+    return [list(map(bool, site.fits[True].values())) for site in engine.layers]
 
 
 @pytest.mark.parametrize(("model", "activation"), [("gpt", "swish"), ("gpt-glu", LEARNER)])
@@ -52,7 +53,12 @@ def test_a_parameter_that_joins_late_keeps_its_own_count(any_size, recipe):
     assert_follows_reference(CPU, [run_of(users("counts its calls"), LEARNER, **recipe)], 1e-4)
 
 
-@pytest.mark.parametrize("habit", HABITS)
+def test_assigning_to_data_leaves_the_kernels_out(any_size):
+    record = assert_run_follows_reference(CPU, run_of(users("assigns to data"), LEARNER))
+    assert record.engine == "reference" and "uses Tensor.data" in record.engine_reason
+
+
+@pytest.mark.parametrize("habit", sorted(HABITS.keys() - {"assigns to data"}))
 def test_a_users_habits(any_size, habit):
     assert fitted(assert_follows_reference(CPU, [run_of(users(habit), LEARNER)], 1e-4)) == [[True]]
 
@@ -88,7 +94,7 @@ def test_hooks_subclasses_shared_weights_and_pytorchs_own_transformer(any_size, 
 @pytest.mark.parametrize("inplace", [False, True])
 def test_a_seed_gives_the_same_masks_after_a_convolution(any_size, inplace):
     def network(activation):
-        # The second has no kernel of ours, and so gets its weights channels last.
+        # The second has no kernel of ours, and runs channels last in PyTorch's.
         layers = nn.Conv2d(2, 16, 3, padding=1), activation(), nn.Conv2d(16, 4, 3, groups=2)
         return nn.Sequential(*layers, nn.Dropout(0.4, inplace), nn.Flatten(), nn.Linear(64, 5))
 
@@ -106,9 +112,18 @@ class Overwrites(nn.Module):
         return x
 
 
-def test_a_network_that_the_kernels_would_break_goes_without(any_size):
-    engine = assert_follows_reference(CPU, [run_of(Overwrites, nn.ReLU)], 1e-4)
-    assert isinstance(engine.swaps, nullcontext)
+def test_a_network_that_the_kernels_would_break_is_trained_again_without(any_size):
+    record = assert_run_follows_reference(CPU, run_of(Overwrites, nn.ReLU))
+    assert record.engine == "reference" and "fails with our kernels" in record.engine_reason
+
+
+def test_such_a_run_is_stored_with_its_reason(any_size):
+    options = QUICK | {"model": Overwrites, "dataset": (IMAGES.data.train.inputs, LABELS)}
+    first, again = (fts_bench.train(nn.ReLU, jobs=1, **options).runs[0] for _ in range(2))
+    assert again.cached and (again.engine, again.engine_reason) == (
+        "reference",
+        first.engine_reason,
+    )
 
 
 class Leaky(nn.Module):

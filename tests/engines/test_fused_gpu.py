@@ -14,6 +14,7 @@ from fused_cases import (
     SCHEDULE,
     TEXT,
     assert_follows_reference,
+    assert_run_follows_reference,
     run_of,
     state_of,
     trained,
@@ -23,10 +24,13 @@ from support import CUDA_DEVICE, QUICK
 
 import fts_bench
 from fts_bench.activations.modules import make_module
-from fts_bench.engines.contract import Backend, KernelFault
+from fts_bench.activations.parsing import parse_activation
+from fts_bench.core.architecture import Size
+from fts_bench.engines.contract import Backend, Job, KernelFault
 from fts_bench.engines.fused import graph, streams
-from fts_bench.engines.fused.sites import Site
+from fts_bench.engines.fused.activation_layer import ActivationLayer
 from fts_bench.engines.registry import FUSED_ON_GPU
+from fts_bench.engines.trainer import train_job
 
 pytest.importorskip("triton")
 GPU = Backend(FUSED_ON_GPU, CUDA_DEVICE, "test")
@@ -69,10 +73,11 @@ def test_the_activation_on_awkward_shapes(name, shape):
     x, incoming = torch.randn(2, *shape, device=CUDA_DEVICE)
     moving, site = (
         [x.requires_grad_(), *layer.parameters()],
-        Site(layer, run, GpuBound, x.device.type),
+        ActivationLayer(layer, run, GpuBound, x.device.type),
     )
     found, wanted = (
-        [y, *torch.autograd.grad(y, moving, incoming)] for y in (site(x).result(), layer(x))
+        [y, *torch.autograd.grad(y, moving, incoming)]
+        for y in (site.operation(x).result(), layer(x))
     )
     torch.testing.assert_close(found, wanted, rtol=1e-4, atol=1e-4)
 
@@ -83,7 +88,21 @@ def test_a_stack_follows_the_reference(stand_in, recipe):
     assert all(each.graph for each in engine.engines)
 
 
-@pytest.mark.parametrize("habit", HABITS)
+def test_a_stack_that_conflicts_with_the_kernels_is_trained_again_run_by_run(stand_in):
+    runs = seeds_of(run_of(users("assigns to data")), 2)
+    records = train_job(Job(tuple(runs), GPU, Size(0, 0, 0)))
+    assert [(each.seed, each.engine) for each in records] == [(0, "reference"), (1, "reference")]
+
+
+def test_a_users_activation_in_a_built_in_network_gets_pytorchs_layout(stand_in):
+    def flat(x):
+        return x.view(-1).relu().view_as(x) + 0 * x.mean()
+
+    run = replace(run_of("resnet-8", steps=1), activation=parse_activation(flat), program=None)
+    assert assert_run_follows_reference(GPU, run).engine == "fused"
+
+
+@pytest.mark.parametrize("habit", sorted(HABITS.keys() - {"assigns to data"}))
 def test_code_that_is_unfit_for_a_graph_trains_rightly(stand_in, habit):
     engine = assert_follows_reference(GPU, seeds_of(run_of(users(habit), **MOMENTUM), 1 + ON_CARD))
     if ON_CARD or habit not in ("selects by value", "dropout"):  # only a card shows these

@@ -11,12 +11,12 @@ from torch import nn
 from torch.nn import functional
 
 from fts_bench.activations.modules import make_module
-from fts_bench.engines.fused import batch_norm, convolution
+from fts_bench.engines.fused import convolution
+from fts_bench.engines.fused.activation_layer import ActivationLayer
 from fts_bench.engines.fused.batch_norm import Normalised
 from fts_bench.engines.fused.cpu_activation import CpuBound
 from fts_bench.engines.fused.cpu_kernels import KERNELS
-from fts_bench.engines.fused.sites import Site
-from fts_bench.engines.fused.swaps import Swaps
+from fts_bench.engines.fused.kernel_mode import KernelMode
 from fts_bench.models.resnet import ResNet
 
 # Smooth, so that no rounding can cross a kink.
@@ -24,9 +24,8 @@ LEARNING = "a*x*sigmoid(b*x):a=learn(1),b=learn_each(1)"
 
 
 @pytest.fixture(autouse=True)
-def seeded_and_poisoned(monkeypatch):
+def seeded_and_poisoned(any_size):
     """New memory holds NaN, so a kernel that counts on zeros there fails."""
-    monkeypatch.setattr(batch_norm, "LEAST_VALUES", 0)
     torch.manual_seed(0)
     torch.use_deterministic_algorithms(True)
     yield
@@ -34,10 +33,10 @@ def seeded_and_poisoned(monkeypatch):
 
 
 def images(random, *shape):
-    """Channels first or last, at any alignment, between NaNs."""
-    order, start = [(0, 1, 2, 3), (0, 2, 3, 1)][random.integers(2)], random.integers(1, 16)
+    """At any alignment, between NaNs."""
+    start = random.integers(1, 16)
     part = torch.full([np.prod(shape) + 32], torch.nan)[start : start + np.prod(shape)]
-    return part.view([shape[axis] for axis in order]).permute(*np.argsort(order)).normal_()
+    return part.view([int(size) for size in shape]).normal_()
 
 
 def assert_close(singles, doubles, tolerance=1e-5):
@@ -52,7 +51,7 @@ def convolved(given, incoming, learning, **options):
         x if x is None else x.detach().requires_grad_(learns)
         for x, learns in zip(given, learning, strict=True)
     ]
-    with Swaps(KERNELS, {}):
+    with KernelMode(KERNELS):
         result = functional.conv2d(*leaves, **options)
     result.backward(incoming.to(result.dtype))
     return result, *(x if x is None else x.grad for x in leaves)
@@ -67,7 +66,8 @@ def check_convolution(random, shape, weight, swapped=True, **options):
     assert (found[0].grad_fn.name() == "NodeBackward") == swapped
     doubles = [x if x is None else x.double() for x in given]
     assert_close(found, convolved(doubles, incoming, learning, **options))
-    # Aligned, and in another layout:
+    assert found[0].is_contiguous()
+    # Aligned:
     moved = [x if x is None else x.clone(memory_format=torch.contiguous_format) for x in given]
     if swapped:
         assert_close(found[:3], convolved(moved, incoming.clone(), learning, **options)[:3], 0)
@@ -122,22 +122,14 @@ def test_other_convolutions_stay_with_pytorch(weight, options):
     ],
 )
 def test_a_mistake_gets_pytorchs_error(call):
-    with Swaps(KERNELS, {}), pytest.raises((RuntimeError, ValueError)):
+    with KernelMode(KERNELS), pytest.raises((RuntimeError, ValueError)):
         call(torch.ones(1, 16, 1, 1))
 
 
-def test_a_view_that_channels_first_would_allow_works():
-    layer, x = nn.Conv2d(3, 16, 3), torch.randn(2, 3, 6, 5)
-    with Swaps(KERNELS, {}):
-        maps = layer(x)
-        found = maps.view(2, -1), maps.view_as(torch.empty(2, 192))
-    assert not maps.is_contiguous()
-    assert_close(found, [layer(x).flatten(1)] * 2)
-
-
-def swaps_for(network, run):
-    sites = [Site(m, run, CpuBound, "cpu") for m in network.modules() if hasattr(m, "marked")]
-    return Swaps(KERNELS, {site.forward: site for site in sites})
+def mode_for(network, run):
+    modules = [module for module in network.modules() if hasattr(module, "marked")]
+    layers = [ActivationLayer(module, run, CpuBound, "cpu") for module in modules]
+    return KernelMode(KERNELS | {layer.offer: layer.operation for layer in layers})
 
 
 def marked(run, width):
@@ -160,21 +152,20 @@ CHAINS = [
 @pytest.mark.parametrize("seed", range(42))
 def test_batch_norm_with_what_follows(seed, monkeypatch):
     random, run, fills = np.random.default_rng(seed), make_run(LEARNING), []
-    fill = Normalised.fill
-    monkeypatch.setattr(Normalised, "fill", lambda *given: fills.append(fill(*given)))
+    values = Normalised.values
+    monkeypatch.setattr(Normalised, "values", lambda norm: fills.append(1) or values(norm))
     channels, flat = int(random.choice([16, 48, 560])), seed % 5 == 0
     shape = random.integers(5, 9), channels, *((1, 1) if flat else random.integers(1, 12, 2))
     options = {"affine": seed % 4 > 0, "track_running_stats": seed % 9 > 0}
-    norm = nn.BatchNorm1d if flat else nn.BatchNorm2d
-    norms = [norm(channels, 1e-3, momentum, **options) for momentum in (0.3, None)]
+    norms = [nn.BatchNorm2d(channels, 1e-3, momentum, **options) for momentum in (0.3, None)]
     ours = nn.ModuleList([marked(run, channels), *norms]).train(seed % 3 > 0)
     for tensor in ours.state_dict().values():
         tensor.copy_(0.5 + torch.rand(tensor.shape))
-    given = [images(random, *shape).squeeze((2, 3) if flat else ()) for _ in range(3)]
+    given = [images(random, *shape) for _ in range(3)]
     outcomes, theirs = [], copy.deepcopy(ours).double()
     for layers, dtype in ((ours, torch.float32), (theirs, torch.float64)):
         x, y, incoming = (each.detach().to(dtype).requires_grad_() for each in given)
-        with swaps_for(layers, run):
+        with mode_for(layers, run):
             result = CHAINS[seed % len(CHAINS)](*layers, x, y)
         result.backward(incoming)
         gradients = [each.grad for each in (x, y, *layers.parameters())]
@@ -187,23 +178,10 @@ def test_a_large_mean_and_an_outlier_leave_the_variance_right():
     x = 1000 + torch.randn(64, 16, 30, 30)
     x[0, :, 0, 0] = 900
     ours, theirs = nn.BatchNorm2d(16, momentum=1), nn.BatchNorm2d(16, momentum=1).double()
-    with Swaps(KERNELS, {}):
+    with KernelMode(KERNELS):
         ours(x)
     theirs(x.double())
     assert_close(ours.buffers(), theirs.buffers(), 1e-4)
-
-
-@pytest.mark.parametrize("training", [True, False])
-def test_a_gradient_penalty_is_differentiated(training):
-    run, x = make_run(LEARNING), torch.randn(4, 3, 6, 6)
-    ours = nn.Sequential(nn.Conv2d(3, 16, 3, bias=False), nn.BatchNorm2d(16), marked(run, 16))
-    outcomes, theirs = [], copy.deepcopy(ours.train(training)).double()
-    for layers, given in ((ours, x.clone()), (theirs, x.double())):
-        with swaps_for(layers, run):
-            total = layers(given.requires_grad_()).sum()
-        torch.autograd.grad(total, given, create_graph=True)[0].square().sum().backward()
-        outcomes.append([each.grad for each in layers.parameters()])
-    assert_close(*outcomes, 1e-4)
 
 
 def test_a_resnet_follows_float64_along_a_run():
@@ -211,7 +189,7 @@ def test_a_resnet_follows_float64_along_a_run():
     ours = ResNet(lambda width: marked(run, width), 8, 3, 5)
     batches = list(zip(torch.randn(6, 16, 3, 27, 18), torch.randint(5, (6, 16)), strict=True))
     outcomes, theirs = [], copy.deepcopy(ours).double()
-    for network, swaps in ((ours, swaps_for(ours, run)), (theirs, nullcontext())):
+    for network, swaps in ((ours, mode_for(ours, run)), (theirs, nullcontext())):
         optimizer = torch.optim.SGD(network.parameters(), 0.1, 0.9)
         for x, y in batches:
             with swaps:

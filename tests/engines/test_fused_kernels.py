@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional
 
 from fts_bench.engines.fused.cpu_kernels import KERNELS
-from fts_bench.engines.fused.swaps import Swaps
+from fts_bench.engines.fused.kernel_mode import KernelMode
 
 
 @pytest.fixture(autouse=True)
@@ -23,14 +23,19 @@ def strewn(random, *shape, keep_last=False):
     return part.copy_(torch.randn(shape)).detach()
 
 
+def long_strides(x):
+    """The stride of an axis of length one says nothing of the layout."""
+    return [stride for stride, size in zip(x.stride(), x.shape, strict=True) if size > 1]
+
+
 def assert_matches(function, inputs, random, swapped=True):
     ours = [None if x is None else x.detach().requires_grad_() for x in inputs]
     theirs = [None if x is None else x.detach().double().requires_grad_() for x in inputs]
-    with Swaps(KERNELS, {}):
+    with KernelMode(KERNELS):
         found = function(*ours)
     assert (found.grad_fn.name() == "NodeBackward") == swapped
     wanted = function(*theirs)
-    assert found.is_contiguous() or not wanted.is_contiguous()
+    assert long_strides(found) == long_strides(function(*ours))
     incoming = strewn(random, *found.shape)
     found.backward(incoming)
     wanted.backward(incoming.double())

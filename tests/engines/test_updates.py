@@ -25,7 +25,7 @@ from fts_bench.core.records import Plan
 from fts_bench.engines import trainer
 from fts_bench.engines.contract import EngineFault
 from fts_bench.models.mlp import PairedDropout
-from fts_bench.models.network import Network
+from fts_bench.user_code.networks.network import Network
 from fts_bench.util import chance
 
 COSINE = {"lr_schedule": "cosine", "warmup": 3, "final_lr": 0.1}

@@ -11,13 +11,14 @@ from fts_bench import InputError
 from fts_bench.activations.parsing import parse_activation
 from fts_bench.core.run import RunSpec
 from fts_bench.data.load import load_dataset
-from fts_bench.engines.trial import check_network
 from fts_bench.execution.identity import run_key
-from fts_bench.models.architectures import parse_models
-from fts_bench.models.network import Network, first_batch
 from fts_bench.paper.models import PAPER_MODELS
+from fts_bench.studies.model_names import parse_models
 from fts_bench.tasks.classification import Classification
 from fts_bench.tasks.text import Text
+from fts_bench.user_code.checks.trial_run import check_network
+from fts_bench.user_code.networks.inputs import sample_batch
+from fts_bench.user_code.networks.network import Network
 
 IMAGES = Classification(replace(random_data(features=3 * 16 * 16), shape=(3, 16, 16)))
 TEXT = Text(load_dataset("text-sample"))
@@ -47,7 +48,7 @@ def test_a_seed_gives_every_row_the_same_weights(name):
 
 def test_the_transformer_cannot_see_ahead():
     run = run_of("gpt-glu", batch_size=1)
-    network, ids = Network(run), first_batch(run)
+    network, ids = Network(run), sample_batch(run, rows=run.batch_size)
     changed = (network(ids) != network(ids.index_fill(1, torch.tensor(40), 0))).any(2)[0]
     assert changed.tolist() == [False] * 40 + [True] * 24
 

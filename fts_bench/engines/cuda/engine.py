@@ -16,7 +16,7 @@ from fts_bench.engines.cuda import self_check
 from fts_bench.engines.cuda.activate import rows_of
 from fts_bench.engines.cuda.stack import Stack
 from fts_bench.engines.updates import coefficients
-from fts_bench.models.network import as_tensor
+from fts_bench.user_code.networks.inputs import as_tensor
 from fts_bench.util import chance
 from fts_bench.util.errors import summary
 

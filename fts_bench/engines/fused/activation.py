@@ -1,33 +1,27 @@
 """A traced activation as an operation, on tensors of any layout."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
 from fts_bench.core.program import Program
+from fts_bench.engines.fused.deferred import channels_last, in_default_layout, is_deferred
 from fts_bench.engines.fused.operation import Gradients, Operation
 
 
 class Bound(ABC):
     """A program's kernels with one layer's parameters, which have one value or one for each unit.
 
-    `axis` is the units', if any parameter tells them apart. `plain` is the layer's own code, as a
-    function of its input and the parameters.
+    `axis` is the units', if any parameter tells them apart.
     """
 
     least_values: ClassVar[int] = 0  # on fewer, the layer's own code is quicker
 
-    def __init__(
-        self,
-        program: Program,
-        parameters: Sequence[Tensor],
-        axis: int | None,
-        plain: Callable[..., Tensor],
-    ) -> None:
-        self.program, self.parameters, self.axis, self.plain = program, parameters, axis, plain
+    def __init__(self, program: Program, parameters: Sequence[Tensor], axis: int | None) -> None:
+        self.program, self.parameters, self.axis = program, parameters, axis
 
     @abstractmethod
     def value(self, x: Tensor) -> Tensor:
@@ -36,6 +30,9 @@ class Bound(ABC):
     @abstractmethod
     def slopes(self, x: Tensor, gradient: Tensor) -> Gradients:
         """The gradients of `x` and of each parameter."""
+
+    def operation_on(self, x: Tensor) -> Operation:
+        return Activate(x, self)
 
     def gradients(self, sums: Tensor) -> Gradients:
         """Each parameter's, from a row of partial sums for each that learns."""
@@ -51,7 +48,9 @@ class Activate(Operation):
 
     def __init__(self, x: Tensor, activation: Bound) -> None:
         self.inputs, self.activation = (x, *activation.parameters), activation
-        self.order = _memory_order(x, activation.axis)
+        self.is_private = is_deferred(x)
+        self.x = channels_last(x) if self.is_private else x
+        self.order = _memory_order(self.x, activation.axis)
 
     def _arranged(self, x: Tensor) -> Tensor:
         return (x.permute(self.order) if self.order else x).contiguous()
@@ -62,20 +61,18 @@ class Activate(Operation):
         return x.permute(back).detach() if back else x
 
     def forward(self) -> Tensor:
-        x = self.inputs[0]
-        value = self._restored(self.activation.value(self._arranged(x)))
-        # The network may count on the layout, as `view` does.
-        if self.order and self.activation.axis is not None and value.stride() != x.stride():
-            return torch.empty_like(x).copy_(value)
+        value = self._restored(self.activation.value(self._arranged(self.x)))
+        if self.is_private:
+            return in_default_layout(value)
+        # An elementwise function keeps its input's layout, and the network may count on that.
+        if self.order and value.stride() != self.x.stride():
+            return torch.empty_like(self.x).copy_(value)
         return value
 
     def backward(self, gradient: Tensor) -> Gradients:
-        first, *rest = self.activation.slopes(*map(self._arranged, (self.inputs[0], gradient)))
+        first, *rest = self.activation.slopes(*map(self._arranged, (self.x, gradient)))
         assert first is not None
         return self._restored(first), *rest
-
-    def plain(self, *inputs: Any) -> Tensor:
-        return self.activation.plain(*inputs)
 
 
 def _memory_order(x: Tensor, last: int | None) -> list[int]:

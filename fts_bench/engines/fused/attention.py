@@ -5,11 +5,9 @@ them. The backward pass computes them again, which costs less than to fetch them
 """
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from fts_bench.engines.cpu.simd import (
     LANES,
@@ -149,13 +147,6 @@ class Attention(Operation):
         gradients = [torch.empty_like(each) for each in self.inputs]
         self._run(gradient, *gradients)
         return gradients
-
-    def plain(self, *inputs: Any) -> Tensor:
-        query, key, value = inputs
-        with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
-            return functional.scaled_dot_product_attention(
-                query, key, value, is_causal=self.causal, scale=self.scale
-            )
 
 
 def attention(

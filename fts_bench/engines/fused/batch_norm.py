@@ -2,29 +2,29 @@
 
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
-from torch.nn import functional
 
 from fts_bench.engines.cpu.simd import LANES
 from fts_bench.engines.fused import batch_norm_kernels as kernels
 from fts_bench.engines.fused.channels_last import address, arranged, empty
-from fts_bench.engines.fused.operation import Foldable, Gradients, ordinary
+from fts_bench.engines.fused.deferred import (
+    Deferred,
+    channels_last,
+    has_default_layout,
+    in_default_layout,
+)
+from fts_bench.engines.fused.operation import Gradients, Node, Operation, ordinary
 
 LEAST_VALUES = 200_000  # for fewer, Python's share outweighs the passes that are saved
 
 
 class _Term(NamedTuple):
     inputs: tuple[Any, Any, Any]  # x, weight and bias
-    x: Tensor  # channels last
+    x: Tensor  # private, and channels last
     norm: Tensor  # as the kernels describe it
     training: bool
-    eps: float | None  # None for a tensor that is added as it is
-
-    def plain(self, x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
-        if self.eps is None:
-            return x
-        mean, var = (None, None) if self.training else (self.norm[0], self.norm[1] ** -2 - self.eps)
-        return functional.batch_norm(x, mean, var, weight, bias, self.training, 0, self.eps)
+    is_normalised: bool  # or else it is added as it is
 
 
 def batch_norm(
@@ -38,45 +38,81 @@ def batch_norm(
     eps: float = 1e-5,
 ) -> "Normalised | None":
     vectors = weight, bias, running_mean, running_var
-    if not (ordinary(input, *vectors) and input.dim() in (2, 4) and eps > 0):
+    if not (ordinary(input, *vectors) and input.dim() == 4 and eps > 0):
         return None
     channels, running = input.shape[1], [x for x in vectors[2:] if x is not None]
     if (
         channels % LANES
         or input.numel() < LEAST_VALUES
+        or not has_default_layout(input)
         or any(x is not None and (x.shape, x.stride()) != ((channels,), (1,)) for x in vectors)
         or any(x.requires_grad for x in running)
         or len(running) not in ((0, 2) if training else (2,))
         or (training and input.numel() == channels)
     ):
         return None
-    x = arranged(input.detach())
+    x = channels_last(input)
     norm = x.new_empty(4, channels)
     where = address(x), x.nbytes, 4 * channels, *map(address, (norm, *vectors))
     kernels.prepare(*where, bool(training), float(momentum), float(eps))
-    return Normalised([_Term((input, weight, bias), x, norm, training, eps)])
+    return Normalised([_Term((input, weight, bias), x, norm, training, True)])
 
 
-class Normalised(Foldable):
+def add(x: Tensor, other: Tensor) -> "Normalised | None":
+    """`x + other`, as one operation with the batch norm that is to give either."""
+    return _sum(x, other) or _sum(other, x)
+
+
+def add_in_place(x: Tensor, other: Tensor) -> Tensor | None:
+    total = _sum(x, other)
+    return Node.apply(total, x, *total.inputs) if total else None
+
+
+def _sum(x: Tensor, other: Tensor) -> "Normalised | None":
+    first = not_yet_computed(x)
+    if not first or len(first.terms) > 1 or other is x or not isinstance(other, Tensor):
+        return None
+    if not (ordinary(other) and other.shape == x.shape and has_default_layout(other)):
+        return None
+    second = not_yet_computed(other)
+    if second and len(second.terms) == 1:
+        return Normalised(first.terms + second.terms)
+    values = channels_last(other)
+    identity = values.new_zeros(4, values.shape[1])
+    identity[1:3] = 1
+    return Normalised([*first.terms, _Term((other, None, None), values, identity, False, False)])
+
+
+def not_yet_computed(x: object) -> "Normalised | None":
+    """The batch norm that is to give `x`, if a later operation may take it in.
+
+    That operation joins autograd at the norm's inputs, so they must be as the norm found them.
+    """
+    if not isinstance(x, Deferred) or not isinstance(norm := x.source, Normalised):
+        return None
+    needs_gradient = any(each is not None and each.requires_grad for each in norm.inputs)
+    same_grad_mode = x.requires_grad == (needs_gradient and torch.is_grad_enabled())
+    return norm if same_grad_mode and norm.versions == _versions(norm.inputs) else None
+
+
+def _versions(tensors: tuple[Tensor | None, ...]) -> list[int]:
+    return [tensor._version for tensor in tensors if tensor is not None]
+
+
+class Normalised(Operation):
     """It keeps only its inputs: to compute the rest again costs less than to store and fetch it."""
 
     def __init__(self, terms: list[_Term], activation: Any = None) -> None:
         self.terms, self.activation = terms, activation
         own = (x for term in terms for x in term.inputs)
         self.inputs = (*own, *(activation.parameters if activation else ()))
+        self.versions = _versions(self.inputs)
 
-    def plus(self, other: Foldable | Tensor) -> Foldable | None:
-        if isinstance(other, Tensor):
-            x = arranged(other.detach())
-            norm = x.new_zeros(4, x.shape[1])
-            norm[1:3] = 1
-            other = Normalised([_Term((other, None, None), x, norm, False, None)])
-        if isinstance(other, Normalised) and len(terms := self.terms + other.terms) == 2:
-            return Normalised(terms)
-        return None
-
-    def then(self, activation: Any) -> Foldable | None:
-        return Normalised(self.terms, activation) if activation.axis in (None, 1) else None
+    def forward(self) -> Tensor:
+        """With no activation it computes nothing yet, so that a sum or activation can join it."""
+        if self.activation:
+            return in_default_layout(self.values())
+        return Deferred.of(self, self.terms[0].x.shape)
 
     def empty(self) -> Tensor:
         return empty(self.terms[0].x.shape)
@@ -86,10 +122,11 @@ class Normalised(Foldable):
         places = [address(each) for term in self.terms for each in (term.x, term.norm)]
         return *[*places, 0, 0][:4], x.nbytes, 4 * x.shape[1]
 
-    def fill(self, out: Tensor) -> None:
-        a = self.activation
+    def values(self) -> Tensor:
+        a, out = self.activation, self.empty()
         activate = (a.value_address, a.width, a.table) if a else (0, 0, 0)
         kernels.forward(*self._operands(), address(out), *activate)
+        return out
 
     def backward(self, gradient: Tensor) -> Gradients:
         a, incoming = self.activation, arranged(gradient)
@@ -105,16 +142,10 @@ class Normalised(Foldable):
         for term, dw, db in zip(self.terms, sums[::2], sums[1::2], strict=True):
             x, weight, bias = term.inputs
             dx = before if x.requires_grad else None
-            if term.eps is not None and x.requires_grad:
+            if term.is_normalised and x.requires_grad:
                 dx = before if a and term is self.terms[-1] else self.empty()
                 share = term.training * channels / x.numel()
                 where = address(term.x), address(term.norm), x.nbytes, 4 * channels
                 kernels.backward_input(*where, address(before), address(dw), share, address(dx))
             found += dx, None if weight is None else dw, None if bias is None else db
         return *found, *(a.gradients(learned) if a else ())
-
-    def plain(self, *inputs: Any) -> Tensor:
-        first, *rest = (term.plain(*inputs[3 * n : 3 * n + 3]) for n, term in enumerate(self.terms))
-        total = sum(rest, first)
-        parameters = inputs[3 * len(self.terms) :]
-        return self.activation.plain(total, *parameters) if self.activation else total

@@ -1,4 +1,4 @@
-"""`torch.conv2d` on a CPU. Results are channels last, which is how the next kernel wants them."""
+"""`torch.conv2d` on a CPU. It computes channels last, as the next kernel wants its input."""
 
 import math
 from typing import Any
@@ -11,6 +11,7 @@ from fts_bench.engines.cpu.simd import LANES
 from fts_bench.engines.fused import conv_direct, conv_plans, conv_winograd
 from fts_bench.engines.fused.channels_last import address, arranged, empty
 from fts_bench.engines.fused.conv_plans import Shape
+from fts_bench.engines.fused.deferred import channels_last, has_default_layout, in_default_layout
 from fts_bench.engines.fused.native import native
 from fts_bench.engines.fused.operation import Gradients, Operation, ordinary
 
@@ -27,6 +28,8 @@ def conv2d(
     groups: int = 1,
 ) -> Operation | None:
     if not (ordinary(input, weight, bias) and input.dim() == weight.dim() == 4):
+        return None
+    if not (has_default_layout(input) and has_default_layout(weight)):
         return None
     outputs, inputs, *size = weight.shape
     stride = _pair(stride)
@@ -78,10 +81,6 @@ class _Convolution(Operation):
     ) -> None:
         self.inputs, self.shape, self.stride, self.padding = inputs, shape, stride, padding
 
-    def plain(self, *inputs: Any) -> Tensor:
-        x, weight, bias = inputs
-        return torch.conv2d(x, weight, bias, self.stride, self.padding)
-
     def _bias_gradient(self, gradient: Tensor) -> Tensor | None:
         bias = self.inputs[2]
         return gradient.sum((0, 2, 3)) if bias is not None and bias.requires_grad else None
@@ -94,12 +93,12 @@ class _Convolution(Operation):
 class Direct(_Convolution):
     def forward(self) -> Tensor:
         x, weight, bias = self.inputs
-        self.x, y = arranged(x), empty(self.shape)
+        self.x, y = channels_last(x), empty(self.shape)
         self.plan = conv_plans.direct(x.shape, weight.shape, self.shape, self.stride, self.padding)
         weights = weight.permute(2, 3, 1, 0).contiguous()
         bias = bias if bias is None else bias.contiguous()
         self._run(conv_direct.forward, self.plan, weights, bias, y)
-        return y
+        return in_default_layout(y)
 
     def backward(self, gradient: Tensor) -> Gradients:
         (x, weight, _), dy = self.inputs, arranged(gradient)
@@ -120,12 +119,12 @@ class Direct(_Convolution):
 class Winograd(_Convolution):
     def forward(self) -> Tensor:
         x, weight, bias = self.inputs
-        self.x, y = arranged(x), empty(self.shape)
+        self.x, y = channels_last(x), empty(self.shape)
         plan = conv_plans.winograd(x.shape, self.shape, self.padding[0], False)
         weights = weight.reshape(-1, LANES, x.shape[1], 9).permute(3, 0, 2, 1).contiguous()
         row = bias if bias is None else bias.repeat(self.shape[3])
         self._run(conv_winograd.forward, plan, weights, row, y)
-        return y
+        return in_default_layout(y)
 
     def backward(self, gradient: Tensor) -> Gradients:
         (x, weight, _), dy = self.inputs, arranged(gradient)

@@ -12,7 +12,8 @@ from torch import Tensor
 from fts_bench.core.program import PRIMITIVES, Program
 from fts_bench.engines.cpu.compiled import compiled_function
 from fts_bench.engines.fused.activation import Bound
-from fts_bench.engines.fused.operation import Gradients
+from fts_bench.engines.fused.batch_norm import Normalised, not_yet_computed
+from fts_bench.engines.fused.operation import Gradients, Operation
 from fts_bench.util.generated import generated_module
 
 _ROW = 1024  # values that stand for a row where there are no units
@@ -97,6 +98,12 @@ class CpuBound(Bound):
         addresses = [parameter.data_ptr() for parameter in self.parameters]
         self._addresses = (ctypes.c_int64 * len(addresses))(*addresses)
         return ctypes.addressof(self._addresses)
+
+    def operation_on(self, x: Tensor) -> Operation:
+        norm = not_yet_computed(x)
+        if norm and self.axis in (None, 1):
+            return Normalised(norm.terms, self)
+        return super().operation_on(x)
 
     def new_sums(self) -> Tensor:
         return torch.zeros(len(self.program.learned), self.width, dtype=torch.float32)

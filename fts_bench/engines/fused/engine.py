@@ -2,7 +2,6 @@
 
 import ctypes
 import platform
-from contextlib import nullcontext
 from functools import cache
 from typing import Any
 
@@ -11,22 +10,21 @@ from torch import Tensor
 
 from fts_bench.core.run import RunSpec
 from fts_bench.engines.contract import Backend
+from fts_bench.engines.fused.base_engine import KernelEngine
 from fts_bench.engines.fused.cpu_activation import CpuBound
 from fts_bench.engines.fused.cpu_kernels import KERNELS
 from fts_bench.engines.fused.optimizer import Optimizer
-from fts_bench.engines.fused.swapping import SwappingEngine
-from fts_bench.engines.fused.swaps import Swaps
 from fts_bench.engines.reference import matrices
 
 # For each call of the network's. If the kernels get fewer, looking costs more than they save.
 _LEAST_VALUES = 2000
 
 
-class FusedEngine(SwappingEngine):
+class FusedEngine(KernelEngine):
     def __init__(self, run: RunSpec, backend: Backend) -> None:
         super().__init__(run, backend)
         _keep_freed_memory()
-        self.swap_in(KERNELS, CpuBound)
+        self.use_kernels(KERNELS, CpuBound)
 
     def make_optimizer(self) -> Any:
         parameters: list[Tensor] = list(self.network.parameters())
@@ -36,14 +34,9 @@ class FusedEngine(SwappingEngine):
         return Optimizer(self.run, parameters, decayed)
 
     def step(self, step: int, rows: Tensor) -> tuple[Tensor, Tensor]:
-        if step or not isinstance(swaps := self.swaps, Swaps):
-            return super().step(step, rows)
-        swaps.counts, swaps.calls, swaps.values = True, 0, 0
-        scores, swaps.counts = super().step(step, rows), False
-        # Once weights are channels last, only the swaps keep a network's `view` working.
-        unchanged = all(each.is_contiguous() for each in self.network.parameters())
-        if unchanged and swaps.values < _LEAST_VALUES * swaps.calls:
-            self.swaps = nullcontext()
+        scores, mode = super().step(step, rows), self.mode
+        if step == 0 and mode and mode.values < _LEAST_VALUES * mode.calls:
+            self.mode = None
         return scores
 
     def update(self, rate: float) -> None:

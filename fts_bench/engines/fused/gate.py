@@ -1,7 +1,5 @@
 """The product of two tensors of one shape on a CPU, with both gradients in one pass."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -42,9 +40,6 @@ class Gate(Operation):
         tensors = gradient.contiguous(), second, of_first, first, of_second
         _times(*(each.data_ptr() for each in tensors), first.numel())
         return of_first, of_second
-
-    def plain(self, *inputs: Any) -> Tensor:
-        return torch.mul(*inputs)
 
 
 def gate(input: Tensor, other: Tensor) -> Operation | None:

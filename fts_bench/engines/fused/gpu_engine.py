@@ -12,10 +12,11 @@ from fts_bench.core.dataset import Split
 from fts_bench.core.run import RunSpec
 from fts_bench.engines.contract import Backend, KernelFault
 from fts_bench.engines.fused import graph
+from fts_bench.engines.fused.base_engine import KernelEngine
 from fts_bench.engines.fused.gpu_activation import GpuBound
-from fts_bench.engines.fused.swapping import SwappingEngine, close, joined
-from fts_bench.engines.torch_settings import reseed
-from fts_bench.models.network import Network, as_tensor
+from fts_bench.user_code.isolation import reseed
+from fts_bench.user_code.networks.inputs import as_tensor
+from fts_bench.user_code.networks.network import Network
 from fts_bench.util import chance
 from fts_bench.util.errors import summary
 
@@ -24,7 +25,7 @@ _WATCHED, _RECORDED, _TRUSTED = 1, 2, 4
 _MOST_ERROR = 1e-3  # of a step's change. Only atomic sums make a replay differ at all.
 
 
-class GpuEngine(SwappingEngine):
+class GpuEngine(KernelEngine):
     """`steady` says that its Python code does the same on every step. `splits` is shared."""
 
     def __init__(
@@ -32,7 +33,9 @@ class GpuEngine(SwappingEngine):
     ) -> None:
         self.splits = splits
         super().__init__(run, backend)
-        self.swap_in({} if run.model.foreign else {functional.batch_norm: _batch_norm}, GpuBound)
+        self.use_kernels(
+            {} if run.model.foreign else {functional.batch_norm: _batch_norm}, GpuBound
+        )
         self.recordable, self.whole_batches = steady and self.fusable, 0
         self.graph: graph.Graph | None = None
         # The step, the rate and the rows, where the graph reads them.
@@ -46,7 +49,7 @@ class GpuEngine(SwappingEngine):
     def build(self) -> Network:
         network: Any = super().build()
         # Tensor cores want the channels last. A user's code may count on the usual layout.
-        return network if self.run.model.foreign else network.to(memory_format=torch.channels_last)
+        return network if self.run.foreign else network.to(memory_format=torch.channels_last)
 
     def make_optimizer(self) -> torch.optim.Optimizer:
         optimizer = super().make_optimizer()
@@ -62,10 +65,8 @@ class GpuEngine(SwappingEngine):
         recording = self.inputs.is_cuda and torch.cuda.is_current_stream_capturing()
         for group in self.optimizer.param_groups:
             group["capturable"] = recording
-            # Fused SGD takes no sparse gradient, nor a parameter that joins late.
+            # Fused SGD fails on a parameter that gets its first gradient late.
             for parameter in (each for each in group["params"] if each.grad is not None):
-                if parameter.grad.is_sparse:
-                    parameter.grad = parameter.grad.to_dense()
                 if group.get("momentum") and parameter not in self.optimizer.state:
                     self.optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
         super().update(rate)
@@ -141,14 +142,14 @@ class GpuEngine(SwappingEngine):
         starts = [[tensor.clone() for tensor in group] for group in groups]
 
         def changes() -> list[Tensor]:
-            return [joined(a) - joined(b) for a, b in zip(groups, starts, strict=True)]
+            return [_joined(a) - _joined(b) for a, b in zip(groups, starts, strict=True)]
 
         replayed = [self.graph.replay(seed), *changes()]
         for group, start in zip(groups, starts, strict=True):
             for tensor, value in zip(group, start, strict=True):
                 tensor.copy_(value)
         launched = [self._launched(seed, given), *changes()]
-        if not all(close(*pair, _MOST_ERROR) for pair in zip(replayed, launched, strict=True)):
+        if not all(_close(*pair) for pair in zip(replayed, launched, strict=True)):
             self._without_graph("a replay gives other numbers")
         return launched[0]
 
@@ -157,6 +158,16 @@ class GpuEngine(SwappingEngine):
         if not self.run.foreign:
             raise KernelFault(f"the fused engine cannot record its step here ({reason})")
         self.recordable, self.graph = False, None
+
+
+def _joined(tensors: list[Tensor]) -> Tensor:
+    return torch.cat([tensor.detach().flatten().double() for tensor in tensors])
+
+
+def _close(found: Tensor, wanted: Tensor) -> bool:
+    """In norm, with anything that is not finite as zero."""
+    found, wanted = (x.double().nan_to_num(0, 0, 0) for x in (found, wanted))
+    return bool((found - wanted).norm() <= _MOST_ERROR * wanted.norm())
 
 
 def _batch_norm(

@@ -1,11 +1,9 @@
 """Layer normalisation on a CPU (Ba et al., 2016), one row at a time while it is in L1."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from fts_bench.engines.cpu.simd import (
     AHEAD,
@@ -117,10 +115,6 @@ class LayerNorm(Operation):
         out, gradient = x.new_empty(x.shape), gradient.contiguous()
         _backward(*map(_address, (self.x, weight, gradient, out, *sums, self.moments)), *self.shape)
         return out, *sums
-
-    def plain(self, *inputs: Any) -> Tensor:
-        x, weight, bias = inputs
-        return functional.layer_norm(x, x.shape[-1:], weight, bias, self.eps)
 
 
 def layer_norm(

@@ -1,10 +1,6 @@
 """Linear layers and matrix products on a CPU."""
 
-from typing import Any
-
-import torch
 from torch import Tensor
-from torch.nn import functional
 
 from fts_bench.engines.fused.operation import Gradients, Operation, ordinary
 from fts_bench.engines.fused.products import Strided, product, product_into
@@ -43,9 +39,6 @@ class Linear(Operation):
             product_into(of_x, (address, down, across), weights, self.sizes)
         return of_x, of_weight, of_bias
 
-    def plain(self, *inputs: Any) -> Tensor:
-        return functional.linear(*inputs)
-
 
 def _as_rows(x: Tensor, width: int) -> tuple[Tensor, Strided]:
     """With the tensor that holds them."""
@@ -69,9 +62,6 @@ class Stacked(Operation):
             product(gradient, right.mT) if left.requires_grad else None,
             product(left.mT, gradient) if right.requires_grad else None,
         )
-
-    def plain(self, *inputs: Any) -> Tensor:
-        return torch.matmul(*inputs)
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Operation | None:

@@ -11,8 +11,8 @@ import torch
 from fts_bench.core.dataset import Split
 from fts_bench.core.program import Program
 from fts_bench.engines.contract import Job, KernelFault, Scores
-from fts_bench.engines.fingerprint import is_steady
-from fts_bench.engines.torch_settings import torch_settings
+from fts_bench.user_code.fingerprint import repeats_its_steps
+from fts_bench.user_code.isolation import torch_settings
 from fts_bench.util.errors import summary
 
 # x², which any card that can run Triton at all gets exactly right.
@@ -32,7 +32,7 @@ class Streams:
         from fts_bench.engines.fused.gpu_engine import GpuEngine
 
         rows = {id(run.activation): run for run in job.runs}
-        steady = {name: not run.foreign or is_steady(run) for name, run in rows.items()}
+        steady = {name: not run.foreign or repeats_its_steps(run) for name, run in rows.items()}
         self.engines: list[GpuEngine] = []
         splits: dict[Split, Any] = {}
         for run, stream in zip(job.runs, self.streams, strict=True):
@@ -93,7 +93,7 @@ def _require_triton(device: torch.device) -> None:
     try:
         from fts_bench.engines.fused.gpu_activation import GpuBound
 
-        square = GpuBound(_SQUARE, [x[0, 0]], None, torch.square)
+        square = GpuBound(_SQUARE, [x[0, 0]], None)
         value, (slope, _) = square.value(x), square.slopes(x, x)
         right = torch.equal(value, x * x) and slope is not None and torch.equal(slope, 2 * x * x)
     except Exception as error:  # no Triton, no C compiler, or a card that Triton does not serve

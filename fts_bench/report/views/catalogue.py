@@ -111,8 +111,9 @@ def shape_of(activation: Activation) -> tuple["Line", "Line"]:
     import torch
 
     from fts_bench.activations.modules import make_module, value_and_slope
-    from fts_bench.activations.state import rewound, seeded, uncompiled
     from fts_bench.report.plots import Line, colour_of
+    from fts_bench.user_code.isolation import seeded, uncompiled
+    from fts_bench.user_code.python_state import rewound
 
     x = torch.linspace(-3.5, 3.5, 800)
     try:

@@ -1,0 +1,1 @@
+"""Turn a PyTorch activation into straight-line source, which the fast engines compile."""

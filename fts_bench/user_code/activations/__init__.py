@@ -1,0 +1,1 @@
+"""Whether a traced program may train in place of an activation's own code."""

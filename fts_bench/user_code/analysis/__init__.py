@@ -1,0 +1,1 @@
+"""Read the structure of a network from one recorded forward pass."""

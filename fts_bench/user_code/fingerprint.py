@@ -1,0 +1,85 @@
+"""The part of a run's key that stands for the user's code.
+
+It has three parts: the checksum of the code's files, the values and bytecode that the code
+reaches, and a recording of one step. The last covers installed libraries, which the others skip.
+"""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+
+from torch import Tensor
+
+from fts_bench.core.run import RunSpec
+from fts_bench.user_code.isolation import on_cpu, python_random_state
+from fts_bench.user_code.networks.architecture import UsersNetwork
+from fts_bench.user_code.networks.inputs import sample_batch
+from fts_bench.user_code.networks.network import Network
+from fts_bench.user_code.python_state import contents, is_users_function, reachable, snapshot
+from fts_bench.user_code.recorder import READS_A_VALUE, Recorder, transcript
+from fts_bench.user_code.sources import source_checksum
+from fts_bench.util.digests import digest
+from fts_bench.util.loading import file_of
+
+
+class _CannotIdentify(Exception):
+    """The code calls an extension, whose source we cannot read."""
+
+
+def code_fingerprints(run: RunSpec, seeds: Sequence[int]) -> dict[int, str]:
+    """For each seed, a digest that changes with any edit that could change the run.
+
+    Empty if the run could not be repeated, as when its code keeps a count from one run to the next.
+    """
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            by_seed = {seed: _fingerprint(replace(run, seed=seed)) for seed in seeds}
+            again = _fingerprint(replace(run, seed=seeds[0]))
+    except _CannotIdentify:
+        return {}
+    return by_seed if again == by_seed[seeds[0]] else {}
+
+
+def repeats_its_steps(run: RunSpec) -> bool:
+    """Whether every step after the first asks the same of PyTorch, as a CUDA graph requires."""
+    with on_cpu(run), warnings.catch_warnings(action="ignore"):
+        network = Network(run)
+
+        def python_state() -> object:
+            return snapshot(network.body, lambda tensor: None), python_random_state()
+
+        try:
+            _recorded_step(network, sample_batch(run))
+            before = python_state()
+            second, third = (_recorded_step(network, sample_batch(run, n)) for n in (1, 2))
+        except _CannotIdentify:
+            return False
+        return second == third and READS_A_VALUE not in second and python_state() == before
+
+
+def _fingerprint(run: RunSpec) -> str:
+    row = run.activation
+    builder = run.model.builder if isinstance(run.model, UsersNetwork) else None
+    with on_cpu(run):
+        network = Network(run)
+        code = [builder, row.definition, network.body]
+        files = [each.__code__.co_filename for each in reachable(code) if is_users_function(each)]
+        files += [file_of(text) for text in (row.source, run.model.source or run.model.name)]
+        values = snapshot([code, row.learning, row.starts], contents)
+        step = _recorded_step(network, sample_batch(run))
+    return digest(source_checksum(filter(None, dict.fromkeys(files))), repr(values), *step)
+
+
+def _recorded_step(network: Network, batch: Tensor) -> list[str]:
+    """A line for each operator of a training step, forward and backward, and of an evaluation."""
+    network.zero_grad()
+    inputs = [batch, *network.state()]
+    with Recorder() as recorder:
+        logits = network.train()(batch)
+        if logits.requires_grad:
+            logits.mean().backward()
+        network.eval().predict(batch)
+    network.train()
+    if any(operator.function.namespace != "aten" for operator in recorder.operators):
+        raise _CannotIdentify
+    return transcript(recorder.operators, inputs)

@@ -1,0 +1,54 @@
+"""A user's builder as an `Architecture`. It needs no torch until a network is built."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from fts_bench.core.architecture import Architecture
+from fts_bench.core.recipe import Recipe
+from fts_bench.core.task import Task
+from fts_bench.models.presets import TEXT_RECIPE
+from fts_bench.user_code.networks.signatures import roles_of
+from fts_bench.util import loading
+
+
+@dataclass(frozen=True)
+class UsersNetwork(Architecture):
+    builder: Callable[..., Any]
+    foreign = True
+    tasks = ("classify", "regress", "text")
+
+    def build(self, activation: Callable[..., Any], task: Task, recipe: Recipe, seed: int) -> Any:
+        from fts_bench.user_code.networks.builders import build_network
+
+        known = self._adaptations
+        return build_network(self.name, self.builder, activation, task, recipe.dropout, seed, known)
+
+    @cached_property
+    def _adaptations(self) -> dict[Any, Any]:
+        return {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Adaptations name calls by their files, which lie elsewhere on another machine.
+        return {name: value for name, value in vars(self).items() if name != "_adaptations"}
+
+    @property
+    def takes_dropout(self) -> bool:
+        return "dropout" in roles_of(self.builder)
+
+    def usual_recipe(self, task: Task) -> Recipe:
+        if task.name == "text":
+            return TEXT_RECIPE
+        usual = super().usual_recipe(task)
+        return replace(usual, init="own", dropout=usual.dropout if self.takes_dropout else 0.0)
+
+    def layout(self, task: Task) -> str:
+        return "own network"
+
+    def identity(self) -> dict[str, Any]:
+        return {"widths": ()}  # its fingerprint identifies it, and its name does not
+
+    @property
+    def argument(self) -> str:
+        return super().argument if loading.is_reference(self.source or self.name) else ""

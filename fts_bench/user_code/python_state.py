@@ -1,0 +1,229 @@
+"""The Python values that code can reach: attributes, closures, globals and other code.
+
+A recording cannot show these. A counter that changes an activation after 1,000 calls, or a constant
+in a branch that is not yet taken, is found only by looking at what the code holds.
+"""
+
+import dis
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from enum import Enum
+from functools import lru_cache, partial
+from itertools import count, tee
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.hooks import RemovableHandle
+
+from fts_bench.activations.modules import Formula
+from fts_bench.util.digests import digest
+from fts_bench.util.loading import is_library, is_library_file
+
+_PLAIN = bool | int | float | complex | str | bytes | np.generic | None
+# Not looked into. A handle has a serial number, and a formula has the name that the user gave it.
+_CLOSED = _PLAIN | Tensor | np.ndarray | CodeType | Enum | Formula | RemovableHandle
+_JUMPS = {*dis.hasjrel, *dis.hasjabs}
+_UNREPEATED = count()
+
+
+def snapshot(root: object, describe_tensor: Callable[[Tensor], object]) -> tuple[object, ...]:
+    """A description of all that `root` reaches, which changes if any of that does.
+
+    The position of an iterator cannot be read, so two snapshots of one are never equal.
+    """
+    return tuple(
+        describe_tensor(thing) if isinstance(thing, Tensor) else _describe(thing)
+        for thing in reachable(root)
+    )
+
+
+def contents(tensor: Tensor) -> str:
+    """A digest of its type, shape and values."""
+    if torch.nn.parameter.is_lazy(tensor):
+        return "lazy"
+    flat = tensor.detach().to_dense().cpu().reshape(-1)
+    raw = flat.clone(memory_format=torch.contiguous_format).view(torch.uint8).numpy()
+    return digest(f"{tensor.dtype} {tensor.shape}", raw.data)
+
+
+def reachable(root: object) -> Iterator[Any]:
+    """Every object that `root` holds or uses, in a fixed order. Installed code is not entered."""
+    seen: dict[int, object] = {}  # it keeps them alive, or an id could be used again
+    waiting = [root]
+    while waiting:
+        thing = waiting.pop()
+        if isinstance(thing, _CLOSED):
+            yield thing
+        elif id(thing) not in seen:
+            seen[id(thing)] = thing
+            yield thing
+            waiting += _parts(thing)
+
+
+def is_users_function(thing: object) -> bool:
+    return isinstance(thing, FunctionType) and not is_library_file(
+        thing.__globals__.get("__file__")
+    )
+
+
+@contextmanager
+def rewound(code: object) -> Iterator[None]:
+    """Afterwards, put back the numbers, lists and iterators that the code reaches.
+
+    A factory that counts its layers then starts each network from the first layer.
+    """
+    with ExitStack() as undo:
+        for thing in list(reachable(code)):
+            if isinstance(thing, list):
+                undo.callback(thing.__setitem__, slice(None), list(thing))
+            for value, assign in _variables(thing):
+                if isinstance(value, int | float):
+                    undo.callback(assign, value)
+                elif isinstance(value, Iterator) and not hasattr(value, "read"):
+                    in_use, spare = tee(value)
+                    assign(in_use)
+                    undo.callback(assign, spare)
+        yield
+
+
+def _parts(thing: Any) -> list[Any]:
+    if isinstance(thing, dict):
+        # Only keys that are names count: PyTorch files hooks under serial numbers.
+        return [*(key for key in thing if isinstance(key, str)), *thing.values()]
+    if isinstance(thing, list | tuple):
+        return list(thing)
+    if isinstance(thing, set | frozenset):
+        return sorted(thing, key=repr)
+    if isinstance(thing, FunctionType):
+        return _parts_of_function(thing)
+    if isinstance(thing, type):
+        if not _is_users_class(thing):
+            return []
+        written = [value for name, value in vars(thing).items() if _is_written(name, value)]
+        return [*thing.__bases__, *written]
+    if isinstance(thing, MethodType):
+        return [thing.__self__, thing.__func__]
+    if isinstance(thing, staticmethod | classmethod):
+        return [thing.__func__]
+    if isinstance(thing, property):
+        return [thing.fget, thing.fset]
+    if isinstance(thing, torch.jit.ScriptFunction):
+        return [thing.code]
+    if isinstance(thing, ModuleType | BuiltinFunctionType | Iterator):
+        return []
+    if isinstance(thing, torch.nn.Module):
+        # torch.compile wraps a module in one that holds memory addresses.
+        compiled = thing._modules.get("_orig_mod")
+        return [type(thing), vars(thing)] if compiled is None else [compiled]
+    try:
+        # Pickle's protocol gives the state of anything else: slots, partials, deques and so on.
+        recipe = thing.__reduce_ex__(4)
+    except Exception:
+        return [type(thing), getattr(thing, "__dict__", None)]
+    if isinstance(recipe, str):
+        return [recipe]
+    state = [list(each) if isinstance(each, Iterator) else each for each in recipe[1:]]
+    return [type(thing), *state]
+
+
+def _is_written(name: str, value: object) -> bool:
+    """Whether a class has this attribute from its author, and not from Python's bookkeeping."""
+    return isinstance(value, FunctionType) or not name.startswith(("__", "_abc_"))
+
+
+def _parts_of_function(function: FunctionType) -> list[Any]:
+    if not is_users_function(function):
+        return [getattr(function, "__wrapped__", None)]  # a decorator may hold the user's function
+    parts = [function.__code__, function.__defaults__, function.__kwdefaults__, vars(function)]
+    names = _names_used(function.__code__)
+    for value, _ in _variables(function):
+        parts.append(value)
+        if isinstance(value, ModuleType) and _is_users_module(value):
+            parts += [vars(value)[name] for name in names if name in vars(value)]
+    return parts
+
+
+def _variables(thing: Any) -> Iterator[tuple[Any, Callable[[Any], None]]]:
+    """The values that a function, class, dictionary or object holds, each with its setter."""
+    if isinstance(thing, dict):
+        for key, value in list(thing.items()):
+            yield value, partial(thing.__setitem__, key)
+    elif is_users_function(thing):
+        for name in _names_used(thing.__code__):
+            if name in thing.__globals__:
+                yield thing.__globals__[name], partial(thing.__globals__.__setitem__, name)
+        for cell in thing.__closure__ or ():
+            with suppress(ValueError):  # the cell is empty
+                yield cell.cell_contents, partial(setattr, cell, "cell_contents")
+    elif isinstance(thing, type):
+        if _is_users_class(thing) and not issubclass(thing, Enum):
+            for name, value in list(vars(thing).items()):
+                if not name.startswith("__"):
+                    yield value, partial(setattr, thing, name)
+    elif not isinstance(thing, _CLOSED | ModuleType | FunctionType):
+        yield from _variables(getattr(thing, "__dict__", None))
+
+
+def _is_users_module(module: ModuleType) -> bool:
+    file = vars(module).get("__file__")
+    return not (is_library_file(file) if file else is_library(module.__name__))
+
+
+@lru_cache(4096)
+def _is_users_class(kind: type) -> bool:
+    # A user's file may have the name of a standard module, so its methods are asked too.
+    methods = [each for each in vars(kind).values() if isinstance(each, FunctionType)]
+    from_users_file = any("__file__" in f.__globals__ and is_users_function(f) for f in methods)
+    return from_users_file or not is_library(kind.__module__)
+
+
+@lru_cache(4096)
+def _names_used(code: CodeType) -> tuple[str, ...]:
+    """The globals and attributes that the code, or any function inside it, may look up."""
+    inner = [_names_used(each) for each in code.co_consts if isinstance(each, CodeType)]
+    names = set(code.co_names).union(*inner)
+    return tuple(sorted(name for name in names if not name.startswith("__")))
+
+
+def _describe(thing: Any) -> object:
+    """One object, without its parts."""
+    if isinstance(thing, _PLAIN | Enum):
+        return repr(thing)
+    if isinstance(thing, np.ndarray):
+        values = repr(thing.tolist()) if thing.dtype.hasobject else thing.tobytes()
+        return digest(f"{thing.dtype} {thing.shape}", values)
+    if isinstance(thing, CodeType):
+        return _bytecode_digest(thing)
+    if isinstance(thing, Iterator):
+        return f"iterator {next(_UNREPEATED)}"
+    if isinstance(thing, dict | list | tuple | set | frozenset):
+        return len(thing)
+    if inspect.isroutine(thing) or isinstance(thing, type):
+        return getattr(thing, "__name__", "")
+    return type(thing).__name__
+
+
+@lru_cache(4096)
+def _bytecode_digest(code: CodeType) -> str:
+    """Its instructions and constants, which neither comments nor line breaks change."""
+    instructions: list[dis.Instruction] = []
+    place_of = {}
+    for instruction in dis.get_instructions(code):
+        place_of[instruction.offset] = len(instructions)
+        if instruction.opname not in ("NOP", "EXTENDED_ARG"):  # a NOP only marks a line
+            instructions.append(instruction)
+    lines = []
+    for instruction in instructions:
+        operand = instruction.argval
+        if instruction.opcode in _JUMPS:
+            operand = place_of[operand]
+        elif isinstance(operand, CodeType):
+            operand = _bytecode_digest(operand)
+        elif isinstance(operand, frozenset):
+            operand = sorted(map(repr, operand))
+        lines.append(f"{instruction.opname} {operand!r}")
+    return digest(*lines)

@@ -1,0 +1,244 @@
+"""Record what code asks of PyTorch. Every check of a user's code reads such a recording.
+
+A *call* is what the code wrote, such as `F.relu(x)`. An *operator* is what PyTorch carried out for
+it, such as `aten.relu`. TorchScript and the backward pass run operators without any call.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+from types import CodeType
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from fts_bench.activations.trace.memory import memory_of
+from fts_bench.activations.trace.operations import op_name
+from fts_bench.user_code.python_state import contents
+
+READS_A_VALUE = "reads a value in Python"
+# Files and folders that a call passes through on its way to a `CallHook`.
+_CALL_MACHINERY = (
+    torch.overrides.__file__,
+    torch._tensor.__file__,
+    torch._jit_internal.__file__,
+    functional.__file__,
+    str(Path(__file__).parent),
+)
+
+
+class Location(NamedTuple):
+    file: str
+    function: str
+    line: int | None
+    span: tuple[int | None, ...]  # the last line and the columns, to tell calls on one line apart
+
+
+@dataclass(eq=False)
+class Operator:
+    function: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    result: Any
+    drew_random_numbers: bool
+
+    @property
+    def name(self) -> str:
+        """As `relu`, for the in-place `relu_` too."""
+        return op_name(self.function)
+
+    @property
+    def written(self) -> list[Tensor]:
+        """The arguments that it changed in place."""
+        declared = self.function._schema.arguments
+        given = dict(zip((each.name for each in declared), self.args, strict=False)) | self.kwargs
+        writable = [each.name for each in declared if each.alias_info and each.alias_info.is_write]
+        return tensors_in([given.get(name) for name in writable])
+
+    @property
+    def gives_python_a_value(self) -> bool:
+        """Whether it is what `item()` or an `if` on a tensor comes down to."""
+        return torch.Tag.data_dependent_output in self.function.tags
+
+
+@dataclass(eq=False)
+class Call:
+    function: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    location: Location | None  # None for an operator that ran outside any call
+    result: Any = None
+    operators: list[Operator] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return op_name(self.function).strip("_")
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        return tensors_in((self.args, self.kwargs))
+
+    @property
+    def outputs(self) -> list[Tensor]:
+        """The tensors that it returned, or changed in place."""
+        written = [tensor for operator in self.operators for tensor in operator.written]
+        return tensors_in(self.result) + written
+
+    @property
+    def drew_random_numbers(self) -> bool:
+        return any(operator.drew_random_numbers for operator in self.operators)
+
+
+class Recorder:
+    """A context manager. It keeps every tensor alive, so give the code a small batch."""
+
+    def __init__(self) -> None:
+        self.calls: list[Call] = []
+        self._running: Call | None = None
+
+    @property
+    def operators(self) -> list[Operator]:
+        return [operator for call in self.calls for operator in call.operators]
+
+    def __enter__(self) -> Self:
+        self._modes = ExitStack()
+        self._modes.enter_context(_OperatorHook(self._on_operator))
+        self._modes.enter_context(CallHook(self._on_call))
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._modes.close()
+
+    def finished(self, call: Call) -> Any:
+        """Take in a call that has returned, and give the result that its caller gets."""
+        self.calls.append(call)
+        return call.result
+
+    def _on_call(self, function: Any, args: Any, kwargs: Any) -> Any:
+        call = Call(function, args, kwargs, caller_location())
+        with self._inside(call):
+            call.result = function(*args, **kwargs)
+        with unrecorded():
+            return self.finished(call)
+
+    @contextmanager
+    def _inside(self, call: Call) -> Iterator[None]:
+        outer, self._running = self._running, call
+        try:
+            yield
+        finally:
+            self._running = outer
+
+    def _on_operator(self, function: Any, args: Any, kwargs: Any) -> Any:
+        with torch._C.DisableTorchFunction():
+            may_draw = torch.Tag.nondeterministic_seeded in function.tags
+            before = torch.get_rng_state() if may_draw else None
+            result = function(*args, **kwargs)
+            if function.namespace == "profiler":
+                return result
+            # Attention has that tag even without dropout, so the generator has to be asked.
+            drew = before is not None and (
+                bool(kwargs.get("generator")) or not torch.equal(before, torch.get_rng_state())
+            )
+            operator = Operator(function, args, kwargs, result, drew)
+            if self._running:
+                self._running.operators.append(operator)
+            else:
+                self.finished(Call(function, args, kwargs, None, result, [operator]))
+        return result
+
+
+def transcript(operators: list[Operator], inputs: list[Tensor]) -> list[str]:
+    """A line for each operator, which is the same whatever values the `inputs` hold.
+
+    Tensors are numbered as they appear. Any other, which no operator made, is a constant of the
+    code, and is named by its contents.
+    """
+    numbers: dict[object, int] = {}
+
+    def number(tensors: list[Tensor]) -> None:
+        for tensor in tensors:
+            numbers.setdefault(memory_of(tensor), len(numbers))
+
+    def spelled(thing: Any) -> str:
+        if isinstance(thing, list | tuple):
+            return f"({', '.join(map(spelled, thing))})"
+        if isinstance(thing, torch.Generator):
+            return contents(thing.get_state())
+        if not isinstance(thing, Tensor):
+            return str(thing)
+        if memory_of(thing) not in numbers:
+            return contents(thing)
+        # The length of a vector is left out, since that of `x[mask]` follows the data.
+        shape = list(thing.shape) if thing.dim() > 1 else ""
+        return f"#{numbers[memory_of(thing)]} {thing.dtype} {shape}"
+
+    number(inputs)
+    lines = []
+    for operator in operators:
+        lines.append(spelled([operator.function, operator.args, list(operator.kwargs.items())]))
+        if operator.gives_python_a_value:
+            lines.append(READS_A_VALUE)
+        number(tensors_in(operator.result))
+    return lines
+
+
+class CallHook(TorchFunctionMode):
+    """While it is entered, each call of a PyTorch function goes to `hook` instead."""
+
+    def __init__(self, hook: Callable[[Any, Any, Any], Any]) -> None:
+        super().__init__()
+        self.hook = hook
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return self.hook(func, args, kwargs or {})
+
+
+class _OperatorHook(TorchDispatchMode):
+    def __init__(self, hook: Callable[[Any, Any, Any], Any]) -> None:
+        super().__init__()
+        self.hook = hook
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return self.hook(func, args, kwargs or {})
+
+
+@contextmanager
+def unrecorded() -> Iterator[None]:
+    """For a recorder's own use of tensors."""
+    with torch._C.DisableTorchFunction(), torch.utils._python_dispatch._disable_current_modes():
+        yield
+
+
+def caller_location() -> Location:
+    """Where the call that a `CallHook` is handling was written."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_code.co_filename.startswith(_CALL_MACHINERY):
+        frame = frame.f_back
+    return _location(frame.f_code, frame.f_lasti)
+
+
+@lru_cache(4096)
+def _location(code: CodeType, offset: int) -> Location:
+    # Not the offset itself: Python moves a call to another instruction once it has run often.
+    line, *span = next(islice(code.co_positions(), offset // 2, None))
+    return Location(code.co_filename, code.co_qualname, line, tuple(span))
+
+
+def tensors_in(things: Any) -> list[Tensor]:
+    """The tensors in any nest of lists, tuples and dictionaries."""
+    if isinstance(things, Tensor):
+        return [things]
+    if isinstance(things, dict):
+        return tensors_in(list(things.values()))
+    if isinstance(things, list | tuple):
+        return [tensor for each in things for tensor in tensors_in(each)]
+    return []
