@@ -22,10 +22,6 @@ from fts_bench.util.digests import digest
 from fts_bench.util.loading import file_of
 
 
-class _CannotIdentify(Exception):
-    """The code calls an extension, whose source we cannot read."""
-
-
 def code_fingerprints(run: RunSpec, seeds: Sequence[int]) -> dict[int, str]:
     """For each seed, a digest that changes with any edit that could change the run.
 
@@ -35,7 +31,7 @@ def code_fingerprints(run: RunSpec, seeds: Sequence[int]) -> dict[int, str]:
         with warnings.catch_warnings(action="ignore"):
             by_seed = {seed: _fingerprint(replace(run, seed=seed)) for seed in seeds}
             again = _fingerprint(replace(run, seed=seeds[0]))
-    except _CannotIdentify:
+    except Exception:  # it may still train, since a step here has only a few examples
         return {}
     return by_seed if again == by_seed[seeds[0]] else {}
 
@@ -52,7 +48,7 @@ def repeats_its_steps(run: RunSpec) -> bool:
             _recorded_step(network, sample_batch(run))
             before = python_state()
             second, third = (_recorded_step(network, sample_batch(run, n)) for n in (1, 2))
-        except _CannotIdentify:
+        except Exception:
             return False
         return second == third and READS_A_VALUE not in second and python_state() == before
 
@@ -81,5 +77,5 @@ def _recorded_step(network: Network, batch: Tensor) -> list[str]:
         network.eval().predict(batch)
     network.train()
     if any(operator.function.namespace != "aten" for operator in recorder.operators):
-        raise _CannotIdentify
+        raise RuntimeError("it calls an extension, whose source cannot be read")
     return transcript(recorder.operators, inputs)

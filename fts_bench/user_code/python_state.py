@@ -117,8 +117,8 @@ def _parts(thing: Any) -> list[Any]:
         return []
     if isinstance(thing, torch.nn.Module):
         # torch.compile wraps a module in one that holds memory addresses.
-        compiled = thing._modules.get("_orig_mod")
-        return [type(thing), vars(thing)] if compiled is None else [compiled]
+        is_compiled = "_orig_mod" in thing._modules
+        return [thing._orig_mod] if is_compiled else [type(thing), vars(thing)]
     try:
         # Pickle's protocol gives the state of anything else: slots, partials, deques and so on.
         recipe = thing.__reduce_ex__(4)

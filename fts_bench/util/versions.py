@@ -3,7 +3,7 @@
 from functools import cache
 from importlib import import_module
 
-__version__ = "0.2.1"
+__version__ = "0.3.0"
 
 
 @cache

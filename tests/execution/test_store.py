@@ -113,7 +113,22 @@ def test_a_closed_over_tensor_is_part_of_the_key():
         lambda x: x * torch.from_numpy(np.tanh(x.detach().numpy())),
     ],
 )
-def test_what_cannot_be_identified_is_not_reused(code, capsys):
+def test_code_that_no_trace_describes_is_reused(code):
+    assert [reused(fts_bench.train(code, jobs=1, **QUICK)) for _ in range(2)] == [0, 3]
+
+
+def counting_across_runs():
+    calls = [0]
+
+    def activation(x):
+        calls[0] += 1
+        return x.relu()
+
+    return activation
+
+
+def test_what_cannot_be_repeated_is_not_reused(capsys):
+    code = counting_across_runs()
     assert [reused(fts_bench.train(code, jobs=1, **QUICK)) for _ in range(2)] == [0, 0]
     assert "not stored" in capsys.readouterr().err
 
@@ -283,7 +298,7 @@ def test_a_stop_promises_no_resuming_of_runs_without_a_key(monkeypatch):
 
     monkeypatch.setattr("fts_bench.execution.batch.Batch.train", stop)
     with pytest.raises(KeyboardInterrupt, match="Some runs could not be stored"):
-        fts_bench.train(lambda x: x.relu() if x.sum() > 0 else x, **QUICK)
+        fts_bench.train(counting_across_runs(), **QUICK)
 
 
 def test_two_studies_share_a_store():

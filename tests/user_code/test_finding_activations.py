@@ -275,7 +275,7 @@ def test_up_to_a_fifth_may_stay_and_is_named():
 
 
 def test_a_builder_that_alters_the_factorys_activation_is_refused():
-    with pytest.raises(InputError, match="2 of 4 hidden activations stay .*: square"):
+    with pytest.raises(InputError, match=r"2 of 4 hidden activations stay .*: square"):
         planned("elu", lambda act: Net(lambda net, x: net.act(x).square(), act=act))
 
 

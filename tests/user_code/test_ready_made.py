@@ -85,7 +85,8 @@ def convolutional():
 def test_swapping_relu_for_itself_changes_nothing():
     network, batch = built(convolutional, "relu", (1, 6, 6))
     assert describe_changes(run_of(convolutional, "relu", (1, 6, 6))) == (
-        "Swapped 4 hidden activations of convolutional: 4 ReLU. Kept 1 gate and 1 output activation.",
+        "Swapped 4 hidden activations of convolutional: 4 ReLU. "
+        "Kept 1 gate and 1 output activation.",
         "convolutional takes three channels, so it gets the grey image in each.",
     )
     torch.manual_seed(0)
