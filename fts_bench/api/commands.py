@@ -4,20 +4,22 @@ import textwrap
 from collections.abc import Callable, Iterable
 from functools import wraps
 from inspect import signature
+from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 from fts_bench.activations.catalogue import CATALOGUE
 from fts_bench.api.requests import (
+    TABLE_MODEL,
     Catalogue,
     Compare,
     Converge,
-    Models,
     Reproduce,
     Request,
     StudyRequest,
     Suite,
     Sweep,
     Train,
+    WithColumns,
     WithRows,
     WithVerdicts,
 )
@@ -25,8 +27,9 @@ from fts_bench.core.activation import Activation
 from fts_bench.core.architecture import Architecture
 from fts_bench.core.options import as_list
 from fts_bench.core.records import Plan
+from fts_bench.core.settings import Machine
 from fts_bench.models.architectures import UsersNetwork
-from fts_bench.paper.folder import checked_folder, write_folder
+from fts_bench.paper.folder import checked_folder, files_in, write_folder
 from fts_bench.paper.models import PAPER_MODELS
 from fts_bench.paper.presets import CONVERGENCE_MODEL, CONVERGENCE_ROWS
 from fts_bench.paper.reproduction import ReproduceResult
@@ -43,10 +46,12 @@ from fts_bench.report.views.train import TrainResult
 from fts_bench.studies import rows
 from fts_bench.studies.column import Column, Problem
 from fts_bench.studies.design import Design
+from fts_bench.studies.problem import read_own_data
 from fts_bench.studies.running import run_study
 from fts_bench.studies.study import Study
 from fts_bench.studies.suite import suite_problems
 from fts_bench.util.errors import Incomplete, InputError, Interrupted, Rejected, require
+from fts_bench.util.files import refuse_to_overwrite
 from fts_bench.util.phrases import count
 
 P = ParamSpec("P")
@@ -78,7 +83,7 @@ def command(request: Callable[P, Q]) -> Callable[[Callable[[Q], R]], Callable[P,
 def train(request: Train) -> TrainResult:
     """Train FTS, or the activations given, with loss and accuracy by epoch."""
     table, plan = rows.distinct(_rows(request)), Plan(1, request.layers)
-    design = _design(request, _problems(request, request.model), table, watch=lambda *_: plan)
+    design = _design(request, _problems(request), table, watch=lambda *_: plan)
     return _run(request, design, TrainResult, _writer(request))
 
 
@@ -91,7 +96,7 @@ def compare(request: Compare) -> CompareResult:
     def conclude(study: Study) -> CompareResult:
         return CompareResult(study, bases, request.margin, rivals)
 
-    return _judge(request, _problems(request, request.model, None), table, bases, conclude)
+    return _judge(request, _problems(request, piloted=None), table, bases, conclude)
 
 
 @command(Suite)
@@ -120,7 +125,7 @@ def sweep(request: Sweep) -> SweepResult:
     def conclude(study: Study) -> SweepResult:
         return SweepResult(study, bases, request.margin, swept)
 
-    return _judge(request, _problems(request, request.model, None), table, bases, conclude)
+    return _judge(request, _problems(request, piloted=None), table, bases, conclude)
 
 
 @command(Converge)
@@ -132,7 +137,7 @@ def converge(request: Converge) -> ConvergeResult:
     def conclude(study: Study) -> ConvergeResult:
         return ConvergeResult(study, base, as_list(request.target))
 
-    problems = _problems(request, request.model)
+    problems = _problems(request)
     design = _design(request, problems, table, watch=lambda *_: plan, baselines=[base])
     return _run(request, design, conclude, _writer(request))
 
@@ -159,7 +164,11 @@ def reproduce(request: Reproduce) -> ReproduceResult:
             draw(result)
             Display(request.quiet).note(f"The report is {folder / 'report.html'}.")
 
-        problems, table = _problems(request, Sweep.model), [*rivals, *swept]
+        problems = [
+            Problem(model, request.recipe, request.datasets[0], request.metric)
+            for model in PAPER_MODELS
+        ]
+        table = [*rivals, *swept]
         design = _design(request, problems, table, watch=watch, baselines=rivals[:1])
         return _run(request, design, conclude, finish)
 
@@ -169,6 +178,7 @@ def catalogue(request: Catalogue) -> CatalogueResult:
     """The built-in activations, or those given, with their formulas, sources and shapes."""
     result = CatalogueResult(rows.distinct(_rows(request) or rows.listed(list(CATALOGUE))))
     result.origin = _origin(request, result.activations)
+    _protect_code_and_store(request, result.origin)
     _writer(request)(result)
     return result
 
@@ -200,13 +210,39 @@ def _writer(request: WithRows) -> Callable[[Result], None]:
     return write
 
 
-def _problems(request: StudyRequest, models: Models, piloted: bool | None = False) -> list[Problem]:
-    networks = rows.models(models, PAPER_MODELS)
-    return [
-        Problem(model, request.recipe, dataset, request.metric, piloted=piloted)
-        for dataset in request.datasets
-        for model in networks
-    ]
+def _outputs(request: Request) -> list[Path]:
+    """Every file that the command will write."""
+    paths = as_list(request.plot)
+    if isinstance(request, Reproduce):
+        paths += files_in(Path(request.output))
+    elif isinstance(request, WithRows):
+        paths += as_list(request.output)
+    return [Path(path).expanduser() for path in paths]
+
+
+def _protect_code_and_store(request: Request, origin: Origin) -> None:
+    machine = request if isinstance(request, Machine) else Machine()
+    code_files = [Path(name).expanduser() for name in origin.checksums]
+    refuse_to_overwrite(_outputs(request), code_files, "your code")
+    refuse_to_overwrite(_outputs(request), [machine.store_path], "the store of runs")
+
+
+def _problems(request: WithColumns, piloted: bool | None = False) -> list[Problem]:
+    """Each model on each data set."""
+    usual_models = rows.models(request.model, PAPER_MODELS)
+    problems = []
+    for dataset in request.datasets:
+        models = usual_models
+        # The default model depends on the kind of data, so that has to be read first.
+        if "model" not in request.given and (data := read_own_data(dataset, request)):
+            dataset = data
+            if data.is_table:
+                models = rows.models(TABLE_MODEL, PAPER_MODELS)
+        for model in models:
+            problems.append(
+                Problem(model, request.recipe, dataset, request.metric, piloted=piloted)
+            )
+    return problems
 
 
 def _design(
@@ -265,9 +301,12 @@ def _run(
 ) -> R:
     def check(columns: list[Column]) -> None:
         request.check({c.metric for c in columns}, {c.smoke for c in columns})
+        for column in columns:
+            refuse_to_overwrite(_outputs(request), column.data.files, "the data")
 
     # Now, since the user may edit the code while it trains.
     origin = _origin(request, design.activations, design.problems)
+    _protect_code_and_store(request, origin)
 
     def shown(study: Study) -> R:
         result = conclude(study)

@@ -28,6 +28,8 @@ Rows = Code | Iterable[Code] | Mapping[str, Code]
 Models = Code | Iterable[Code | int] | Mapping[str, Code]
 Paths = PathLike | Iterable[PathLike] | None
 
+TABLE_MODEL = "128-128"  # the paper's networks are sized for MNIST's 784 pixels
+
 
 @dataclass(frozen=True, kw_only=True)
 class Request(Options):
@@ -134,7 +136,8 @@ class WithColumns(WithRows, StudyRequest):
         FIRST_MODEL,
         "MODEL",
         f"{', '.join(PAPER_WIDTHS)}, all, hidden widths such as 300-100, resnet-N, gpt, "
-        "gpt-glu or file.py:name. Put 'short=' first to name the column. Repeatable.",
+        "gpt-glu or file.py:name. Put 'short=' first to name the column. Repeatable. "
+        f"On a table of your own, the default is {TABLE_MODEL}.",
         short="-m",
     )
 
@@ -223,7 +226,17 @@ class Suite(WithVerdicts):
     activation: Rows | None = PAPER_FTS
     _: KW_ONLY
     baseline: Code | Iterable[Code] = ("relu", "gelu", "swish")
-    _without = ("model", "dataset", "task", "label_column", "drop_column", "keep_column", "mirror")
+    _without = (
+        "model",
+        "dataset",
+        "task",
+        "label_column",
+        "drop_column",
+        "keep_column",
+        "group_column",
+        "image_size",
+        "mirror",
+    )
 
     def check(self, metrics: Set[Metric], smoke: Set[bool]) -> None:
         super().check(metrics, smoke)

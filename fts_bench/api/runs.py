@@ -111,9 +111,7 @@ def _filters(*values: object) -> Filters:
 def _path(store: PathLike | None) -> Path:
     # An unset variable in a script must not stand for the user's own store.
     require(store != "", "store", "empty", "a file's name")
-    path = Machine(store=store).store_file
-    assert path
-    return path
+    return Machine(store=store).store_path
 
 
 def _distinct(runs: Iterable[StoredRun]) -> list[StoredRun]:

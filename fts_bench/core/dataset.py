@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -17,12 +18,15 @@ class Split:
     inputs: np.ndarray  # [example, feature]: uint8 pixels (to divide by 255), float32 or int64 ids
     # int32 class numbers, float32 targets, or for a text each position's next id
     labels: np.ndarray
+    # Examples with one number here are not independent: a patient's rows, or copies of one row.
+    groups: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Split":
-        return Split(self.inputs[rows], self.labels[rows])
+        groups = None if self.groups is None else self.groups[rows]
+        return Split(self.inputs[rows], self.labels[rows], groups)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +42,8 @@ class Dataset:
     groups_copies: bool = False  # whether a split keeps equal inputs on one side
     given_shape: tuple[int, ...] = ()  # `shape`, were the inputs passed on unchanged
     task: TaskName = "classify"
+    is_table: bool = False  # a user's rows of numbers or words, as opposed to images or a text
+    files: tuple[Path, ...] = ()  # that it was read from
 
     @property
     def features(self) -> int:

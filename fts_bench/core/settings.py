@@ -20,7 +20,8 @@ class DataSource(Options):
         None,
         "NAME|PATH",
         "mnist, fashion-mnist, kmnist, cifar-10, svhn, shakespeare, mnist-5k, or your own IDX, "
-        ".npz, CSV, Parquet, image or text files. Repeatable. In Python, also arrays or frames.",
+        ".npz, CSV, Excel, Parquet, image or text files. Repeatable. In Python, also arrays or "
+        "frames.",
         usual="mnist; for resnet-N, fashion-mnist; for a language model, shakespeare",
         repeated=True,
         listed=True,
@@ -38,7 +39,20 @@ class DataSource(Options):
         None, "NAME|N", "Leave this column out. Repeatable.", repeated=True
     )
     keep_column: Columns = option(
-        None, "NAME|N", "Keep a column that would be left out. Repeatable.", repeated=True
+        None,
+        "NAME|N",
+        "Use this column as it is, though it would be left out or asked about. Repeatable.",
+        repeated=True,
+    )
+    group_column: str | int | None = option(
+        None,
+        "NAME|N",
+        "Keep rows with the same value in this column on one side of every split. It is no input.",
+        repeated=True,
+        once=True,
+    )
+    image_size: int | None = option(
+        None, "N", "Resize your images to N×N pixels.", within=(1, 4096), repeated=True
     )
     validation: int | None = option(
         None,
@@ -87,6 +101,11 @@ class Machine(Options):
     no_cache: bool = option(False, "", "Neither read nor write the store.")
 
     @property
+    def store_path(self) -> Path:
+        """Where the store is, whether or not this command uses it."""
+        return Path(self.store or user_data_path("fts-bench") / "runs.sqlite").expanduser()
+
+    @property
     def store_file(self) -> Path | None:
-        usual = user_data_path("fts-bench") / "runs.sqlite"
-        return None if self.no_cache else Path(self.store or usual).expanduser()
+        """The store to read and write, if any."""
+        return None if self.no_cache else self.store_path

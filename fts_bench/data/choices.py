@@ -1,4 +1,4 @@
-"""The user's say in how a table is read."""
+"""What the user said about how to read their data."""
 
 from dataclasses import dataclass
 
@@ -7,19 +7,32 @@ from fts_bench.util.errors import InputError
 
 
 @dataclass(frozen=True)
-class ColumnChoices:
-    """What the user said of a table's columns, each by its heading or its number from 1."""
+class Choices:
+    """A column is given by its heading, or by its number from 1."""
 
     label: str | None = None
     drop: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
-    task: TaskName | None = None  # what the labels are, if the user said
+    group: str | None = None
+    task: TaskName | None = None
+    image_size: int | None = None
 
-    def refuse(self, source: str, only_label: bool = False) -> None:
-        """For data that is no table, or with `only_label`, whose labels are in no column."""
-        given = {"label": self.label is not None}
-        if not only_label:
-            given |= {"drop": bool(self.drop), "keep": bool(self.keep)}
-        for verb in filter(given.get, given):
-            problem = "has its labels apart from its inputs" if only_label else "is not a table"
-            raise InputError(f"{source} {problem}, so --{verb}-column does not apply. Remove it.")
+    def refuse_columns(self, source: str) -> None:
+        """Raise if any column is named, for data that is not a table."""
+        given = {
+            "--label-column": self.label is not None,
+            "--drop-column": bool(self.drop),
+            "--keep-column": bool(self.keep),
+            "--group-column": self.group is not None,
+        }
+        for option, is_given in given.items():
+            if is_given:
+                raise InputError(f"{source} is not a table, so {option} does not apply. Remove it.")
+
+    def refuse_image_size(self, source: str) -> None:
+        """Raise if a size is given, for data that cannot be resized."""
+        if self.image_size:
+            raise InputError(
+                f"--image-size resizes only 8-bit images of your own, which {source} does not "
+                "hold. Remove it."
+            )

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from fts_bench.data.choices import ColumnChoices
+from fts_bench.data.choices import Choices
 from fts_bench.data.raw import Column
 from fts_bench.util.errors import InputError, suggestion
 
@@ -36,7 +36,7 @@ def choose_inputs(
     label: Column,
     labels: np.ndarray,
     label_headings: tuple[str, ...],
-    choices: ColumnChoices,
+    choices: Choices,
     as_ids: bool,
 ) -> dict[Column, str]:
     """Why each column that is no input is left out."""
@@ -82,7 +82,7 @@ def choose_inputs(
     return left_out
 
 
-def is_kept(source: str, columns: list[Column], label: Column, choices: ColumnChoices) -> bool:
+def is_kept(source: str, columns: list[Column], label: Column, choices: Choices) -> bool:
     """Whether --keep-column names the label, which vouches for it as classes."""
     both = [*columns, label]
     return any(find_column(source, both, name, "--keep-column") is label for name in choices.keep)

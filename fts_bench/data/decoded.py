@@ -5,13 +5,14 @@ import json
 import zipfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 
 import numpy as np
 
 from fts_bench.core.dataset import Dataset, Split
 from fts_bench.data.reading import opened
+from fts_bench.data.splitting import originals
 from fts_bench.util.cache import cache_dir
 from fts_bench.util.digests import digest, source_digest
 from fts_bench.util.files import replacing
@@ -36,7 +37,9 @@ def decode_once(files: Sequence[Path], options: str, decode: Callable[[], Datase
         about = json.loads(saved["about"].item())
         train, test = (Split(saved[f"x_{part}"], saved[f"y_{part}"]) for part in ("train", "test"))
         about |= {key: tuple(value) for key, value in about.items() if isinstance(value, list)}
-        return Dataset(train=train, test=test, **about)
+        if about["groups_copies"]:
+            train, test = (replace(part, groups=originals(part.inputs)) for part in (train, test))
+        return replace(Dataset(train=train, test=test, **about), files=tuple(files))
     data = decode()
     about = {f.name: getattr(data, f.name) for f in fields(data) if f.name not in ("train", "test")}
     with suppress(OSError, MemoryError):
@@ -51,4 +54,4 @@ def decode_once(files: Sequence[Path], options: str, decode: Callable[[], Datase
             )
         for old in sorted(folder.glob("*.npz"), key=lambda p: p.stat().st_mtime)[:-_KEPT_SETS]:
             old.unlink()
-    return data
+    return replace(data, files=tuple(files))

@@ -5,14 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 from fts_bench.data.arrays import from_arrays
-from fts_bench.data.choices import ColumnChoices
+from fts_bench.data.choices import Choices
 from fts_bench.data.raw import Raw
 from fts_bench.data.sheets import frame_sheet, plain_heading
 from fts_bench.data.tables import labelled, unlabelled
 from fts_bench.util.errors import InputError
 
 
-def from_python(given: Any, choices: ColumnChoices) -> Raw:
+def from_python(given: Any, choices: Choices) -> Raw:
     if _is(given, "DataFrame"):
         return labelled(frame_sheet("The data", given), None, choices)
     if isinstance(given, tuple | list) and len(given) == 2 and _are_train_and_test(*given):

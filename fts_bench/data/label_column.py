@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fts_bench.data.choices import ColumnChoices
+from fts_bench.data.choices import Choices
 from fts_bench.data.columns import find_column, has_fractions, identifies_rows
 from fts_bench.data.labels import could_be_classes
 from fts_bench.data.raw import Column
@@ -13,7 +13,7 @@ _SURE_HEADINGS = {"label", "labels", "target"}
 LABEL_HEADINGS = {*_SURE_HEADINGS, "class", "category", "digit", "y"}  # inputs have these too
 
 
-def label_column(source: str, columns: list[Column], choices: ColumnChoices) -> Column:
+def label_column(source: str, columns: list[Column], choices: Choices) -> Column:
     if choices.label is not None:
         return find_column(source, columns, choices.label, "--label-column")
     aside = {find_column(source, columns, name, "--drop-column") for name in choices.drop}

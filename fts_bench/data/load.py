@@ -7,7 +7,7 @@ from typing import Any
 
 from fts_bench.core.dataset import SAMPLE, SAMPLES, TEXT_SAMPLE, Dataset
 from fts_bench.data.arrays import read_npz
-from fts_bench.data.choices import ColumnChoices
+from fts_bench.data.choices import Choices
 from fts_bench.data.decoded import decode_once
 from fts_bench.data.download import Unavailable
 from fts_bench.data.idx import has_idx_header, idx_files, read_idx_set
@@ -34,7 +34,7 @@ def load_dataset(
     data_dir: Path | None = None,
     offline: bool = False,
     mirror: str | None = None,
-    columns: ColumnChoices | None = None,
+    choices: Choices | None = None,
     listener: Listener | None = None,
     as_ids: bool = False,
     usual: str = "mnist",
@@ -43,14 +43,16 @@ def load_dataset(
 
     `usual` is the set to take if none is given.
     """
-    columns, listener = columns or ColumnChoices(), listener or Listener()
+    if isinstance(dataset, Dataset):
+        return dataset
+    columns, listener = choices or Choices(), listener or Listener()
     try:
         name = plain_name(usual if dataset is None else dataset if isinstance(dataset, str) else "")
         for sample in (sample for sample in SAMPLES if plain_name(sample) == name):
-            columns.refuse(sample)
+            columns.refuse_columns(sample)
             return _sample(sample)
         for known in (known for known in NAMED_SETS.values() if plain_name(known.name) == name):
-            columns.refuse(known.title)
+            columns.refuse_columns(known.title)
             try:
                 return load_named(known, data_dir or default_data_dir(), offline, mirror, listener)
             except Unavailable as problem:
@@ -72,6 +74,12 @@ def load_dataset(
     )
 
 
+def is_named(dataset: Any) -> bool:
+    """Whether it is the name of a published set or of a bundled sample."""
+    names = map(plain_name, [*NAMED_SETS, *SAMPLES])
+    return isinstance(dataset, str) and plain_name(dataset) in names
+
+
 def could_be_text(given: PathLike) -> bool:
     """Whether it is a file whose name does not say that it holds examples."""
     path = Path(given).expanduser()
@@ -90,7 +98,7 @@ def _published() -> dict[str, str]:
     return names | {_SAMPLE_FINGERPRINT: SAMPLE}
 
 
-def _from_path(path: Path, columns: ColumnChoices, as_ids: bool) -> Dataset:
+def _from_path(path: Path, columns: Choices, as_ids: bool) -> Dataset:
     if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises where access is denied)
         names = [*NAMED_SETS, *SAMPLES]
         raise InputError(
@@ -101,7 +109,7 @@ def _from_path(path: Path, columns: ColumnChoices, as_ids: bool) -> Dataset:
     borrowed = plain_name(str(path)) in map(plain_name, [*NAMED_SETS, *SAMPLES])
     name = f"./{path}" if borrowed else str(path)
     if columns.task == "text":
-        columns.refuse(name)
+        columns.refuse_columns(name)
         return read_own_text(path, name)
     files, read = _reader(path, columns)
     return decode_once(
@@ -111,7 +119,7 @@ def _from_path(path: Path, columns: ColumnChoices, as_ids: bool) -> Dataset:
     )
 
 
-def _read_table(path: Path, columns: ColumnChoices) -> Raw:
+def _read_table(path: Path, columns: Choices) -> Raw:
     try:
         return read_tables(path, None, columns)
     except InputError as error:
@@ -122,7 +130,7 @@ def _read_table(path: Path, columns: ColumnChoices) -> Raw:
         raise
 
 
-def _reader(path: Path, columns: ColumnChoices) -> tuple[list[Path], Callable[[], Raw]]:
+def _reader(path: Path, columns: Choices) -> tuple[list[Path], Callable[[], Raw]]:
     """The files that make up the set, and a function that reads them."""
     if path.is_file():
         start = head(path)

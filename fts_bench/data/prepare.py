@@ -9,7 +9,7 @@ import numpy as np
 from fts_bench.core.dataset import Dataset, Split
 from fts_bench.data import remarks
 from fts_bench.data.checks import checked, require_finite
-from fts_bench.data.choices import ColumnChoices
+from fts_bench.data.choices import Choices
 from fts_bench.data.columns import AS_ASKED, choose_inputs, is_kept
 from fts_bench.data.encoding import comparable, encoded, fit, side_by_side, unchanged
 from fts_bench.data.labels import class_numbers
@@ -51,14 +51,17 @@ def prepare_published(raw: Raw, name: str) -> Dataset:
 
 
 def prepare(
-    raw: Raw, name: str, choices: ColumnChoices, published: Mapping[str, str], as_ids: bool
+    raw: Raw, name: str, choices: Choices, published: Mapping[str, str], as_ids: bool
 ) -> Dataset:
     """A user's own data. `published` gives the named sets' names by their fingerprints."""
     source = raw.train.source
     parts, shape = _checked_parts(raw)
     flat = len(shape) == 1
     if not raw.label:
-        choices.refuse(source, only_label=flat)
+        if not flat:
+            choices.refuse_columns(source)
+        elif choices.label is not None:
+            raise InputError(f"{source} has its labels apart, so --label-column does not apply.")
     columns = [_columns(part) for part in parts]
     label = raw.label or Column(0, "y", parts[0].labels)
     if targets := quantities(parts, choices.task):
@@ -109,6 +112,8 @@ def prepare(
     if targets:
         notes = [*notes, remarks.target_scale(train.labels)]
         train, test = standardised(source, train, test)
+    if division.groups_copies:
+        train, test = (replace(part, groups=originals(part.inputs)) for part in (train, test))
     data = Dataset(
         name, train, test, shape, len(names) or 1, task="regress" if targets else "classify"
     )
@@ -121,6 +126,7 @@ def prepare(
         reading=remarks.reading(raw.label, len(names), described, left_out),
         groups_copies=division.groups_copies,
         given_shape=given_shape,
+        is_table=flat and not pixels,
     )
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from fts_bench.data.cells import typed
-from fts_bench.data.choices import ColumnChoices
+from fts_bench.data.choices import Choices
 from fts_bench.data.columns import identifies_rows
 from fts_bench.data.label_column import label_column
 from fts_bench.data.raw import Column, Part, Raw
@@ -16,11 +16,11 @@ from fts_bench.util.errors import InputError
 from fts_bench.util.phrases import count
 
 
-def read_tables(train_path: Path, test_path: Path | None, choices: ColumnChoices) -> Raw:
+def read_tables(train_path: Path, test_path: Path | None, choices: Choices) -> Raw:
     return labelled(read_sheet(train_path), read_sheet(test_path) if test_path else None, choices)
 
 
-def labelled(train: Sheet, given_test: Sheet | None, choices: ColumnChoices) -> Raw:
+def labelled(train: Sheet, given_test: Sheet | None, choices: Choices) -> Raw:
     (columns,) = _typed(train)
     label = label_column(train.source, columns, choices)
     test = _aligned(given_test, train, columns, label) if given_test else None

@@ -18,6 +18,11 @@ _FILES = (
 )
 
 
+def files_in(folder: Path) -> list[Path]:
+    """The files that `write_folder` writes."""
+    return [folder / name for name in _FILES]
+
+
 @contextmanager
 def checked_folder(given: PathLike) -> Iterator[Path]:
     """Make sure that every file can be written. A new folder that stays empty is removed."""
@@ -32,8 +37,8 @@ def checked_folder(given: PathLike) -> Iterator[Path]:
             f"Cannot make the folder {folder}: {error.strerror}. Choose another with --output."
         ) from None
     try:
-        for name in _FILES:
-            check_writable(folder / name)
+        for path in files_in(folder):
+            check_writable(path)
         yield folder
     finally:
         if new:

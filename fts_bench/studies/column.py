@@ -11,7 +11,6 @@ from fts_bench.core.metric import Metric, Part
 from fts_bench.core.recipe import BUDGETS, Recipe
 from fts_bench.core.task import Task, Trivial
 from fts_bench.data.named import title_of
-from fts_bench.data.splitting import originals
 from fts_bench.util.phrases import count
 
 _MOST_READINGS = 20  # of a text, before overfitting may decide the test loss
@@ -61,9 +60,9 @@ class Column:
 
     @cached_property
     def copies(self) -> dict[Part, Any]:
-        """For each example, the first of its part with the same inputs, where that is no chance."""
-        parts: tuple[Part, ...] = ("test", "validation") if self.data.groups_copies else ()
-        return {p: originals(split.inputs) for p in parts if (split := getattr(self.data, p))}
+        """Each held-out example's group, as in `Split.groups`. None if all are independent."""
+        parts: tuple[Part, ...] = ("test", "validation")
+        return {part: split.groups for part in parts if (split := getattr(self.data, part))}
 
     @property
     def data(self) -> Dataset:

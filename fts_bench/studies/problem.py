@@ -3,6 +3,7 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,10 +15,11 @@ from fts_bench.core.options import as_list
 from fts_bench.core.run import RunSpec
 from fts_bench.core.settings import DataSource
 from fts_bench.core.task import Task
-from fts_bench.data.choices import ColumnChoices
-from fts_bench.data.load import could_be_text, load_dataset
+from fts_bench.data.choices import Choices
+from fts_bench.data.load import could_be_text, is_named, load_dataset
 from fts_bench.data.named import USUAL_TEXT, is_own
 from fts_bench.data.prepare import with_validation
+from fts_bench.data.questions import Unclear
 from fts_bench.studies.column import Column, Problem
 from fts_bench.studies.design import Design
 from fts_bench.tasks.classification import Classification
@@ -33,6 +35,24 @@ _TASKS: dict[str, type[Task]] = {kind.name: kind for kind in (Classification, Re
 
 def load_columns(design: Design, source: DataSource, listener: Listener) -> list[Column]:
     return _Loader(design, source, listener).columns()
+
+
+def read_own_data(dataset: Any, source: DataSource) -> Dataset | None:
+    """The user's data as a built-in dense network takes it. None for a named set."""
+    if dataset is None or is_named(dataset):
+        return None
+    return load_dataset(dataset, choices=_choices(source, source.task))
+
+
+def _choices(source: DataSource, task: TaskName | None) -> Choices:
+    return Choices(
+        label=None if source.label_column is None else str(source.label_column),
+        drop=tuple(map(str, as_list(source.drop_column))),
+        keep=tuple(map(str, as_list(source.keep_column))),
+        group=None if source.group_column is None else str(source.group_column),
+        task=task,
+        image_size=source.image_size,
+    )
 
 
 class _Loader:
@@ -93,7 +113,7 @@ class _Loader:
 
     def _task(self, problems: list[Problem]) -> Task:
         kind = self.source.task or ("text" if self.of_text.intersection(problems) else None)
-        task = self._load(problems[0].dataset, self._usual(problems[0]), kind, as_ids=False)
+        task = self._scaled_or_ids(problems, kind)
         for problem in problems:
             problem.model.check(task)
         if kind and kind != task.name:
@@ -101,8 +121,24 @@ class _Loader:
                 f"--task is {kind}, but the task of {task.data.name} is {task.name}. Leave it out, "
                 "or give your own --dataset."
             )
-        if self._take_ids([problem.model for problem in problems], task):
-            return self._load(problems[0].dataset, "", kind, as_ids=True)
+        return task
+
+    def _scaled_or_ids(self, problems: list[Problem], kind: TaskName | None) -> Task:
+        """The data with scaled inputs, or unchanged for networks that look their inputs up."""
+        dataset, usual = problems[0].dataset, self._usual(problems[0])
+        models = [problem.model for problem in problems]
+        try:
+            task = self._load(dataset, usual, kind, as_ids=False)
+        except Unclear:
+            # A question about a column of ids does not concern a network that embeds them.
+            if any(model.foreign for model in models):
+                with suppress(InputError):
+                    task = self._load(dataset, usual, kind, as_ids=True)
+                    if self._take_ids(models, task):
+                        return task
+            raise
+        if self._take_ids(models, task):
+            return self._load(dataset, usual, kind, as_ids=True)
         return task
 
     def _load(self, dataset: Any, usual: str, kind: TaskName | None, as_ids: bool) -> Task:
@@ -112,18 +148,13 @@ class _Loader:
             Path(source.data_dir).expanduser() if source.data_dir else None,
             source.offline,
             source.mirror,
-            ColumnChoices(
-                None if source.label_column is None else str(source.label_column),
-                tuple(map(str, as_list(source.drop_column))),
-                tuple(map(str, as_list(source.keep_column))),
-                kind,
-            ),
+            _choices(source, kind),
             self.listener,
             as_ids,
             usual,
         )
-        if held_out := source.validation or _tenth(data) * self.design.tuned:
-            data = with_validation(data, held_out)
+        if source.validation or self.design.tuned:
+            data = with_validation(data, source.validation or _tenth(data))
         return _TASKS[data.task](data, is_own(data))
 
     def _probe(self, model: Architecture, task: Task) -> RunSpec:

@@ -6,12 +6,12 @@ import pytest
 
 import fts_bench
 from fts_bench import InputError
-from fts_bench.data.choices import ColumnChoices
+from fts_bench.data.choices import Choices
 from fts_bench.data.load import load_dataset
 
 
 def load(data, **choices):
-    return load_dataset(data, columns=ColumnChoices(**choices))
+    return load_dataset(data, choices=Choices(**choices))
 
 
 def passengers(rows=200, seed=0):

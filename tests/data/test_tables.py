@@ -11,7 +11,7 @@ from support import TESTS
 import fts_bench
 from fts_bench import InputError
 from fts_bench.data import sheets
-from fts_bench.data.choices import ColumnChoices
+from fts_bench.data.choices import Choices
 from fts_bench.data.load import load_dataset
 from fts_bench.data.prepare import with_validation
 
@@ -22,7 +22,7 @@ def load(data, **choices):
     if isinstance(data, pd.DataFrame):
         data.to_csv("t.csv", index=False)
         data = "t.csv"
-    return load_dataset(data, columns=ColumnChoices(**choices))
+    return load_dataset(data, choices=Choices(**choices))
 
 
 def trees(rows=200, seed=0):

@@ -13,7 +13,7 @@ from torch import nn
 import fts_bench
 from fts_bench import InputError
 from fts_bench.core.metric import SQUARED_ERROR
-from fts_bench.data.choices import ColumnChoices
+from fts_bench.data.choices import Choices
 from fts_bench.data.load import load_dataset
 from fts_bench.data.prepare import with_validation
 from fts_bench.tasks.regression import Regression
@@ -62,9 +62,9 @@ def test_the_test_part_has_no_say_in_the_scale():
 
 def test_whole_numbers_are_what_the_user_says():
     case = TESTS / "cases/tables/whole_number_target.csv"
-    found = [load_dataset(case, columns=ColumnChoices(task=t)) for t in ("classify", "regress")]
+    found = [load_dataset(case, choices=Choices(task=t)) for t in ("classify", "regress")]
     assert [(data.task, data.classes) for data in found] == [("classify", 103), ("regress", 1)]
-    halves = load_dataset((X, np.arange(1000) % 3 / 2), columns=ColumnChoices(task="classify"))
+    halves = load_dataset((X, np.arange(1000) % 3 / 2), choices=Choices(task="classify"))
     assert halves.classes == 3
     with pytest.raises(InputError, match="--task regress"):
         load_dataset((RANDOM.randint(0, 256, (200, 8, 8)), RANDOM.randint(18, 80, 200)))
