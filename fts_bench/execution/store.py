@@ -1,19 +1,21 @@
 """Finished runs, in one SQLite file."""
 
 import json
+import os
 import sqlite3
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict
 from itertools import chain
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Literal, NamedTuple
 
 from fts_bench.core.recipe import Recipe
 from fts_bench.core.records import Plan, RunRecord
 from fts_bench.util.digests import digest
 from fts_bench.util.errors import InputError
+from fts_bench.util.files import supports_locks
 from fts_bench.util.phrases import count
 
 FORMAT_VERSION = 2
@@ -58,8 +60,23 @@ def connect(
     """SQLite's modes: read, also write, also create."""
     if mode == "rwc":
         path.parent.mkdir(parents=True, exist_ok=True)
-    address = f"{path.absolute().as_uri()}?mode={mode}"
+    address = f"{file_uri(path.absolute())}?mode={mode}"
+    if _lock_folder(path):
+        address += "&vfs=unix-dotfile"
     return sqlite3.connect(address, uri=True, timeout=patience)
+
+
+def file_uri(path: PurePath) -> str:
+    """SQLite refuses a host in a URI, so a Windows share is written `file:////server/path`."""
+    after_scheme = path.as_uri().removeprefix("file://")
+    on_a_share = not after_scheme.startswith("/")
+    return f"file:////{after_scheme}" if on_a_share else f"file://{after_scheme}"
+
+
+def _lock_folder(path: Path) -> Path | None:
+    """What SQLite's `unix-dotfile` makes as a lock. None where the file system has real locks."""
+    file = Path(os.path.realpath(path))
+    return None if supports_locks(file.parent) else file.with_name(f"{file.name}.lock")
 
 
 @contextmanager
@@ -158,6 +175,8 @@ class Store:
             cause, remedy = f"it {fault}", "Move it away"
         elif _code_of(error) == sqlite3.SQLITE_BUSY:
             remedy = "End the program that holds it"
+            if lock := _lock_folder(self.path):  # unlike a real lock, it outlasts a killed command
+                remedy = f"If no other command is using it, remove {lock}"
         if not self._failing:
             self.warn(
                 f"Cannot save runs in {self.path}: {cause}. The study goes on, and tries again. "
