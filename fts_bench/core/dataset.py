@@ -39,7 +39,6 @@ class Dataset:
     validation: Split | None = None
     notes: tuple[str, ...] = ()  # what was decided for the user while reading it
     reading: str = ""  # the label, classes and inputs, and what was left out; empty for a named set
-    groups_copies: bool = False  # whether a split keeps equal inputs on one side
     given_shape: tuple[int, ...] = ()  # `shape`, were the inputs passed on unchanged
     task: TaskName = "classify"
     is_table: bool = False  # a user's rows of numbers or words, as opposed to images or a text

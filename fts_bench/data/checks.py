@@ -1,37 +1,70 @@
-"""What every reader's examples must satisfy."""
+"""What every reader's examples must satisfy, and the one form that they are brought into."""
+
+import math
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
-from fts_bench.data.raw import Column, Part, require_room
+from fts_bench.data.labels import is_missing
+from fts_bench.data.raw import Column, Part, Raw, require_room
 from fts_bench.util.errors import InputError, summary
 
+LARGEST_NUMBER = np.float64(1e38)  # about the most that float32 holds
 
-def checked(part: Part) -> tuple[Part, tuple[int, ...]]:
-    """The part with one label for each example, and an example's shape, channels first."""
-    source = part.source
-    if isinstance(part.inputs, list) and part.inputs and isinstance(part.inputs[0], Column):
-        labels = _labels(part, len(part.inputs[0].values))
-        return Part(source, part.inputs, labels), (len(part.inputs),)
-    inputs = _array(source, part.inputs)
-    if inputs.dtype.kind not in "biuf" or inputs.ndim < 2 or not inputs.size:
+
+def checked_parts(raw: Raw) -> tuple[list[Part], tuple[int, ...]]:
+    """The parts with one number or word as each label, and an example's shape, channels first."""
+    parts, shapes = zip(*map(_checked, raw.parts), strict=True)
+    if math.prod(shapes[-1]) != math.prod(shapes[0]):
         raise InputError(
+            f"The examples in {parts[-1].source} have shape {shapes[-1]}, but those in "
+            f"{parts[0].source} have {shapes[0]}. Give both parts the same inputs."
+        )
+    return list(parts), shapes[0]
+
+
+def require_finite(source: str, columns: list[Column], example_numbers: np.ndarray) -> None:
+    """`example_numbers` says where each row stands in the source."""
+    for column in columns:
+        if column.values.dtype.kind != "f":
+            continue
+        infinite = np.abs(column.values) >= LARGEST_NUMBER
+        if infinite.any():
+            example = example_numbers[infinite.argmax()]
+            raise InputError(
+                f"{source} has an infinite value in example {example}, {column}. "
+                "Replace it or remove the example."
+            )
+
+
+def _checked(part: Part) -> tuple[Part, tuple[int, ...]]:
+    if isinstance(part.inputs, list) and part.inputs and isinstance(part.inputs[0], Column):
+        return _with_plain_labels(part, len(part.inputs[0].values)), (len(part.inputs),)
+    inputs = _checked_inputs(part.source, _array(part.source, part.inputs))
+    return _with_plain_labels(replace(part, inputs=inputs), len(inputs)), inputs.shape[1:]
+
+
+def _checked_inputs(source: str, inputs: np.ndarray) -> np.ndarray:
+    if inputs.dtype.kind not in "biuf" or inputs.ndim < 2 or not inputs.size:
+        message = (
             f"{source} has inputs of type {inputs.dtype} and shape {inputs.shape}. "
             "They must be numbers, with one row or image for each example."
-            + " For a table with text, give a DataFrame, or the path of a CSV file."
-            * (inputs.dtype.kind in "OUS")
         )
+        if inputs.dtype.kind in "OUS":
+            message += " For a table with text, give a DataFrame, or the path of a CSV file."
+        raise InputError(message)
     require_room(source, inputs.size, inputs.itemsize)
-    labels = _labels(part, len(inputs))
     if inputs.ndim > 2 and inputs.dtype.kind == "f" and np.isnan(inputs.max()):
         example = np.isnan(inputs).reshape(len(inputs), -1).any(axis=1).argmax() + 1
         raise InputError(
             f"{source} has a missing value in example {example}. Fill it in or remove the example."
         )
-    if inputs.ndim == 3:
-        inputs = inputs[:, None]
-    elif inputs.ndim == 4 and inputs.shape[3] <= 4 < inputs.shape[1]:
-        inputs = inputs.transpose(0, 3, 1, 2)
-    return Part(source, inputs, labels), inputs.shape[1:]
+    if inputs.ndim == 3:  # grey images
+        return inputs[:, None]
+    if inputs.ndim == 4 and inputs.shape[3] <= 4 < inputs.shape[1]:  # channels last
+        return inputs.transpose(0, 3, 1, 2)
+    return inputs
 
 
 def _array(source: str, given: object) -> np.ndarray:
@@ -41,29 +74,38 @@ def _array(source: str, given: object) -> np.ndarray:
         raise InputError(f"{source} cannot become an array ({summary(error)}).") from None
 
 
-def _labels(part: Part, examples: int) -> np.ndarray:
-    source, labels = part.source, _array(part.source, part.labels)
-    wide = labels.ndim == 2 and labels.shape[1] > 1 and labels.dtype.kind in "biuf"
-    if wide and len(labels) == examples:
+def _with_plain_labels(part: Part, examples: int) -> Part:
+    labels = _array(part.source, part.labels)
+    is_wide = labels.ndim == 2 and labels.shape[1] > 1 and labels.dtype.kind in "biuf"
+    if is_wide and len(labels) == examples:
         one_hot = np.isin(labels, (0, 1)).all(axis=1) & (labels.sum(axis=1) == 1)
         if not one_hot.all():
             raise InputError(
-                f"{source} is multi-label: the {labels.shape[1]} labels of example "
+                f"{part.source} is multi-label: the {labels.shape[1]} labels of example "
                 f"{one_hot.argmin() + 1} are not one-hot. Give each example one class or target."
             )
-        labels = labels.argmax(axis=1)
+        return replace(part, labels=labels.argmax(axis=1), declares_classes=True)
     if labels.size != examples:
         raise InputError(
-            f"{source} has {examples:,} examples but {labels.size:,} labels. "
+            f"{part.source} has {examples:,} examples but {labels.size:,} labels. "
             "Each example needs one label: check that the files belong together."
         )
-    return labels.ravel()
+    return replace(part, labels=_numbers_or_words(labels.ravel()))
 
 
-def require_finite(source: str, columns: list[Column]) -> None:
-    for column in (column for column in columns if column.values.dtype.kind == "f"):
-        if (huge := np.abs(column.values) >= np.float64(1e38)).any():
-            raise InputError(
-                f"{source} has an infinite value in example {huge.argmax() + 1}, {column}. "
-                "Replace it or remove the example."
-            )
+def _numbers_or_words(labels: np.ndarray) -> np.ndarray:
+    """Labels of any other type, such as objects, bytes or dates, as one of those two."""
+    if labels.dtype.kind in "biufU":
+        return labels
+    objects = labels.tolist()
+    words = np.array([_word(label) for label in objects])
+    if not any(isinstance(label, str | bytes) for label in objects):
+        with suppress(ValueError):
+            return np.where(is_missing(words), "nan", words).astype(float)
+    return words
+
+
+def _word(label: object) -> str:
+    if isinstance(label, bytes):
+        return label.decode(errors="replace")
+    return "" if label is None else str(label)

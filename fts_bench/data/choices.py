@@ -30,9 +30,8 @@ class Choices:
                 raise InputError(f"{source} is not a table, so {option} does not apply. Remove it.")
 
     def refuse_image_size(self, source: str) -> None:
-        """Raise if a size is given, for data that cannot be resized."""
+        """Raise if a size is given, for a named set or a text."""
         if self.image_size:
             raise InputError(
-                f"--image-size resizes only 8-bit images of your own, which {source} does not "
-                "hold. Remove it."
+                f"--image-size applies only to images of your own, not to {source}. Remove it."
             )

@@ -3,12 +3,13 @@
 import http.client
 import urllib.request
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 
 from filelock import FileLock
 
 from fts_bench.util.errors import InputError
-from fts_bench.util.files import replacing
+from fts_bench.util.files import replacing, supports_locks
 from fts_bench.util.listener import Listener
 
 TIMEOUT_SECONDS = 5.0  # of silence, not for the whole file
@@ -16,7 +17,7 @@ MAX_BYTES = 1_000_000_000
 
 
 class Unavailable(InputError):
-    """A named set is neither on disk nor to be had."""
+    """A named set is not on disk, and cannot be downloaded."""
 
 
 def download(
@@ -26,7 +27,9 @@ def download(
     problems = []
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(target.with_name(".download.lock")):
+        # Without a lock, two commands at worst fetch the same file twice.
+        lock = FileLock(target.with_name(".download.lock"))
+        with lock if supports_locks(target.parent) else nullcontext():
             while mirrors and not target.exists():  # another command may have fetched it
                 url = f"{mirrors[0].rstrip('/')}/{target.name}"
                 try:

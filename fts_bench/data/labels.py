@@ -10,7 +10,10 @@ from fts_bench.util.phrases import count
 
 MAX_CLASSES = 10_000
 GAPS = frozenset({"", "nan", "na", "n/a", "#n/a", "<na>", "null", "?"})
-_FEW_CLASSES = 20
+SURE_LABEL_HEADINGS = frozenset({"label", "labels", "target"})
+LABEL_HEADINGS = SURE_LABEL_HEADINGS | {"class", "category", "digit", "y"}  # inputs have these too
+
+ClassName = float | str
 
 
 def plain_word(text: str) -> str:
@@ -20,53 +23,55 @@ def plain_word(text: str) -> str:
     return text if len(text) == 1 else text.casefold()
 
 
-def could_be_classes(numbers: np.ndarray) -> bool:
-    """Whole numbers are a quantity, such as a price, unless they are few or number full classes."""
-    distinct, sizes = np.unique(numbers, return_counts=True)
-    if len(distinct) <= min(_FEW_CLASSES, max(_FEW_CLASSES, len(numbers)) // 2):
-        return True
-    numbered = distinct[0] in (0, 1) and distinct[-1] - distinct[0] == len(distinct) - 1
-    return bool(numbered and sizes.min() >= max(2, np.median(sizes) / 10))
+def is_missing(labels: np.ndarray) -> np.ndarray:
+    """Marks the examples that have no label."""
+    if labels.dtype.kind != "U":
+        return np.isnan(labels)
+    distinct, indices = np.unique(labels, return_inverse=True)
+    return np.array([word.strip().lower() in GAPS for word in distinct.tolist()])[indices]
 
 
-def class_numbers(parts: list[Part]) -> tuple[list[float | str], list[np.ndarray]]:
-    """The classes' names, and each part's labels as places among them."""
-    found = []
-    for part in parts:
-        labels = part.labels
-        if labels.dtype == object:
-            labels = np.array(["" if label is None else str(label) for label in labels])
-        distinct, which = np.unique(labels, return_inverse=True)
-        found.append(([_class_name(label, part.source) for label in distinct.tolist()], which))
-    classes = {name: number for number, name in enumerate(sorted(set(found[0][0]), key=_order))}
+def counts_from_0_or_1(distinct: np.ndarray) -> bool:
+    """Whether these sorted values are 0, 1, 2 and so on, or 1, 2, 3 and so on."""
+    first = distinct[0]
+    return first in (0, 1) and np.array_equal(distinct, int(first) + np.arange(len(distinct)))
+
+
+def class_numbers(parts: list[Part]) -> tuple[list[ClassName], list[np.ndarray]]:
+    """The classes' names, and each part's labels as indices into them."""
+    names, indices = zip(*(_distinct_names(part.labels) for part in parts), strict=True)
+    classes = sorted(set(names[0]), key=_numbers_then_words)
     if not 2 <= len(classes) <= MAX_CLASSES:
         raise InputError(
             f"{parts[0].source} has {count(len(classes), 'distinct label')}, and 2 to "
             f"{MAX_CLASSES:,} are needed. Check that the labels are the examples' classes."
         )
-    if unseen := sorted(set(found[-1][0]) - set(classes), key=_order):
+    if unseen := sorted(set(names[-1]) - set(classes), key=_numbers_then_words):
         raise InputError(
             f"{parts[-1].source} has the label '{unseen[0]}', which no training example has. "
             "Use the same labels in both parts."
         )
-    numbers = [np.array([classes[n] for n in names], np.int32)[which] for names, which in found]
-    return list(classes), numbers
+    number_of = {name: number for number, name in enumerate(classes)}
+    labels = []
+    for part_names, part_indices in zip(names, indices, strict=True):
+        labels.append(np.array([number_of[name] for name in part_names], np.int32)[part_indices])
+    return classes, labels
 
 
-def _order(name: float | str) -> tuple[object, ...]:
-    return (True, name.casefold(), name) if isinstance(name, str) else (False, name)
+def _distinct_names(labels: np.ndarray) -> tuple[list[ClassName], np.ndarray]:
+    """The class of each distinct label, and each example's index into those."""
+    distinct, indices = np.unique(labels, return_inverse=True)
+    return [_class_name(str(label)) for label in distinct.tolist()], indices
 
 
-def _class_name(label: object, source: str) -> float | str:
+def _class_name(text: str) -> ClassName:
     """`7`, `7.0` and `"07"` are one class."""
-    text = (label.decode(errors="replace") if isinstance(label, bytes) else str(label)).strip()
-    if label is None or text.lower() in GAPS:
-        raise InputError(
-            f"{source} has an example whose label is missing ('{text}'). Add it or remove the "
-            "example. If that is a class, rename it."
-        )
     try:
         number = float(text)
     except ValueError:
         return plain_word(text)
     return int(number) if number.is_integer() else number
+
+
+def _numbers_then_words(name: ClassName) -> tuple[object, ...]:
+    return (True, name.casefold(), name) if isinstance(name, str) else (False, name)

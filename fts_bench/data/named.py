@@ -4,17 +4,19 @@ import hashlib
 import os
 import re
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from fts_bench.core.dataset import SAMPLES, Dataset
 from fts_bench.data.decoded import decode_once, file_checksum
 from fts_bench.data.download import Unavailable, download
-from fts_bench.data.idx import idx_files, read_idx, read_idx_set
 from fts_bench.data.prepare import prepare_published
 from fts_bench.data.raw import Part, Raw
-from fts_bench.data.reading import opened
+from fts_bench.data.readers.files import opened
+from fts_bench.data.readers.idx import idx_files, read_idx, read_idx_set
 from fts_bench.data.text import read_text
 from fts_bench.util.errors import InputError
 from fts_bench.util.listener import Listener
@@ -33,9 +35,9 @@ class NamedSet:
     title: str
     torchvision_class: str
     files: tuple[str, ...] = _IDX_NAMES
-    unpacked_sums: tuple[str, ...] = ()  # known contents survive repacking, unlike an archive's sum
-    algorithm: str = "md5"  # of those
-    fingerprint: str = ""
+    unpacked_sums: tuple[str, ...] = ()  # unlike an archive's sum, these survive repacking
+    algorithm: str = "md5"  # of `unpacked_sums`
+    fingerprint: str = ""  # by which a user's copy in any format is recognised
     mirror: str = ""  # of a text, which torchvision does not have
 
     @property
@@ -55,12 +57,12 @@ class NamedSet:
         source = self.torchvision
         if self.files == _IDX_NAMES:
             return list(source.mirrors), dict(source.resources)
-        entries = (
-            [(source.url, source.filename, source.tgz_md5)]
-            if self.name == "cifar-10"
-            else list(source.split_list.values())
-        )
-        return [entries[0][0].rpartition("/")[0]], {file: md5 for _, file, md5 in entries}
+        if self.name == "cifar-10":
+            entries = [(source.url, source.filename, source.tgz_md5)]
+        else:
+            entries = list(source.split_list.values())
+        first_url = entries[0][0]
+        return [first_url.rpartition("/")[0]], {file: md5 for _, file, md5 in entries}
 
     def which_file(self, path: Path) -> str | None:
         """Which of the set's files this is, going by its contents alone."""
@@ -116,6 +118,7 @@ NAMED_SETS = {
 
 
 def plain_name(text: str) -> str:
+    """One spelling for `CIFAR-10` and `cifar10`."""
     return re.sub(r"[-_ ]", "", text.lower())
 
 
@@ -126,32 +129,34 @@ class _NotHere(InputError):
 def load_named(
     known: NamedSet, data_dir: Path, offline: bool, mirror: str | None, listener: Listener
 ) -> Dataset:
+    """Read the set from `data_dir`, after downloading it if need be."""
     home = data_dir / known.name
-    seen = ""
+    problems = ""  # with the files that were found
     for folder in (data_dir, home, data_dir / known.torchvision_class / "raw"):
         try:
             if candidates := _candidates(known, folder):
                 return _load(known, candidates)
         except _NotHere as problem:
-            seen += f"{problem} "
+            problems += f"{problem} "
     remedy = f"Put {', '.join(known.files)} in {home}."
     for path in (home / file for file in known.files):
         if path.exists() and known.which_file(path) != path.name:
-            raise InputError(f"{seen}Move {path} away. {remedy}")
+            raise InputError(f"{problems}Move {path} away. {remedy}")
     try:
         if offline:
             raise Unavailable("--offline forbids downloading it")
         mirrors = [mirror] if mirror else known.published()[0]
         for file in known.files:
-            download(mirrors, home / file, lambda path, file=file: _is(known, path, file), listener)  # type: ignore[misc]
+            download(mirrors, home / file, partial(_is_file_of, known, file), listener)
     except Unavailable as problem:
         raise Unavailable(
-            f"{known.title} is not in {data_dir}, and {problem}. {seen}{remedy}"
+            f"{known.title} is not in {data_dir}, and {problem}. {problems}{remedy}"
         ) from None
     return _load(known, _candidates(known, home))
 
 
-def _is(known: NamedSet, path: Path, file: str) -> bool:
+def _is_file_of(known: NamedSet, file: str, path: Path) -> bool:
+    """Whether `path` has the contents of that one of the set's files."""
     try:
         return known.which_file(path) == file
     except InputError:
@@ -170,13 +175,14 @@ def _load(known: NamedSet, candidates: list[Path]) -> Dataset:
     def decode() -> Dataset:
         found = {}
         for path in candidates:
-            if file := next((file for file in known.files if _is(known, path, file)), None):
-                found[file] = path
+            with suppress(InputError):  # a damaged file is described below
+                if file := known.which_file(path):
+                    found[file] = path
         if missing := [file for file in known.files if file not in found]:
-            strangers = [path for path in candidates if path not in found.values()]
-            if not strangers:
+            others = [path for path in candidates if path not in found.values()]
+            if not others:
                 raise _NotHere(f"{candidates[0].parent} lacks {', '.join(missing)}.")
-            raise _NotHere(_describe(known, strangers[0]))
+            raise _NotHere(_describe(known, others[0]))
         paths = [found[file] for file in known.files]
         if known.is_text:
             return read_text(paths[0], known.name)
@@ -186,6 +192,7 @@ def _load(known: NamedSet, candidates: list[Path]) -> Dataset:
 
 
 def _describe(known: NamedSet, path: Path) -> str:
+    """Why this is not one of the set's files."""
     if known.files == _IDX_NAMES:
         try:
             read_idx(path)

@@ -1,71 +1,135 @@
-"""Knowing 8-bit images, in whatever type and shape they were saved."""
+"""Recognising 8-bit images, in whatever type and shape they were saved, and resizing them."""
 
 import math
+import re
 
 import numpy as np
 
-from fts_bench.data.raw import Column, row_blocks
+from fts_bench.data.raw import Column, require_room, row_blocks, sample_rows
 from fts_bench.util.errors import InputError
 
 # k/255 is this far from exact, in pixel levels, when it was saved as fp16 or with three decimals.
 _ROUNDING = 0.13
-_FAINT = 16  # pixel levels
-_WIDE = 64  # inputs: an 8×8 image
+_LEAST_SIDE = 8
+_MNIST_PIXELS = 28 * 28
+_PIXEL_HEADING = re.compile(r"(pixel|pix|px)([\W_]*\d+){1,3}", re.IGNORECASE)
 
 
-def as_pixels(source: str, parts: list[list[Column]], flat: bool) -> list[np.ndarray] | None:
-    """Each part's pixels as [example, feature], or None if the examples are not 8-bit images."""
-    if any(column.is_nominal for column in parts[0]):
-        return None
-    train, *tests = ([column.values for column in part] for part in parts)
-    factor = 255 if max(column.max() for column in train) <= 1 else 1
+def is_headed_as_pixel(column: Column) -> bool:
+    return bool(_PIXEL_HEADING.fullmatch(column.heading))
+
+
+def are_images(columns: list[Column], shape: tuple[int, ...]) -> bool:
+    """Whether the examples are plainly images. `columns` has the values of each, flattened."""
+    if not columns or any(column.is_nominal for column in columns):
+        return False
+    if all(map(is_headed_as_pixel, columns)):
+        return True
+    if len(shape) > 1:
+        is_square = shape[-1] == shape[-2]
+        return is_square or _sample_of_pixels(columns) is not None
+    line_lengths = _possible_line_lengths(len(columns))
+    if not line_lengths or (pixels := _sample_of_pixels(columns)) is None:
+        return False
+    if len(columns) == _MNIST_PIXELS:  # also with its pixels permuted, which is a benchmark too
+        return True
+    return any(_lines_resemble_each_other(pixels, length) for length in line_lengths)
+
+
+def as_pixels(source: str, parts: list[list[Column]]) -> list[np.ndarray] | None:
+    """Each part's images as [example, pixel], or None if they do not use the range of 8 bits."""
+    train = [column.values for column in parts[0]]
+    factor = _factor_to_levels(train)
     pixels = _levels(train, factor)
-    if pixels is None or pixels.max() < 128 or (flat and not _rows_are_images(pixels)):
+    if pixels is None or pixels.max() < 128:
         return None
-    found = [pixels]
-    for test in tests:
-        if (levels := _levels(test, factor)) is None:  # as when noise was added to it
-            levels = np.stack(test, axis=1, dtype=np.float32) * np.float32(factor / 255)
-            if np.isnan(levels).any():
-                return None
-            if not 0.004 <= levels.max() <= 100:
-                raise InputError(
-                    f"One part of {source} has pixels from 0 to 255, and the other from 0 to 1. "
-                    "Save both on one scale."
-                )
-        found.append(levels)
-    return found
+    if len(parts) == 1:
+        return [pixels]
+    test = [column.values for column in parts[1]]
+    test_pixels = _levels(test, factor)
+    if test_pixels is None:  # as when noise was added to the test images, which then stay floats
+        test_pixels = np.stack(test, axis=1, dtype=np.float32) * np.float32(factor / 255)
+        if np.isnan(test_pixels).any():
+            return None
+        if not 0.004 <= test_pixels.max() <= 100:
+            raise InputError(
+                f"One part of {source} has pixels from 0 to 255, and the other from 0 to 1. "
+                "Save both on one scale."
+            )
+    return [pixels, test_pixels]
 
 
 def image_shape(features: int) -> tuple[int, ...]:
+    """The shape of a row of pixels: a grey square if it makes one, and otherwise flat."""
     side = math.isqrt(features)
-    return (1, side, side) if side**2 == features >= _WIDE else (features,)
+    return (1, side, side) if side**2 == features and side >= _LEAST_SIDE else (features,)
+
+
+def resized(image: np.ndarray, size: int) -> np.ndarray:
+    """From [channel, height, width] to [channel, size, size]."""
+    from PIL import Image
+
+    if image.shape[1:] == (size, size):
+        return image
+    channels = []
+    for channel in image:
+        picture = Image.fromarray(channel if image.dtype == np.uint8 else channel.astype("f4"))
+        channels.append(np.asarray(picture.resize((size, size), Image.Resampling.BILINEAR)))
+    return np.stack(channels)
+
+
+def all_resized(source: str, pixels: np.ndarray, shape: tuple[int, ...], size: int) -> np.ndarray:
+    """From [example, pixel] to the same, where each example had `shape`."""
+    values = len(pixels) * shape[0] * size**2
+    require_room(source, values, pixels.itemsize, "Give a smaller --image-size.")
+    return np.stack([resized(row.reshape(shape), size).ravel() for row in pixels])
+
+
+def _factor_to_levels(columns: list[np.ndarray]) -> int:
+    """255 if the pixels run from 0 to 1, and otherwise 1."""
+    return 255 if all(column.max() <= 1 for column in columns) else 1
 
 
 def _levels(columns: list[np.ndarray], factor: int) -> np.ndarray | None:
+    """[example, pixel] as bytes, or None if a value times `factor` is no level from 0 to 255."""
     pixels = np.empty((len(columns[0]), len(columns)), np.uint8)
+    tolerance = _ROUNDING if factor > 1 else 1e-3
     for rows, block in row_blocks(columns):
         if block.dtype != np.uint8 or factor > 1:
             levels = block * np.float32(factor)
             block = np.rint(levels).clip(0, 255)
-            if not np.abs(levels - block).max() <= (_ROUNDING if factor > 1 else 1e-3):
+            if not np.abs(levels - block).max() <= tolerance:  # which NaN fails too
                 return None
         pixels[rows] = block
     return pixels
 
 
-def _rows_are_images(pixels: np.ndarray) -> bool:
-    """Pixels share one range, where a table's ages, counts and flags each have their own."""
-    features = pixels.shape[1]
-    is_square = any(math.isqrt(features // n) ** 2 * n == features >= 9 * n for n in (1, 3))
-    low, high = pixels.min(axis=0), pixels.max(axis=0)
-    if all(
-        np.isin(row, (0, 255)).all() for row in np.array_split(pixels, 1 + pixels.size // 10**6)
-    ):
-        return is_square and features >= _WIDE  # or else they are flags
-    # A corner's pixel may be faint, but then it is seldom lit. A flag or a small count often is.
-    if ((pixels[:, (low < high) & (high < _FAINT)] > 0).mean(axis=0) > 0.05).any():
-        return False
-    if features >= _WIDE:
-        return bool((low < high).any() and np.median(high[low < high]) > 127)
-    return is_square and bool(((high - low)[low < high] > 127).all())
+def _sample_of_pixels(columns: list[Column]) -> np.ndarray | None:
+    rows = sample_rows(len(columns[0].values))
+    sample = [column.values[rows] for column in columns]
+    with np.errstate(invalid="ignore", over="ignore"):  # infinite values are refused later
+        return _levels(sample, _factor_to_levels(sample))
+
+
+def _possible_line_lengths(features: int) -> list[int]:
+    """How many values one line of pixels would have, if so many make a square image."""
+    grey_side, colour_side = math.isqrt(features), math.isqrt(features // 3)
+    if grey_side**2 == features and grey_side >= _LEAST_SIDE:
+        return [grey_side]
+    if 3 * colour_side**2 == features and colour_side >= _LEAST_SIDE:
+        return [colour_side, 3 * colour_side]  # channels first, or last
+    return []
+
+
+def _lines_resemble_each_other(pixels: np.ndarray, line_length: int) -> bool:
+    """Whether a pixel is more like the one below it than the one half a line along.
+
+    That holds for pictures, but not for a table's columns or for a smooth curve.
+    """
+    centred = pixels - pixels.mean(axis=0, dtype=np.float32)
+
+    def covariance(distance: int) -> float:
+        return float((centred[:, :-distance] * centred[:, distance:]).mean())
+
+    variance = float(np.square(centred).mean())
+    return covariance(line_length) - max(covariance(line_length // 2), 0) > 0.15 * variance

@@ -2,33 +2,46 @@
 
 import shlex
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+from fts_bench.data.raw import Column
 from fts_bench.util.errors import InputError
 from fts_bench.util.phrases import count
+
+Setting = tuple[str, str | int]  # an option as a Python keyword, and its value
 
 
 @dataclass(frozen=True)
 class Answer:
     condition: str  # such as "If it is an input"
-    option: str  # as a Python keyword, such as "keep_column"
-    values: tuple[str | int, ...]  # the option is given once for each
+    settings: list[Setting]
 
     @property
     def flags(self) -> str:
-        """As a shell takes them."""
-        flag = f"--{self.option.replace('_', '-')}"
-        return " ".join(f"{flag} {shlex.quote(str(value))}" for value in self.values)
+        """The settings as a shell takes them."""
+        words = []
+        for option, value in self.settings:
+            words += [f"--{option.replace('_', '-')}", str(value)]
+        return shlex.join(words)
 
 
 @dataclass(frozen=True)
 class Question:
     finding: str  # whole sentences
-    answers: tuple[Answer, ...]  # the likeliest first
+    answers: list[Answer]  # the likeliest first
 
 
 class Unclear(InputError):
     """The data can be read in more than one way, and options have to say which."""
+
+
+def keep(columns: Iterable[Column]) -> list[Setting]:
+    return [("keep_column", column.argument) for column in columns]
+
+
+def drop(columns: Iterable[Column]) -> list[Setting]:
+    return [("drop_column", column.argument) for column in columns]
 
 
 def ask(source: str, questions: list[Question]) -> None:
@@ -42,17 +55,17 @@ def ask(source: str, questions: list[Question]) -> None:
     error = Unclear("\n".join(lines))
     # A traceback shows notes, and the command line does not.
     error.add_note(f"\nIn Python, options are keywords, as in: {_first_answers(questions)}")
-    raise error
+    raise error from None
 
 
 def _first_answers(questions: list[Question]) -> str:
     """Each question's first answer, as keyword arguments."""
     keywords: dict[str, list[str | int]] = defaultdict(list)
     for question in questions:
-        answer = question.answers[0]
-        keywords[answer.option] += answer.values
+        for option, value in question.answers[0].settings:
+            keywords[option].append(value)
     arguments = []
     for option, values in keywords.items():
-        distinct = list(dict.fromkeys(values))
-        arguments.append(f"{option}={distinct if len(distinct) > 1 else distinct[0]!r}")
+        argument = values if len(values) > 1 else values[0]
+        arguments.append(f"{option}={argument!r}")
     return ", ".join(arguments)

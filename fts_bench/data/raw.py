@@ -7,42 +7,55 @@ import numpy as np
 
 from fts_bench.util.errors import InputError
 from fts_bench.util.memory import require_memory
+from fts_bench.util.phrases import abridged
 
 MAX_VALUES = 20_000_000_000
 _BLOCK_VALUES = 4_000_000
+_SAMPLE_ROWS = 1000
+_MOST_NAMES = 6  # of columns, in one sentence
 
 
 @dataclass(frozen=True, eq=False)
 class Column:
     number: int  # its place in the file, from 1
     heading: str  # empty if it has none
-    values: np.ndarray  # numbers, or places in `words`; NaN is a gap
-    words: tuple[str, ...] = ()  # sorted, so that the order of the rows does not reach the values
-    fault: str = ""  # why it is not plainly numbers or text. That matters only in an input
-    in_index: bool = False  # of a pandas frame, where it names the rows
+    values: np.ndarray  # numbers, or indices into `words`; NaN is a gap
+    words: tuple[str, ...] = ()  # sorted, so that `values` does not depend on the rows' order
+    fault: str = ""  # a sentence on why it is neither plainly numbers nor plainly text
+    in_index: bool = False  # of a pandas frame
     is_categorical: bool = False  # as its frame declares, even if it holds numbers
 
     @property
     def is_nominal(self) -> bool:
+        """Whether its values name categories, as opposed to measuring something."""
         return self.is_categorical or bool(self.words)
+
+    @property
+    def argument(self) -> str | int:
+        """What names it after an option such as --keep-column."""
+        return self.heading if self.heading and self.heading.isprintable() else self.number
 
     def __str__(self) -> str:
         return f"column '{self.heading}'" if self.heading else f"column {self.number}"
 
-    def __getitem__(self, rows: slice) -> "Column":
+    def __getitem__(self, rows: slice | np.ndarray) -> "Column":
         return replace(self, values=self.values[rows])
 
     def filled(self) -> np.ndarray:
-        return (
-            self.values if self.values.dtype.kind in "iu" else self.values[~np.isnan(self.values)]
-        )
+        """Its values without the gaps."""
+        if self.values.dtype.kind in "iu":
+            return self.values
+        return self.values[~np.isnan(self.values)]
 
 
 @dataclass
 class Part:
+    """The training examples, or the test examples."""
+
     source: str  # the file, for messages
     inputs: np.ndarray | list[Column]
     labels: np.ndarray
+    declares_classes: bool = False  # as one-hot labels and a pandas Categorical do
 
 
 @dataclass
@@ -53,9 +66,34 @@ class Raw:
     label_names: tuple[str, ...] = ()  # what pandas calls labels that were given apart
 
     @property
+    def parts(self) -> list[Part]:
+        return [self.train, self.test] if self.test else [self.train]
+
+    @property
     def label_headings(self) -> tuple[str, ...]:
+        """In lower case. There are several only for one-hot labels."""
         names = (self.label.heading,) if self.label else self.label_names
         return tuple(name.lower() for name in names if name)
+
+
+def column_names(columns: list[Column]) -> str:
+    """Such as "columns 'age' and 'fare'"."""
+    names = [f"'{column.heading}'" if column.heading else str(column.number) for column in columns]
+    noun = "column" if len(names) == 1 else "columns"
+    return f"{noun} {abridged(names, _MOST_NAMES)}"
+
+
+def has_fractions(values: np.ndarray) -> bool:
+    if values.dtype.kind != "f":
+        return False
+    # The sample usually settles it, which saves a pass over a long column.
+    candidates = (values[sample_rows(len(values))], values)
+    return any((np.floor(each) < each).any() for each in candidates)
+
+
+def sample_rows(rows: int) -> slice:
+    """Up to a thousand rows, evenly spread."""
+    return slice(None, None, 1 + rows // _SAMPLE_ROWS)
 
 
 def row_blocks(columns: list[np.ndarray]) -> Iterator[tuple[slice, np.ndarray]]:
@@ -66,10 +104,14 @@ def row_blocks(columns: list[np.ndarray]) -> Iterator[tuple[slice, np.ndarray]]:
         yield rows, np.array([column[rows] for column in columns]).T
 
 
-def require_room(source: object, values: int, item_bytes: int) -> None:
+def require_room(
+    source: object, values: int, item_bytes: int, remedy: str = "Use a subset of it."
+) -> None:
+    """Raise if so many values could not be read and then prepared."""
     if values > MAX_VALUES:
         raise InputError(
-            f"{source} holds {values:,} values. Use a subset of at most {MAX_VALUES:,}."
+            f"{source} holds {values:,} values, and at most {MAX_VALUES:,} are read. {remedy}"
         )
-    copies = item_bytes + (2 if item_bytes == 1 else 8)
-    require_memory(values * copies, f"Reading {source}", "Use a subset of it.")
+    # Preparing makes two more copies: as bytes for pixels, and otherwise as float32.
+    copy_bytes = 1 if item_bytes == 1 else 4
+    require_memory(values * (item_bytes + 2 * copy_bytes), f"Reading {source}", remedy)

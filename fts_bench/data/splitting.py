@@ -1,16 +1,119 @@
 """Which examples train and which are held out. Inputs here are contiguous [example, feature]."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from fts_bench.util.chance import generator
+from fts_bench.util.errors import InputError
+from fts_bench.util.phrases import count
 
 FEW_VALUES = 50
+_TEST_SHARE = 0.2
 _CHUNK = 4096
 
 
-def content_order(inputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Folders of images have no order of their own, so no source's order may reach the result."""
-    return np.lexsort((labels, _whole_rows(inputs)))
+@dataclass(frozen=True)
+class Division:
+    train: np.ndarray  # rows of the first part
+    test: np.ndarray  # rows of the last part, which is the first if there is only one
+    leaked: np.ndarray  # marks those of `test` that a training example gives away
+    groups: list[np.ndarray] | None  # for each part, as in `Split.groups`
+    notes: list[str]
+
+
+def divide(
+    source: str,
+    inputs: list[np.ndarray],
+    labels: list[np.ndarray],
+    groups: list[np.ndarray] | None,
+) -> Division:
+    """The training and test rows, from one part or two. `groups` are the user's, if any."""
+    first_copy = originals(inputs[0])
+    if not first_copy.any():
+        raise InputError(f"All examples in {source} are the same. Check the inputs.")
+    if len(inputs) == 1:
+        return _split_one_part(source, inputs[0], labels[0], first_copy, groups)
+    return _use_given_parts(source, inputs, labels, first_copy, groups)
+
+
+def _split_one_part(
+    source: str,
+    inputs: np.ndarray,
+    labels: np.ndarray,
+    first_copy: np.ndarray,
+    users_groups: list[np.ndarray] | None,
+) -> Division:
+    copies = int((first_copy != np.arange(len(inputs))).sum())
+    repeating = f"The inputs of {count(copies, 'example')} repeat another's."
+    groups: np.ndarray | None
+    if users_groups:
+        groups = users_groups[0]
+        notes = [f"Each of the {len(np.unique(groups)):,} groups stays on one side of the split."]
+    elif _copies_by_chance(inputs, first_copy, 0) and _has_few_values(inputs):
+        groups = None
+        natural = "With so few categories that is natural, so they may be on both sides"
+        notes = [f"{repeating} {natural} of the split."] if copies else []
+    else:
+        groups = first_copy
+        notes = [f"{repeating} Copies stay on one side of the split."] if copies else []
+
+    order = content_order(inputs, labels, groups if users_groups else None)
+    wanted = round(_TEST_SHARE * len(order))
+    held = held_out(labels[order], wanted, None if groups is None else groups[order])
+    if not held.any():
+        units = "groups" if users_groups else "different examples"
+        raise InputError(f"{source} has too few {units} to split. Add more.")
+    size = (
+        f"No labelled test part: {held.sum():,} of {len(held):,} examples were held out by a "
+        "seeded, stratified split."
+    )
+    return Division(
+        train=order[~held],
+        test=order[held],
+        leaked=np.zeros(held.sum(), bool),
+        groups=None if groups is None else [groups],
+        notes=[size, *notes],
+    )
+
+
+def _use_given_parts(
+    source: str,
+    inputs: list[np.ndarray],
+    labels: list[np.ndarray],
+    first_copy: np.ndarray,
+    groups: list[np.ndarray] | None,
+) -> Division:
+    train = content_order(inputs[0], labels[0], groups[0] if groups else None)
+    test = content_order(inputs[1], labels[1], groups[1] if groups else None)
+    leaked = _found_among(inputs[1], inputs[0])
+    by_chance = _copies_by_chance(inputs[0], first_copy, int(leaked.sum()))
+    if by_chance:
+        leaked[:] = False
+    relation = "is a copy of"
+    if groups:
+        leaked |= np.isin(groups[1], groups[0])
+        relation = "is a copy of, or shares its group with,"
+    elif not (by_chance and _has_few_values(inputs[0])):
+        groups = [first_copy, originals(inputs[1])]
+    if leaked.all():
+        raise InputError(
+            f"Every test example {relation} one in {source}. Give a test part of other "
+            "examples, or none."
+        )
+    notes = []
+    if leaked.any():
+        left_out = count(int(leaked.sum()), "test example")
+        notes.append(f"Left out {left_out}: each {relation} a training example.")
+    return Division(train, test, leaked[test], groups, notes)
+
+
+def content_order(
+    inputs: np.ndarray, labels: np.ndarray, groups: np.ndarray | None = None
+) -> np.ndarray:
+    """The rows sorted by their contents, so that the same examples in any order give one result."""
+    keys = [labels, _whole_rows(inputs)]  # the last one counts first
+    return np.lexsort(keys if groups is None else [groups, *keys])
 
 
 def originals(inputs: np.ndarray) -> np.ndarray:
@@ -18,7 +121,7 @@ def originals(inputs: np.ndarray) -> np.ndarray:
     rows = _whole_rows(inputs)
     order = np.argsort(rows, kind="stable")
     is_new = np.ones(len(rows), bool)
-    for start in range(0, len(rows), _CHUNK):
+    for start in range(0, len(rows), _CHUNK):  # in chunks, to avoid a sorted copy of all inputs
         neighbours = rows[order[start : start + _CHUNK + 1]]
         is_new[start + 1 : start + len(neighbours)] = neighbours[1:] != neighbours[:-1]
     first = np.empty_like(order)
@@ -26,59 +129,71 @@ def originals(inputs: np.ndarray) -> np.ndarray:
     return first
 
 
-def found_among(inputs: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Which examples have a copy among the others."""
+def held_out(labels: np.ndarray, wanted: int, groups: np.ndarray | None = None) -> np.ndarray:
+    """Marks about `wanted` examples, from each class in proportion to its size, in whole groups."""
+    if groups is None:
+        groups = np.arange(len(labels))
+    # Number the groups in order of appearance. Each counts under the class of its first row.
+    _, first_rows, group_of_row = np.unique(groups, return_index=True, return_inverse=True)
+    group_of_row = np.argsort(np.argsort(first_rows))[group_of_row]
+    group_sizes = np.bincount(group_of_row)
+    strata = _target_ranges(labels, len(group_sizes)) if labels.dtype.kind == "f" else labels
+    group_strata = strata[np.sort(first_rows)]
+    is_mixed = (group_strata[group_of_row] != strata).any()
+    if is_mixed and len(np.unique(group_strata)) == len(group_strata):
+        group_strata = np.zeros_like(group_strata)  # too few groups to stratify
+
+    shuffled = generator(0).permutation(len(group_strata))
+    by_stratum = shuffled[np.argsort(group_strata[shuffled], kind="stable")]
+    counts = np.bincount(group_strata)
+    rank = np.arange(len(by_stratum)) - np.repeat(np.cumsum(counts) - counts, counts)
+    stratum_size = np.repeat(counts, counts)
+    # Each class keeps a group to train on, and no one group is most of what is held out.
+    largest = max(wanted / 2, np.median(group_sizes))
+    eligible = (rank + 1 < stratum_size) & (group_sizes[by_stratum] <= largest)
+    # Sorting by the relative rank interleaves the classes in proportion to their sizes.
+    relative_rank = (rank + 0.5) / stratum_size
+    queue = by_stratum[eligible][np.argsort(relative_rank[eligible], kind="stable")]
+    rows_before = np.cumsum(group_sizes[queue]) - group_sizes[queue]
+    return np.isin(group_of_row, queue[rows_before < wanted])
+
+
+def _target_ranges(targets: np.ndarray, groups: int) -> np.ndarray:
+    """Each target's range, of up to ten of equal size. They stand in for classes."""
+    ranges = min(10, 1 + groups // 20)
+    return np.searchsorted(np.quantile(targets, np.arange(1, ranges) / ranges), targets)
+
+
+def _found_among(inputs: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Marks the examples that have a copy among the others."""
     if inputs.dtype != others.dtype:
         return np.zeros(len(inputs), bool)
     rows, known = _whole_rows(inputs), _whole_rows(others)
     order = np.argsort(known)
-    return known[order[np.searchsorted(known, rows, sorter=order).clip(max=len(known) - 1)]] == rows
+    nearest = np.searchsorted(known, rows, sorter=order).clip(max=len(known) - 1)
+    return known[order[nearest]] == rows
 
 
-def copies_by_chance(inputs: np.ndarray, first: np.ndarray, in_test: int) -> tuple[bool, bool]:
-    """Whether chance explains the copies, and whether the inputs are also just a few categories.
-
-    It does if independent columns with these values would give a quarter as many equal pairs.
-    """
+def _copies_by_chance(inputs: np.ndarray, first_copy: np.ndarray, copies_in_test: int) -> bool:
+    """Whether independent columns with these values would give a quarter as many equal pairs."""
 
     def equal_pairs(sizes: np.ndarray) -> float:
         return float((sizes * (sizes - 1)).sum() / 2)
 
-    pairs = len(inputs) * (len(inputs) - 1) / 2
-    seen = max(equal_pairs(np.bincount(first)) + in_test, 1)
-    expected, most_values = pairs, 0
+    all_pairs = len(inputs) * (len(inputs) - 1) / 2
+    seen = max(equal_pairs(np.bincount(first_copy)) + copies_in_test, 1)
+    expected = all_pairs
     for column in inputs.T:
-        sizes = np.unique(column, return_counts=True)[1]
-        expected *= equal_pairs(sizes) / pairs
-        most_values = max(most_values, len(sizes))
+        expected *= equal_pairs(np.unique(column, return_counts=True)[1]) / all_pairs
         if 4 * expected < seen:
-            return False, False
-    return True, most_values <= FEW_VALUES
+            return False
+    return True
 
 
-def held_out(labels: np.ndarray, wanted: int, groups: np.ndarray | None = None) -> np.ndarray:
-    """Marks about `wanted` examples, from each class in proportion to its size, in whole groups."""
-    labels = _ranges(labels) if labels.dtype.kind == "f" else labels
-    groups = np.arange(len(labels)) if groups is None else groups
-    _, leaders, group = np.unique(groups, return_index=True, return_inverse=True)
-    leaders, group = np.sort(leaders), np.argsort(np.argsort(leaders))[group]
-    labels, members = labels[leaders], np.bincount(group)
-    shuffled = generator(0).permutation(len(labels))
-    by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
-    sizes = np.bincount(labels)
-    rank = np.arange(len(labels)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-    size = np.repeat(sizes, sizes)
-    # Each class keeps a group to train on, and no one group is most of what is held out.
-    spare = (rank + 1 < size) & (members[by_class] <= max(wanted / 2, np.median(members)))
-    queue = by_class[spare][np.argsort(((rank + 0.5) / size)[spare], kind="stable")]
-    return np.isin(group, queue[np.cumsum(members[queue]) - members[queue] < wanted])
-
-
-def _ranges(targets: np.ndarray) -> np.ndarray:
-    """Up to ten of equal size, which stand in for classes."""
-    ranges = min(10, 1 + len(targets) // 20)
-    return np.searchsorted(np.quantile(targets, np.arange(1, ranges) / ranges), targets)
+def _has_few_values(inputs: np.ndarray) -> bool:
+    return all(len(np.unique(column)) <= FEW_VALUES for column in inputs.T)
 
 
 def _whole_rows(inputs: np.ndarray) -> np.ndarray:
+    """Each row as one item of raw bytes, which NumPy can sort and compare."""
     return inputs.view(f"V{inputs.shape[1] * inputs.itemsize}").ravel()

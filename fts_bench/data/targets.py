@@ -1,75 +1,141 @@
 """Whether labels are classes or a quantity, and a quantity as a network is to learn it."""
 
+from itertools import product
+
 import numpy as np
 
 from fts_bench.core.dataset import Split, TaskName
-from fts_bench.data.columns import has_fractions
-from fts_bench.data.labels import GAPS, could_be_classes
-from fts_bench.data.raw import Column, Part
+from fts_bench.data.checks import LARGEST_NUMBER
+from fts_bench.data.labels import counts_from_0_or_1
+from fts_bench.data.questions import Answer, Question, keep
+from fts_bench.data.raw import Column, Part, has_fractions
 from fts_bench.util.errors import InputError
+from fts_bench.util.phrases import count
 
+_FEW_CLASSES = 10
+_CLASS_HEADINGS = {"label", "labels", "class"}
+_MOST_CODES = 2  # for gaps, at each end of the targets' range
+_ENOUGH_OTHERS = 5  # different targets, without which their range says little
 _ENOUGH_TARGETS, _GIANT_SHARE = 20, 0.9
 
 
-def quantities(parts: list[Part], task: TaskName | None) -> list[np.ndarray] | None:
-    """Each part's targets, or None if they are not a quantity. A fraction among them says so."""
-    if task == "classify":
-        return None
-    found = [_numbers(part.labels) for part in parts]
-    if not task and not any(map(has_fractions, found)):
-        return None
-    for part, values in zip(parts, found, strict=True):
-        if (bad := ~(np.abs(values) < 1e38)).any():
-            text = str(part.labels[bad.argmax()])
-            problem = "is missing" if text.lower() in {*GAPS, "none"} else f"is '{text}'"
-            raise InputError(
-                f"In {part.source}, the target of example {bad.argmax() + 1} {problem}, and "
-                "regression needs a finite number. Mend it or, if the labels are classes, add "
-                "--task classify."
-            )
-    return found
+def evident_task(
+    labels: np.ndarray, headings: tuple[str, ...], are_classes: bool
+) -> TaskName | None:
+    """None if the labels are whole numbers that could be classes or a quantity.
+
+    `are_classes` says that something else shows whole numbers to be classes.
+    """
+    if has_fractions(_numbers(labels)):
+        return "regress"
+    if labels.dtype.kind not in "iuf" or are_classes or _CLASS_HEADINGS.intersection(headings):
+        return "classify"
+    distinct = np.unique(labels)
+    if len(distinct) < 2:  # refused later, whichever it is
+        return "classify"
+    return "classify" if len(distinct) <= _FEW_CLASSES and counts_from_0_or_1(distinct) else None
 
 
-def require_classes(source: str, label: Column | None, labels: np.ndarray) -> None:
-    """Whole numbers with many values could be either."""
-    if labels.dtype.kind in "iuf" and np.isfinite(labels).all() and not could_be_classes(labels):
+def likelier_task(labels: np.ndarray) -> TaskName:
+    """What to suggest for whole numbers."""
+    return "classify" if len(np.unique(labels)) <= _FEW_CLASSES else "regress"
+
+
+def task_question(labels: np.ndarray, label: Column) -> Question:
+    distinct = np.unique(labels)
+    answers = [
+        Answer("If they are a quantity", [("task", "regress")]),
+        Answer("If they are classes", [("task", "classify")]),
+    ]
+    if likelier_task(labels) == "classify":
+        answers.reverse()
+    return Question(
+        f"The labels in {label} are {len(distinct):,} different whole numbers, from "
+        f"{distinct[0]:.0f} to {distinct[-1]:.0f}. Are they classes, or a quantity?",
+        answers,
+    )
+
+
+def quantities(part: Part) -> np.ndarray:
+    """The part's labels as finite numbers."""
+    values = _numbers(part.labels)
+    unusable = ~(np.abs(values) < LARGEST_NUMBER)
+    if unusable.any():
         raise InputError(
-            f"{source} has {len(np.unique(labels)):,} different labels from {labels.min():.0f} to "
-            f"{labels.max():.0f}{f' in {label}' if label else ''}. Are they classes, or a "
-            "quantity? Add --task classify, or --task regress for regression."
+            f"{part.source} has the target '{part.labels[unusable.argmax()]}', and regression "
+            "needs finite numbers. Correct it or, if the labels are classes, add --task classify."
         )
+    return values
 
 
-def standardised(source: str, train: Split, test: Split) -> list[Split]:
-    """By the training part, so that one margin suits any unit."""
+def gap_codes(targets: np.ndarray) -> np.ndarray:
+    """Recurring targets, other than 0, that lie further from all the others than their range."""
+    distinct, counts = np.unique(targets, return_counts=True)
+    could_be_code = (counts > 1) & (distinct != 0)
+    # Codes may lie at both ends, as -999 and 999 do. Try the most codes first.
+    for below, above in product(range(_MOST_CODES, -1, -1), repeat=2):
+        if len(distinct) - below - above < _ENOUGH_OTHERS:
+            continue
+        is_core = np.zeros(len(distinct), bool)
+        is_core[below : len(distinct) - above] = True
+        low, high = distinct[below], distinct[-1 - above]
+        codes = distinct[~is_core]
+        distances = np.maximum(low - codes, codes - high)
+        if len(codes) > 1 and has_fractions(codes):  # a cluster of measurements, then
+            continue
+        if len(codes) and could_be_code[~is_core].all() and (distances > high - low).all():
+            return codes
+    return distinct[:0]
+
+
+def outlier_questions(targets: np.ndarray, label: Column) -> list[Question]:
+    """About targets so far out that they would set the scale, and with it the margin."""
+    codes = gap_codes(targets)
+    is_code = np.isin(targets, codes)
+    others = targets[~is_code]
+    findings = []
+    if len(codes):
+        findings.append(
+            f"In {count(int(is_code.sum()), 'row')} of {label}, the target is "
+            f"{' or '.join(f'{code:.12g}' for code in codes)}, while all the others lie between "
+            f"{others.min():.6g} and {others.max():.6g}. If that stands for a missing value, "
+            "empty those cells, and their rows will be left out."
+        )
+    squares = np.square(others - others.mean())
+    if len(others) >= _ENOUGH_TARGETS and squares.max() > _GIANT_SHARE * squares.sum():
+        findings.append(
+            f"In {label}, the one target {others[squares.argmax()]:.12g} makes "
+            f"{squares.max() / squares.sum():.0%} of the variance, so squared error would say "
+            "little about the others. Remove it if it is a total or stands for a missing value. "
+            "Otherwise consider the targets' logarithm."
+        )
+    if not findings:
+        return []
+    return [Question(" ".join(findings), [Answer("If the targets are right", keep([label]))])]
+
+
+def standardised(source: str, train: Split, test: Split) -> tuple[Split, Split]:
+    """Both parts with targets scaled by the training part's, so that one margin suits any unit."""
     for split, part in ((train, "training"), (test, "test")):
         if split.labels.min() == split.labels.max():
             raise InputError(
                 f"Every target in the {part} part of {source} is {split.labels[0]:g}, so there is "
                 "nothing to predict. Check the targets, or add examples."
             )
-    _require_no_giant(source, np.concatenate([train.labels, test.labels]))
     mean, deviation = train.labels.mean(), train.labels.std()
-    return [
-        Split(s.inputs, ((s.labels - mean) / deviation).astype(np.float32)) for s in (train, test)
-    ]
 
+    def scaled(split: Split) -> Split:
+        targets = (split.labels - mean) / deviation
+        return Split(split.inputs, targets.astype(np.float32), split.groups)
 
-def _require_no_giant(source: str, targets: np.ndarray) -> None:
-    """It would set the scale, and so the margin, or be the whole of the test error."""
-    squares = np.square(targets - targets.mean())
-    if len(targets) >= _ENOUGH_TARGETS and (share := squares.max() / squares.sum()) > _GIANT_SHARE:
-        raise InputError(
-            f"In {source}, the one target {targets[squares.argmax()]:g} makes {share:.0%} of the "
-            "variance, so squared error would say nothing of the others. Remove it if it is a "
-            "total or stands for a gap. Otherwise take the targets' logarithm."
-        )
+    return scaled(train), scaled(test)
 
 
 def _numbers(labels: np.ndarray) -> np.ndarray:
-    """NaN for any that is no number."""
+    """NaN for any label that is no number."""
     if labels.dtype.kind in "biuf":
         return labels.astype(float)
     import pandas as pd
 
-    return pd.to_numeric(labels.astype(str), errors="coerce").astype(float)
+    words, indices = np.unique(labels, return_inverse=True)
+    return pd.to_numeric(words, errors="coerce").astype(float)[indices]

@@ -6,52 +6,112 @@ from pathlib import Path
 import numpy as np
 
 from fts_bench.core.dataset import Dataset, Split
-from fts_bench.data.reading import opened, visible
-from fts_bench.util.errors import InputError
+from fts_bench.data.readers.files import opened_as_text, text_encoding, visible
+from fts_bench.util.errors import InputError, require_count
 from fts_bench.util.memory import require_memory
 from fts_bench.util.phrases import count
 
 CONTEXT = 64
 _TRAINING_SHARE = 0.9
+_MOST_BLOCKS = 100  # each leaves a seam in the training text
 _LEAST_CHARACTERS = 10 * (CONTEXT + 1)  # which leave a window to test on
 _PIECE = 1 << 24  # characters hashed at a time
-_BYTES_PER_CHARACTER = 24  # at the peak of reading
+_BYTES_PER_CHARACTER = 40  # at the peak of reading
 
 
 def read_text(path: Path, name: str) -> Dataset:
-    """The end tests, so that no test window lies between two that train."""
-    codes = np.frombuffer(_decoded(path).encode("utf-32-le"), np.uint32)
+    """A named text, whose last tenth tests, as in published results."""
+    ids, characters = _character_ids(path, "utf-8-sig")
+    cut = int(_TRAINING_SHARE * len(ids))
+    train, test = _windows(ids[:cut]), _windows(ids[cut:])
+    return Dataset(name, train, test, (CONTEXT,), characters, task="text", files=(path,))
+
+
+def read_own_text(path: Path, name: str) -> Dataset:
+    """A user's text. Its end may be unlike the rest, so blocks from all through it test."""
+    files = visible(path) if path.is_dir() else [path]
+    if len(files) != 1 or files[0].is_dir():
+        raise InputError(f"{path} is a folder, and a language model needs one text file. Name it.")
+    (file,) = files
+    encoding = text_encoding(file)
+    ids, characters = _character_ids(file, encoding)
+    windows = _windows(ids)
+    train, test = _hold_out_blocks(windows, round((1 - _TRAINING_SHARE) * len(windows)))
+
+    is_copy = _found_in(train.inputs.ravel(), test.inputs)
+    if is_copy.all():
+        raise InputError(
+            f"The blocks of {file} that would test only repeat other parts of it. Remove the "
+            "repeats."
+        )
+    test = test[~is_copy]
+    notes = []
+    if encoding == "cp1252":
+        notes.append(f"{file} is not UTF-8, so it was read as Windows-1252.")
+    if is_copy.any():
+        copies = count(int(is_copy.sum()), "test window")
+        notes.append(f"Left out {copies} that the training part has.")
+    is_unseen = np.bincount(train.inputs.ravel(), minlength=characters)[test.labels] == 0
+    if is_unseen.mean() >= 0.01:
+        share = f"{is_unseen.mean():.0%}"
+        notes.append(f"{share} of the test characters never occur in the training part.")
+    return Dataset(
+        name,
+        train,
+        test,
+        (CONTEXT,),
+        characters,
+        notes=tuple(notes),
+        reading=f"text of {characters:,} different characters; blocks from all through it test.",
+        task="text",
+        files=(file,),
+    )
+
+
+def with_validation_windows(data: Dataset, windows: int) -> Dataset:
+    """Hold out training windows in the same way as the test part was held out."""
+    require_count("validation", windows, 1, len(data.train) - 1)
+    is_tested_on_blocks = data.test.groups is not None
+    if is_tested_on_blocks:
+        train, validation = _hold_out_blocks(data.train, windows)
+    else:
+        train, validation = data.train[:-windows], data.train[-windows:]
+    return replace(data, train=train, validation=validation)
+
+
+def _hold_out_blocks(windows: Split, wanted: int) -> tuple[Split, Split]:
+    """The other windows, and `wanted` of them in evenly spaced blocks. Both stay in order."""
+    blocks = min(wanted, _MOST_BLOCKS)
+    block_of_window = np.arange(wanted) * blocks // wanted
+    # Each block lies in the middle of an equal share of the windows that remain.
+    remaining = len(windows) - wanted
+    remaining_before = (2 * block_of_window + 1) * remaining // (2 * blocks)
+    held = remaining_before + np.arange(wanted)
+    others = np.delete(np.arange(len(windows)), held)
+    # A block's windows are neighbours in the text, so they are not independent examples.
+    return windows[others], replace(windows[held], groups=block_of_window)
+
+
+def _character_ids(path: Path, encoding: str) -> tuple[np.ndarray, int]:
+    """The text as numbers from 0, and how many different characters it has."""
+    require_memory(_BYTES_PER_CHARACTER * path.stat().st_size, f"Reading {path}", "Use part of it.")
+    with opened_as_text(path, encoding) as text:
+        codes = np.frombuffer(text.read().encode("utf-32-le"), np.uint32)
     if len(codes) < _LEAST_CHARACTERS:
         raise InputError(
             f"{path} has {count(len(codes), 'character')}, and at least {_LEAST_CHARACTERS} are "
             "needed. Give a longer text."
         )
-    used = np.bincount(codes) > 0
-    if (kinds := int(used.sum())) < 2:
+    is_used = np.bincount(codes) > 0
+    if is_used.sum() < 2:
         raise InputError(f"{path} only repeats one character. Give a text.")
-    ids, cut = (used.cumsum(dtype=np.int64) - 1)[codes], int(_TRAINING_SHARE * len(codes))
-    return Dataset(name, _windows(ids[:cut]), _windows(ids[cut:]), (CONTEXT,), kinds, task="text")
+    id_of_code = is_used.cumsum(dtype=np.int64) - 1
+    return id_of_code[codes], int(is_used.sum())
 
 
-def read_own_text(path: Path, name: str) -> Dataset:
-    files = visible(path) if path.is_dir() else [path]
-    if len(files) != 1 or files[0].is_dir():
-        raise InputError(f"{path} is a folder, and a language model needs one text file. Name it.")
-    data = read_text(files[0], name)
-    reading = f"text of {data.classes:,} different characters; the last tenth tests."
-    copied = _found_in(data.train.inputs.ravel(), data.test.inputs)
-    if copied.all():
-        raise InputError(
-            f"The last tenth of {files[0]}, which tests, only repeats earlier parts. Remove the "
-            "repeats."
-        )
-    test, notes = data.test[~copied], []
-    if copied.any():
-        notes += [f"Left out {count(int(copied.sum()), 'test window')} that the training part has."]
-    unseen = np.bincount(data.train.inputs.ravel(), minlength=data.classes)[test.labels] == 0
-    if unseen.mean() >= 0.01:
-        notes += [f"{unseen.mean():.0%} of the test characters never occur in the training part."]
-    return replace(data, test=test, reading=reading, notes=tuple(notes))
+def _windows(ids: np.ndarray) -> Split:
+    end = (len(ids) - 1) // CONTEXT * CONTEXT
+    return Split(ids[:end].reshape(-1, CONTEXT), ids[1 : end + 1].reshape(-1, CONTEXT))
 
 
 def _found_in(text: np.ndarray, windows: np.ndarray) -> np.ndarray:
@@ -64,28 +124,13 @@ def _found_in(text: np.ndarray, windows: np.ndarray) -> np.ndarray:
 
 
 def _hashes(ids: np.ndarray) -> np.ndarray:
-    """Of each stretch of CONTEXT along the last axis, by joining halves."""
-    hashes, half = ids.astype(np.uint64), 1
-    while half < CONTEXT:
-        left = (hashes[..., :-half] + np.uint64(half)) * np.uint64(0x9E3779B97F4A7C15)
-        hashes, half = (left ^ (left >> np.uint64(29))) + hashes[..., half:], 2 * half
+    """A hash of each stretch of CONTEXT ids along the last axis.
+
+    Each round joins the hashes of two neighbouring stretches into that of one twice as long.
+    """
+    hashes, length = ids.astype(np.uint64), 1
+    while length < CONTEXT:
+        left = (hashes[..., :-length] + np.uint64(length)) * np.uint64(0x9E3779B97F4A7C15)
+        hashes = (left ^ (left >> np.uint64(29))) + hashes[..., length:]
+        length *= 2
     return hashes
-
-
-def _decoded(path: Path) -> str:
-    require_memory(_BYTES_PER_CHARACTER * path.stat().st_size, f"Reading {path}", "Use part of it.")
-    with opened(path) as file:
-        try:
-            text = file.read().decode("utf-8-sig")
-        except UnicodeDecodeError as error:
-            problem = f"byte {error.start + 1:,} is not valid"
-        else:
-            if "\0" not in text:
-                return text.replace("\r\n", "\n")
-            problem = "it holds zero bytes"
-    raise InputError(f"{path} is not UTF-8 text: {problem}. Give a text file, saved as UTF-8.")
-
-
-def _windows(ids: np.ndarray) -> Split:
-    end = (len(ids) - 1) // CONTEXT * CONTEXT
-    return Split(ids[:end].reshape(-1, CONTEXT), ids[1 : end + 1].reshape(-1, CONTEXT))

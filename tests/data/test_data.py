@@ -8,6 +8,7 @@ from PIL import Image
 from support import idx_bytes
 
 from fts_bench import InputError
+from fts_bench.data.choices import Choices
 from fts_bench.data.load import SAMPLE_FILE, load_dataset
 from fts_bench.data.prepare import with_validation
 
@@ -34,9 +35,9 @@ def write_npz(inputs=IMAGES, labels=LABELS):
     return "set.npz"
 
 
-def write_csv(header=True, joint=",", end="\n", before="", cell=str, labels=LABELS, roles=PARTS):
+def write_csv(joint=",", end="\n", before="", cell=str, labels=LABELS, roles=PARTS):
     for role, part in roles.items():
-        rows = [["Label", *(f"pixel{n}" for n in range(16))]] * header
+        rows = [["Label", *(f"pixel{n}" for n in range(16))]]
         rows += [
             [y, *map(cell, x.ravel())] for x, y in zip(IMAGES[part], labels[part], strict=True)
         ]
@@ -66,7 +67,6 @@ FORMS = {
     "npz one-hot": lambda: write_npz(labels=np.eye(3)[LABELS]),
     "npz words": lambda: write_npz(labels=WORDS[LABELS]),
     "csv": write_csv,
-    "csv no header": lambda: write_csv(header=False),
     "csv words": lambda: write_csv(labels=WORDS[LABELS]),
     "csv tabs": lambda: write_csv(joint="\t"),
     "csv title, BOM, CRLF, gaps": lambda: write_csv(end="\r\n\r\n", before="\ufeffMy digits\r\n"),
@@ -129,7 +129,6 @@ IMAGE_FILE = "train-images-idx3-ubyte"
         (lambda: write_npz(labels=LABELS.astype(object)), "set.npz", bytes, "pickled"),
         (lambda: write_npz(IMAGES * np.nan), "set.npz", bytes, "missing"),
         (write_csv, "train.csv", lambda b: b[:-20], "line 46.*missing"),
-        (write_csv, "train.csv", lambda b: b.replace(b"Label", b"pixel"), "no label column"),
         (write_csv, "train.csv", lambda b: b.replace(b",172,", b",1o2,"), "'1o2' is not a number"),
         (write_images, "train/ant/0.PNG", lambda b: b[:50], "not a whole image"),
     ],
@@ -155,7 +154,7 @@ def table(header, row="{},{},{},{}", rows=ROWS, name="t.csv"):
     [
         ('"a" "b" "c" "label"', '"r{n}" {} {} {} "{}"'),
         ("sample_id,a,b,c,label", "{n},{},{},{},{}"),
-        ("x,y,z,activity", "{},{},{},{}"),
+        ("x,y,z,target", "{},{},{},{}"),
         ("time,b,c,label", "170000000{},{},{},{}"),
     ],
 )
@@ -168,7 +167,7 @@ def test_columns_are_told_apart(header, row):
 
 @pytest.mark.parametrize("first", ["1,2,3,cat", ",,3,cat", "2,4,1,owl"])
 def test_an_unusual_first_row_is_data(first):
-    data = load_dataset(table(first))
+    data = load_dataset(table(first), choices=Choices(label="4"))
     assert len(data.train) + len(data.test) == 21
 
 
@@ -179,7 +178,7 @@ def test_an_unusual_first_row_is_data(first):
         (lambda: table("a,b,c,label", rows=[*ROWS, (1, 1, "1,1", "cat")]), "line 22.*too many"),
         (lambda: table("a,b,c,label", rows=[*ROWS, (1, "inf", 1, "cat")]), "infinite.*'b'"),
         (lambda: table("a;b;c;label", "{},5;1.33{};{};{}"), "'1.330' is not a number"),
-        (lambda: table("a,b,c,label", rows=[*ROWS, (1, 1, 1, "NA")]), "label is missing"),
+        (lambda: table("a,b,c,label", "{},{},{},NA"), "No example .* has a label"),
         (lambda: table("a,b,c,label", rows=[*ROWS, (1, 1, 1, "do")]), "cut short"),
         (lambda: table("a,b,c,label", "1,1,1,{3}"), "are the same"),
         (lambda: ((IMAGES, LABELS), (IMAGES / 255, LABELS)), "one scale"),

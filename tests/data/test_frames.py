@@ -102,7 +102,9 @@ def test_a_categorical_of_numbers_is_one_hot_unless_it_is_ordered():
 def test_a_column_that_its_name_ties_to_the_label_is_refused(data, column, cause):
     x = passengers()[["age", "fare"]]
     given = data(x, pd.Series(np.random.RandomState(0).choice([*"abc"], len(x)), name="label"))
-    with pytest.raises(InputError, match=f"column '{column}' .*{cause}.*--keep-column {column}"):
+    with pytest.raises(
+        InputError, match=f"(?s)column '{column}' .*{cause}.*--keep-column {column}"
+    ):
         load(given)
     assert load(given, keep=(column,)).features == load(given, drop=(column,)).features + 1
 
@@ -148,14 +150,14 @@ def test_a_study_takes_a_frame_and_the_names_of_its_columns():
         (lambda t: (apart(t)[0], t.label[::-1]), "another for its labels"),
         (lambda t: (apart(t)[0].drop(0), t.label.drop(9)), "another for its labels"),
         (lambda t: (apart(t), (apart(t)[0].to_numpy(), t.label)), "Give both as frames"),
-        (lambda t: (t.set_index("fare"), t.drop(columns="fare")), "lacks column 'fare'"),
+        (lambda t: (t, t.assign(fare=np.nan)), "lacks column 'fare'"),
         (
             lambda t: t.rename(columns={"label": "fate"})[["fate", "fare", "port"]].set_index(
                 "fate"
             ),
-            "'fate' or column 'port'",
+            "Which column holds the labels",
         ),
-        (lambda t: (apart(t)[0], pd.to_datetime([None, *["2020"] * 199])), "label is missing"),
+        (lambda t: (apart(t)[0], pd.to_datetime([None] * 200)), "No example .* has a label"),
         (
             lambda t: (
                 (apart(t)[0], pd.get_dummies(t.label)),

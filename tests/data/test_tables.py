@@ -10,10 +10,10 @@ from support import TESTS
 
 import fts_bench
 from fts_bench import InputError
-from fts_bench.data import sheets
 from fts_bench.data.choices import Choices
 from fts_bench.data.load import load_dataset
 from fts_bench.data.prepare import with_validation
+from fts_bench.data.readers import delimited
 
 CASES = TESTS / "cases/tables"
 
@@ -36,35 +36,35 @@ def examples(split):
 
 
 @pytest.mark.parametrize(
-    ("case", "sizes", "features", "reading"),
+    ("case", "label", "sizes", "features", "reading"),
     [
-        ("row_numbers.csv", (240, 60), 2, "2 inputs; left out column 1 (row numbers)."),
-        ("numeric_header.csv", (480, 120), 4, "2 classes from column 'species'; 4 inputs."),
-        ("thousands_spaces.csv", (120, 30), 3, "3 classes from column 4; 3 inputs."),
-        ("letter_case.csv", (240, 60), 3, "3 classes from column 'label'"),
-        ("text_input.csv", (24, 6), 4, "3 inputs, 1 of them text."),
-        ("name_column.csv", (24, 6), 2, "left out column 1 (row names)."),
-        ("gap.csv", (24, 6), 3, "3 classes from column 4; 3 inputs."),
-        ("counts_line.csv", (24, 6), 4, "3 classes from column 5; 4 inputs."),
-        ("uci_pair", (21, 9), 2, "3 classes from column 3; 2 inputs."),
-        ("table.parquet", (24, 6), 2, "3 classes from column 'label'; 2 inputs."),
-        ("nested_images", (10, 2), 16, "3 classes; 4×4 pixels."),
+        ("numeric_header.csv", "species", (480, 120), 4, "from column 'species'; 4 inputs."),
+        ("thousands_spaces.csv", "4", (120, 30), 3, "3 classes from column 4; 3 inputs."),
+        ("letter_case.csv", None, (240, 60), 3, "3 classes from column 'label'"),
+        ("text_input.csv", None, (24, 6), 4, "3 inputs, 1 of them text."),
+        ("name_column.csv", "4", (24, 6), 2, "left out column 1 (row names)."),
+        ("gap.csv", "4", (24, 6), 3, "3 classes from column 4; 3 inputs."),
+        ("counts_line.csv", "5", (24, 6), 4, "3 classes from column 5; 4 inputs."),
+        ("uci_pair", "3", (21, 9), 2, "3 classes from column 3; 2 inputs."),
+        ("table.parquet", None, (24, 6), 2, "3 classes from column 'label'; 2 inputs."),
+        ("nested_images", None, (10, 2), 16, "3 classes; 4×4 pixels."),
+        ("nine_sensors.csv", None, (240, 60), 9, "2 classes from column 'label'; 9 inputs."),
+        ("mixed_spaces.data", "1", (64, 16), 3, "3 inputs; left out column 5 (row names)."),
+        ("missing_target.csv", None, (62, 15), 2, "left out 3 rows without a target."),
+        ("numeric_category.parquet", None, (239, 61), 5, "2 inputs, 1 of them text."),
     ],
 )
-def test_a_case_is_read(case, sizes, features, reading):
-    first, cached = load(CASES / case), load(CASES / case)
+def test_a_case_is_read(case, label, sizes, features, reading):
+    first, cached = load(CASES / case, label=label), load(CASES / case, label=label)
     assert (len(first.train), len(first.test), first.features) == (*sizes, features)
     assert reading in first.reading
-    for field in ("reading", "notes", "fingerprint", "groups_copies"):
+    for field in ("reading", "notes", "fingerprint", "is_table", "files"):
         assert getattr(first, field) == getattr(cached, field)
 
 
 @pytest.mark.parametrize(
     ("case", "message"),
     [
-        ("input_named_class.csv", "'survived' or column 'class'.*--label-column"),
-        ("text_input_taken_as_label.csv", "'colour' or column 'sold'.*--label-column"),
-        ("whole_number_target.csv", "classes, or a quantity.*--task classify.*--task regress"),
         ("commented.arff", "ARFF"),
         ("sparse.libsvm", "LIBSVM"),
         ("multi_label.npz", "is multi-label"),
@@ -86,15 +86,10 @@ def test_a_case_is_refused(case, message):
 )
 def test_a_case_is_learned_in_5000_steps(case, epochs, least):
     options = {"epochs": epochs, "seeds": 1, "jobs": 1, "device": "cpu", "quiet": True}
+    if case == "numeric_header":
+        options["label_column"] = "species"
     result = fts_bench.compare("fts", "dfnn-5", dataset=CASES / f"{case}.csv", **options)
     assert [run.test_accuracy >= least for run in result.runs] == [True, True]
-
-
-def test_naming_a_quantity_does_not_make_it_classes():
-    with pytest.raises(InputError, match="quantity"):
-        load(CASES / "whole_number_target.csv", label="target")
-    assert load(CASES / "whole_number_target.csv", keep=("target",)).classes == 103
-    assert load(trees().assign(label=np.arange(200) % 40)).classes == 40
 
 
 def test_choices_are_followed_and_are_in_the_caches_key():
@@ -103,7 +98,7 @@ def test_choices_are_followed_and_are_in_the_caches_key():
     dropped = load(path, label="1", drop=("age", "4"))
     assert dropped.features == 1 and "columns 'age' and 'fare' (as asked)" in dropped.reading
     path = CASES / "row_numbers.csv"
-    assert (load(path).features, load(path, keep=("1",)).features) == (2, 3)
+    assert [load(path, label="4", **{verb: ("1",)}).features for verb in ("drop", "keep")] == [2, 3]
 
 
 @pytest.mark.parametrize(
@@ -117,6 +112,11 @@ def test_choices_are_followed_and_are_in_the_caches_key():
         (trees(), {"label": "3", "drop": ("label",)}, "holds the labels"),
         (trees(), {"drop": ("u",), "keep": ("1",)}, "one or the other"),
         (trees(), {"drop": ("u", "v")}, "no column left"),
+        (trees(), {"label": "3", "group": "3"}, "--group-column names column 'label', which holds"),
+        (trees(), {"group": "u", "keep": ("u",)}, "one or the other"),
+        (CASES / "nested_images", {"group": "1"}, "not a table, so --group-column"),
+        (trees(), {"image_size": 8}, "--image-size resizes image files"),
+        ("mnist-5k", {"image_size": 8}, "--image-size applies only to images of your own"),
     ],
 )
 def test_choices_that_cannot_apply_are_refused(data, choices, message):
@@ -130,11 +130,28 @@ def test_choices_that_cannot_apply_are_refused(data, choices, message):
         np.arange(200)[::-1],
         10**9 + 10 * np.arange(200),
         np.random.RandomState(0).permutation(400)[:200],
-        [f"tree {n}" for n in range(200)],
     ],
 )
-def test_a_column_that_identifies_rows_is_left_out_whatever_its_heading(numbers):
-    assert load(trees().assign(weight=numbers)).fingerprint == load(trees()).fingerprint
+def test_what_looks_like_row_numbers_is_asked_about(numbers):
+    table = trees().assign(weight=numbers)
+    with pytest.raises(InputError, match=r"(?s)--drop-column weight.*--keep-column weight"):
+        load(table)
+    assert load(table, drop=("weight",)).fingerprint == load(trees()).fingerprint
+    assert load(table, keep=("weight",)).features == 3
+
+
+def test_row_names_and_a_saved_index_are_left_out():
+    plain = load(trees()).fingerprint
+    assert load(trees().assign(name=[f"tree {n}" for n in range(200)])).fingerprint == plain
+    assert load(trees().reset_index()).fingerprint == plain
+    trees().to_csv("once.csv")
+    pd.read_csv("once.csv").to_csv("twice.csv")
+    assert {load(name).fingerprint for name in ("once.csv", "twice.csv")} == {plain}
+
+
+@pytest.mark.parametrize("heading", ["index", "ID"])
+def test_a_measurement_with_fractions_is_kept_under_any_heading(heading):
+    assert load(trees().rename(columns={"u": heading})).features == 2
 
 
 def test_a_measurement_is_kept_though_all_its_values_differ():
@@ -179,9 +196,22 @@ def test_quotes_around_a_heading_are_no_part_of_it():
     assert "from column 'label'" in load(trees().rename(columns="'{}'".format)).reading
 
 
-def test_missing_labels_are_counted():
-    with pytest.raises(InputError, match=r"line 3.*missing, as in 50 rows"):
-        load(trees().assign(label=["oak", None, "elm", "elm"] * 50))
+@pytest.mark.parametrize(
+    "labels", [["oak", None, "elm", "elm"], [0, np.nan, 1, 1], [0.5, None, 1, 2], ["a", "?", *"bb"]]
+)
+def test_rows_without_a_label_are_left_out_and_counted(labels):
+    table = trees().assign(label=labels * 50)
+    arrays = table[["u", "v"]].to_numpy(), labels * 50
+    without = load(table[table.index % 4 != 1])
+    for data in (load(table), load_dataset(table), load(arrays)):
+        assert data.fingerprint == without.fingerprint and "50 rows without a" in data.reading
+
+
+def test_a_word_among_numeric_labels_is_no_class_unless_the_user_says_so():
+    table = trees().assign(label=[*(np.arange(199) % 30), "unknown"])
+    with pytest.raises(InputError, match=r"'unknown' is not a number.*--task classify"):
+        load(table)
+    assert load(table, task="classify").classes == 31
 
 
 def test_a_cut_list_of_classes_says_so():
@@ -191,7 +221,7 @@ def test_a_cut_list_of_classes_says_so():
 def test_a_column_that_repeats_the_label_stops_the_command():
     table = trees()
     table["code"] = table["label"].map({"oak": 7, "elm": 3}).mask(table.index % 9 == 0)
-    with pytest.raises(InputError, match=r"'code' merely repeats.*--drop-column code"):
+    with pytest.raises(InputError, match=r"(?s)'code' merely repeats.*--drop-column code"):
         load(table)
     with pytest.raises(InputError, match="column 3 merely repeats"):
         load((table[["u", "v", "code"]].to_numpy(), table["label"].to_numpy()))
@@ -230,7 +260,7 @@ def test_gaps_and_words_are_fitted_on_the_training_part():
     gap, stranger = sorted(data.test.inputs.tolist())
     assert gap == pytest.approx([(3 - 3.8) / np.std([1, 2, 9, 3, 4]), 0, 1])
     assert stranger == [8, 0, 0] and "Filled 2 gaps" in data.notes[-1]
-    assert "Filled 1 gap in column 2" in load(CASES / "gap.csv").notes[-1]
+    assert "Filled 1 gap in column 2" in load(CASES / "gap.csv", label="4").notes[-1]
 
 
 def test_rarer_words_are_pooled():
@@ -250,15 +280,6 @@ def test_a_sentinel_does_not_crush_its_column(share, sentinel):
     table.loc[: int(1000 * share), "u"] = sentinel
     scaled = np.unique(load(table).train.inputs[:, 0])
     assert np.subtract(*np.percentile(scaled, [75, 25])) > 0.4 and np.abs(scaled).max() < 4
-
-
-def test_only_images_are_pixels():
-    random = np.random.RandomState(0)
-    pixels, labels = random.randint(0, 256, (90, 64)), np.arange(90) % 3
-    assert load((pixels, labels)).shape == (1, 8, 8)
-    with_flag = np.column_stack([pixels, pixels[:, 0] % 2])
-    for table in (pixels[:, :5], pixels // np.r_[1, [100] * 63], pixels[:, :16] % 2, with_flag):
-        assert load((table, labels)).train.inputs.dtype == np.float32
 
 
 @pytest.mark.parametrize("style", ["{:,.1f}", "${:,.2f}", "{:.1f} %"])
@@ -324,13 +345,13 @@ def test_a_messy_table_gives_one_result_in_every_form_and_order(seed, monkeypatc
     table.to_parquet("t.parquet")
     table.to_csv("t.csv.gz", sep=";", decimal=",", na_rep="NA")
     table.to_csv("t.tsv", sep="\t", na_rep="?", index=False)
-    monkeypatch.setattr(sheets, "_CHUNK_CELLS", 10 + 10 * seed)  # a column's kind varies by chunk
+    monkeypatch.setattr(delimited, "_CHUNK_CELLS", 10 + 10 * seed)  # kinds then vary by chunk
     for form in ("t.parquet", "t.csv.gz", "t.tsv"):
         assert load(form, label="survived").fingerprint == data.fingerprint
 
 
 def test_a_table_and_its_arrays_give_one_result():
-    table = trees().assign(n=range(200))
+    table = trees().assign(n=np.arange(200) % 7)
     arrays = table[["u", "v", "n"]].to_numpy(), table["label"].to_numpy()
     assert load(arrays).fingerprint == load(table).fingerprint
 
@@ -352,9 +373,11 @@ def test_running_out_of_memory_is_called_that(error, monkeypatch):
 
 
 def test_reading_takes_a_few_times_the_files_size(monkeypatch):
-    monkeypatch.setattr(sheets, "_CHUNK_CELLS", 50_000)
+    monkeypatch.setattr(delimited, "_CHUNK_CELLS", 50_000)
     pixels = np.random.RandomState(0).randint(0, 256, (4_000, 256))
-    pd.DataFrame(pixels).assign(label=np.arange(4_000) % 3).to_csv("big.csv", index=False)
+    pd.DataFrame(pixels).add_prefix("pixel").assign(label=np.arange(4_000) % 3).to_csv(
+        "big.csv", index=False
+    )
     tracemalloc.start()
     try:
         load("big.csv")
@@ -374,6 +397,7 @@ def test_one_row_decides_about_a_column_whether_or_not_the_first_look_falls_on_i
     assert "left out" not in load(table).reading
 
     twice = pd.concat([trees(1500).assign(number=np.arange(1500.0))] * 2, ignore_index=True)
-    assert "'number' (row numbers)" in load(twice).reading
+    with pytest.raises(InputError, match="--drop-column number"):
+        load(twice)
     twice.loc[row, "u"] += 1  # its number now repeats in a row that is no copy
-    assert "left out" not in load(twice).reading
+    assert load(twice).features == 3

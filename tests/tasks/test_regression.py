@@ -66,8 +66,9 @@ def test_whole_numbers_are_what_the_user_says():
     assert [(data.task, data.classes) for data in found] == [("classify", 103), ("regress", 1)]
     halves = load_dataset((X, np.arange(1000) % 3 / 2), choices=Choices(task="classify"))
     assert halves.classes == 3
-    with pytest.raises(InputError, match="--task regress"):
-        load_dataset((RANDOM.randint(0, 256, (200, 8, 8)), RANDOM.randint(18, 80, 200)))
+    photos = RANDOM.randint(0, 256, (200, 8, 8)), RANDOM.randint(18, 80, 200)
+    assert load_dataset(photos).task == "classify"
+    assert load_dataset(photos, choices=Choices(task="regress")).task == "regress"
 
 
 def test_a_few_extreme_targets_leave_something_to_beat():
@@ -96,21 +97,20 @@ WORDS = np.array(["north", "south"])[np.arange(1000) % 2]
     ("dataset", "options", "message"),
     [
         (lambda: (X, Y), {"metric": "accuracy"}, "--metric is accuracy, but it must be loss"),
-        (lambda: (X, np.append(Y[1:], np.nan)), {}, "example 1000 is missing"),
-        (lambda: (X, np.append(Y[1:], np.inf)), {}, "example 1000 is 'inf'"),
+        (lambda: (X, np.append(Y[1:], np.inf)), {}, "the target 'inf'"),
         (lambda: (X, np.full(1000, 0.5)), {}, "nothing to predict"),
-        (lambda: (X, WORDS), {"task": "regress"}, "example 1 is 'north'"),
+        (lambda: (X, WORDS), {"task": "regress"}, "the target 'north'"),
         (lambda: "mnist-5k", {"task": "regress"}, "the task of mnist-5k is classify"),
         (lambda: table("a,b,target", X[:, 0], Y, Y), {}, "'b' merely repeats"),
-        (lambda: table("a,side,price", X[:, 0], WORDS, Y), {}, "'side' or column 'price'"),
+        (lambda: table("a,side,price", X[:, 0], WORDS, Y), {}, "--label-column price"),
         (lambda: table("a,price,side", X[:, 0], Y, WORDS), {"task": "regress"}, "--label-column"),
         (lambda: (X, Y), {"model": "resnet-8"}, "takes images"),
         (lambda: (X, np.append(Y[1:], -9999)), {}, "the one target -9999 makes"),
-        (lambda: table("side,a,price", WORDS, X[:, 0], Y), {}, "'side' or column 'price'"),
+        (lambda: table("side,a,price", WORDS, X[:, 0], Y), {}, "--label-column price"),
         (lambda: table("x,y,z", *X.T, Y), {"task": "regress"}, "--label-column"),
         (lambda: table("year,a,target", range(1000), X[:, 0], Y), {}, "--keep-column year"),
     ],
-    ids=range(14),
+    ids=range(13),
 )
 def test_what_is_no_regression_is_refused(dataset, options, message):
     with pytest.raises(InputError, match=message):

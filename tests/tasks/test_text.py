@@ -117,14 +117,54 @@ def test_a_leak_inside_blocks_of_positions_is_found():
 
 
 def test_copies_of_the_training_text_do_not_test():
-    text, path = "".join(np.random.RandomState(0).choice(list("abcdef"), 9000)), Path("own.txt")
-    path.write_text(text + text[7:327] + "é" * 680, "utf-8")
-    whole, own = read_text(path, "own"), read_own_text(path, "own")
-    assert np.array_equal(own.test.inputs, whole.test.inputs[5:])
-    assert "5 test windows" in own.notes[0] and "100% of the test characters" in own.notes[1]
-    path.write_text(2 * text)
-    with pytest.raises(InputError, match="only repeats earlier parts"):
+    text, path = "".join(np.random.RandomState(0).choice(list("abcdef"), 6401)), Path("own.txt")
+    first_tested = text[4 * 64 : 5 * 64]
+    path.write_text(text[:-65] + first_tested + ".", "utf-8")
+    own = read_own_text(path, "own")
+    assert len(own.test) == 9 and "1 test window " in own.notes[0]
+    path.write_text(text[: 4 * 64] + "é" * 64 + text[5 * 64 :], "utf-8")
+    assert "10% of the test characters" in read_own_text(path, "own").notes[0]
+    path.write_text(text[:100] * 70)
+    with pytest.raises(InputError, match="only repeat other parts"):
         read_own_text(path, "own")
+
+
+@pytest.mark.parametrize("length", [650, 3000, 9999, 200_000])
+def test_a_users_text_is_tested_and_validated_on_blocks_from_all_through_it(length):
+    path = Path(written("".join(map(chr, range(0x10000, 0x10000 + length)))))  # ids are places
+    data = read_own_text(path, "own")
+    data = with_validation(data, len(data.test))
+    parts = data.train, data.validation, data.test
+    targets = np.sort(np.concatenate([part.labels.ravel() for part in parts]))
+    assert np.array_equal(targets, 1 + np.arange((length - 1) // 64 * 64))
+    assert all(np.array_equal(part.labels, part.inputs + 1) for part in parts)
+    assert len(data.test) == round((length - 1) // 64 / 10)
+    for part in parts[1:]:
+        blocks = len(set(part.groups))
+        gaps = np.diff([0, *part.inputs[:, 0], length])
+        assert blocks == min(len(part), 100) and gaps.max() < 1.3 * length / blocks
+
+
+def test_a_sorted_list_of_words_is_learned_as_a_shuffled_one_is():
+    random = np.random.RandomState(0)
+    syllables = [a + b for a in "bdfgklmnprstvz" for b in "aeiou"]
+    words = ["".join(random.choice(syllables, 3)).title() for _ in range(1500)]
+    options = {"model": bigram, "steps": 150, "lr": 0.03} | ONCE
+    shuffled, in_order = (
+        fts_bench.train(dataset=written("\n".join(each)), **options).runs[0].test_loss
+        for each in (words, sorted(words))
+    )
+    assert in_order == pytest.approx(shuffled, rel=0.05)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-be", "utf-8-sig"])
+def test_a_text_is_the_same_in_each_encoding(encoding):
+    text = "".join(np.random.RandomState(0).choice(list("ab é’€\n"), 2000))
+    saved = ("\ufeff" + text if encoding == "utf-16-be" else text).replace("\n", "\r\n")
+    plain = read_own_text(Path(written(text)), "own")
+    assert read_own_text(Path(written(saved.encode(encoding))), "own").fingerprint == (
+        plain.fingerprint
+    )
 
 
 def test_a_network_that_sees_the_next_character_is_refused():
@@ -139,8 +179,8 @@ def test_a_network_that_sees_the_next_character_is_refused():
     [
         ("short", {}, "5 characters, and at least 650"),
         ("a" * 1000, {}, "only repeats one"),
-        (walk(1000).encode("utf-16"), {}, "not UTF-8"),
-        (b"ab\0" * 400, {}, "zero bytes"),
+        (bytes(range(256)) * 4, {}, "not text in UTF-8"),
+        (b"ab\0" * 400, {}, "not text in UTF-8"),
         (walk(1000), {"augment": True}, "--augment crops and flips images"),
         (walk(1000), {"dropout": 0.1}, "--dropout cannot reach gpt"),
         (walk(1000), {"model": ["gpt", "dfnn-5"]}, "DFNN-5 is not a language model"),

@@ -10,13 +10,11 @@ from typing import Any
 import numpy as np
 
 from fts_bench.data.raw import Part, Raw, require_room
-from fts_bench.data.reading import VALIDATION_NAMES, opened
+from fts_bench.data.readers.files import VALIDATION_NAMES, opened
 from fts_bench.util.errors import InputError, summary
 
-_INPUTS, _LABELS = (
-    {"x", "images", "data", "inputs", "features"},
-    {"y", "labels", "target", "targets"},
-)
+_INPUT_NAMES = {"x", "images", "data", "inputs", "features"}
+_LABEL_NAMES = {"y", "labels", "target", "targets"}
 
 
 def read_npz(path: Path) -> Raw:
@@ -26,8 +24,8 @@ def read_npz(path: Path) -> Raw:
                 entries = archive.zip.infolist()
                 if not all(entry.filename.endswith(".npy") for entry in entries):
                     raise InputError(
-                        f"{path} is a zip archive, such as a workbook. Unpack it and give the "
-                        "folder or file, or save the table as CSV."
+                        f"{path} is a zip archive. Unpack it and give the folder or file. If it is "
+                        "a workbook, name it .xlsx."
                     )
                 require_room(path, sum(entry.file_size for entry in entries), 1)
                 return _from_named(archive, str(path))
@@ -43,32 +41,40 @@ def read_npz(path: Path) -> Raw:
 
 
 def _from_named(arrays: Mapping[str, Any], source: str) -> Raw:
-    def find(kind: set[str], part: set[str]) -> Any:
-        for key in arrays:
-            words = set(re.split(r"[\W_]+", key.lower()))
-            if words & kind and words - kind == part:
-                return arrays[key]
-        return None
-
-    def read(*part: str) -> Part | None:
-        if (labels := find(_LABELS, set(part))) is None:
-            return None
-        name = " ".join([source, *(f"({word})" for word in part)])
-        if (inputs := find(_INPUTS, set(part))) is None:
-            raise InputError(
-                f"{name} has labels but no inputs. Name them {'_'.join(['x', *part])}."
-            )
-        return Part(name, inputs, labels)
-
-    if not (train := read("train") or read()):
+    train = _named_part(arrays, source, "train") or _named_part(arrays, source, None)
+    if not train:
         raise InputError(
             f"{source} has the arrays {', '.join(arrays) or '(none)'}. It needs inputs and labels: "
             "x_train and y_train (with x_test and y_test, if any), or x and y."
         )
-    return Raw(train, next(filter(None, map(read, ["test", *VALIDATION_NAMES])), None))
+    for role in ("test", *VALIDATION_NAMES):
+        if test := _named_part(arrays, source, role):
+            return Raw(train, test)
+    return Raw(train)
+
+
+def _named_part(arrays: Mapping[str, Any], source: str, role: str | None) -> Part | None:
+    """The arrays named like `x_train` and `y_train`, or without a role like `x` and `y`."""
+
+    def find(names: set[str]) -> Any:
+        for key in arrays:
+            words = set(re.split(r"[\W_]+", key.lower()))
+            if words & names and words - names == ({role} if role else set()):
+                return arrays[key]
+        return None
+
+    labels = find(_LABEL_NAMES)
+    if labels is None:
+        return None
+    source, inputs_name = (f"{source} ({role})", f"x_{role}") if role else (source, "x")
+    inputs = find(_INPUT_NAMES)
+    if inputs is None:
+        raise InputError(f"{source} has labels but no inputs. Name them {inputs_name}.")
+    return Part(source, inputs, labels)
 
 
 def from_arrays(given: Any) -> Raw:
+    """From `(x, y)`, two such pairs, or a mapping with the names of a .npz file."""
     source = "The data"
     if isinstance(given, Mapping):
         return _from_named(given, source)

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
-from fts_bench.data.columns import option_for
 from fts_bench.data.raw import Column, row_blocks
 from fts_bench.data.splitting import FEW_VALUES
 from fts_bench.util.errors import InputError
@@ -17,33 +17,39 @@ _RANKS = 1000  # the most points on a column's curve of ranks
 
 @dataclass(frozen=True)
 class Encoder:
-    kind: str  # "text", "flag", "tick", "constant", "standard" or "rank"
+    kind: Literal["text", "flag", "tick", "constant", "standard", "rank"]
     width: int
     filler: float  # for gaps
     encode: Callable[[np.ndarray], np.ndarray]  # [example] to [example] or [example, width]
 
 
 def comparable(parts: list[list[Column]]) -> list[list[np.ndarray]]:
-    """Each input in a form that keeps its detail in fp32, as a time or a barcode would not."""
-    moved: list[list[np.ndarray]] = [[] for _ in parts]
-    for twins in zip(*parts, strict=True):
+    """Each part's inputs, in a form in which fp32 keeps the detail of a time or a barcode."""
+    narrowed_parts: list[list[np.ndarray]] = [[] for _ in parts]
+    for twins in zip(*parts, strict=True):  # one column, in each part
         narrowed = _numbered(twins) if twins[0].is_categorical else _near_zero(twins)
-        for found, values in zip(moved, narrowed, strict=True):
-            found.append(values)
-    return moved
+        for part, values in zip(narrowed_parts, narrowed, strict=True):
+            part.append(values)
+    return narrowed_parts
 
 
 def _numbered(twins: tuple[Column, ...]) -> list[np.ndarray]:
+    """Category codes, renumbered from 0."""
     codes = np.unique(np.concatenate([column.filled() for column in twins]))
-    places = (np.where(np.isnan(c.values), np.nan, codes.searchsorted(c.values)) for c in twins)
-    return [each.astype(np.float32) for each in places]
+    numbered = []
+    for column in twins:
+        places = np.where(np.isnan(column.values), np.nan, codes.searchsorted(column.values))
+        numbered.append(places.astype(np.float32))
+    return numbered
 
 
 def _near_zero(twins: tuple[Column, ...]) -> list[np.ndarray]:
+    """Values less the training part's least, if their range is tiny beside their size."""
     known = twins[0].filled()
     low, high = float(known.min()), float(known.max())
-    far = not twins[0].words and 0 < 1000 * (high - low) < abs(low)
-    return [column.values.astype(float) - low if far else column.values for column in twins]
+    if not twins[0].words and 0 < 1000 * (high - low) < abs(low):
+        return [column.values.astype(float) - low for column in twins]
+    return [column.values for column in twins]
 
 
 def side_by_side(columns: list[np.ndarray]) -> np.ndarray:
@@ -62,8 +68,8 @@ def unchanged(source: str, parts: list[list[Column]]) -> list[np.ndarray]:
         if column.words or np.isnan(column.values).any():
             raise InputError(
                 f"The network takes its inputs as ids, unchanged, but {column} of {source} has "
-                f"{'text' if column.words else 'gaps'}. Put a number in each cell, or add "
-                f"{option_for('drop', column)}."
+                f"{'text' if column.words else 'gaps'}. Put a number in each cell, or leave it "
+                "out with --drop-column."
             )
     whole = all((column.values % 1 == 0).all() for column in columns)
     require_memory(16 * sum(len(c.values) for c in columns), "Holding the ids", "Use fewer rows.")
@@ -72,11 +78,12 @@ def unchanged(source: str, parts: list[list[Column]]) -> list[np.ndarray]:
 
 
 def fit(values: np.ndarray, is_text: bool) -> Encoder:
+    """The encoder for a column, from its training values."""
     values = values.astype(np.float32)
     known = values[~np.isnan(values)].astype(float)
     distinct, counts = np.unique(known, return_counts=True)
     if len(distinct) < 2:
-        if 0 < len(known) < len(values):  # a tick or a blank, which filling would make all alike
+        if 0 < len(known) < len(values):  # ticks and blanks: filling the gaps would erase them
             return Encoder("tick", 1, np.nan, lambda x: ~np.isnan(x))
         return Encoder("constant", 1, 0, np.zeros_like)
     if is_text:
@@ -96,6 +103,7 @@ def fit(values: np.ndarray, is_text: bool) -> Encoder:
 
 
 def _normal_scores(distinct: np.ndarray, counts: np.ndarray, median: float) -> Encoder:
+    """Maps each value to where its rank would lie in a normal distribution."""
     from scipy.special import ndtri
 
     scores = ndtri((np.cumsum(counts) - counts / 2) / counts.sum())
@@ -105,6 +113,7 @@ def _normal_scores(distinct: np.ndarray, counts: np.ndarray, median: float) -> E
 
 
 def _one_hot(distinct: np.ndarray, counts: np.ndarray) -> Encoder:
+    """An input for each of the commonest words, and one for all the others if there are any."""
     common = np.sort(distinct[np.argsort(-counts, kind="stable")[:FEW_VALUES]])
     pooled = len(distinct) > FEW_VALUES
 
@@ -112,15 +121,17 @@ def _one_hot(distinct: np.ndarray, counts: np.ndarray) -> Encoder:
         flags = values[:, None] == common
         return np.column_stack([flags, ~flags.any(axis=1)]) if pooled else flags
 
-    return Encoder("text", len(common) + pooled, float(distinct[counts.argmax()]), encode)
+    width = len(common) + 1 if pooled else len(common)
+    return Encoder("text", width, float(distinct[counts.argmax()]), encode)
 
 
 def encoded(columns: list[np.ndarray], rows: np.ndarray, encoders: list[Encoder]) -> np.ndarray:
+    """Those rows as [example, feature]."""
     width = sum(encoder.width for encoder in encoders)
     require_memory(4 * len(rows) * width, "Encoding the inputs", "Use fewer rows or columns.")
     inputs, start = np.empty((len(rows), width), np.float32), 0
     for column, encoder in zip(columns, encoders, strict=True):
-        values = column[rows].astype(np.float32).astype(float) + 0
+        values = column[rows].astype(np.float32).astype(float) + 0  # and -0.0 becomes 0.0
         values[np.isnan(values)] = encoder.filler
         inputs[:, start : start + encoder.width] = encoder.encode(values).reshape(len(rows), -1)
         start += encoder.width

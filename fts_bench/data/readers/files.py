@@ -1,7 +1,8 @@
-"""What the readers of users' files share."""
+"""Opening users' files, listing their folders, and what a file's name says."""
 
 import gzip
 import io
+import logging
 import re
 import zipfile
 import zlib
@@ -9,15 +10,26 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from textwrap import shorten
+from typing import TextIO
 
 from fts_bench.util.errors import InputError
+from fts_bench.util.memory import require_memory
 
 VALIDATION_NAMES = ("val", "valid", "validation")  # such a part tests, if there is no test part
+# For each encoding that is read, Python's codec that also skips its byte-order mark.
+_CODECS = {
+    "utf-8": "utf-8-sig",
+    "utf-16le": "utf-16",
+    "utf-16be": "utf-16",
+    "windows-1252": "cp1252",
+}
+# Beautiful Soup logs a warning about a file that is not text, for which we have our own message.
+logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
 
 
 @contextmanager
 def opened(path: Path) -> Iterator[io.BufferedIOBase]:
-    """The file's contents. Browsers unpack archives and keep the name, so only the bytes count."""
+    """The file's contents, unpacked if its bytes are gzip, whatever its name says."""
     try:
         with path.open("rb") as file:
             yield gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
@@ -28,6 +40,30 @@ def opened(path: Path) -> Iterator[io.BufferedIOBase]:
         raise InputError(
             f"Cannot read {path}: {error.strerror}. Check the path and its permissions."
         ) from None
+
+
+def text_encoding(path: Path) -> str:
+    """The codec for a file in UTF-8, in UTF-16 with a byte-order mark, or else in Windows-1252."""
+    from bs4 import UnicodeDammit
+
+    with opened(path) as file:
+        require_memory(3 * path.stat().st_size, f"Reading {path}", "Use part of it.")
+        decoded = UnicodeDammit(file.read(), user_encodings=["utf-8", "windows-1252"])
+    text, codec = decoded.unicode_markup or "", _CODECS.get(decoded.original_encoding or "")
+    is_binary = text.count("\0") > len(text) / 100
+    if not codec or decoded.contains_replacement_characters or is_binary:
+        raise InputError(
+            f"{path} is not text in UTF-8, UTF-16 or Windows-1252. If it is a table or a text, "
+            "save it as UTF-8."
+        )
+    return codec
+
+
+@contextmanager
+def opened_as_text(path: Path, encoding: str) -> Iterator[TextIO]:
+    """Every kind of line end is read as a newline."""
+    with opened(path) as file:
+        yield io.TextIOWrapper(file, encoding)  # type: ignore[type-var]
 
 
 def head(path: Path) -> bytes:
@@ -49,8 +85,8 @@ def role(path: Path) -> str | None:
 
 
 def visible(folder: Path) -> list[Path]:
-    """A folder's entries, less what file managers and archivers leave there."""
-    litter = (".", "__MACOSX", "Thumbs.db", "desktop.ini")
+    """A folder's entries, less what file managers, archivers and Excel leave there."""
+    litter = (".", "~$", "__MACOSX", "Thumbs.db", "desktop.ini")
     try:
         return sorted(path for path in folder.iterdir() if not path.name.startswith(litter))
     except OSError as error:

@@ -1,0 +1,202 @@
+"""Where a text table starts, and how its cells are written, going by its first lines.
+
+pandas must be told all of this. The sniffers of `csv`, DuckDB and CleverCSV take a title, a row of
+units or a header of numbers for an example.
+"""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+from fts_bench.data.labels import GAPS, LABEL_HEADINGS
+
+# Any way of showing a number, with grouped thousands, a currency or a percent sign.
+_NUMBER = re.compile(r"[-+−]?[$€£¥]?[.,]?\d+([.,'’\s]\d+)*\.?(e[-+]?\d+)?\s?[%$€£¥]?|-?inf", re.I)
+_PLAIN_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
+_SPACED_THOUSANDS = re.compile(r"[-+]?\d{1,3}(\s\d{3})+([.,]\d+)?")
+# Before exactly three digits, either mark may group thousands, so that shows nothing.
+_DECIMAL_MARK = re.compile(r"(?![-+]?[1-9]\d{0,2}[.,]\d{3}$)[-+]?\d*([.,])\d+(e[-+]?\d+)?", re.I)
+
+Row = list[str]
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str  # a space stands for any run of spaces and tabs
+    decimal: str | None  # None if the lines do not show it
+    skipped: int  # lines before the first example
+    header: Row | None
+    width: int
+
+
+def split_rows(lines: Iterable[str], separator: str) -> Any:
+    """A `csv.reader`, whose type has no public name."""
+    if separator == " ":
+        lines = (" ".join(line.split()) for line in lines)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+
+
+def find_layout(lines: list[str]) -> Layout | None:
+    """None if the lines hold no table."""
+    separator = _separator(lines)
+    return layout_with(lines, separator) if separator else None
+
+
+def layout_with(lines: list[str], separator: str) -> Layout | None:
+    """None if the lines hold no table with that separator."""
+    rows = _rows_by_line(lines, separator)
+    width = _usual_width(rows.values())
+    if width < 2:
+        return None
+    full_rows = [row for row in rows.values() if len(row) == width]
+    body = _Body(full_rows[min(len(full_rows) // 2, 10) :])  # well below any title or header
+    first = next((line for line, row in rows.items() if body.could_hold(row)), None)
+    if first is None:
+        return None
+    header = _header([row for line, row in rows.items() if line < first], width)
+    if header and len(header) == width - 1 and rows[first][-1]:  # R gives row names no heading
+        header = ["", *header]
+    examples = [row for line, row in rows.items() if line >= first]
+    decimal = "." if separator == "," else _commonest_decimal_mark(examples)
+    return Layout(separator, decimal, first, header, width)
+
+
+def _rows_by_line(lines: list[str], separator: str) -> dict[int, Row]:
+    """Each row that is not empty, under the number of lines before it."""
+    reader, rows, start = split_rows(lines, separator), {}, 0
+    for row in reader:
+        cells = [cell.strip() for cell in row]
+        if any(cells):
+            rows[start] = cells
+        start = reader.line_num
+    return rows
+
+
+def _usual_width(rows: Iterable[Row]) -> int:
+    """Later rows win a tie, since titles come first."""
+    widths = [len(row) for row in rows if not row[0].startswith("#")]
+    return Counter(reversed(widths or [0])).most_common(1)[0][0]
+
+
+def _separator(lines: list[str]) -> str | None:
+    """Of the marks that split most lines, the one that gives the most numbers."""
+    unquoted = re.sub(r'"[^"]*"', "quoted", "".join(lines)).splitlines()
+    rows = {mark: list(_rows_by_line(unquoted, mark).values()) for mark in ";\t|, "}
+    possible = [mark for mark in rows if _usual_width(rows[mark]) > 1]
+    if "\t" in possible and " " in possible and _spaces_separate_too(rows["\t"]):
+        return " "
+    # Commas and spaces occur within cells too, so they count only where no other mark does.
+    possible = [mark for mark in possible if mark not in ", "] or possible
+
+    def numbers_found(mark: str) -> int:
+        return sum(bool(_NUMBER.fullmatch(cell)) for row in rows[mark] for cell in row)
+
+    return max(possible, key=numbers_found, default=None)
+
+
+def _spaces_separate_too(rows: list[Row]) -> bool:
+    """Whether most rows have a cell that is itself several numbers with spaces between."""
+
+    def is_several_numbers(cell: str) -> bool:
+        pieces = cell.split()
+        if len(pieces) < 2 or _SPACED_THOUSANDS.fullmatch(cell):
+            return False
+        return all(map(_PLAIN_NUMBER.fullmatch, pieces))
+
+    return 2 * sum(any(map(is_several_numbers, row)) for row in rows) > len(rows)
+
+
+def _commonest_decimal_mark(rows: list[Row]) -> str | None:
+    matches = (_DECIMAL_MARK.fullmatch(cell) for row in rows for cell in row)
+    marks = Counter(match[1] for match in matches if match)
+    return marks.most_common(1)[0][0] if marks else None
+
+
+def _header(rows_above: list[Row], width: int) -> Row | None:
+    """The last row that names a label, or else the last that has a name for most columns."""
+    naming_a_label = [
+        row for row in rows_above if len(row) > 1 and LABEL_HEADINGS & set(map(str.lower, row))
+    ]
+    candidates = naming_a_label or [row for row in rows_above if _could_head(row, width)]
+    return candidates[-1] if candidates else None
+
+
+def _could_head(row: Row, width: int) -> bool:
+    # scikit-learn's files open with their counts of rows and inputs, then the classes' names.
+    if re.fullmatch(rf"\d+,{width - 1}(,\D[^,]*){{2,}}", ",".join(row)):
+        return False
+    return len(row) >= width - 1 and _is_mostly_filled(row, width)
+
+
+def _is_mostly_filled(row: Row, width: int) -> bool:
+    return 2 * sum(map(bool, row)) > width
+
+
+class _Body:
+    """What the examples' cells are like, column by column."""
+
+    def __init__(self, rows: list[Row]) -> None:
+        self.width = len(rows[0])
+        self.numbers: dict[int, list[str]] = {}  # the cells of each column of numbers
+        self.categories: dict[int, set[str]] = {}  # of each column whose words recur
+        for place, column in enumerate(zip(*rows, strict=True)):
+            cells = [cell.lower() for cell in column if cell.lower() not in GAPS]
+            numbers = list(filter(_NUMBER.fullmatch, cells))
+            seen_once = list(Counter(cells).values()).count(1)
+            if cells and len(numbers) >= 0.9 * len(cells):
+                self.numbers[place] = numbers
+            elif seen_once < 0.1 * len(cells):
+                self.categories[place] = set(cells)
+
+    def could_hold(self, row: Row) -> bool:
+        """Whether the row could be an example, as opposed to a title or a header."""
+        ends_early = len(row) < self.width or not row[-1]
+        if ends_early and not _is_mostly_filled(row, self.width):
+            return False
+        cells = {place: cell.lower() for place, cell in enumerate(row) if cell.lower() not in GAPS}
+        numbers, words_for_numbers, known_words, new_words = {}, [], [], []
+        for place, cell in cells.items():
+            if place in self.numbers and _NUMBER.fullmatch(cell):
+                numbers[place] = cell
+            elif place in self.numbers:
+                words_for_numbers.append(cell)
+            elif cell in self.categories.get(place, ()):
+                known_words.append(cell)
+            elif place in self.categories:
+                new_words.append(cell)
+
+        if known_words and not new_words and len(row) == self.width:
+            return True  # its words recur below, so a word among its numbers is only a bad cell
+        if len(words_for_numbers) > len(numbers):
+            return False
+        if LABEL_HEADINGS.intersection([*words_for_numbers, *new_words]):
+            return False
+        if words_for_numbers or 2 * len(new_words) > len(self.categories):
+            return not self._are_headings(numbers)
+        return not _are_column_numbers(list(cells.values()))
+
+    def _are_headings(self, cells: dict[int, str]) -> bool:
+        """Years and wavelengths rise in even steps, or lie outside what is measured under them."""
+        if not all(map(_PLAIN_NUMBER.fullmatch, cells.values())):
+            return False
+        steps = {round(b - a, 6) for a, b in pairwise(map(float, cells.values()))}
+        if len(cells) > 2 and len(steps) == 1 and 0 not in steps:
+            return True
+        return all(self._is_far_outside(place, float(cell)) for place, cell in cells.items())
+
+    def _is_far_outside(self, place: int, number: float) -> bool:
+        """Whether it lies further from that column's numbers than their range."""
+        with_points = (cell.replace(",", ".") for cell in self.numbers[place])
+        below = [float(cell) for cell in with_points if _PLAIN_NUMBER.fullmatch(cell)] or [0]
+        low, high = min(below), max(below)
+        return not low - (high - low) <= number <= high + (high - low)
+
+
+def _are_column_numbers(cells: list[str]) -> bool:
+    """Whether they count from 0 or 1, as the headings that pandas gives to unnamed columns do."""
+    counts = ([str(start + place) for place in range(len(cells))] for start in (0, 1))
+    return len(cells) >= 3 and cells in counts
