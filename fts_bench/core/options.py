@@ -39,8 +39,12 @@ class Option:
     @property
     def explanation(self) -> str:
         usual = self.usual or ", ".join(str(v) for v in as_list(self.default) if v is not False)
-        notes = [f"[default: {usual}]"] * bool(usual)
-        return "  ".join([self.help, *notes, *[f"[env: {self.variable}]"] * bool(self.variable)])
+        parts = [self.help]
+        if usual:
+            parts.append(f"[default: {usual}]")
+        if self.variable:
+            parts.append(f"[env: {self.variable}]")
+        return "  ".join(parts)
 
     def accept(self, value: Any) -> Any:
         """The value, checked. Numbers become plain, so that 0 and 0.0 find the same stored run."""

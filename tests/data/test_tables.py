@@ -288,6 +288,24 @@ def test_numbers_are_read_as_spreadsheets_show_them(style):
     assert load(table.assign(u=table.u.map(style.format))).fingerprint == load(table).fingerprint
 
 
+@pytest.mark.parametrize(
+    "show",
+    [
+        lambda u: f"{u} kg",
+        lambda u: f"({-u})" if u < 0 else u,
+        lambda u: f"{-u}-" if u < 0 else u,
+    ],
+)
+def test_numbers_in_a_form_that_is_not_read_are_not_left_out_as_names(show):
+    with pytest.raises(InputError, match=r"column 'u': .* other characters around its number"):
+        load(trees().assign(u=lambda table: table.u.map(show)))
+
+
+def test_a_header_alone_is_refused():
+    with pytest.raises(InputError, match="too few examples"):
+        load(trees()[:0])
+
+
 def test_a_word_among_measurements_is_named_and_not_made_a_category():
     table = trees().astype(str)
     table.loc[5:60, "v"] = "unknown"

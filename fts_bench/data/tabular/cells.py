@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from fts_bench.data.labels import GAPS, plain_word
-from fts_bench.data.raw import Column
+from fts_bench.data.raw import Column, sample_rows
+from fts_bench.data.splitting import FEW_VALUES
 
 # Currency and percent signs, and a space or an apostrophe that groups thousands.
 _ORNAMENTS = re.compile(r"[$€£¥%]|(?<=\d)[\s'’](?=\d{3}(?!\d))")
@@ -19,6 +20,8 @@ _NUMBER = {
     )
     for decimal, grouping in _GROUPING_MARK.items()
 }
+# Such as "12.5 kg", or an accountant's "(1.06)" and "1.06-".
+_DRESSED_NUMBER = re.compile(r"\W{0,2}\d+([.,]\d{3})*([.,]\d+)?\D{1,8}")
 _TRUTH = {"false": 0.0, "true": 1.0}
 _FEW_NUMBERS = 10  # so many different ones may be categories
 _FEW_WORDS = 3
@@ -53,10 +56,13 @@ def typed(column: Column, decimal: str | None, place: Callable[[int], str]) -> C
 
     counts = np.bincount(codes[codes >= 0])
     has_words = (is_stray & ~is_ambiguous).any()
-    if has_words and _is_text(counts[is_stray], counts[is_filled & ~is_stray]):
-        return column
     stray = int(is_stray.argmax())
-    if is_ambiguous[stray]:
+    if has_words and _are_dressed_numbers(cells[is_stray], len(cells), len(codes)):
+        problem = "has other characters around its number, as many cells there have"
+        remedy = "Save them as plain numbers"
+    elif has_words and _is_text(counts[is_stray], counts[is_filled & ~is_stray]):
+        return column
+    elif is_ambiguous[stray]:
         problem = "is not a number with one reading: the mark may group thousands"
         remedy = "Save the numbers with one decimal mark and no grouping"
     else:
@@ -64,6 +70,16 @@ def typed(column: Column, decimal: str | None, place: Callable[[int], str]) -> C
         remedy = "Correct or empty it"
     where = f"{place(int((codes == stray).argmax()))}, {column}"
     return replace(column, fault=f"In {where}: '{cells[stray]!s:.40}' {problem}. {remedy}.")
+
+
+def _are_dressed_numbers(strays: np.ndarray, distinct: int, rows: int) -> bool:
+    """Whether a column is measurements with a unit or the like, which would be lost as text."""
+    has_many_values = distinct > max(_FEW_NUMBERS, min(FEW_VALUES, rows / 2))
+    if not has_many_values or len(strays) <= _FEW_WORDS:
+        return False
+    sample = strays[sample_rows(len(strays))]
+    dressed = sum(bool(_DRESSED_NUMBER.fullmatch(str(cell))) for cell in sample)
+    return dressed >= 0.9 * len(sample)
 
 
 def _is_text(word_counts: np.ndarray, number_counts: np.ndarray) -> bool:

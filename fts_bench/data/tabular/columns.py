@@ -152,8 +152,8 @@ def input_questions(roles: Roles, are_measurements: bool) -> list[Question]:
         if len(faulty) > 1:
             finding += f" The same goes for {column_names(faulty[1:])}."
         answers = [
-            Answer("To leave out the whole column instead", drop(faulty)),
-            Answer("To read the whole column as text", keep(faulty)),
+            Answer("To leave out such a column instead", drop(faulty)),
+            Answer("To read such a column as text", keep(faulty)),
         ]
         questions.append(Question(finding, answers))
     if not are_measurements:

@@ -45,8 +45,14 @@ def choose_label(source: str, columns: list[Column], choices: Choices) -> LabelC
         return _suggest(finding, headed, choices.task)
     if label := _beside_an_image(candidates):
         return LabelChoice(label)
+    likeliest = _likeliest(candidates, choices.task)
+    if not likeliest:
+        raise InputError(
+            f"{source} has too few examples, or no column that looks like labels. Give it a row "
+            "for each example, and name the labels' column with --label-column."
+        )
     finding = "Which column holds the labels? None is headed 'label' or 'target'."
-    return _suggest(finding, _likeliest(candidates, choices.task), choices.task)
+    return _suggest(finding, likeliest, choices.task)
 
 
 def _beside_an_image(columns: list[Column]) -> Column | None:
@@ -87,7 +93,7 @@ def _likeliest(columns: list[Column], task: TaskName | None) -> list[Column]:
     ranked = []
     for candidates in (hinted[::-1], columns[::-1], numeric[::-1], columns):
         ranked += first_possible(candidates)
-    return list(dict.fromkeys(ranked))[:_MOST_SUGGESTIONS] or columns[-1:]
+    return list(dict.fromkeys(ranked))[:_MOST_SUGGESTIONS]
 
 
 def _suggest(finding: str, columns: list[Column], given_task: TaskName | None) -> LabelChoice:
