@@ -21,6 +21,7 @@ from fts_bench.util import chance
 STORE = Path("runs.sqlite")
 # The study behind the first run in each of tests/stores.
 FIRST = QUICK | {"activation": "pfts", "seeds": 1, "layers": True, "validation": 9}
+FIRST["dataset"] = (QUICK["dataset"][0].reshape(-1, 3, 3), QUICK["dataset"][1])  # as pixels
 
 
 def contents():

@@ -54,9 +54,9 @@ def test_ids_beside_measurements_stay_floats_and_columns_can_be_dropped():
 
 def test_what_cannot_be_given_unchanged_is_refused():
     with pytest.raises(InputError, match="scaled numbers for MLP 8"):
-        train([embedding_network([]), "8"], (IDS, LABELS))
+        train([embedding_network([]), "8"], (IDS, LABELS), keep_column=[1, 2])
     with pytest.raises(InputError, match=r"as ids.*has gaps"):
-        train(embedding_network([]), (np.where(IDS == 7, np.nan, IDS), LABELS))
+        train(embedding_network([]), (np.where(IDS == 7, np.nan, IDS), LABELS), keep_column=[1, 2])
 
 
 @pytest.mark.parametrize(
