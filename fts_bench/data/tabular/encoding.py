@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from fts_bench.data.raw import Column, row_blocks
+from fts_bench.data.raw import Column, has_fractions, row_blocks
 from fts_bench.data.splitting import FEW_VALUES
 from fts_bench.util.errors import InputError
 from fts_bench.util.memory import require_memory
@@ -71,10 +71,14 @@ def unchanged(source: str, parts: list[list[Column]]) -> list[np.ndarray]:
                 f"{'text' if column.words else 'gaps'}. Put a number in each cell, or leave it "
                 "out with --drop-column."
             )
-    whole = all((column.values % 1 == 0).all() for column in columns)
+    whole = all(_fits_int64(column.values) for column in columns)
     require_memory(16 * sum(len(c.values) for c in columns), "Holding the ids", "Use fewer rows.")
     dtype = np.int64 if whole else np.float32
     return [np.stack([c.values.astype(dtype) for c in part], axis=1) for part in parts]
+
+
+def _fits_int64(values: np.ndarray) -> bool:
+    return not has_fractions(values) and float(np.abs(values).max()) < 2**63
 
 
 def fit(values: np.ndarray, is_text: bool) -> Encoder:
