@@ -54,14 +54,14 @@ def repeats_its_steps(run: RunSpec) -> bool:
 
 
 def _fingerprint(run: RunSpec) -> str:
-    row = run.activation
+    activation = run.activation
     builder = run.model.builder if isinstance(run.model, UsersNetwork) else None
     with on_cpu(run):
         network = Network(run)
-        code = [builder, row.definition, network.body]
+        code = [builder, activation.definition, network.body]
         files = [each.__code__.co_filename for each in reachable(code) if is_users_function(each)]
-        files += [file_of(text) for text in (row.source, run.model.source or run.model.name)]
-        values = snapshot([code, row.learning, row.starts], contents)
+        files += [file_of(text) for text in (activation.source, run.model.source or run.model.name)]
+        values = snapshot([code, activation.learning, activation.starts], contents)
         step = _recorded_step(network, sample_batch(run))
     return digest(source_checksum(filter(None, dict.fromkeys(files))), repr(values), *step)
 

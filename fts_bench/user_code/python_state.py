@@ -20,12 +20,13 @@ from torch import Tensor
 from torch.utils.hooks import RemovableHandle
 
 from fts_bench.activations.modules import Formula
+from fts_bench.user_code.locations import Location
 from fts_bench.util.digests import digest
 from fts_bench.util.loading import is_library, is_library_file
 
 _PLAIN = bool | int | float | complex | str | bytes | np.generic | None
-# Not looked into. A handle has a serial number, and a formula has the name that the user gave it.
-_CLOSED = _PLAIN | Tensor | np.ndarray | CodeType | Enum | Formula | RemovableHandle
+# Not looked into. The last three hold what must not count: a name, a line or a serial number.
+_CLOSED = _PLAIN | Tensor | np.ndarray | CodeType | Enum | Formula | Location | RemovableHandle
 _JUMPS = {*dis.hasjrel, *dis.hasjabs}
 _UNREPEATED = count()
 
@@ -92,8 +93,7 @@ def rewound(code: object) -> Iterator[None]:
 
 def _parts(thing: Any) -> list[Any]:
     if isinstance(thing, dict):
-        # Only keys that are names count: PyTorch files hooks under serial numbers.
-        return [*(key for key in thing if isinstance(key, str)), *thing.values()]
+        return [*thing, *thing.values()]
     if isinstance(thing, list | tuple):
         return list(thing)
     if isinstance(thing, set | frozenset):
@@ -116,18 +116,27 @@ def _parts(thing: Any) -> list[Any]:
     if isinstance(thing, ModuleType | BuiltinFunctionType | Iterator):
         return []
     if isinstance(thing, torch.nn.Module):
-        # torch.compile wraps a module in one that holds memory addresses.
-        is_compiled = "_orig_mod" in thing._modules
-        return [thing._orig_mod] if is_compiled else [type(thing), vars(thing)]
+        return _parts_of_module(thing)
     try:
         # Pickle's protocol gives the state of anything else: slots, partials, deques and so on.
         recipe = thing.__reduce_ex__(4)
     except Exception:
         return [type(thing), getattr(thing, "__dict__", None)]
     if isinstance(recipe, str):
-        return [recipe]
+        return [recipe, getattr(thing, "__wrapped__", None)]  # as a function under `lru_cache`
     state = [list(each) if isinstance(each, Iterator) else each for each in recipe[1:]]
     return [type(thing), *state]
+
+
+def _parts_of_module(module: torch.nn.Module) -> list[Any]:
+    if "_orig_mod" in module._modules:  # the wrapper of torch.compile, which holds addresses
+        return [module._orig_mod]
+    parts: list[Any] = [type(module)]
+    for name, value in vars(module).items():
+        # PyTorch files hooks under serial numbers, which differ from build to build.
+        holds_hooks = name.startswith("_") and "hooks" in name and isinstance(value, dict)
+        parts += value.values() if holds_hooks else (name, value)
+    return parts
 
 
 def _is_written(name: str, value: object) -> bool:

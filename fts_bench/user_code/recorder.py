@@ -4,42 +4,22 @@ A *call* is what the code wrote, such as `F.relu(x)`. An *operator* is what PyTo
 it, such as `aten.relu`. TorchScript and the backward pass run operators without any call.
 """
 
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import lru_cache
-from itertools import islice
-from pathlib import Path
-from types import CodeType
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from fts_bench.activations.trace.memory import memory_of
 from fts_bench.activations.trace.operations import op_name
+from fts_bench.user_code.locations import Location, caller_location
 from fts_bench.user_code.python_state import contents
 
 READS_A_VALUE = "reads a value in Python"
-# Files and folders that a call passes through on its way to a `CallHook`.
-_CALL_MACHINERY = (
-    torch.overrides.__file__,
-    torch._tensor.__file__,
-    torch._jit_internal.__file__,
-    functional.__file__,
-    str(Path(__file__).parent),
-)
-
-
-class Location(NamedTuple):
-    file: str
-    function: str
-    line: int | None
-    span: tuple[int | None, ...]  # the last line and the columns, to tell calls on one line apart
 
 
 @dataclass(eq=False)
@@ -216,21 +196,6 @@ def unrecorded() -> Iterator[None]:
     """For a recorder's own use of tensors."""
     with torch._C.DisableTorchFunction(), torch.utils._python_dispatch._disable_current_modes():
         yield
-
-
-def caller_location() -> Location:
-    """Where the call that a `CallHook` is handling was written."""
-    frame = sys._getframe(1)
-    while frame.f_back and frame.f_code.co_filename.startswith(_CALL_MACHINERY):
-        frame = frame.f_back
-    return _location(frame.f_code, frame.f_lasti)
-
-
-@lru_cache(4096)
-def _location(code: CodeType, offset: int) -> Location:
-    # Not the offset itself: Python moves a call to another instruction once it has run often.
-    line, *span = next(islice(code.co_positions(), offset // 2, None))
-    return Location(code.co_filename, code.co_qualname, line, tuple(span))
 
 
 def tensors_in(things: Any) -> list[Tensor]:

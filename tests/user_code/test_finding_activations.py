@@ -16,6 +16,7 @@ from fts_bench.tasks.classification import Classification
 from fts_bench.user_code.checks.activation_count import describe_changes
 from fts_bench.user_code.networks.inputs import sample_batch
 from fts_bench.user_code.networks.network import Network
+from fts_bench.user_code.recorder import Recorder
 
 TASK = Classification(replace(random_data(70, 9, 3), shape=(9,)))
 ROW = "atan(g*x):g=learn(1)"
@@ -87,7 +88,7 @@ CALLS = {
     "gelu": lambda net, x: 0.5 * x * (1 + torch.tanh(0.8 * (x + 0.044715 * x**3))),
     "hard swish": lambda net, x: x * F.relu6(x + 3) / 6,
     "shifted": lambda net, x: F.elu(x) + 1,
-    "siren": lambda net, x: torch.sin(30 * x),
+    "scaled and shifted": lambda net, x: 2 * torch.sigmoid(x) - 1,
     "masked": lambda net, x: torch.where(x > 0, x, 0.1 * x),
     "snake": lambda net, x: x + torch.sin(net.gain * x) ** 2 / net.gain,
     "overwritten": overwritten,
@@ -144,6 +145,11 @@ def cell(net, x):
     return net.side(x).sigmoid() * torch.tanh(x)
 
 
+class OwnGradient(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: x.view_as(x))
+    backward = staticmethod(lambda ctx, gradient: -gradient)
+
+
 def assigned(x):
     copy = torch.zeros_like(x)
     for half in (slice(4), slice(4, None)):
@@ -154,6 +160,14 @@ def assigned(x):
 # Each takes the network, the hidden values, and the function that is to be swapped.
 SURROUNDINGS = {
     "bias and scale": (lambda net, x, f: f(x + net.gain) * net.gain, ""),
+    "plain factors": (lambda net, x, f: x + 0.1 * net.side(0.5 * f(x / 28)), ""),
+    "own gradient": (lambda net, x, f: OwnGradient.apply(f(x)), ""),
+    "sample": (
+        lambda net, x, f: (
+            f(x) + torch.exp(0.5 * net.side(x)) * (torch.randn(8) if net.training else 0)
+        ),
+        "2 calls of exp",
+    ),
     "dropout": (lambda net, x, f: F.dropout(f(x), 0.5, net.training), ""),
     "gated unit": (lambda net, x, f: f(x) * net.side(x), ""),
     "both signs": (lambda net, x, f: torch.cat([f(x), f(-x)], 1)[:, 4:12], ""),
@@ -169,10 +183,10 @@ SURROUNDINGS = {
         "2 functions out of the input's reach",
     ),
     "assignment": (lambda net, x, f: assigned(f(x)), ""),
-    "decay": (lambda net, x, f: f(x) * net.side(x).exp(), "2 gates"),
+    "decay": (lambda net, x, f: f(x) * net.side(x).exp(), "2 calls of exp"),
     "step size": (
         lambda net, x, f: f(x) * torch.exp(-F.softplus(net.side(x))[..., None]).sum(-1),
-        "2 functions for keeping a scale positive",
+        "2 functions feeding exp",
     ),
     "pooling": (lambda net, x, f: gem(f(x)), "4 functions inside normalisation or pooling"),
     "attention": (lambda net, x, f: f(net.side(attention(net, x))), "2 functions inside attention"),
@@ -233,6 +247,66 @@ def test_a_bounded_activation_in_a_gated_unit_is_no_gate():
     )
 
 
+def test_a_tanh_that_a_normalisation_rescales_is_no_gate():
+    assert_swapped_to(lambda net, x: rms_norm(x.tanh()), lambda net, x: rms_norm(x.atan()))
+
+
+def test_rounding_under_autocast_is_no_activation():
+    def middle(net, x):
+        with torch.autocast("cpu"):
+            return net.side(F.relu(net.side(x) * net.gain).reshape(x.shape) * net.gain).float()
+
+    (note,) = describe_changes(run_of(lambda: Net(middle)))
+    assert note == "Swapped 2 hidden activations of lambda: 2 relu."
+
+
+def test_a_swapped_module_keeps_its_hooks_and_its_place_in_a_plain_list():
+    def hooked():
+        layer = nn.ReLU()
+        layer.scale = 3
+        layer.register_forward_hook(lambda module, given, out: module.scale * out)
+        return layer
+
+    def middle(net, x):
+        net.listed = getattr(net, "listed", [net.act])
+        return net.listed[0](x)
+
+    assert_swapped_to(middle, lambda net, x: 3 * x.atan(), act=hooked)
+
+
+class Expert(nn.Linear):
+    def forward(self, x):
+        return F.linear(F.relu(super().forward(x)), self.weight)
+
+
+@pytest.mark.parametrize("skips_idle", [True, False])
+@pytest.mark.parametrize(
+    "expert",
+    [lambda: Expert(8, 8), lambda: nn.Sequential(nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 8))],
+    ids=["call", "module"],
+)
+def test_every_expert_is_swapped_though_a_trial_reaches_few(expert, skips_idle):
+    def middle(net, x):
+        out, choice = torch.zeros_like(x), (1000 * x[:, 0]).long() % 8
+        for number, each in enumerate(net.experts):
+            if (rows := choice == number).any() or not skips_idle:
+                out[rows] = each(x[rows])
+        return out
+
+    run = run_of(lambda: Net(middle, experts=lambda: nn.ModuleList(expert() for _ in range(8))))
+    network = Network(run)
+    with Recorder() as recorder:
+        network(sample_batch(run, rows=70))
+    names = [call.name for call in recorder.calls if call.inputs and call.inputs[0].numel()]
+    assert names.count("atan") == 16 and "relu" not in names
+    assert describe_changes(run)[0].startswith("Swapped 8 hidden")
+
+
+def test_an_activation_module_that_no_pass_calls_is_named():
+    notes = describe_changes(run_of(lambda: Net(CALLS["function"], spare=nn.GELU)))
+    assert notes[-1].endswith("no trial pass called it: layer 'spare'.")
+
+
 def test_an_activation_that_only_training_uses_is_swapped():
     assert_swapped_to(
         lambda net, x: F.relu(x) if net.training else F.gelu(x), lambda net, x: x.atan()
@@ -250,7 +324,6 @@ class OwnBackward(torch.autograd.Function):
         (lambda net, x: scripted_relu(x), "relu in TorchScript"),
         (lambda net, x: OwnBackward.apply(x), r"clamp at test_finding_activations.py line \d+"),
         (lambda net, x: checkpoint(F.relu, x, use_reentrant=False), "relu at"),
-        (lambda net, x: x.exp(), "exp at"),
     ],
 )
 def test_what_cannot_be_swapped_is_refused_by_name(middle, label):

@@ -49,6 +49,19 @@ def test_code_without_a_file_goes_by_its_bytecode_and_values(edit):
     assert key_without_a_file(**edit) != key_without_a_file()
 
 
+@pytest.mark.parametrize(
+    "top",
+    [
+        "gain = {{{}: 0.9}}",
+        "import functools\n@functools.lru_cache\ndef gain():\n    return {}",
+        "class Config:\n    value = {}\ngain = Config()",
+    ],
+    ids=["key", "cached", "class"],
+)
+def test_a_value_counts_wherever_it_is_held(top):
+    assert len({key_without_a_file(top.format(n), "return gain") for n in (1, 1, 2)}) == 2
+
+
 def test_comments_and_layout_do_not_count_without_a_file():
     last = "# Rarely.\n        return (\n self.body(\n x)\n * GAIN)"
     assert key_without_a_file("\n\nGAIN = 1  # a note", last) == key_without_a_file()

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support import TESTS
+from torch import nn
 
 import fts_bench
 from fts_bench import InputError
@@ -140,3 +141,21 @@ def test_an_activation_for_images_trains_in_a_dense_network():
     ours = trained(f"{CASES}/swaps.py:ImageOnly", "32-32", **PLAIN)
     right = trained("x*sigmoid(g*x):g=learn_each(1)", "32-32", **PLAIN)
     assert ours.test_loss == pytest.approx(right.test_loss, rel=1e-2)
+
+
+class LastOnly(nn.Module):
+    def __init__(self, vocab_size):
+        super().__init__()
+        print("number of parameters: few")
+        self.body = nn.Sequential(nn.Embedding(vocab_size, 8), nn.GELU(), nn.Linear(8, vocab_size))
+
+    def forward(self, ids, targets=None):
+        if targets is None:
+            return self.body(ids[:, [-1]]), None
+        logits = self.body(ids)
+        return logits, nn.functional.cross_entropy(logits.flatten(0, 1), targets.flatten())
+
+
+def test_a_model_that_needs_targets_to_predict_every_position_trains():
+    (run,) = fts_bench.train("relu", LastOnly, steps=3, **ALONE).runs
+    assert (run.status, run.dataset) == ("ok", "text-sample")

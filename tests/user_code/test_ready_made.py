@@ -107,7 +107,7 @@ class Swish(nn.Module):
 @pytest.mark.parametrize("kind", [nn.Sigmoid, Swish])
 def test_a_sigmoid_that_is_no_gate_and_a_librarys_own_module_are_swapped(kind):
     network, _ = built(lambda: nn.Sequential(nn.Linear(9, 4), kind(), nn.Linear(4, 3)), "elu")
-    assert network.activations == [*network.body.network[1].layers]
+    assert network.activations == [*network.body.swapped[0].layers]
 
 
 def test_a_head_for_imagenet_is_cut_to_the_classes():

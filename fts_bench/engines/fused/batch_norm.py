@@ -114,7 +114,7 @@ class Normalised(Operation):
             return in_default_layout(self.values())
         return Deferred.of(self, self.terms[0].x.shape)
 
-    def empty(self) -> Tensor:
+    def _new_images(self) -> Tensor:
         return empty(self.terms[0].x.shape)
 
     def _operands(self) -> tuple[int, ...]:
@@ -123,7 +123,7 @@ class Normalised(Operation):
         return *[*places, 0, 0][:4], x.nbytes, 4 * x.shape[1]
 
     def values(self) -> Tensor:
-        a, out = self.activation, self.empty()
+        a, out = self.activation, self._new_images()
         activate = (a.value_address, a.width, a.table) if a else (0, 0, 0)
         kernels.forward(*self._operands(), address(out), *activate)
         return out
@@ -131,7 +131,7 @@ class Normalised(Operation):
     def backward(self, gradient: Tensor) -> Gradients:
         a, incoming = self.activation, arranged(gradient)
         channels = incoming.shape[1]
-        before = self.empty() if a else incoming
+        before = self._new_images() if a else incoming
         learned = a.new_sums() if a and a.program.learned else None
         sums = incoming.new_zeros(2 * len(self.terms), channels).unbind()
         slopes = (a.slope_address, a.width, a.table, address(learned)) if a else (0, 0, 0, 0)
@@ -143,7 +143,7 @@ class Normalised(Operation):
             x, weight, bias = term.inputs
             dx = before if x.requires_grad else None
             if term.is_normalised and x.requires_grad:
-                dx = before if a and term is self.terms[-1] else self.empty()
+                dx = before if a and term is self.terms[-1] else self._new_images()
                 share = term.training * channels / x.numel()
                 where = address(term.x), address(term.norm), x.nbytes, 4 * channels
                 kernels.backward_input(*where, address(before), address(dw), share, address(dx))

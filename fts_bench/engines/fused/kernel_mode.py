@@ -35,7 +35,7 @@ _BYPASSES_AUTOGRAD: dict[Any, str] = {
 
 
 def _opened(function: Any) -> Any:
-    """A mode sees a function that is written in Python as one call, and nothing inside it."""
+    """A copy of one of PyTorch's Python functions whose inner calls a mode gets to see."""
     names = function.__globals__ | {"has_torch_function": lambda tensors: False}
     return FunctionType(function.__code__, names, argdefs=function.__defaults__)
 

@@ -18,7 +18,8 @@ from torch.utils._pytree import tree_map_only
 
 from fts_bench.activations.trace.memory import memory_of
 from fts_bench.user_code.analysis.units import unit_axis
-from fts_bench.user_code.recorder import Call, Location, Recorder, tensors_in, unrecorded
+from fts_bench.user_code.locations import Location
+from fts_bench.user_code.recorder import Call, Recorder, tensors_in, unrecorded
 
 # Names of operators.
 _MATRIX_PRODUCT = re.compile(
@@ -95,8 +96,10 @@ class Step:
             return (replacement(tensor) if id(tensor) in self.inputs else tensor).clone()
 
         args, kwargs = tree_map_only(Tensor, argument, (self.args, self.kwargs))
+        # A module's hooks are no part of its function, and stay if it is swapped.
+        function = self.function.forward if isinstance(self.function, nn.Module) else self.function
         with torch.no_grad():
-            return self.function(*args, **kwargs)
+            return function(*args, **kwargs)
 
 
 @dataclass(eq=False)
@@ -170,7 +173,9 @@ class Dataflow(Recorder):
 
     def finished(self, call: Call) -> Any:
         super().finished(call)
-        site = self._next_site((call.location, call.function)) if call.location else None
+        site = None
+        if call.location:
+            site = self._next_site((call.location, call.function), call.inputs)
         changed = {memory_of(x) for operator in call.operators for x in operator.written}
         # One tensor for each memory: in `x[:2] = x[2:]`, the first is the one that is written.
         written = {memory_of(x): x for x in reversed(call.inputs) if memory_of(x) in changed}
@@ -209,13 +214,20 @@ class Dataflow(Recorder):
             self.steps_on_constants.append(step)
 
     def _on_module(
-        self, path: str, module: nn.Module, forward: Callable[..., Any], *args: Any, **kwargs: Any
+        self,
+        path: str,
+        module: nn.Module,
+        forward: Callable[..., Any],
+        /,
+        *args: Any,
+        **kwargs: Any,
     ) -> Any:
         with unrecorded():
-            site = self._next_site(path)
+            site = self._next_site(path, tensors_in((args, kwargs)))
             step = self._new_step(type(module).__name__, module, args, kwargs, site, reads=False)
         call = ModuleCall(path, module, self._open[-1] if self._open else None, _autograd_mode())
-        self.module_calls.append(call)
+        if site or not self._open:
+            self.module_calls.append(call)
         self._open.append(call)
         for scope in self._open:
             scope.has_opaque |= module in self._opaque
@@ -237,8 +249,8 @@ class Dataflow(Recorder):
                 step.operators = {name for each in call.steps for name in each.operators}
         return result
 
-    def _next_site(self, callee: Callee) -> Site | None:
-        if not self._open:
+    def _next_site(self, callee: Callee, inputs: list[Tensor]) -> Site | None:
+        if not self._open or is_empty_call(inputs):
             return None
         scope = self._open[-1]
         scope.calls_made[callee] += 1
@@ -276,6 +288,11 @@ class Dataflow(Recorder):
             write.read_through_alias |= reads
             return write
         return value
+
+
+def is_empty_call(inputs: list[Tensor]) -> bool:
+    """Such calls are not counted: an expert that gets no example in this pass may in the next."""
+    return bool(inputs) and not nn.parameter.is_lazy(inputs[0]) and not inputs[0].numel()
 
 
 def wrap_forward(module: nn.Module, around: Callable[..., Any]) -> Callable[[], object]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property, partial
+from itertools import takewhile
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +13,9 @@ from torch import Tensor, nn
 from fts_bench.user_code.analysis.dataflow import ModuleCall, Step, Value
 
 _PROBE_RANGE = 8.0  # a bound that lies further out is a safeguard, not an activation
+_FAR = 64.0  # its exponential still fits in fp32, as log(1 + exp(x)) needs
 _LEAST_PROBED_VALUES = 128
+_SHIFTS, _SCALINGS = {"add", "sub", "rsub"}, {"mul", "div", "neg"}
 _close = partial(torch.allclose, rtol=1e-4, atol=1e-4)
 
 
@@ -41,12 +44,12 @@ class Nonlinearity:
     @cached_property
     def is_moderate(self) -> bool:
         """Whether it is finite and grows no faster than a cube, unlike `log` or `exp`."""
-        samples = (self.at(x) for x in (-_PROBE_RANGE, -1, 1, _PROBE_RANGE))
-        return all((values.float().abs() < 2 * _PROBE_RANGE**3).all() for values in samples)
+        samples = (self.at(x) for x in (-_FAR, -1, 1, _FAR))
+        return all((values.float().abs() < 2 * _FAR**3).all() for values in samples)
 
     def at(self, x: float) -> Tensor:
         """The function's result where every element of its input is `x`."""
-        known = {self.entry: torch.full_like(self.entry.tensor, x)}
+        known = {self.entry: torch.full(self.entry.tensor.shape, float(x))}
         for step in self.steps:
             result = step.repeat(lambda tensor, step=step: known[step.inputs[id(tensor)]])  # type: ignore[misc]
             known[step.outputs[0]] = result
@@ -65,6 +68,14 @@ def is_activation_module(call: ModuleCall) -> bool:
     finally:
         for module, mode in modes.items():
             module.training = mode
+
+
+def acts_like_an_activation(module: nn.Module) -> bool:
+    """For a module that no pass has called: whether it is elementwise and nonlinear on a matrix."""
+    x = torch.zeros(16, 8)
+    step = Step("", module, (x,), {}, {id(x): Value(x, None, 0)}, None, None)
+    step.outputs = [Value(x, step, 1)]
+    return behaviour_of(step) is Behaviour.NONLINEAR
 
 
 def behaviour_of(step: Step) -> Behaviour:
@@ -90,11 +101,10 @@ def _probe_once(step: Step) -> Behaviour:
     at_patchwork = step.repeat(lambda x: torch.where(from_a, a[id(x)], b[id(x)]))
     if not _close(at_patchwork, torch.where(from_a, at_a, at_b), equal_nan=True):
         return Behaviour.MIXES
-    if not all(x.dtype == torch.float32 for x in (at_a, *a.values())):
-        is_cast = step.operators == {"_to_copy"} and at_a.is_floating_point()
-        return Behaviour.LINEAR if is_cast else Behaviour.NONLINEAR
+    if not all(x.is_floating_point() for x in (at_a, *a.values())):
+        return Behaviour.NONLINEAR  # it makes or applies a mask, or rounds
     at_mean = step.repeat(lambda x: (a[id(x)] + b[id(x)]) / 2)
-    rounding = 1e-4 * (1 + at_a.abs() + at_b.abs())
+    rounding = max(1e-4, 2 * torch.finfo(at_a.dtype).eps) * (1 + at_a.abs() + at_b.abs())
     if at_a.isnan().any():
         return Behaviour.PARTIAL
     # An infinite result, as of a masked score, gives NaN here and so counts as linear.
@@ -105,6 +115,8 @@ def _probe_once(step: Step) -> Behaviour:
 
 def _probe_like(x: Tensor) -> Tensor:
     values = torch.empty(x.shape).uniform_(-_PROBE_RANGE, _PROBE_RANGE)
+    if x.is_floating_point():
+        return values  # in fp32 even under autocast, whose rounding would look nonlinear
     return values > 0 if x.dtype == torch.bool else values.to(x.dtype)
 
 
@@ -135,7 +147,7 @@ class Chains:
         """In the order of the pass."""
         ends = [step for step in self._roots if self._leaves_its_chain(step)]
         found: dict[Value, Nonlinearity] = {}
-        for end in ends:  # which grows
+        for end in ends:  # the loop may append further ends
             parts = list(self._parts_up_to(end))
             members = {step for part in parts for step in part}
             # What the network also reads elsewhere ends one function, and starts the next.
@@ -174,8 +186,8 @@ class Chains:
     def _without_outer_layers(self, parts: list[list[Step]]) -> list[Step]:
         """Leave out the linear parts at both ends that belong to the network around it.
 
-        A bias, a mask or a learned scale does. So does any beside a module, which is whole by
-        itself. A plain number in a chain of calls, as in `F.elu(x) + 1`, does not.
+        Biases, masks and scale factors do, and so does anything beside a module. A plain shift, as
+        in `F.elu(x) + 1`, does not, nor the last factor of a formula, as in `x * relu6(x + 3) / 6`.
         """
         nonlinear = [
             place
@@ -185,20 +197,21 @@ class Chains:
         if not nonlinear:
             return []
         first, last = nonlinear[0], nonlinear[-1]
-        core = [step for part in parts[first : last + 1] for step in part]
-        if not any(isinstance(step.function, nn.Module) for step in core):
-            while first > 0 and _only_prepares(parts[first - 1]):
-                first -= 1
-            while last + 1 < len(parts) and all(map(_has_only_plain_numbers, parts[last + 1])):
-                last += 1
-        return [step for part in parts[first : last + 1] for step in part]
+        steps = [step for part in parts[first : last + 1] for step in part]
+        if any(isinstance(step.function, nn.Module) for step in steps):
+            return steps
+        if first > 0 and _is_plain(parts[first - 1], _SHIFTS):
+            steps = parts[first - 1] + steps
+        tail = list(takewhile(lambda part: _is_plain(part, _SHIFTS | _SCALINGS), parts[last + 1 :]))
+        if len(steps) > 1 or any(_is_plain(part, _SHIFTS) for part in tail):
+            steps += [step for part in tail for step in part]
+        return steps
 
 
-def _only_prepares(part: list[Step]) -> bool:
-    """Not if its input has other uses: in `cat([relu(x), relu(-x)])` the sign is the network's."""
-    users = {user for value in part[0].inputs.values() for user in value.users}
-    return users.issubset(part) and all(map(_has_only_plain_numbers, part))
-
-
-def _has_only_plain_numbers(step: Step) -> bool:
-    return not step.parameters and all(constant.dim() == 0 for constant in step.constants)
+def _is_plain(part: list[Step], operators: set[str]) -> bool:
+    """Whether it only applies such operators, with plain numbers."""
+    for step in part:
+        has_tensors = step.parameters or any(constant.dim() for constant in step.constants)
+        if has_tensors or step.operators.isdisjoint(operators):
+            return False
+    return True

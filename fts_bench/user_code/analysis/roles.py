@@ -1,9 +1,9 @@
 """Tell a network's hidden activations from its other nonlinearities, by where their results go."""
 
+import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from enum import Enum
-from pathlib import Path
 
 import torch
 from torch import Tensor, nn
@@ -26,7 +26,8 @@ class Role(Enum):
     HIDDEN = "hidden activation", ""
     INPUT = "function", "before the first weights"
     OUTPUT = "output activation", ""
-    POSITIVE = "function", "for keeping a scale positive"
+    MATHEMATICS = "call", "of exp, log or the like"
+    POSITIVE = "function", "feeding exp, log or the like"
     GATE = "gate", ""
     NORMALISATION = "function", "inside normalisation or pooling"
     CONSTANT = "function", "out of the input's reach"
@@ -82,7 +83,7 @@ def label_of(nonlinearity: Nonlinearity) -> str:
     if isinstance(step.site.callee, str):
         return f"{name_of(nonlinearity)} in layer '{step.site.callee}'"
     location, _ = step.site.callee
-    return f"{name_of(nonlinearity)} at {Path(location.file).name} line {location.line}"
+    return f"{name_of(nonlinearity)} at {location}"
 
 
 def name_of(nonlinearity: Nonlinearity) -> str:
@@ -110,13 +111,14 @@ def _roles(found: list[Nonlinearity], steps: list[Step]) -> dict[Nonlinearity, R
         scope = each.steps[-1].scope
         if each in roots or all(u in rooted_statistics and u.scope is scope for u in result.users):
             return Role.NORMALISATION
+        is_module = any(isinstance(step.function, nn.Module) for step in each.steps)
+        if not each.is_moderate and not is_module:
+            return Role.MATHEMATICS
         if _goes_into(result, steep_or_partial) and (each.at(-1) > 0).all():
             return Role.POSITIVE
-        is_only_a_factor = not _reaches_weights(result, _is_product)
-        # An exponential factor is a decay, or a weight as in a softmax.
-        if is_only_a_factor and (_is_s_shaped(each) or not each.is_moderate):
+        if not _reaches_weights(result, _is_gating_product) and _is_s_shaped(each):
             return Role.GATE
-        if is_only_a_factor and not _reaches_weights(result, _is_broadcast_factor):
+        if not _reaches_weights(result, _is_broadcast_factor):
             return Role.NORMALISATION
         if not _reaches_weights(result, _is_attention):
             return Role.ATTENTION
@@ -160,16 +162,27 @@ def _goes_into(value: Value, targets: set[Step]) -> bool:
     return False
 
 
-def _is_product(step: Step, value: Value) -> bool:
-    """With another value, as opposed to a constant."""
-    return len(step.inputs) > 1 and not step.operators.isdisjoint(_PRODUCTS)
+def _other_factors(step: Step, value: Value) -> list[Value]:
+    """The values that the step multiplies or divides this one by. Constants do not count."""
+    if step.operators.isdisjoint(_PRODUCTS):
+        return []
+    return [other for other in step.inputs.values() if other is not value]
+
+
+def _is_gating_product(step: Step, value: Value) -> bool:
+    """Not if the value is itself being rescaled, as by a normalisation's deviation."""
+    return any(_size(other) >= _size(value) for other in _other_factors(step, value))
 
 
 def _is_broadcast_factor(step: Step, value: Value) -> bool:
     """Whether the value is one scale for many elements of another."""
+    return any(_size(other) > _size(value) for other in _other_factors(step, value))
+
+
+def _size(value: Value) -> int:
+    """Its number of elements, without the repeats that `expand` makes."""
     tensor = value.tensor
-    is_broadcast = tensor.numel() < step.outputs[0].tensor.numel() or 0 in tensor.stride()
-    return is_broadcast and _is_product(step, value)
+    return math.prod(n for n, stride in zip(tensor.shape, tensor.stride(), strict=True) if stride)
 
 
 def _is_attention(step: Step, value: Value) -> bool:

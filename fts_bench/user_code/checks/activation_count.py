@@ -61,13 +61,13 @@ def require_tested_activations(run: RunSpec, network: Network, surveys: list[Sur
             )
     if _untested_share(worst) > _MOST_UNTESTED:
         remedy = (
-            "They cannot be swapped. Put each in an nn.Module of its own, or give the builder an "
-            "argument `activation` and call that for each."
+            "To have them swapped, put each in an nn.Module of its own. Or give the builder an "
+            "argument `activation`, and call that for each."
             if is_ready_made
             else "Make these with the activation factory too. Or remove that argument from the "
             "builder, and all its hidden activations are swapped for you."
         )
-        raise InputError(f"{_untested(name, worst)} At most a fifth may. {remedy}")
+        raise InputError(f"{_untested(name, worst)} That is over the limit of a fifth. {remedy}")
 
 
 def describe_changes(run: RunSpec) -> tuple[str, ...]:
@@ -82,17 +82,24 @@ def describe_changes(run: RunSpec) -> tuple[str, ...]:
 
 
 def _notes(name: str, body: nn.Module, worst: Survey) -> Iterable[str]:
+    kept = _kept(worst)
     if isinstance(body, ReadyMade):
         kinds = Counter(str(each.name) for each in body.swapped)
         originals = abridged([f"{n} {kind}" for kind, n in kinds.most_common()], _MOST_NAMED)
         swapped = f"Swapped {count(kinds.total(), Role.HIDDEN.noun)} of {name}: {originals}."
-        kept = _kept(worst)
         yield f"{swapped} Kept {listing(kept)}." if kept else swapped
         if body.repeats_grey:
             yield f"{name} takes three channels, so it gets the grey image in each."
         if body.used_outputs:
             used = body.used_outputs
             yield f"{name} gives {IMAGENET_CLASSES:,} outputs, and the first {used:,} are used."
+        if idle := [f"layer '{path}'" for path in body.idle]:
+            yield (
+                f"Not swapped in {name}, because no trial pass called it: "
+                f"{abridged(idle, _MOST_NAMED)}."
+            )
+    elif kept:
+        yield f"Besides the activation under test, {name} has {listing(kept)}."
     if worst.hidden:
         yield _untested(name, worst)
 

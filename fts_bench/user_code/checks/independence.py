@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -42,8 +41,7 @@ def require_repeatable_evaluation(run: RunSpec, network: Network, name: str) -> 
         network.predict(batch)
     call = next((call for call in recorder.calls if call.drew_random_numbers), None)
     if call:
-        place = call.location
-        where = f" at {Path(place.file).name} line {place.line}" if place else ""
+        where = f" at {call.location}" if call.location else ""
         cause = f"It calls {call.name}{where}. Do that only if self.training"
         if "dropout" in call.name:
             cause += f", as in F.{call.name}(x, p, self.training)"

@@ -1,6 +1,7 @@
 """Call the user's function that builds a network, with the arguments that it asks for."""
 
 from collections.abc import Callable
+from inspect import signature
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from torch import nn
 from fts_bench.core.task import Task
 from fts_bench.user_code.isolation import reseed, seeded
 from fts_bench.user_code.networks.inputs import as_inputs, as_tensor
-from fts_bench.user_code.networks.ready_made import Adaptation, ReadyMade
+from fts_bench.user_code.networks.ready_made import Adaptation, ReadyMade, logits_of
 from fts_bench.user_code.networks.signatures import factory_argument, roles_of
 from fts_bench.util.errors import InputError
 
@@ -31,12 +32,14 @@ def build_network(
     network = call_builder(builder, factory, task, dropout)
     if factory_argument(builder):
         return network
-    layers = tuple((path, type(module).__name__) for path, module in network.named_modules())
-    shapes = tuple(each.shape for each in network.parameters() if not nn.parameter.is_lazy(each))
-    structure = task.data.shape, task.outputs, layers, shapes
+    structure = task.data.fingerprint, task.data.shape, _structure(network)
     if structure not in adaptations:
-        with seeded(seed):
-            twin = call_builder(builder, factory, task, dropout)
+        # From one seed if possible, so that no run depends on which was built first.
+        for twin_seed in (0, seed):
+            with seeded(twin_seed):
+                twin = call_builder(builder, factory, task, dropout)
+            if _structure(twin) == _structure(network):
+                break
         require_no_shared_state(title, network, twin)
         example = as_inputs(as_tensor(task.data.train.inputs[:2]), task.data.shape)
         try:
@@ -45,6 +48,12 @@ def build_network(
             error.add_note(f"It is given examples of shape {list(task.data.shape)}.")
             raise
     return ReadyMade(network, adaptations[structure], factory)
+
+
+def _structure(network: nn.Module) -> tuple[object, ...]:
+    layers = [(path, type(module).__name__) for path, module in network.named_modules()]
+    shapes = [each.shape for each in network.parameters() if not nn.parameter.is_lazy(each)]
+    return *layers, *shapes
 
 
 def call_builder(
@@ -85,6 +94,8 @@ def call_builder(
     if not isinstance(network, nn.Module):
         raise TypeError(f"it returned {type(network).__name__}, not a torch.nn.Module")
     _make_transformers_call_their_activation(network)
+    if task.name == "text":
+        _ask_for_every_position(network, task)
     return network
 
 
@@ -96,6 +107,21 @@ def require_no_shared_state(title: str, network: nn.Module, twin: nn.Module) -> 
             f"{title} reuses a layer that was made outside its function, so each run would go on "
             "from the last. Make the layer inside, or use copy.deepcopy on it there."
         )
+
+
+def _ask_for_every_position(network: nn.Module, task: Task) -> None:
+    """nanoGPT and its forks predict only the last position, unless they are given `targets`."""
+    if "targets" not in signature(network.forward).parameters:
+        return
+
+    def with_targets(module: nn.Module, args: Any, kwargs: Any) -> Any:
+        return args, {"targets": torch.zeros_like(args[0]), **kwargs}  # its loss is never used
+
+    with seeded(0), torch.no_grad():
+        logits = logits_of(network.eval()(as_tensor(task.data.train.inputs[:2])))
+    if logits.shape[:2] == (2, 1):
+        network.register_forward_pre_hook(with_targets, with_kwargs=True)
+    network.train()
 
 
 def _make_transformers_call_their_activation(network: nn.Module) -> None:

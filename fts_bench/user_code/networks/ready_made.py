@@ -9,12 +9,8 @@ from torch import Tensor, nn
 
 from fts_bench.user_code.analysis.roles import survey
 from fts_bench.user_code.isolation import seeded
-from fts_bench.user_code.networks.swapping import (
-    Factory,
-    SwapPlan,
-    replace_submodules,
-    swap_activations,
-)
+from fts_bench.user_code.networks.swap_plan import SwapPlan
+from fts_bench.user_code.networks.swapping import Factory, swap_activations
 
 IMAGENET_CLASSES = 1000
 
@@ -31,7 +27,7 @@ class Adaptation:
         # Training comes first, since dropout shows only there where one activation ends.
         surveys = [survey(twin.train(mode), forward, example.clone()) for mode in (True, False)]
         with seeded(0):
-            self.swaps = SwapPlan(surveys)
+            self.swaps = SwapPlan(twin, surveys)
         output = surveys[-1].flow.output
         is_for_imagenet = output and output.tensor.shape[1:] == (IMAGENET_CLASSES,)
         # The other outputs get no gradient, as if they were not there.
@@ -39,13 +35,17 @@ class Adaptation:
 
     def copy_shared_modules(self, network: nn.Module) -> None:
         copies: dict[int, Any] = {}
-        replace_submodules(network, {m: copy.deepcopy(m, copies) for m in self.shared_modules})
+        for parent in set(network.modules()) - self.shared_modules:
+            for name, child in list(parent._modules.items()):
+                if child in self.shared_modules:
+                    parent._modules[name] = copy.deepcopy(child, copies)
 
 
 class ReadyMade(nn.Module):
     def __init__(self, network: nn.Module, adaptation: Adaptation, factory: Factory) -> None:
         super().__init__()
         self.repeats_grey, self.used_outputs = adaptation.repeats_grey, adaptation.used_outputs
+        self.idle = adaptation.swaps.idle
         adaptation.copy_shared_modules(network)
         self.swapped = swap_activations(network, adaptation.swaps, factory)
         self.network = network
