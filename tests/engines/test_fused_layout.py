@@ -10,6 +10,7 @@ from fused_cases import LEARNER, assert_run_follows_reference, run_of
 from torch import nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
+from torch.utils.dlpack import to_dlpack
 
 from fts_bench.engines.contract import Backend
 from fts_bench.engines.registry import FUSED
@@ -196,6 +197,9 @@ CONFLICTS = {
     "addend changes": addend_changes,
     "through data": written_unseen(lambda y: y.data.mul_(0.5)),
     "through numpy": written_unseen(lambda y: y.detach().numpy().fill(0.5)),
+    "by its address": lambda net, x, other: (
+        (y := net.conv(x)) + torch.from_dlpack(to_dlpack(y)).detach()
+    ),
     "through dlpack": written_unseen(lambda y: torch.from_dlpack(y.detach()).mul_(0.5)),
 }
 

@@ -1,5 +1,6 @@
 """The reference engine's step, with a device's kernels in place of PyTorch's functions."""
 
+import textwrap
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -64,5 +65,5 @@ class KernelEngine(ReferenceEngine):
         except Exception as error:
             if not (self.run.foreign and self.mode):
                 raise
-            cause = summary(error).partition(": [")[0]  # without PyTorch's list of versions
+            cause = textwrap.shorten(summary(error), 120, placeholder="...")
             raise KernelConflict(f"{self._users_code} fails with our kernels ({cause})") from error

@@ -31,8 +31,9 @@ class Deferred(Tensor):
     @staticmethod
     def of(source: Tensor | Pending, shape: torch.Size) -> "Deferred":
         tensor: Any = Tensor._make_subclass(Deferred, torch.empty(shape, dtype=torch.float32))
-        # With no memory, code that gets around PyTorch's operators fails instead of reading junk.
+        # It has no memory yet. Compiled code that asks for its address gets an error.
         tensor.untyped_storage().resize_(0)
+        torch._C._set_throw_on_mutable_data_ptr(tensor)
         tensor.source = source
         return tensor
 
@@ -46,11 +47,9 @@ class Deferred(Tensor):
         if self.source is None:
             return
         with torch._C.DisableTorchFunction(), torch._C._DisableFuncTorch(), torch.no_grad():
-            values, memory = self.private_values(), self.untyped_storage()
-            memory.resize_(values.nbytes)
-            # Through another tensor on that memory, so that autograd counts no write.
-            values.new_empty(0).set_(memory, 0, self.shape, self.stride()).copy_(values)
-        self.source = None
+            values = self.private_values().clone(memory_format=torch.contiguous_format)
+            self.source = None
+            self.data = values  # which keeps its place in autograd, and counts as no write
 
     @classmethod
     def __torch_dispatch__(cls, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
