@@ -148,9 +148,6 @@ STEPS = {
     "scripted": lambda net, x, other: cube(net.norm(x)).tanh(),
     "own function": lambda net, x, other: net.conv(Twice.apply(net.norm(x))),
     "vmap": lambda net, x, other: torch.vmap(torch.sin)(net.norm(x)),
-    "checkpoint": lambda net, x, other: checkpoint(
-        lambda y: net.act(net.conv(y)), net.norm(x), use_reentrant=False
-    ),
     "no slope": lambda net, x, other: x + 0 * net.act(net.norm(x)).sgn(),
     "double": lambda net, x, other: net.act(net.norm(x).double()).float(),
     "added in place": added_in_place,
@@ -240,6 +237,15 @@ def follows_reference(steps, sources=None):
 def test_a_use_keeps_the_kernels_and_gives_pytorchs_numbers(any_size, name):
     record = follows_reference([STEPS[name], STEPS["block"]])
     assert (record.engine, record.engine_reason) == ("fused", "")
+
+
+def test_a_checkpoint_gives_pytorchs_numbers(any_size):
+    """With or without kernels: some versions of PyTorch look at autograd's graph for it."""
+
+    def step(net, x, other):
+        return checkpoint(lambda y: net.act(net.conv(y)), net.norm(x), use_reentrant=False)
+
+    assert follows_reference([step, STEPS["block"]]).status == "ok"
 
 
 @pytest.mark.parametrize("name", CONFLICTS)

@@ -105,8 +105,8 @@ def _notes(name: str, body: nn.Module, worst: Survey) -> Iterable[str]:
 
 
 def _worst(surveys: list[Survey]) -> Survey:
-    """The pass with the largest share of untested activations, or else the evaluation."""
-    return max(reversed(surveys), key=_untested_share)
+    """The pass with the largest share of untested activations, or else with the most to report."""
+    return max(surveys, key=lambda each: (_untested_share(each), len(each.others)))
 
 
 def _untested_share(survey: Survey) -> float:
