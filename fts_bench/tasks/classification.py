@@ -1,14 +1,13 @@
 """One class for each example, learned by softmax cross-entropy."""
 
-import math
 from typing import Any
 
 import numpy as np
 
 from fts_bench.core.metric import ACCURACY, LOSS, Metric
 from fts_bench.core.task import Task, Trivial
+from fts_bench.tasks.sampling import Z_95, effective_count, standard_error, wilson_upper
 
-Z_95 = 1.959963984540054  # the normal quantile of a 95% interval
 _LOPSIDED = 0.8  # of the test set in one class
 
 
@@ -33,27 +32,23 @@ class Classification(Task):
         return np.log(np.exp(shifted).sum(axis=2)) - chosen, outputs.argmax(axis=2) == targets
 
     def trivial(self, metric: Metric) -> Trivial:
-        labels = self.data.test.labels.ravel()
-        shares = np.bincount(labels) / len(labels)
+        labels, groups = self.data.test.labels, self.data.test.groups
+        shares = np.bincount(labels.ravel()) / labels.size
         if metric == LOSS:
             losses = -np.log(shares[labels])
-            level, error = float(losses.mean()), float(losses.std()) / math.sqrt(len(labels))
+            level, error = float(losses.mean()), standard_error(losses, groups)
             words = f"the {self._labels}' entropy", f"always giving each {self._label}'s share"
             return Trivial(metric, level, level - Z_95 * error, *words)
         share = float(shares.max())
+        is_right = (labels == shares.argmax()).astype(float)
+        doubt = ""
+        if share >= _LOPSIDED:
+            doubt = "classes so uneven that accuracy hides the rare ones (use --metric loss)"
         return Trivial(
             metric,
             round(100 * share, 10),
-            100 * wilson_upper(share, len(labels)),
+            100 * wilson_upper(share, effective_count(is_right, groups)),
             f"the commonest {self._label}'s share",
             f"always naming the commonest {self._label}",
-            "classes so uneven that accuracy hides the rare ones (use --metric loss)"
-            * (share >= _LOPSIDED),
+            doubt,
         )
-
-
-def wilson_upper(share: float, count: int) -> float:
-    """The top of Wilson's 95% interval. Unlike share + 1.96 errors, a perfect score can pass it."""
-    pull = Z_95**2 / count
-    half = math.sqrt(pull * share * (1 - share) + pull**2 / 4)
-    return min((share + pull / 2 + half) / (1 + pull), 1.0)

@@ -1,6 +1,5 @@
 """One number for each example, learned by squared error."""
 
-import math
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from fts_bench.core.metric import SQUARED_ERROR, Metric
 from fts_bench.core.task import Task, Trivial
-from fts_bench.tasks.classification import Z_95
+from fts_bench.tasks.sampling import Z_95, standard_error
 
 
 class Regression(Task):
@@ -32,11 +31,14 @@ class Regression(Task):
     def trivial(self, metric: Metric) -> Trivial:
         targets = self.data.test.labels.astype(float)
         losses = np.square(targets - targets.mean())
-        level, error = float(losses.mean()), float(losses.std()) / math.sqrt(len(losses))
+        level, error = float(losses.mean()), standard_error(losses, self.data.test.groups)
         words = "the targets' variance", "always giving the mean"
         trivial = Trivial(metric, level, level - Z_95 * error, *words)
         if trivial.bar > level / 2:
             return trivial
-        # A few extreme targets could make the error exceed the level, and leave nothing to beat.
-        doubt = "a few extreme targets that make most of the error (take their logarithm)"
+        # The sampling error could exceed the level, and leave nothing to beat.
+        if Z_95 * standard_error(losses, groups=None) >= level / 2:
+            doubt = "a few extreme targets that make most of the error (take their logarithm)"
+        else:
+            doubt = "too few groups in the test part (add data from other groups)"
         return replace(trivial, bar=level / 2, doubt=doubt)
