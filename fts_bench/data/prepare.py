@@ -61,7 +61,8 @@ def prepare(
     division, is_regression = inputs.division, not examples.class_names
     train = Split(inputs.train, examples.labels[0][division.train])
     test = Split(inputs.test, examples.labels[-1][division.test])
-    notes = remarks.class_sizes(examples.class_names, examples.labels[0])
+    notes = remarks.ignored_rows(found) if isinstance(found, Tables) else []
+    notes += remarks.class_sizes(examples.class_names, examples.labels[0])
     notes += [*division.notes, *inputs.notes]
     if is_regression:
         notes.append(remarks.target_scale(train.labels))

@@ -4,6 +4,7 @@ import numpy as np
 
 from fts_bench.data.labels import ClassName
 from fts_bench.data.raw import Column, column_names
+from fts_bench.data.readers.sheet import Tables
 from fts_bench.data.review import Examples
 from fts_bench.data.tabular.columns import reasons_in_words
 from fts_bench.data.tabular.encoding import Encoder
@@ -25,6 +26,16 @@ def reading(examples: Examples, inputs: str) -> str:
         target = "label" if classes else "target"
         clauses.append(f"left out {count(examples.unlabelled, 'row')} without a {target}")
     return "; ".join(clauses) + "."
+
+
+def ignored_rows(tables: Tables) -> list[str]:
+    """An example that was taken for a title would otherwise be lost without a word."""
+    return [
+        f"Skipped {count(sheet.ignored_rows, 'row')} of titles or notes above the first example "
+        f"({sheet.place(0)})."
+        for sheet in (tables.train, tables.test)
+        if sheet and sheet.ignored_rows
+    ]
 
 
 def image_inputs(shape: tuple[int, ...]) -> str:

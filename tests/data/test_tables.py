@@ -419,3 +419,19 @@ def test_one_row_decides_about_a_column_whether_or_not_the_first_look_falls_on_i
         load(twice)
     twice.loc[row, "u"] += 1  # its number now repeats in a row that is no copy
     assert load(twice).features == 3
+
+
+@pytest.mark.parametrize("header", [True, False])
+@pytest.mark.parametrize("title", ["", "Survey of trees,,,,,\nYear,2024,,,,\n"])
+def test_first_examples_with_many_gaps_are_not_taken_for_titles(header, title):
+    table = trees()[["label", "u"]]
+    table = table.assign(**{f"lag{lag}": table["u"].shift(lag) for lag in range(5, 9)})
+    Path("t.csv").write_text(title + table.to_csv(index=False, header=header), newline="")
+    data = load("t.csv", label="1")
+    assert len(data.train) + len(data.test) == 200
+    assert any(note.startswith("Skipped 2 rows") for note in data.notes) == bool(title)
+
+
+def test_a_heading_may_be_one_of_its_columns_words():
+    table = trees().assign(label=[0, 1] * 100, city=["city", "city", "state", "state"] * 50)
+    assert "from column 'label'" in load(table).reading

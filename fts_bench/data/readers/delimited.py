@@ -53,7 +53,9 @@ def read_rows(path: Path, text: TextIO, layout: Layout) -> Sheet:
         raise _not_whole(path, error) from None
     headings = [plain_heading(cell) for cell in (layout.header or [])[: layout.width]]
     headings += [""] * (layout.width - len(headings))
-    return Sheet(str(path), headings, cells, lines, layout.decimal)
+    return Sheet(
+        str(path), headings, cells, lines, layout.decimal, ignored_rows=layout.ignored_rows
+    )
 
 
 def _not_whole(path: Path, error: csv.Error) -> InputError:

@@ -31,6 +31,7 @@ class Layout:
     skipped: int  # lines before the first example
     header: Row | None
     width: int
+    ignored_rows: int  # of those lines, how many are neither empty nor the header
 
 
 def split_rows(lines: Iterable[str], separator: str) -> Any:
@@ -54,15 +55,41 @@ def layout_with(lines: list[str], separator: str) -> Layout | None:
         return None
     full_rows = [row for row in rows.values() if len(row) == width]
     body = _Body(full_rows[min(len(full_rows) // 2, 10) :])  # well below any title or header
-    first = next((line for line, row in rows.items() if body.could_hold(row)), None)
+    first = _first_example(rows, body)
     if first is None:
         return None
-    header = _header([row for line, row in rows.items() if line < first], width)
+    rows_above = [row for line, row in rows.items() if line < first]
+    header = _header(rows_above, width)
     if header and len(header) == width - 1 and rows[first][-1]:  # R gives row names no heading
         header = ["", *header]
     examples = [row for line, row in rows.items() if line >= first]
     decimal = "." if separator == "," else _commonest_decimal_mark(examples)
-    return Layout(separator, decimal, first, header, width)
+    ignored_rows = len(rows_above) - 1 if header else len(rows_above)
+    return Layout(separator, decimal, first, header, width, ignored_rows)
+
+
+def _first_example(rows: dict[int, Row], body: "_Body") -> int | None:
+    """The number of lines before it."""
+    filled_examples = (
+        line
+        for line, row in rows.items()
+        if not _is_sparse(row, body.width) and body.could_hold(row)
+    )
+    first = next(filled_examples, None)
+    if first is None:
+        return None
+    # A title is sparse too, so a sparse row is an example only if it has numbers and adjoins one.
+    for line in reversed([line for line in rows if line < first]):
+        row = rows[line]
+        if len(row) != body.width or not body.shares_a_number(row) or not body.could_hold(row):
+            break
+        first = line
+    return first
+
+
+def _is_sparse(row: Row, width: int) -> bool:
+    ends_early = len(row) < width or not row[-1]
+    return ends_early and not _is_mostly_filled(row, width)
 
 
 def _rows_by_line(lines: list[str], separator: str) -> dict[int, Row]:
@@ -152,11 +179,12 @@ class _Body:
             elif seen_once < 0.1 * len(cells):
                 self.categories[place] = set(cells)
 
+    def shares_a_number(self, row: Row) -> bool:
+        """Whether a row of full width has a number in any column of numbers."""
+        return any(_NUMBER.fullmatch(row[place]) for place in self.numbers)
+
     def could_hold(self, row: Row) -> bool:
         """Whether the row could be an example, as opposed to a title or a header."""
-        ends_early = len(row) < self.width or not row[-1]
-        if ends_early and not _is_mostly_filled(row, self.width):
-            return False
         cells = {place: cell.lower() for place, cell in enumerate(row) if cell.lower() not in GAPS}
         numbers, words_for_numbers, known_words, new_words = {}, [], [], []
         for place, cell in cells.items():
@@ -169,8 +197,11 @@ class _Body:
             elif place in self.categories:
                 new_words.append(cell)
 
-        if known_words and not new_words and len(row) == self.width:
-            return True  # its words recur below, so a word among its numbers is only a bad cell
+        # Its words recur below, so a word among its numbers is only a bad cell. Several words and
+        # no number make a header, as one with a column 'city' that has the value 'city'.
+        has_only_words = len(words_for_numbers) > 1 and not numbers
+        if known_words and not new_words and not has_only_words and len(row) == self.width:
+            return True
         if len(words_for_numbers) > len(numbers):
             return False
         if LABEL_HEADINGS.intersection([*words_for_numbers, *new_words]):

@@ -21,6 +21,7 @@ class Sheet:
     is_text: bool = True  # a text file has lines, and can be cut short within a cell
     index_levels: int = 0  # how many of the first columns were a frame's index
     categorical: Container[int] = ()  # the numbers of a frame's unordered categoricals
+    ignored_rows: int = 0  # above the examples, such as a title or a row of units
 
     def __post_init__(self) -> None:
         remedy = "Give it one header row, then a row for each example."
