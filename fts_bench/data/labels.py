@@ -1,5 +1,6 @@
 """From labels as they were written to class numbers."""
 
+import math
 import unicodedata
 
 import numpy as np
@@ -69,6 +70,8 @@ def _class_name(text: str) -> ClassName:
     try:
         number = float(text)
     except ValueError:
+        return plain_word(text)
+    if math.isnan(number):  # a class that is called "nan"
         return plain_word(text)
     return int(number) if number.is_integer() else number
 

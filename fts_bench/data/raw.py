@@ -55,7 +55,8 @@ class Part:
     source: str  # the file, for messages
     inputs: np.ndarray | list[Column]
     labels: np.ndarray
-    declares_classes: bool = False  # as one-hot labels and a pandas Categorical do
+    declares_classes: bool = False  # as one-hot labels, folders and a pandas Categorical do
+    may_lack_labels: bool = True  # False where a label such as "na" is a class, and no gap
 
 
 @dataclass

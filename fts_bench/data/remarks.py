@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fts_bench.data.labels import ClassName
+from fts_bench.data.labels import ClassName, counts_from_0_or_1
 from fts_bench.data.raw import Column, column_names
 from fts_bench.data.readers.sheet import Tables
 from fts_bench.data.review import Examples
@@ -50,8 +50,11 @@ def table_inputs(encoders: list[Encoder]) -> str:
 
 
 def class_sizes(names: list[ClassName], labels: np.ndarray) -> list[str]:
-    """A misspelt word would be a class of its own, and shows here."""
-    if not any(isinstance(name, str) for name in names):
+    """A misspelt word, or a code such as -1 for no label, would be a class, and shows here."""
+    if not names:
+        return []
+    has_words = any(isinstance(name, str) for name in names)
+    if not has_words and counts_from_0_or_1(np.array(names)):
         return []
     sizes = np.bincount(labels)
     rarest = np.argsort(sizes, kind="stable")[:_MOST_CLASSES]

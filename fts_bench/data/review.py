@@ -137,7 +137,10 @@ def _review(raw: Raw, choices: Choices, as_ids: bool) -> tuple[Examples, list[Qu
 
 def _labelled_rows(parts: list[Part]) -> list[np.ndarray]:
     """Marks each part's examples that have a label. A test part without any gets no entry."""
-    has_label = [~is_missing(part.labels) for part in parts]
+    has_label = [
+        ~is_missing(part.labels) if part.may_lack_labels else np.ones(len(part.labels), bool)
+        for part in parts
+    ]
     if not has_label[0].any():
         raise InputError(f"No example in {parts[0].source} has a label. Add the labels.")
     return [rows for rows in has_label if rows.any()]
@@ -162,10 +165,12 @@ def _require_inputs_in_test(source: str, train: list[Column], test: list[Column]
 
 
 def _evident_task(raw: Raw, parts: list[Part], images: bool) -> TaskName | None:
+    if parts[0].declares_classes:
+        return "classify"
     if raw.label and raw.label.fault:
         raise InputError(f"{raw.label.fault} If the labels are classes, add --task classify.")
     labels = np.concatenate([part.labels for part in parts])
-    return evident_task(labels, raw.label_headings, images or parts[0].declares_classes)
+    return evident_task(labels, raw.label_headings, images)
 
 
 def _leak_questions(

@@ -20,15 +20,12 @@ _ENOUGH_TARGETS, _GIANT_SHARE = 20, 0.9
 
 
 def evident_task(
-    labels: np.ndarray, headings: tuple[str, ...], are_classes: bool
+    labels: np.ndarray, headings: tuple[str, ...], are_images: bool
 ) -> TaskName | None:
-    """None if the labels are whole numbers that could be classes or a quantity.
-
-    `are_classes` says that something else shows whole numbers to be classes.
-    """
+    """None if the labels are whole numbers that could be classes or a quantity."""
     if has_fractions(_numbers(labels)):
         return "regress"
-    if labels.dtype.kind not in "iuf" or are_classes or _CLASS_HEADINGS.intersection(headings):
+    if labels.dtype.kind not in "iuf" or are_images or _CLASS_HEADINGS.intersection(headings):
         return "classify"
     distinct = np.unique(labels)
     if len(distinct) < 2:  # refused later, whichever it is

@@ -94,3 +94,13 @@ def test_arrays_are_resized_as_files_are(digits):
     flat = digits[0].reshape(len(digits[0]), -1), digits[1]
     sets = [load_dataset(form, choices=Choices(image_size=14)) for form in (".", digits, flat)]
     assert {(data.shape, data.fingerprint) for data in sets} == {((1, 14, 14), sets[0].fingerprint)}
+
+
+@pytest.mark.parametrize("names", [("ka", "na", "nan"), ("0.5", "1.0", "2.0")])
+def test_each_folder_is_a_class_whatever_its_name(names):
+    for number, picture in enumerate(pictures((8, 8), (1, 2))[:30]):
+        folder = Path("photos", names[number % 3])
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(picture).save(folder / f"{number}.png")
+    data = load_dataset("photos")
+    assert (data.task, data.classes, len(data.train) + len(data.test)) == ("classify", 3, 30)

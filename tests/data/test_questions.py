@@ -255,3 +255,14 @@ def test_noise_is_not_learned_once_the_patients_are_kept_apart():
     result = fts_bench.compare("gelu", "32-32", dataset=CASES / "groups.csv", **options, quiet=True)
     assert [row.verdict for row in result.comparisons] == ["not learned"]
     assert len(set(result.study.columns[0].data.test.groups)) == 4
+
+
+def test_a_categorical_label_holds_classes_even_with_fractions():
+    table = measurements().assign(target=pd.Categorical([0.5, 1, 1.5] * 100))
+    assert load(table).classes == load((table[["a", "b"]], table["target"])).classes == 3
+    assert load(table, task="regress").task == "regress"
+
+
+def test_a_code_among_numbered_classes_is_shown():
+    table = measurements().drop(columns="target").assign(label=[-1, 0, 0, 1, 1] * 60)
+    assert "The classes, the rarest first: -1 (60), 0 (120), 1 (120)." in load(table).notes

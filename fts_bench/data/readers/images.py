@@ -54,7 +54,10 @@ def read_images(train: Images, test: Images, size: int | None) -> Raw:
     labels = np.array([folder.name for folder in folders])
 
     def part(rows: slice) -> Part:
-        return Part(str(folders[rows][0].parent), inputs[rows], labels[rows])
+        parent = str(folders[rows][0].parent)
+        return Part(
+            parent, inputs[rows], labels[rows], declares_classes=True, may_lack_labels=False
+        )
 
     return Raw(part(slice(len(train))), part(slice(len(train), None)) if test else None)
 

@@ -113,6 +113,6 @@ def _suggest(finding: str, columns: list[Column], given_task: TaskName | None) -
 def _task_to_suggest(column: Column) -> TaskName | None:
     """None if the column shows its task."""
     labels = column.filled()
-    if evident_task(labels, (column.heading.lower(),), column.is_nominal):
+    if column.is_nominal or evident_task(labels, (column.heading.lower(),), are_images=False):
         return None
     return likelier_task(labels)
