@@ -69,6 +69,9 @@ def _checked_inputs(source: str, inputs: np.ndarray) -> np.ndarray:
 
 def _array(source: str, given: object) -> np.ndarray:
     try:
+        if isinstance(given, np.ma.MaskedArray) and np.ma.is_masked(given):
+            # np.asarray would give the values under the mask, which are often codes such as -999.
+            return np.where(given.mask, np.nan, given.data)
         return np.asarray(given)
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"{source} cannot become an array ({summary(error)}).") from None

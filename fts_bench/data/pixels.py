@@ -26,8 +26,10 @@ def are_images(columns: list[Column], shape: tuple[int, ...]) -> bool:
     if all(map(is_headed_as_pixel, columns)):
         return True
     if len(shape) > 1:
-        is_square = shape[-1] == shape[-2]
-        return is_square or _sample_of_pixels(columns) is not None
+        is_square, has_8_bits = shape[-1] == shape[-2], _sample_of_pixels(columns) is not None
+        if min(shape[-2:]) < _LEAST_SIDE:  # more often a sequence of a few channels
+            return is_square and has_8_bits
+        return is_square or has_8_bits
     line_lengths = _possible_line_lengths(len(columns))
     if not line_lengths or (pixels := _sample_of_pixels(columns)) is None:
         return False

@@ -180,3 +180,12 @@ def test_a_study_takes_a_frame_and_the_names_of_its_columns():
 def test_a_bad_frame_is_refused(data, message):
     with pytest.raises(InputError, match=message):
         load(data(passengers()))
+
+
+def test_masked_values_are_gaps():
+    random = np.random.RandomState(0)
+    x, y = random.randn(100, 3), random.randint(2, size=100)
+    x[:10, 0], y[-5:] = -999, -999
+    masked = load_dataset((np.ma.masked_equal(x, -999), np.ma.masked_equal(y, -999)))
+    gaps = load_dataset((np.where(x == -999, np.nan, x), np.where(y == -999, np.nan, y)))
+    assert masked.fingerprint == gaps.fingerprint

@@ -104,3 +104,11 @@ def test_each_folder_is_a_class_whatever_its_name(names):
         Image.fromarray(picture).save(folder / f"{number}.png")
     data = load_dataset("photos")
     assert (data.task, data.classes, len(data.train) + len(data.test)) == ("classify", 3, 30)
+
+
+def test_a_sequence_of_a_few_channels_is_no_image():
+    random = np.random.RandomState(0)
+    sequences = random.randint(200, size=(100, 20, 3)), random.randint(30, size=100)
+    with pytest.raises(InputError, match="--task regress"):
+        load_dataset(sequences)
+    assert "60 inputs" in load_dataset(sequences, choices=Choices(task="regress")).reading
