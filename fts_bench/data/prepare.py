@@ -63,7 +63,7 @@ def prepare(
     test = Split(inputs.test, examples.labels[-1][division.test])
     notes = remarks.ignored_rows(found) if isinstance(found, Tables) else []
     notes += remarks.class_sizes(examples.class_names, examples.labels[0])
-    notes += [*division.notes, *inputs.notes]
+    notes += [*division.notes, *examples.notes, *inputs.notes]
     if is_regression:
         notes.append(remarks.target_scale(train.labels))
         train, test = standardised(examples.source, train, test)

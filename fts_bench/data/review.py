@@ -13,7 +13,7 @@ from fts_bench.data.questions import Question, ask
 from fts_bench.data.raw import Column, Part, Raw
 from fts_bench.data.readers.sheet import Tables
 from fts_bench.data.tabular.columns import Roles, column_roles, input_questions, roles_in_array
-from fts_bench.data.tabular.groups import group_numbers, group_questions
+from fts_bench.data.tabular.groups import dropped_group_notes, group_numbers, group_questions
 from fts_bench.data.tabular.label_column import choose_label
 from fts_bench.data.tabular.leaks import copy_questions
 from fts_bench.data.tabular.linear_fit import linear_fit_questions
@@ -43,6 +43,7 @@ class Examples:
     label: Column | None  # where the labels came from, in a table
     left_out: dict[Column, str]  # each with its reason
     unlabelled: int  # examples that were left out because they have no label
+    notes: list[str]  # on doubts that the user's options have overruled
 
 
 def review(found: Raw | Tables, choices: Choices, as_ids: bool) -> Examples:
@@ -109,7 +110,7 @@ def _review(raw: Raw, choices: Choices, as_ids: bool) -> tuple[Examples, list[Qu
     else:
         class_names, labels = [], [quantities(part) for part in parts]
 
-    questions = []
+    questions, notes = [], []
     all_labels = np.concatenate(labels)
     if not task:
         questions.append(task_question(all_labels, label))
@@ -119,6 +120,8 @@ def _review(raw: Raw, choices: Choices, as_ids: bool) -> tuple[Examples, list[Qu
         are_measurements = not (as_ids or images)
         questions += input_questions(roles, are_measurements)
         questions += _leak_questions(raw, columns, roles, all_labels, task, are_measurements)
+        if are_measurements and not roles.group:
+            notes = dropped_group_notes(columns, roles, all_labels)
 
     examples = Examples(
         source,
@@ -131,6 +134,7 @@ def _review(raw: Raw, choices: Choices, as_ids: bool) -> tuple[Examples, list[Qu
         label=raw.label,
         left_out=roles.left_out,
         unlabelled=sum(int((~rows).sum()) for rows in has_label),
+        notes=notes,
     )
     return examples, questions
 

@@ -266,3 +266,13 @@ def test_a_categorical_label_holds_classes_even_with_fractions():
 def test_a_code_among_numbered_classes_is_shown():
     table = measurements().drop(columns="target").assign(label=[-1, 0, 0, 1, 1] * 60)
     assert "The classes, the rarest first: -1 (60), 0 (120), 1 (120)." in load(table).notes
+
+
+def test_dropping_the_column_of_groups_leaves_a_note():
+    def warns(table, column):
+        return any("--group-column" in note for note in load(table, drop=(column,)).notes)
+
+    assert warns(visits(), "patient")
+    assert not warns(visits().assign(target=measurements(320)["target"]), "patient")
+    species = visits().drop(columns="target").assign(label=lambda table: table["patient"])
+    assert not warns(species, "patient")

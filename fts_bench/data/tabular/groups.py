@@ -32,6 +32,34 @@ def group_questions(
 
     `labels` are all parts' class numbers, or their targets with NaN for any that should not count.
     """
+    settled = {*roles.kept, *roles.dropped, *copies}
+    suspects = {column for column in roles.columns if column not in settled and not column.fault}
+    shares = _marks_of_groups(parts, roles, suspects, labels)
+    if not shares:
+        return []
+    likeliest = min(shares, key=lambda column: (not is_headed_as_id(column), shares[column]))
+    return [_question(likeliest, list(shares))]
+
+
+def dropped_group_notes(parts: list[list[Column]], roles: Roles, labels: np.ndarray) -> list[str]:
+    """About columns that mark groups, but that the user dropped. That does not end the leak."""
+    classes = 0 if labels.dtype.kind == "f" else len(np.unique(labels))
+    # A column with no more values than there are classes was dropped as a copy of the label.
+    suspects = {column for column in roles.dropped if len(np.unique(column.filled())) > classes}
+    if not suspects:
+        return []
+    return [
+        f"Rows with the same value in {column} have much the same label, and are on both sides of "
+        "the split. A network may recognise them by their other inputs. To test on unseen groups, "
+        "name that column in --group-column instead of --drop-column."
+        for column in _marks_of_groups(parts, roles, suspects, labels)
+    ]
+
+
+def _marks_of_groups(
+    parts: list[list[Column]], roles: Roles, suspects: set[Column], labels: np.ndarray
+) -> dict[Column, float]:
+    """Those of the suspects that mark groups, each with its `_error_share`."""
     rows, labels = _shuffled_rows(labels), _as_ranks(labels)
 
     @cache
@@ -39,10 +67,9 @@ def group_questions(
         inputs = comparable([roles.inputs_among(part) for part in parts])
         return originals(np.concatenate([side_by_side(part) for part in inputs]))
 
-    settled = {*roles.kept, *roles.dropped, *copies}
     shares = {}
     for place, column in enumerate(roles.columns):
-        if column in settled or column.fault:
+        if column not in suspects:
             continue
         pieces = _in_each_part(parts, place)
         if not _could_mark_groups(column, pieces):
@@ -55,10 +82,7 @@ def group_questions(
         distinct = rows[np.sort(np.unique(contents, axis=0, return_index=True)[1])]
         if (share := _error_share(values[distinct], labels[distinct])) <= _ERROR_SHARE:
             shares[column] = share
-    if not shares:
-        return []
-    likeliest = min(shares, key=lambda column: (not is_headed_as_id(column), shares[column]))
-    return [_question(likeliest, list(shares))]
+    return shares
 
 
 def _question(likeliest: Column, columns: list[Column]) -> Question:
