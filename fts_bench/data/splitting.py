@@ -61,6 +61,11 @@ def _split_one_part(
     order = content_order(inputs, labels, groups if users_groups else None)
     wanted = round(_TEST_SHARE * len(order))
     held = held_out(labels[order], wanted, None if groups is None else groups[order])
+    if not held.any() and labels.dtype.kind != "f" and np.bincount(labels).max() == 1:
+        raise InputError(
+            f"Each class in {source} has only one example, so none is left to test on. Add more "
+            "or, if the labels are a quantity, add --task regress."
+        )
     if not held.any():
         units = "groups" if users_groups else "different examples"
         raise InputError(f"{source} has too few {units} to split. Add more.")

@@ -276,3 +276,13 @@ def test_dropping_the_column_of_groups_leaves_a_note():
     assert not warns(visits().assign(target=measurements(320)["target"]), "patient")
     species = visits().drop(columns="target").assign(label=lambda table: table["patient"])
     assert not warns(species, "patient")
+
+
+def test_dropping_the_only_input_is_not_offered():
+    series = measurements()[["target"]].assign(year=range(1700, 2000))
+    assert answers(message(series)) == [["--keep-column year"]]
+
+
+def test_a_class_for_each_row_points_to_regression():
+    table = measurements().drop(columns="target").assign(label=range(300))
+    assert "--task regress" in message(table)

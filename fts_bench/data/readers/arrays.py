@@ -75,7 +75,7 @@ def _named_part(arrays: Mapping[str, Any], source: str, role: str | None) -> Par
 
 def from_arrays(given: Any) -> Raw:
     """From `(x, y)`, two such pairs, or a mapping with the names of a .npz file."""
-    source = "The data"
+    source = "dataset"
     if isinstance(given, Mapping):
         return _from_named(given, source)
     match given:
@@ -85,7 +85,7 @@ def from_arrays(given: Any) -> Raw:
                 "Give ((x_train, y_train), (x_test, y_test))."
             )
         case ((x, y), (x_test, y_test)) | (x, y, x_test, y_test):
-            return Raw(Part("The training data", x, y), Part("The test data", x_test, y_test))
+            return Raw(Part("dataset (train)", x, y), Part("dataset (test)", x_test, y_test))
         case (x, y):
             return Raw(Part(source, x, y))
     raise InputError(

@@ -13,10 +13,10 @@ from fts_bench.util.errors import InputError
 
 def from_python(given: Any) -> Raw | Tables:
     if _is_pandas(given, "DataFrame"):
-        return Tables(frame_sheet("The data", given))
+        return Tables(frame_sheet("dataset", given))
     if isinstance(given, tuple | list) and len(given) == 2 and _are_train_and_test(*given):
         train, test = given
-        return Tables(frame_sheet("The training data", train), frame_sheet("The test data", test))
+        return Tables(frame_sheet("dataset (train)", train), frame_sheet("dataset (test)", test))
 
     raw = from_arrays(given)
     parts: list[Any] = raw.parts  # whose inputs and labels are still as the user gave them

@@ -37,6 +37,13 @@ class Roles:
         """The inputs that the user has not asked to keep."""
         return [column for column in self.inputs if column not in self.kept]
 
+    def drop_or_keep(self, columns: list[Column], to_drop: str, to_keep: str) -> list[Answer]:
+        """The answers about doubtful inputs, given the condition for each. One input must stay."""
+        keeping = Answer(to_keep, keep(columns))
+        if len(columns) == len(self.inputs):
+            return [keeping]
+        return [Answer(to_drop, drop(columns)), keeping]
+
     def inputs_among(self, part: list[Column]) -> list[Column]:
         """The inputs of either part, given all its columns."""
         pairs = zip(self.columns, part, strict=True)
@@ -151,10 +158,9 @@ def input_questions(roles: Roles, are_measurements: bool) -> list[Question]:
         finding = faulty[0].fault
         if len(faulty) > 1:
             finding += f" The same goes for {column_names(faulty[1:])}."
-        answers = [
-            Answer("To leave out such a column instead", drop(faulty)),
-            Answer("To read such a column as text", keep(faulty)),
-        ]
+        answers = roles.drop_or_keep(
+            faulty, "To leave out such a column instead", "To read such a column as text"
+        )
         questions.append(Question(finding, answers))
     if not are_measurements:
         return questions
@@ -164,10 +170,11 @@ def input_questions(roles: Roles, are_measurements: bool) -> list[Question]:
             f"The whole numbers in {column_names(numbering)} do not repeat, and lie as close "
             "together as row numbers do. Row numbers can give the labels away."
         )
-        answers = [
-            Answer("If they only number the rows", drop(numbering)),
-            Answer("If they measure something, such as a dose or a year", keep(numbering)),
-        ]
+        answers = roles.drop_or_keep(
+            numbering,
+            "If they only number the rows",
+            "If they measure something, such as a dose or a year",
+        )
         questions.append(Question(finding, answers))
     return questions
 

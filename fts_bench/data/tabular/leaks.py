@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fts_bench.data.questions import Answer, Question, drop, keep
+from fts_bench.data.questions import Question
 from fts_bench.data.raw import Column, column_names, sample_rows
 from fts_bench.data.tabular.columns import Roles
 
@@ -23,10 +23,9 @@ def copy_questions(
     questions = []
     for cause, columns in by_cause.items():
         subject = "The input in" if len(columns) == 1 else "Each of the inputs in"
-        answers = [
-            Answer("If it gives the label away", drop(columns)),
-            Answer("If it is known before the label is", keep(columns)),
-        ]
+        answers = roles.drop_or_keep(
+            columns, "If it gives the label away", "If it is known before the label is"
+        )
         questions.append(Question(f"{subject} {column_names(columns)} {cause}.", answers))
     return questions, [column for columns in by_cause.values() for column in columns]
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fts_bench.data.questions import Answer, Question, drop, keep
+from fts_bench.data.questions import Question
 from fts_bench.data.raw import Column, column_names
 from fts_bench.data.tabular.columns import Roles
 
@@ -25,20 +25,20 @@ def linear_fit_questions(roles: Roles, copies: list[Column], targets: np.ndarray
     questions = []
     while terms := _exact_fit(candidates, targets):
         if len(terms) < len(inputs) and not roles.kept.issuperset(terms):
-            questions.append(_question(terms, [c for c in terms if c not in roles.kept]))
+            questions.append(_question(terms, roles))
         candidates = [column for column in candidates if column not in terms]
     return questions
 
 
-def _question(terms: list[Column], unvouched: list[Column]) -> Question:
+def _question(terms: list[Column], roles: Roles) -> Question:
     finding = (
         f"A linear fit of {column_names(terms)} gives the target exactly, on held-out rows too. "
         "Any activation could be perfect, and the other inputs would not matter."
     )
-    answers = [
-        Answer("If the target was computed from them", drop(unvouched)),
-        Answer("If that is the problem that you mean", keep(unvouched)),
-    ]
+    unvouched = [column for column in terms if column not in roles.kept]
+    answers = roles.drop_or_keep(
+        unvouched, "If the target was computed from them", "If that is the problem that you mean"
+    )
     return Question(finding, answers)
 
 
