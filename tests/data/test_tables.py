@@ -435,3 +435,11 @@ def test_first_examples_with_many_gaps_are_not_taken_for_titles(header, title):
 def test_a_heading_may_be_one_of_its_columns_words():
     table = trees().assign(label=[0, 1] * 100, city=["city", "city", "state", "state"] * 50)
     assert "from column 'label'" in load(table).reading
+
+
+def test_a_validation_part_that_is_not_read_is_protected_too():
+    Path("parts").mkdir()
+    for seed, name in enumerate(["train", "test", "val"]):
+        trees(seed=seed).to_csv(f"parts/{name}.csv", index=False)
+    with pytest.raises(InputError, match="would overwrite the data"):
+        fts_bench.train(dataset="parts", steps=1, output="parts/val.csv")

@@ -48,7 +48,9 @@ def reader_for(path: Path, image_size: int | None) -> Reader:
     if not tables and not archives:  # beside those, a workbook usually only describes them
         tables = [file for file in entries if _is_workbook(file)]
     if parts := _train_and_test(tables):
-        return Reader(parts, lambda: _read_tables(*parts))
+        # A validation part beside a test part is not read, but no output may replace it.
+        unread = [file for file in tables if _is_validation_part(file) and file not in parts]
+        return Reader([*parts, *unread], lambda: _read_tables(*parts))
     inner = [*tables, *archives] or [folder for folder in entries if folder.is_dir()]
     if len(inner) == 1:
         return reader_for(inner[0], image_size)
@@ -75,7 +77,7 @@ def _train_and_test(tables: list[Path]) -> list[Path]:
     """The training file, and then the test file if there is one. Empty if names do not tell."""
     tests = [file for file in tables if role(file) == "test"]
     if not tests:
-        tests = [file for file in tables if file.name.lower().split(".")[0] in VALIDATION_NAMES]
+        tests = [file for file in tables if _is_validation_part(file)]
     trains = [file for file in tables if role(file) == "train"]
     if not trains:  # UCI names its parts adult.data and adult.test
         trains = [f for f in tables if f.suffix == ".data" and f.with_suffix(".test") in tests]
@@ -90,6 +92,10 @@ def _read_sheet(path: Path) -> Sheet:
     if _is_workbook(path):
         return read_workbook(path)
     return read_parquet(path) if head(path).startswith(b"PAR1") else read_csv(path)
+
+
+def _is_validation_part(path: Path) -> bool:
+    return path.name.lower().split(".")[0] in VALIDATION_NAMES
 
 
 def _is_workbook(path: Path) -> bool:
