@@ -146,7 +146,7 @@ def test_a_study_takes_a_frame_and_the_names_of_its_columns():
         (lambda t: t.assign(age=[[1, 2]] * len(t)), "lists or records in column 'age'"),
         (lambda t: (t, t.label), "merely repeats the label"),
         (lambda t: (apart(t)[0], t.label[1:]), "200 examples but 199 labels"),
-        (lambda t: (apart(t), apart(t.drop(columns="port"))), "test data lacks column 'port'"),
+        (lambda t: (apart(t), apart(t.drop(columns="port"))), r"\(test\) lacks column 'port'"),
         (lambda t: (apart(t)[0], t.label[::-1]), "another for its labels"),
         (lambda t: (apart(t)[0].drop(0), t.label.drop(9)), "another for its labels"),
         (lambda t: (apart(t), (apart(t)[0].to_numpy(), t.label)), "Give both as frames"),
@@ -166,8 +166,8 @@ def test_a_study_takes_a_frame_and_the_names_of_its_columns():
             "one-hot labels .* differ",
         ),
         (lambda t: (t[:150], t[150:], t.label[:150], t.label[150:]), "train_test_split's order"),
-        (lambda t: (apart(t), apart(t[:0])), "test data has no examples"),
-        (lambda t: (t[:150], t[150:].drop(columns="age")), "test data lacks column 'age'"),
+        (lambda t: (apart(t), apart(t[:0])), r"\(test\) has no examples"),
+        (lambda t: (t[:150], t[150:].drop(columns="age")), r"\(test\) lacks column 'age'"),
         (
             lambda t: tuple(
                 apart(each.rename(columns={"age": "fare"})) for each in (t, t[t.columns[::-1]])
