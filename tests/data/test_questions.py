@@ -286,3 +286,9 @@ def test_dropping_the_only_input_is_not_offered():
 def test_a_class_for_each_row_points_to_regression():
     table = measurements().drop(columns="target").assign(label=range(300))
     assert "--task regress" in message(table)
+
+
+def test_a_mostly_empty_column_is_not_suggested_as_the_label():
+    comments = ["checked", "lost", *[None] * 8] * 30
+    table = measurements().rename(columns={"target": "mass"}).assign(comments=comments)
+    assert answers(message(table))[0][0] == "--label-column mass"

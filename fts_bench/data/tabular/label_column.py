@@ -82,6 +82,8 @@ def _likeliest(columns: list[Column], task: TaskName | None) -> list[Column]:
     def is_possible(column: Column) -> bool:
         if task == "regress" and column.words:
             return False
+        if 2 * len(column.filled()) < len(column.values):  # as a last column of comments is
+            return False
         return len(np.unique(column.filled())) > 1 and not identifies_rows(column, columns)
 
     def first_possible(candidates: list[Column]) -> list[Column]:
