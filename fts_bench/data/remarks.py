@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from fts_bench.data.labels import ClassName
+from fts_bench.data.labels import ClassName, counts_from_0_or_1
 from fts_bench.data.raw import Column, column_names
+from fts_bench.data.readers.sheet import Tables
 from fts_bench.data.review import Examples
 from fts_bench.data.tabular.columns import reasons_in_words
 from fts_bench.data.tabular.encoding import Encoder
@@ -27,6 +28,16 @@ def reading(examples: Examples, inputs: str) -> str:
     return "; ".join(clauses) + "."
 
 
+def ignored_rows(tables: Tables) -> list[str]:
+    """An example that was taken for a title would otherwise be lost without a word."""
+    return [
+        f"Skipped {count(sheet.ignored_rows, 'row')} of titles or notes above the first example "
+        f"({sheet.place(0)})."
+        for sheet in (tables.train, tables.test)
+        if sheet and sheet.ignored_rows
+    ]
+
+
 def image_inputs(shape: tuple[int, ...]) -> str:
     is_grey = len(shape) > 1 and shape[0] == 1
     return "×".join(map(str, shape[1:] if is_grey else shape)) + " pixels"
@@ -39,8 +50,11 @@ def table_inputs(encoders: list[Encoder]) -> str:
 
 
 def class_sizes(names: list[ClassName], labels: np.ndarray) -> list[str]:
-    """A misspelt word would be a class of its own, and shows here."""
-    if not any(isinstance(name, str) for name in names):
+    """A misspelt word, or a code such as -1 for no label, would be a class, and shows here."""
+    if not names:
+        return []
+    has_words = any(isinstance(name, str) for name in names)
+    if not has_words and counts_from_0_or_1(np.array(names)):
         return []
     sizes = np.bincount(labels)
     rarest = np.argsort(sizes, kind="stable")[:_MOST_CLASSES]

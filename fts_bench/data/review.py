@@ -13,7 +13,7 @@ from fts_bench.data.questions import Question, ask
 from fts_bench.data.raw import Column, Part, Raw
 from fts_bench.data.readers.sheet import Tables
 from fts_bench.data.tabular.columns import Roles, column_roles, input_questions, roles_in_array
-from fts_bench.data.tabular.groups import group_numbers, group_questions
+from fts_bench.data.tabular.groups import dropped_group_notes, group_numbers, group_questions
 from fts_bench.data.tabular.label_column import choose_label
 from fts_bench.data.tabular.leaks import copy_questions
 from fts_bench.data.tabular.linear_fit import linear_fit_questions
@@ -43,6 +43,7 @@ class Examples:
     label: Column | None  # where the labels came from, in a table
     left_out: dict[Column, str]  # each with its reason
     unlabelled: int  # examples that were left out because they have no label
+    notes: list[str]  # on doubts that the user's options have overruled
 
 
 def review(found: Raw | Tables, choices: Choices, as_ids: bool) -> Examples:
@@ -109,7 +110,7 @@ def _review(raw: Raw, choices: Choices, as_ids: bool) -> tuple[Examples, list[Qu
     else:
         class_names, labels = [], [quantities(part) for part in parts]
 
-    questions = []
+    questions, notes = [], []
     all_labels = np.concatenate(labels)
     if not task:
         questions.append(task_question(all_labels, label))
@@ -119,6 +120,8 @@ def _review(raw: Raw, choices: Choices, as_ids: bool) -> tuple[Examples, list[Qu
         are_measurements = not (as_ids or images)
         questions += input_questions(roles, are_measurements)
         questions += _leak_questions(raw, columns, roles, all_labels, task, are_measurements)
+        if are_measurements and not roles.group:
+            notes = dropped_group_notes(columns, roles, all_labels)
 
     examples = Examples(
         source,
@@ -131,13 +134,17 @@ def _review(raw: Raw, choices: Choices, as_ids: bool) -> tuple[Examples, list[Qu
         label=raw.label,
         left_out=roles.left_out,
         unlabelled=sum(int((~rows).sum()) for rows in has_label),
+        notes=notes,
     )
     return examples, questions
 
 
 def _labelled_rows(parts: list[Part]) -> list[np.ndarray]:
     """Marks each part's examples that have a label. A test part without any gets no entry."""
-    has_label = [~is_missing(part.labels) for part in parts]
+    has_label = [
+        ~is_missing(part.labels) if part.may_lack_labels else np.ones(len(part.labels), bool)
+        for part in parts
+    ]
     if not has_label[0].any():
         raise InputError(f"No example in {parts[0].source} has a label. Add the labels.")
     return [rows for rows in has_label if rows.any()]
@@ -162,10 +169,12 @@ def _require_inputs_in_test(source: str, train: list[Column], test: list[Column]
 
 
 def _evident_task(raw: Raw, parts: list[Part], images: bool) -> TaskName | None:
+    if parts[0].declares_classes:
+        return "classify"
     if raw.label and raw.label.fault:
         raise InputError(f"{raw.label.fault} If the labels are classes, add --task classify.")
     labels = np.concatenate([part.labels for part in parts])
-    return evident_task(labels, raw.label_headings, images or parts[0].declares_classes)
+    return evident_task(labels, raw.label_headings, images)
 
 
 def _leak_questions(
