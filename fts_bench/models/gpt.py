@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 Factory = Callable[[int], nn.Module]
-_SPREAD = 0.02  # of the initial weights
+# GPT-2 draws its initial weights with this standard deviation, at this width.
+_GPT2_STD, _GPT2_WIDTH = 0.02, 768
 
 
 class Attention(nn.Module):
@@ -75,14 +76,17 @@ class GPT(nn.Module):
         self.blocks, self.norm = nn.Sequential(*blocks), nn.LayerNorm(width, bias=False)
 
         for embedding in (self.tokens, self.positions):
-            nn.init.normal_(embedding.weight, std=_SPREAD)
+            nn.init.normal_(embedding.weight, std=_GPT2_STD)
+        # Unscaled, a narrow block would feed its activation inputs so small that a smooth one
+        # is nearly linear.
+        std = _GPT2_STD * (_GPT2_WIDTH / width) ** 0.5
         for block in blocks:
             attention, feed_forward = block.attention, block.feed_forward
             for linear in filter(None, (attention.project, feed_forward.up, feed_forward.gated)):
-                nn.init.normal_(linear.weight, std=_SPREAD)
+                nn.init.normal_(linear.weight, std=std)
             # These add to the residual stream, whose variance would grow with their number.
             for linear in (attention.out, feed_forward.out):
-                nn.init.normal_(linear.weight, std=_SPREAD / (2 * layers) ** 0.5)
+                nn.init.normal_(linear.weight, std=std / (2 * layers) ** 0.5)
 
     def forward(self, ids: Tensor) -> Tensor:
         """[B, T] ids to [B, T, vocabulary] logits, each for the character that follows."""

@@ -25,6 +25,7 @@ TEXT_RECIPE = Recipe(
 )
 _IMAGE_RECIPE = Recipe(
     epochs=5,
+    lr=0.4,
     batch_size=128,
     momentum=0.9,
     weight_decay=0.0005,
@@ -35,6 +36,8 @@ _IMAGE_RECIPE = Recipe(
 )
 _STAGES = (16, 32, 64)
 _LAYERS, _WIDTH = 4, 128
+# Part of a run's key. Version 1 drew the blocks' matrices at 0.02, whatever the width.
+_TRANSFORMER_INIT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ class Residual(Architecture):
 
     def usual_recipe(self, task: Task) -> Recipe:
         if task.name == "regress":  # a squared error has no bound on its slope, so SGD may diverge
-            return replace(_IMAGE_RECIPE, clip=1)
+            return replace(_IMAGE_RECIPE, lr=0.1, clip=1)
         return _IMAGE_RECIPE
 
     def check(self, task: Task) -> None:
@@ -96,7 +99,10 @@ class Transformer(Architecture):
         return GPT(activation, task.outputs, task.data.features, gated=self.gated, **sizes)
 
     def usual_recipe(self, task: Task) -> Recipe:
-        return TEXT_RECIPE
+        return replace(TEXT_RECIPE, lr=0.002 if self.gated else 0.004)
+
+    def identity(self) -> dict[str, Any]:
+        return super().identity() | {"init_version": _TRANSFORMER_INIT_VERSION}
 
     def layout(self, task: Task) -> str:
         return f"{self.size(task).weights:,} weights"
@@ -111,6 +117,11 @@ class Transformer(Architecture):
     @property
     def usual_label(self) -> str:
         return "GPT-GLU" if self.gated else "GPT"
+
+
+def has_tuned_recipe(model: Architecture) -> bool:
+    """Whether its usual learning rate is near the best one on its usual data."""
+    return isinstance(model, Residual | Transformer)
 
 
 # The gated block's third matrix is paid for by its width.
