@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeVar
 
 Part = Literal["train", "validation", "test"]
 T = TypeVar("T")
+_MARGIN_SHARE = 0.025  # of the baseline's loss
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,21 @@ class Metric:
 
     def beats(self, value: float, other: float) -> bool:
         return bool(self.merit(value) > self.merit(other))
+
+    def error(self, value: float) -> float:
+        """How far a value is from a perfect one."""
+        return self.merit(self.perfect - value)
+
+    def margin_at(self, baseline: float | None) -> float:
+        """The default margin of equivalence, against a baseline with this mean, if it has one."""
+        # A fixed margin would make all small losses equivalent, however many times apart.
+        if self.is_loss and baseline is not None:
+            return min(self.margin, _MARGIN_SHARE * baseline)
+        return self.margin
+
+    @property
+    def is_loss(self) -> bool:
+        return self.name == "loss"
 
     def key(self, part: Part = "test") -> str:
         """Its name in records and exports."""

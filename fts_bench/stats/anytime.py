@@ -2,6 +2,9 @@
 
 The evidence is the mixture of Lai, and of Wang and Ramdas, over a standard normal
 effect size. With no effect, it ever passes 1/α with a chance of at most α.
+
+That guarantee is for normal differences. If one activation has rare bad seeds, its first seeds
+often hold none, and look steadily better than it is. So early evidence is discounted.
 """
 
 import math
@@ -13,6 +16,24 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fts_bench.stats.paired import ALPHA, Estimate, settled
+
+# Evidence from n seeds, if they are fewer than this, is multiplied by n over this. That is enough
+# for 5% of false verdicts on exponential differences: see benchmarks/null_sequential.py.
+_TRUSTED_SEEDS = 90
+
+
+def _log_discount(counts: ArrayLike) -> np.ndarray:
+    return np.log(np.minimum(np.divide(counts, _TRUSTED_SEEDS), 1))
+
+
+def _half_widths(counts: ArrayLike, deviations: ArrayLike, alpha: float) -> np.ndarray:
+    """How far from a look's mean the evidence reaches 1/alpha. With few seeds it never does."""
+    n, deviations = np.asarray(counts, float), np.asarray(deviations)
+    k = n + 1
+    ratio = np.exp(2 / n * (np.log(k) / 2 - math.log(alpha) - _log_discount(n)))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        stretch = np.sqrt(k * (n - 1) * (ratio - 1) / (n * np.maximum(k - ratio, 0)))
+        return np.where(deviations > 0, stretch * deviations, 0)
 
 
 class Looks(NamedTuple):
@@ -34,20 +55,15 @@ class Looks(NamedTuple):
     @property
     def log_evidence(self) -> np.ndarray:
         """Against a mean of 0. With n differences, their sum S, their sum of squares V and
-        k = n + 1, the evidence is (kV / (kV - S²))^(n/2) / √k."""
+        k = n + 1, the evidence is (kV / (kV - S²))^(n/2) / √k, before its discount."""
         n, k = self.counts, self.counts + 1
         shift = n * self.means**2  # S² / n
         squares = shift + (n - 1) * self.deviations**2
         explained = np.divide(shift, squares, out=np.zeros_like(shift), where=squares > 0)
-        return -n / 2 * np.log1p(-explained * n / k) - np.log(k) / 2
+        return -n / 2 * np.log1p(-explained * n / k) - np.log(k) / 2 + _log_discount(n)
 
     def half_widths(self, alpha: float) -> np.ndarray:
-        """How far from each look's mean the evidence reaches 1/alpha. It may never."""
-        n, k = self.counts, self.counts + 1
-        ratio = np.exp(2 / n * (np.log(k) / 2 - math.log(alpha)))
-        with np.errstate(divide="ignore", invalid="ignore"):
-            stretch = np.sqrt(k * (n - 1) * (ratio - 1) / (n * np.maximum(k - ratio, 0)))
-            return np.where(self.deviations > 0, stretch * self.deviations, 0)
+        return _half_widths(self.counts, self.deviations, alpha)
 
 
 @dataclass(frozen=True)
@@ -63,12 +79,17 @@ class Anytime(Estimate):
         start = min(max(first - 2, 0), len(looks.counts) - 1)
         return super().of(values, resolution, looks=Looks(*(x[start:] for x in looks)), **more)
 
-    def interval_at(self, alpha: float) -> tuple[float, float]:
-        """Infinite until there are enough seeds. It always holds the present mean.
+    def half_width(self, alpha: float, count: int) -> float:
+        alpha = self._share_of(alpha)
+        return float(_half_widths(count, self.deviation, alpha)) + self.sampling.half_width(alpha)
 
-        Sampled test examples widen it by a fixed interval, and take half of the error rate.
-        """
-        alpha /= 2 if self.sampling.error else 1
+    def _share_of(self, alpha: float) -> float:
+        """Sampled test examples add a fixed interval, which takes half of the error rate."""
+        return alpha / 2 if self.sampling.error else alpha
+
+    def _measured_interval(self, alpha: float) -> tuple[float, float]:
+        """Infinite until there are enough seeds. It always holds the present mean."""
+        alpha = self._share_of(alpha)
         means, halves = self.looks.means, self.looks.half_widths(alpha)
         low, high = (means - halves).max(), (means + halves).min()
         if not low <= self.mean <= high:  # the later seeds contradict the earlier ones
@@ -76,12 +97,13 @@ class Anytime(Estimate):
         widening = self.sampling.half_width(alpha)
         return float(low) - widening, float(high) + widening
 
-    def _p_from_seeds(self) -> float:
-        agreeing = self.looks.means * self.mean > 0
-        return math.exp(-self.looks.log_evidence.max(initial=0, where=agreeing))
+    def _p_from_seeds(self, null: float) -> float:
+        looks = self.looks._replace(means=self.looks.means - null)
+        agreeing = looks.means * (self.mean - null) > 0
+        return math.exp(-looks.log_evidence.max(initial=0, where=agreeing))
 
 
 def fewest_seeds(tests: int, sampled: bool) -> int:
     """With fewer, no differences at all could be significant among this many tests."""
-    needed = tests * (1 + sampled) / ALPHA
-    return next(n for n in count_from(2) if (n + 1) ** ((n - 1) / 2) > needed)
+    alpha = ALPHA / max(tests, 1) / (2 if sampled else 1)
+    return next(n for n in count_from(2) if np.isfinite(_half_widths(n, 1, alpha)))

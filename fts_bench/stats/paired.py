@@ -2,11 +2,10 @@
 time that scipy.stats takes."""
 
 import math
-from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,6 +16,11 @@ from fts_bench.stats.examples import Sampling
 ALPHA = 0.05
 _NOISE = 1e-9  # of floating point: equal scores may not subtract to exactly 0
 _LEAST_LOG_P = -50.0
+
+
+def t_quantile(alpha: float, count: int) -> float:
+    """How many standard errors a two-sided interval at this level reaches, for `count` values."""
+    return -float(stdtrit(count - 1, alpha / 2))
 
 
 def settled(mean: ArrayLike, deviation: ArrayLike, resolution: float) -> tuple[Any, Any]:
@@ -31,6 +35,13 @@ def settled(mean: ArrayLike, deviation: ArrayLike, resolution: float) -> tuple[A
     )
 
 
+class Allowance(NamedTuple):
+    """How much lower, and how much higher, a difference might be at the best learning rates."""
+
+    below: float = 0.0
+    above: float = 0.0
+
+
 @dataclass(frozen=True)
 class Estimate:
     """The mean of at least two paired differences, with Student's t."""
@@ -39,6 +50,7 @@ class Estimate:
     deviation: float  # between seeds
     count: int
     sampling: Sampling = field(default_factory=Sampling)
+    allowance: Allowance = field(default_factory=Allowance)
 
     @classmethod
     def of(cls, values: ArrayLike, resolution: float = 0.0, **more: Any) -> Self:
@@ -51,14 +63,23 @@ class Estimate:
         """From the seeds."""
         return self.deviation / math.sqrt(self.count)
 
-    def _half_width(self, spread: float, alpha: float) -> float:
-        return -float(stdtrit(self.count - 1, alpha / 2)) * spread
+    def half_width(self, alpha: float, count: int) -> float:
+        """Of the interval after `count` seeds with this spread, without the allowance.
+
+        Each of the two errors has its own t (Banerjee's interval). With two seeds,
+        Satterthwaite's pooled degrees of freedom give up to 12% of false verdicts.
+        """
+        from_seeds = t_quantile(alpha, count) * self.deviation / math.sqrt(count)
+        return math.hypot(from_seeds, self.sampling.half_width(alpha))
+
+    def _measured_interval(self, alpha: float) -> tuple[float, float]:
+        """At the learning rates that were used."""
+        half = self.half_width(alpha, self.count)
+        return self.mean - half, self.mean + half
 
     def interval_at(self, alpha: float) -> tuple[float, float]:
-        """Each of the two errors has its own t (Banerjee's interval). With two seeds,
-        Satterthwaite's pooled degrees of freedom give up to 12% of false verdicts."""
-        half = math.hypot(self._half_width(self.error, alpha), self.sampling.half_width(alpha))
-        return self.mean - half, self.mean + half
+        low, high = self._measured_interval(alpha)
+        return low - self.allowance.below, high + self.allowance.above
 
     @property
     def interval(self) -> tuple[float, float]:
@@ -68,25 +89,19 @@ class Estimate:
     def interval_90(self) -> tuple[float, float]:
         return self.interval_at(2 * ALPHA)
 
-    @property
-    def seed_interval(self) -> tuple[float, float]:
-        """Where more seeds could take the mean, on these test examples."""
-        return Estimate(self.mean, self.deviation, self.count).interval
-
-    def without_seed_noise(self, mean: float) -> Self:
-        """As it would stand if endless seeds led to this mean."""
-        return self.of([mean, mean], sampling=self.sampling)
-
     def prediction(self, count: int) -> tuple[float, float]:
         """Where the mean of `count` further seeds falls 95 times in 100."""
-        half = self._half_width(self.deviation * math.sqrt(1 / self.count + 1 / count), ALPHA)
+        half = t_quantile(ALPHA, self.count) * self.deviation * math.sqrt(1 / self.count + 1 / count)
         return self.mean - half, self.mean + half
 
     @cached_property
     def p_value(self) -> float:
         """The least level at which the interval leaves out 0."""
+        if -self.allowance.above <= self.mean <= self.allowance.below:
+            return 1.0
         if not self.sampling.error:
-            return self._p_from_seeds()
+            nearest = self.allowance.below if self.mean > 0 else -self.allowance.above
+            return self._p_from_seeds(nearest)
         from scipy.optimize import brentq
 
         def clearance(log_alpha: float) -> float:
@@ -98,10 +113,11 @@ class Estimate:
         beyond = clearance(_LEAST_LOG_P) > 0
         return math.exp(_LEAST_LOG_P if beyond else brentq(clearance, _LEAST_LOG_P, 0, xtol=1e-9))
 
-    def _p_from_seeds(self) -> float:
+    def _p_from_seeds(self, null: float) -> float:
+        """Two-sided, against a true mean of `null`."""
         if not self.error:
-            return float(not self.mean)
-        return float(2 * stdtr(self.count - 1, -abs(self.mean) / self.error))
+            return 0.0
+        return float(2 * stdtr(self.count - 1, -abs(self.mean - null) / self.error))
 
     def within(self, margin: float) -> bool:
         """Two one-sided tests at 5% each, which is to say that the 90% interval lies inside."""
@@ -117,16 +133,7 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return adjusted
 
 
-def seeds_needed(deviation: float, margin: float, tests: int, sampling: float = 0.0) -> int | None:
-    """The fewest seeds at which, with this spread, every possible mean gets a verdict.
-
-    A mean too near 0 to be significant among `tests` must then lie well inside the margin. None
-    if the error from `sampling` test examples is too large for that.
-    """
-
-    def enough(count: int) -> bool:
-        reach = stdtrit(count - 1, 1 - ALPHA / 2 / tests) + stdtrit(count - 1, 1 - ALPHA)
-        return bool(reach * math.hypot(deviation / math.sqrt(count), sampling) < margin)
-
-    counts = range(2, 10**12)
-    return counts[bisect_left(counts, True, key=enough)] if enough(counts[-1]) else None
+def holm_level(p_values: Sequence[float]) -> float:
+    """The level that a p-value must be under to be significant, after Holm's correction."""
+    remaining = sum(adjusted >= ALPHA for adjusted in holm(p_values))
+    return ALPHA / max(remaining, 1)

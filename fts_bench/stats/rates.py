@@ -1,59 +1,100 @@
-"""Which learning rate a row's pilot runs speak for. A run that diverged has an infinite loss."""
+"""The best learning rate on a curve of tuning runs, and what a wrong choice may cost.
+
+Curves are fitted to the logarithm of the error against that of the learning rate, since in
+regression the errors at neighbouring rates can lie orders of magnitude apart.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 
 import numpy as np
 
-Losses = Mapping[float, Sequence[float]]  # by rate, and then by seed
-STEP = 2  # from one rate of a grid to the next
+# By learning rate, and then by seed. A run that diverged has an infinite error.
+Errors = Mapping[float, Sequence[float]]
+STEP = 2  # from one learning rate of a grid to the next
+# How far a parabola's lowest point may be from the best learning rate, in steps of the grid.
+_DOUBT = 1 / 3
+_LEAST_ERROR = 1e-12  # stands in for 0, which has no logarithm
 
 
-def first_grid(usual: float) -> list[float]:
-    return [usual / STEP, usual, usual * STEP]
+def rounded(rate: float) -> float:
+    """To two significant figures."""
+    return float(f"{rate:.2g}")
 
 
-def best_rate(losses: Losses) -> float:
-    """The fewest divergences, then the lowest mean loss, then the lowest rate."""
+def on_grid(start: float, steps: int) -> float:
+    """The learning rate that lies this many doublings from the start."""
+    return rounded(start * STEP**steps)
 
-    def demerit(rate: float) -> tuple[int, float, float]:
+
+def best_tried(losses: Errors) -> float:
+    """The learning rate with the fewest divergences, then the lowest loss, then the lowest rate."""
+
+    def rank(rate: float) -> tuple[int, float, float]:
         finite = [loss for loss in losses[rate] if math.isfinite(loss)]
         return -len(finite), sum(finite), rate
 
-    return min(losses, key=demerit)
+    return min(losses, key=rank)
 
 
-def further_rates(losses: Losses, trivial: float) -> list[float]:
-    """Past the edge at which the best rate lies.
+def directions_to_grow(losses: Errors, trivial: float) -> list[int]:
+    """-1 if a lower learning rate should be tried, and +1 if a higher one should.
 
-    Where no rate beats the `trivial` loss, the best is mere noise, so both edges move.
+    Where no rate beats the `trivial` loss, the best one is noise, so the grid grows both ways.
     """
-    best, low, high = best_rate(losses), min(losses), max(losses)
-    lost = min(map(np.mean, losses.values())) >= trivial and np.isfinite(losses[high]).all()
-    return [low / STEP] * bool(lost or best == low) + [high * STEP] * bool(lost or best == high)
+    best, lowest, highest = best_tried(losses), min(losses), max(losses)
+    nothing_learned = all(fmean(by_seed) >= trivial for by_seed in losses.values())
+    if nothing_learned and math.isfinite(fmean(losses[highest])):
+        return [-1, 1]
+    if best == lowest:
+        return [-1]
+    if best == highest:
+        return [1]
+    return []
 
 
-def distance(ours: Losses, theirs: Losses) -> float:
-    """How unlike two rows' losses are, at the rates that both have tried."""
-    shared = [rate for rate in ours if rate in theirs]
-    # Bounded, so that a run that blew up counts as one disagreement, however far it went.
-    a, b = (np.arctan([losses[rate] for rate in shared]) for losses in (ours, theirs))
-    return float(np.abs(a - b).mean())
+def around_best(losses: Errors, trivial: float) -> list[float]:
+    """The best learning rate tried, with each neighbour at which the network learned."""
+    rates, best = sorted(losses), best_tried(losses)
+    place = rates.index(best)
+    near = rates[max(place - 1, 0) : place + 2]
+    return [rate for rate in near if rate == best or fmean(losses[rate]) < trivial]
 
 
-def clearly_prefers(row: np.ndarray, baseline: np.ndarray, to_come: int = 0) -> bool:
-    """Whether a row should leave the baseline's rate. Both are losses by [(kept, other), seed], on
-    seeds that had no part in choosing either rate. With seeds `to_come`, whether it still could.
+def interpolated(losses: Errors, trivial: float) -> float:
+    """The lowest point of a parabola through the best learning rate and its two neighbours.
 
-    The row must gain by the other rate on most seeds, and on all gain more than the baseline
-    does. That keeps a row from profiting where the baseline's own choice was unlucky: with n seeds,
-    the baseline's equal passes at most once in 2ⁿ times, whatever the distribution of the losses.
+    Without two usable neighbours, the best rate tried.
     """
-    with np.errstate(invalid="ignore"):
-        ours, theirs = row[0] - row[1], baseline[0] - baseline[1]
-    return bool((ours > theirs).all() and (ours > 0).sum() + to_come > (ours <= 0).sum())
+    near = around_best(losses, trivial)
+    if len(near) < 3:
+        return best_tried(losses)
+    curvature, slope, _ = _fitted(losses, near)
+    if curvature < _LEAST_ERROR:  # the three losses are equal
+        return best_tried(losses)
+    return float(2 ** (-slope / (2 * curvature)))
 
 
-def cannot_keep(row: Sequence[float], baseline: Sequence[float]) -> bool:
-    """Whether, at the baseline's rate, the row diverges more often than luck would explain."""
-    return sum(map(math.isinf, row)) >= sum(map(math.isinf, baseline)) + 2
+def avoidable_share(losses: Errors, errors: Errors, chosen: float, trivial: float) -> float:
+    """The share of an activation's error that a better learning rate might have removed.
+
+    `losses` chose the rate. `errors` are from the same runs, in the metric that is judged.
+    """
+    near = around_best(losses, trivial)
+    if len(near) < 2 or not all(math.isfinite(fmean(errors[rate])) for rate in near):
+        return 0.0
+    curve = np.poly1d(_fitted(errors, near))
+    estimate = math.log2(interpolated(losses, trivial))
+    step = math.log2(near[-1] / near[0]) / (len(near) - 1)
+    # Beside a divergence or the end of the grid, the error may fall for another whole doubling.
+    doubt = _DOUBT * step if len(near) == 3 else min(step, 1)
+    from_estimate = max(abs(curve(estimate + side) - curve(estimate)) for side in (-doubt, doubt))
+    from_choice = abs(curve(math.log2(chosen)) - curve(estimate))
+    return -math.expm1(-(from_estimate + from_choice))
+
+
+def _fitted(errors: Errors, rates: Sequence[float]) -> np.ndarray:
+    """The coefficients of the line or parabola through the mean errors at these rates."""
+    means = [max(fmean(errors[rate]), _LEAST_ERROR) for rate in rates]
+    return np.polyfit(np.log2(rates), np.log(means), len(rates) - 1)

@@ -1,80 +1,71 @@
-"""From a column's estimates to verdicts, and from all of a row's verdicts to one."""
+"""From the estimates on one task to its verdicts."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from fts_bench.stats.paired import ALPHA, Estimate, holm
+from fts_bench.stats.outlook import ENDLESS, could_be_decided, seeds_needed
+from fts_bench.stats.overall import lone_task_factor
+from fts_bench.stats.paired import ALPHA, Allowance, Estimate, holm, holm_level
 
 Finding = Literal["better", "worse", "equivalent", "inconclusive"]
-Need = Literal["seeds", "test examples"]
-OverallVerdict = Literal["better", "worse", "mixed", "equivalent", "inconclusive"]
+Need = Literal["seeds", "test examples", "finer tuning"]
+# A few seeds can miss a bad one, and their sequential interval is too wide to be of use.
+_SEEDS_BEFORE_GIVING_UP = 10
 
 
 @dataclass(frozen=True)
 class Judgement:
-    p_adjusted: float  # for the column's tests
+    p_adjusted: float  # for the task's other tests
     verdict: Finding
-    across_columns: Finding  # the verdict once the error rate is shared among the columns too
-    needs: Need | None  # to be decided across the columns
+    across_columns: Finding  # the verdict, if it had to carry the overall one alone
+    needs: Need | None = None  # while `across_columns` is inconclusive
+    seeds_needed: int | None = None
+    out_of_reach: bool = False  # whether the most seeds allowed are unlikely to decide it
 
 
 def verdict(estimate: Estimate, p_adjusted: float, margin: float, direction: int = 1) -> Finding:
-    """`direction` is the sign of a difference in the row's favour."""
+    """`direction` is the sign of a difference in the candidate's favour."""
     if p_adjusted < ALPHA:
         return "better" if direction * estimate.mean > 0 else "worse"
     return "equivalent" if estimate.within(margin) else "inconclusive"
 
 
-def over_columns(p: float, columns: int) -> float:
-    """Each column gets an equal share of the overall error rate, so that none waits for another."""
-    return min(p * columns, 1)
-
-
 def judge(
-    estimates: Sequence[Estimate | None], margin: float, direction: int = 1, columns: int = 1
+    estimates: Sequence[Estimate | None],
+    margins: Sequence[float],
+    direction: int = 1,
+    tasks: int = 1,
+    most_seeds: int | None = None,
 ) -> list[Judgement | None]:
-    """One column's tests, under Holm's correction. One that cannot be made still counts."""
+    """One task's tests, under Holm's correction. One that cannot be made still counts."""
     p_values = [estimate.p_value if estimate else 1.0 for estimate in estimates]
-    hopes = holm(
-        [min(p, _least_p(e)) if e else p for e, p in zip(estimates, p_values, strict=True)]
-    )
-    judgements: list[Judgement | None] = []
-    for estimate, p_adjusted, hope in zip(estimates, holm(p_values), hopes, strict=True):
-        if not estimate:
-            judgements.append(None)
-            continue
+    level, factor = holm_level(p_values), lone_task_factor(tasks)
+
+    def judged(estimate: Estimate, margin: float, p_adjusted: float) -> Judgement:
         own = verdict(estimate, p_adjusted, margin, direction)
-        across = verdict(estimate, over_columns(p_adjusted, columns), margin, direction)
-        needs: Need | None = None
-        if across == "inconclusive":
-            in_reach = over_columns(hope, columns) < ALPHA or _could_be_equivalent(estimate, margin)
-            needs = "seeds" if in_reach else "test examples"
-        judgements.append(Judgement(p_adjusted, own, across, needs))
-    return judgements
+        across = verdict(estimate, p_adjusted * factor, margin, direction)
+        if across != "inconclusive":
+            return Judgement(p_adjusted, own, across)
+        undecided = own == "inconclusive"
+        alpha = level if undecided else level / factor
+        out_of_reach = False
+        if most_seeds and estimate.count >= _SEEDS_BEFORE_GIVING_UP:
+            out_of_reach = not could_be_decided(estimate, margin, alpha, most_seeds)
+        needed = seeds_needed(estimate, margin, alpha) if undecided else None
+        need = _need(estimate, margin, alpha)
+        return Judgement(p_adjusted, own, across, need, needed, out_of_reach)
+
+    return [
+        judged(estimate, margin, p_adjusted) if estimate else None
+        for estimate, margin, p_adjusted in zip(estimates, margins, holm(p_values), strict=True)
+    ]
 
 
-def _least_p(estimate: Estimate) -> float:
-    """If endless seeds moved the mean as far from 0 as they plausibly could."""
-    if not estimate.sampling.error:
-        return 0.0
-    return estimate.without_seed_noise(max(estimate.seed_interval, key=abs)).p_value
-
-
-def _could_be_equivalent(estimate: Estimate, margin: float) -> bool:
-    low, high = estimate.seed_interval
-    return estimate.without_seed_noise(min(max(low, 0), high)).within(margin)
-
-
-def overall(columns: Sequence[Sequence[str | None]], doubted: bool = False) -> OverallVerdict:
-    """Of one row, from its verdicts across the columns, by [column, baseline]. None is no test.
-
-    `doubted` withholds `better` alone: it may have lost somewhere, though that is not proven.
-    """
-    wins = any(set(column) == {"better"} for column in columns)
-    found = {finding for column in columns for finding in column}
-    if "worse" in found:
-        return "mixed" if wins else "worse"
-    if wins and not doubted:
-        return "better"
-    return "equivalent" if found == {"equivalent"} else "inconclusive"
+def _need(estimate: Estimate, margin: float, alpha: float) -> Need:
+    if could_be_decided(estimate, margin, alpha, ENDLESS):
+        return "seeds"
+    exactly_tuned = replace(estimate, allowance=Allowance())
+    if could_be_decided(exactly_tuned, margin, alpha, ENDLESS):
+        return "finer tuning"
+    return "test examples"

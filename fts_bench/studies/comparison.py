@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from itertools import product
 from statistics import fmean, stdev
 from typing import Literal
 
@@ -14,7 +14,7 @@ from fts_bench.core.metric import Part
 from fts_bench.core.outcomes import unpacked
 from fts_bench.stats.anytime import Anytime
 from fts_bench.stats.examples import Sampling
-from fts_bench.stats.paired import Estimate, seeds_needed
+from fts_bench.stats.paired import Allowance, Estimate
 from fts_bench.stats.verdicts import Finding, Need, judge
 from fts_bench.studies.column import Column
 from fts_bench.studies.study import Study, paired
@@ -69,8 +69,12 @@ class Comparison:
     ci_90: tuple[float, float] | None = None  # which decides `equivalent`
     has_learned: bool | None = None
     baseline_has_learned: bool | None = None
-    across_columns: Finding | None = None  # the verdict, corrected for the other columns too
-    needs: Need | None = None  # to be decided across the columns
+    across_columns: Finding | None = None  # the verdict, if it had to carry the overall one alone
+    needs: Need | None = None  # while `across_columns` is inconclusive
+    out_of_reach: bool = False  # whether --max-seeds is unlikely to be enough for that
+    margin: float | None = None  # of equivalence
+    baseline_mean: float | None = None  # over the seeds that both have
+    tuning_allowance: tuple[float, float] | None = None  # added to each end of the intervals
 
 
 def summarise(study: Study, column: Column, rivals: Sequence[Activation]) -> list[Summary]:
@@ -118,17 +122,29 @@ def score(table: Sequence[Summary], activation: str) -> int:
     return sum(cell.beats_best_rival for cell in table if cell.activation == activation)
 
 
+def paired_differences(
+    ours: Mapping[int, float] | None, theirs: Mapping[int, float] | None
+) -> list[float]:
+    """Ours minus theirs, over the seeds that both have."""
+    if not ours or not theirs:
+        return []
+    return [ours[seed] - theirs[seed] for seed in ours if seed in theirs]
+
+
 def gap(
     ours: Mapping[int, float] | None,
     theirs: Mapping[int, float] | None,
     resolution: float,
-    sampled: Sampling | None = None,
     first_look: int | None = None,
+    **doubts: Sampling | Allowance,
 ) -> Estimate | None:
-    """Ours minus theirs, over the seeds that both have. None with fewer than two."""
-    gaps = [ours[seed] - theirs[seed] for seed in ours if seed in theirs] if ours and theirs else []
-    of = partial(Anytime.of, first=first_look) if first_look else Estimate.of
-    return of(gaps, resolution, sampling=sampled or Sampling()) if len(gaps) > 1 else None
+    """The mean paired difference, with `Estimate`'s further doubts. None with under two seeds."""
+    differences = paired_differences(ours, theirs)
+    if len(differences) < 2:
+        return None
+    if first_look:
+        return Anytime.of(differences, resolution, first_look, **doubts)
+    return Estimate.of(differences, resolution, **doubts)
 
 
 def sampling(
@@ -143,49 +159,66 @@ def sampling(
     return Sampling.of(gaps, column.resolution(part) * gaps.shape[1], column.copies.get(part))
 
 
+def tuning_allowance(
+    study: Study, columns: Sequence[Column], ours: Activation, theirs: Activation
+) -> Allowance:
+    """For the mean difference over these tasks, which share a metric. Zero where none is tuned."""
+    our_gain, their_gain = (
+        fmean(study.avoidable_error(column, side) for column in columns) for side in (ours, theirs)
+    )
+    if columns[0].metric.direction > 0:
+        return Allowance(below=their_gain, above=our_gain)
+    return Allowance(below=our_gain, above=their_gain)
+
+
 def difference(study: Study, column: Column, row: Activation, other: Activation) -> Estimate | None:
-    ours, theirs = study.runs(column, row), study.runs(column, other)
-    identical = all(a.repeats(b) for a, b in paired(ours, theirs))
+    ours, theirs = study.values(column, row), study.values(column, other)
+    pairs = paired(study.runs(column, row), study.runs(column, other))
+    if all(a.repeats(b) for a, b in pairs):  # the same function, so there is nothing to doubt
+        return gap(ours, theirs, 0, study.design.first_look)
     return gap(
-        study.values(column, row),
-        study.values(column, other),
-        0 if identical else column.resolution(),
-        sampling(study, column, row, other),
+        ours,
+        theirs,
+        column.resolution(),
         study.design.first_look,
+        sampling=sampling(study, column, row, other),
+        allowance=tuning_allowance(study, [column], row, other),
     )
 
 
 def against_baselines(
     study: Study, column: Column, baselines: Sequence[Activation], margin: float | None
 ) -> list[Comparison]:
-    """Each other row against each baseline, under one correction for the whole column."""
-    names, margin = {baseline.name for baseline in baselines}, margin or column.metric.margin
-    pairs = [
-        (row, base) for base in baselines for row in study.activations if row.name not in names
-    ]
-    counted, estimates = [], []
-    for pair in pairs:
-        shared = study.on_shared_seeds(column, pair)
-        counted.append(_counted(shared, column, *pair))
-        estimates.append(None if counted[-1].verdict else difference(shared, column, *pair))
-    judgements = judge(estimates, margin, column.metric.direction, len(study.design.problems))
-    open_rows = sum(bool(each and each.verdict == "inconclusive") for each in judgements)
+    """Each candidate against each baseline, under one correction for the whole task."""
+    names, design = {baseline.name for baseline in baselines}, study.design
+    candidates = [row for row in study.activations if row.name not in names]
+    counted, estimates, margins = [], [], []
+    for baseline, candidate in product(baselines, candidates):
+        shared = study.on_shared_seeds(column, (candidate, baseline))
+        comparison = _counted(shared, column, candidate, baseline)
+        margins.append(margin or column.metric.margin_at(comparison.baseline_mean))
+        counted.append(replace(comparison, margin=margins[-1]))
+        testable = not comparison.verdict
+        estimates.append(difference(shared, column, candidate, baseline) if testable else None)
+    direction, tasks = column.metric.direction, len(design.problems)
+    judgements = judge(estimates, margins, direction, tasks, design.most_seeds)
+
     comparisons = []
-    for comparison, estimate, judged in zip(counted, estimates, judgements, strict=True):
-        if estimate and judged:
+    for comparison, estimate, judgement in zip(counted, estimates, judgements, strict=True):
+        if estimate and judgement:
             comparison = replace(
                 comparison,
                 ci=_bounded(estimate.interval),
                 ci_90=_bounded(estimate.interval_90),
                 p_value=estimate.p_value,
-                **vars(judged),
+                tuning_allowance=(estimate.allowance.below, estimate.allowance.above),
+                **vars(judgement),
             )
-            if study.testable and judged.verdict == "inconclusive":
-                spread, examples = estimate.deviation, estimate.sampling.error
-                needed = seeds_needed(spread, margin, open_rows, examples)
-                comparison = replace(comparison, seeds_needed=needed)
-        unjudged = replace(comparison, verdict=None, across_columns=None, needs=None)
-        comparisons.append(comparison if study.testable else unjudged)
+        if not study.testable:
+            comparison = replace(
+                comparison, verdict=None, across_columns=None, needs=None, seeds_needed=None
+            )
+        comparisons.append(comparison)
     return comparisons
 
 
@@ -215,7 +248,11 @@ def _counted(study: Study, column: Column, row: Activation, baseline: Activation
         return replace(comparison, verdict="diverged")
     if not study.values(column, baseline):
         return replace(comparison, verdict="baseline diverged")
-    comparison = replace(comparison, difference=round(fmean(a - b for a, b in pairs), 10) + 0.0)
+    comparison = replace(
+        comparison,
+        difference=round(fmean(a - b for a, b in pairs), 10) + 0.0,
+        baseline_mean=round(fmean(b for _, b in pairs), 10),
+    )
     if comparison.has_learned is comparison.baseline_has_learned is False:
         return replace(comparison, verdict="not learned")
     perfect = set(pairs) == {(metric.perfect, metric.perfect)}

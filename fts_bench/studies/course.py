@@ -1,4 +1,4 @@
-"""One column, from its pilots to its last seed."""
+"""One task, from its tuning runs to its last seed."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,16 +6,20 @@ from dataclasses import replace
 from fts_bench.core.metric import LOSS
 from fts_bench.core.records import Plan
 from fts_bench.core.run import RunSpec
+from fts_bench.models.presets import has_tuned_recipe
 from fts_bench.studies.column import Column
-from fts_bench.studies.comparison import against_baselines
+from fts_bench.studies.comparison import Comparison, against_baselines
 from fts_bench.studies.design import Design
 from fts_bench.studies.rounds import Procedure, Round
 from fts_bench.studies.study import Study
 from fts_bench.studies.tuning import Tuning, tune
 from fts_bench.util.listener import Listener
-from fts_bench.util.phrases import listing
+from fts_bench.util.phrases import abridged
 
 _MOST_NAMED = 4
+# One seed gives a smooth curve for the ResNet and the transformers on a named data set. Elsewhere
+# the curve may be flat, noisy or end in divergence.
+_TUNING_SEEDS = 3
 
 
 class Course:
@@ -26,44 +30,43 @@ class Course:
         self.asked: list[RunSpec] = []
         self.tunings: dict[str, Tuning] = {}  # by row, once they are all done
 
-    def pilots(self) -> dict[str, Tuning]:
-        if not (task := self.column.pilot_task):
+    def planned_tunings(self) -> dict[str, Tuning]:
+        """By activation, with no runs yet. Empty if all share one learning rate."""
+        design, column, task = self.design, self.column, self.column.pilot_task
+        if not task:
             return {}
-        design, model, plan = self.design, self.column.model, Plan(metric=LOSS.name, pilot=True)
-        recipe = self.column.recipe.fitted(len(task.data.train), firm_warmup=False)
-        runs = (
-            RunSpec(model, row, task, recipe, design.seeds[0], plan) for row in design.activations
-        )
-        return {run.activation.name: Tuning.of(run, design.rates) for run in runs}
+        recipe = column.recipe.fitted(len(task.data.train), firm_warmup=False)
+        plan = Plan(metric=LOSS.name, pilot=True)
+        loss = next(metric for metric in task.metrics if metric.is_loss)
+        trivial_loss = task.trivial(loss).bar
+        smooth = has_tuned_recipe(column.model) and not column.task.own_data
+        seeds = 1 if smooth else _TUNING_SEEDS
+        tunings = {}
+        for activation in design.activations:
+            template = RunSpec(column.model, activation, task, recipe, design.seeds[0], plan)
+            tunings[activation.name] = Tuning(template, seeds, trivial_loss, design.rates)
+        return tunings
 
     def procedure(self) -> Procedure[None]:
-        yield from self._tune()
         design, column = self.design, self.column
-        rates = {name: tuning.rate for name, tuning in self.tunings.items()}
-        lost = {name for name, tuning in self.tunings.items() if tuning.failure}
+        if tunings := self.planned_tunings():
+            self.listener.note(f"Tuning each activation's learning rate on {column.label}.")
+            yield from tune(list(tunings.values()))
+            self.tunings = tunings
+        rates = {name: tuning.rate for name, tuning in tunings.items()}
+        failed = {name for name, tuning in tunings.items() if tuning.failure}
         runs = design.runs([column], design.seeds, rates)
-        self.asked = [run for run in runs if run.activation.name not in lost]
+        self.asked = [run for run in runs if run.activation.name not in failed]
         if design.most_seeds:
             yield from self._until_decided(design.most_seeds)
         else:
             yield Round(self.asked)
 
-    def _tune(self) -> Procedure[None]:
-        if not (task := self.column.pilot_task):
-            return
-        self.listener.note(f"Choosing each row's learning rate on {self.column.label}.")
-        tunings = self.pilots()
-        baselines = [tunings[row.name] for row in self.design.baselines]
-        others = [tuning for tuning in tunings.values() if tuning not in baselines]
-        loss = next(metric for metric in task.metrics if metric.name == LOSS.name)
-        trivial = None if self.design.rates else task.trivial(loss).bar
-        yield from tune(baselines, others, trivial, "Pilot runs")
-        self.tunings = tunings
-
     def _until_decided(self, most: int) -> Procedure[None]:
         """One seed at a time, whatever else has been trained or stored."""
         design, column = self.design, self.column
         firsts = {run.activation.name: run for run in self.asked if run.seed == design.seeds[0]}
+        tunings = {(column, name): tuning for name, tuning in self.tunings.items()}
         counts = dict.fromkeys(firsts, len(design.seeds))
 
         def run(row: str, count: int) -> RunSpec:
@@ -75,11 +78,9 @@ class Course:
 
         endings, said = list((yield Round(self.asked, "First seeds"))), ""
         while True:
-            study = Study.of(design, [column], endings)
+            study = replace(Study.of(design, [column], endings), tunings=tunings)
             tests = against_baselines(study, column, design.baselines, design.margin)
-            # Every test gets seeds enough for an interval. Before that, no loss could show.
-            undecided = [t for t in tests if t.needs == "seeds" or (t.across_columns and not t.ci)]
-            undecided = [test for test in undecided if test.seeds < most]
+            undecided = [test for test in tests if test.seeds < most and _wants_a_seed(test)]
             if not undecided:
                 return
             wanted = {
@@ -92,14 +93,17 @@ class Course:
                 counts[row] = max(counts[row], count)
             labels = list({firsts[test.activation].activation.label: None for test in undecided})
             seeds = max(test.seeds for test in undecided)
-            if said != (names := _some(labels)):
+            if said != (names := abridged(labels, _MOST_NAMED)):
                 said = names
-                self.listener.note(f"Open on {column.label} after {seeds} seeds: {names}.")
+                self.listener.note(f"Undecided on {column.label} after {seeds} seeds: {names}.")
             self.asked += runs
             status = f"Seed {seeds + 1} of at most {most}"
             endings += yield Round(runs, status, ahead(list({row: None for row, _ in wanted})))
 
 
-def _some(labels: list[str]) -> str:
-    more = len(labels) - _MOST_NAMED
-    return listing(labels[:_MOST_NAMED] + [f"{more} more"] * (more > 0))
+def _wants_a_seed(test: Comparison) -> bool:
+    if not test.across_columns:  # there is no test, as after a divergence
+        return False
+    if not test.ci:  # too few seeds for an interval, so no deficit could have shown yet
+        return True
+    return test.across_columns == "inconclusive" and not test.out_of_reach

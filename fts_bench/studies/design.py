@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 
 from fts_bench.core.activation import Activation
 from fts_bench.core.architecture import Architecture
@@ -40,8 +41,8 @@ class Design:
 
     @property
     def piloted(self) -> bool:
-        """Whether the user asked for pilots. A test that goes on needs its rates settled first."""
-        return self.auto_rate or (len(self.rates) > 1 and bool(self.most_seeds))
+        """Whether the user asked for each activation's learning rate to be tuned."""
+        return self.auto_rate or len(self.rates) > 1
 
     @property
     def first_look(self) -> int | None:
@@ -51,32 +52,31 @@ class Design:
     @property
     def tuned(self) -> bool:
         """Whether the judged runs themselves are made at several rates."""
-        return len(self.rates) > 1 and not self.piloted
+        return False
 
     def require_room_for_a_verdict(self, columns: list[Column]) -> None:
         tests = (len(self.activations) - len(self.baselines)) * len(self.baselines) * len(columns)
         fewest = fewest_seeds(tests, any(column.task.own_data for column in columns))
         if self.most_seeds and self.most_seeds < fewest:
             raise InputError(
-                f"--max-seeds is {self.most_seeds}, but with {count(tests, 'comparison')} no row "
+                f"--max-seeds is {self.most_seeds}, but with {count(tests, 'comparison')} nothing "
                 f"can be found better or worse in under {fewest} seeds. Raise it."
             )
 
-    def recipes(self, column: Column) -> list[Recipe]:
-        return [replace(column.recipe, lr=rate) for rate in self.rates] or [column.recipe]
+    def recipe(self, column: Column) -> Recipe:
+        """At the learning rate that all activations share, or where their tuning starts."""
+        return replace(column.recipe, lr=self.rates[0]) if self.rates else column.recipe
 
     def runs(
         self, columns: list[Column], seeds: Iterable[int], rates: Mapping[str, float] | None = None
     ) -> list[RunSpec]:
-        """Seed by seed. `rates` has each row's own, if pilots chose them."""
-        cells = [
-            (column, row, recipe, self._plan(column, row))
-            for column in columns
-            for row in self.activations
-            for recipe in (
-                [replace(column.recipe, lr=rates[row.name])] if rates else self.recipes(column)
-            )
-        ]
+        """Seed by seed. `rates` has each activation's own learning rate, if they were tuned."""
+        cells = []
+        for column, row in product(columns, self.activations):
+            recipe = self.recipe(column)
+            if rates:
+                recipe = replace(recipe, lr=rates[row.name])
+            cells.append((column, row, recipe, self._plan(column, row)))
         return [
             RunSpec(column.model, row, column.task, recipe, seed, plan)
             for seed in seeds

@@ -1,59 +1,88 @@
-"""About how long a column will take, from a few timed steps on the workers that will train it."""
+"""How long runs take, from a few steps timed now on the workers that will train them."""
 
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import replace
-from statistics import fmean
+from itertools import pairwise
 
 from fts_bench.core.records import Plan
 from fts_bench.core.run import RunSpec
 from fts_bench.execution.runner import Runner
+from fts_bench.studies.column import Column
 from fts_bench.studies.course import Course
-from fts_bench.studies.tuning import SEARCHING, within_reach
+from fts_bench.studies.tuning import Tuning
 from fts_bench.util.phrases import count
 
-_USUAL_PILOTS = 18  # for each row: the first grid, a rate or two more, and some confirming
-_TIMED_SHARE = 500  # a lap is this part of a run
-_LAPS = 3  # the first ones compile and warm up
+RunSeconds = Mapping[tuple[Column, str], float]  # of one run, by task and activation
+_USUAL_RATES = 3.5  # that a search tries
+_LAPS_IN_A_RUN = 500
+_TIMED_LAPS = 6  # the quickest counts, since the first ones compile and other work disturbs some
 
 
-def seconds_left(course: Course, runner: Runner) -> float:
-    """Without the seeds that open rows will get."""
-    judged, tunings = course.design.runs([course.column], course.design.seeds), course.pilots()
-    pilots = [
-        tuning.run(rate, number)
-        for tuning in tunings.values()
-        for rate in tuning.grid
-        for number in range(SEARCHING)
-    ]
-
-    def is_stored(run: RunSpec) -> bool:
-        """At any rate that its pilots could choose."""
-        rates = course.design.rates or within_reach(run.recipe.lr)
-        choices = [replace(run, recipe=replace(run.recipe, lr=rate)) for rate in rates]
-        return any(runner.are_stored(choices if tunings else [run]))
-
-    runs: float = sum(not is_stored(run) for run in judged)
-    if pilots:
-        runs += (1 - fmean(runner.are_stored(pilots))) * _USUAL_PILOTS * len(tunings)
-    if not runs:
-        return 0
-    return runs * _seconds(judged[0], runner) / min(runner.width(judged[0]), max(runs, 1))
+def timed(courses: Sequence[Course], runner: Runner) -> RunSeconds:
+    """Without the activations whose first steps diverge or fail."""
+    # A stored probe would hold the speed of another day, or of another machine.
+    storeless = copy(runner)
+    storeless.store = None
+    seconds = {}
+    for course in courses:
+        for run in course.design.runs([course.column], course.design.seeds[:1]):
+            if pace := _seconds_per_step(run, storeless):
+                seconds[course.column, run.activation.name] = pace * run.steps
+    return seconds
 
 
-def _seconds(run: RunSpec, runner: Runner) -> float:
-    examples, lap = len(run.data.train), max(run.steps // _TIMED_SHARE, 1)
+def _seconds_per_step(run: RunSpec, runner: Runner) -> float | None:
+    """Each probe trains alone, since runs that share a GPU also share their time evenly."""
+    examples, lap = len(run.data.train), max(run.steps // _LAPS_IN_A_RUN, 1)
     laps_per_epoch = max(run.recipe.steps_per_epoch(examples) // lap, 1)
     probe = replace(
         run,
         task=replace(run.task, data=replace(run.data, test=run.data.test[:2], validation=None)),
-        recipe=replace(run.recipe, steps=_LAPS * lap).fitted(examples, firm_warmup=False),
+        recipe=replace(run.recipe, steps=_TIMED_LAPS * lap).fitted(examples, firm_warmup=False),
         plan=Plan(laps_per_epoch, timed=True, metric="loss", pilot=True),
     )
     paces = [
         (after.seconds - before.seconds) / (after.step - before.step)
         for record in runner.run([probe], "Timing a few steps").records
-        for before, after in zip(record.checkpoints, record.checkpoints[1:], strict=False)
+        for before, after in pairwise(record.checkpoints)
     ]
-    return min(paces, default=0) * run.steps
+    return min(paces, default=None)
+
+
+def runs_left(course: Course, runner: Runner) -> Mapping[str, float]:
+    """About how many each activation has to train, without those that --until-decided adds."""
+    design, tunings = course.design, course.planned_tunings()
+    left: dict[str, float] = {}
+    for name, tuning in tunings.items():
+        if not _replayed(tuning, runner):
+            rates_to_try = len(tuning.given) or max(_USUAL_RATES - len(tuning.endings), 1)
+            left[name] = rates_to_try * tuning.seeds + len(design.seeds)
+    rates = {name: tuning.rate for name, tuning in tunings.items() if name not in left}
+    known = [each for each in design.activations if each.name not in left]
+    judged = replace(design, activations=known).runs([course.column], design.seeds, rates)
+    stored = zip(judged, runner.are_stored(judged), strict=True)
+    return left | Counter(run.activation.name for run, is_stored in stored if not is_stored)
+
+
+def _replayed(tuning: Tuning, runner: Runner) -> bool:
+    """Takes a tuning as far as the store has its runs. Returns whether that is to its end."""
+    while rates := tuning.next_rates():
+        runs = [run for rate in rates for run in tuning.runs(rate)]
+        if not all(runner.are_stored(runs)):
+            return False
+        tuning.take(rates, runner.run(runs, "Tuning runs").endings)
+    return True
+
+
+def seconds_left(course: Course, run_seconds: RunSeconds, runner: Runner) -> float:
+    left = runs_left(course, runner)
+    if not left:
+        return 0
+    total = sum(runs * run_seconds.get((course.column, name), 0) for name, runs in left.items())
+    first_run = course.design.runs([course.column], course.design.seeds[:1])[0]
+    return total / min(runner.width(first_run), sum(left.values()))
 
 
 def in_words(seconds: float) -> str:

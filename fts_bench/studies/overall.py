@@ -1,19 +1,34 @@
-"""One verdict for each row, over all columns and baselines, and the gate that reads it."""
+"""Each candidate's verdict over all tasks, against each baseline, and the gate that reads them."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fts_bench.stats.verdicts import OverallVerdict, overall
-from fts_bench.studies.comparison import Comparison
+from fts_bench.stats import overall
+from fts_bench.stats.overall import OverallVerdict, TaskResult
+from fts_bench.studies.comparison import Comparison, paired_differences
 from fts_bench.studies.study import Study
 from fts_bench.util.phrases import listing
 
 
 @dataclass(frozen=True)
+class Against:
+    """A candidate against one baseline: its verdict, and on how many tasks it got each."""
+
+    baseline: str
+    verdict: OverallVerdict | None  # None with one seed, and in a smoke run
+    better: int
+    worse: int
+    equivalent: int
+    inconclusive: int
+
+
+@dataclass(frozen=True)
 class Overall:
     activation: str
-    verdict: OverallVerdict | None  # None with one seed, and in a smoke run
-    fault: str | None = None  # where it diverged or did not learn, in words
+    verdict: OverallVerdict | None  # the least favourable of those in `against`
+    fault: str | None  # where it diverged or did not learn, in words
+    against: list[Against]
 
     def fails(self, gate: str) -> bool:
         passing = ("better",) if gate == "not-better" else ("better", "equivalent", "inconclusive")
@@ -21,28 +36,63 @@ class Overall:
 
 
 def overall_verdicts(study: Study, comparisons: Sequence[Comparison]) -> list[Overall]:
-    names = dict.fromkeys(test.activation for test in comparisons)
-    return [_overall(study, [t for t in comparisons if t.activation == name]) for name in names]
+    pairs: dict[tuple[str, str], list[Comparison]] = {}
+    for test in comparisons:
+        pairs.setdefault((test.activation, test.baseline), []).append(test)
+    verdicts = overall.overall_verdicts([_task_results(study, tests) for tests in pairs.values()])
+    against: dict[str, list[Against]] = {}
+    for ((candidate, _), tests), verdict in zip(pairs.items(), verdicts, strict=True):
+        against.setdefault(candidate, []).append(_against(study, tests, verdict))
+
+    results = []
+    for candidate, by_baseline in against.items():
+        given = [each.verdict for each in by_baseline if each.verdict]
+        least = overall.least_favourable(given) if given else None
+        own = [test for test in comparisons if test.activation == candidate]
+        results.append(Overall(candidate, least, _fault(study, own), by_baseline))
+    return results
 
 
-def _overall(study: Study, tests: list[Comparison]) -> Overall:
-    found = [[test.across_columns for test in tests if c.holds(test)] for c in study.columns]
-    missing = len(study.design.problems) - len(study.columns)  # a stop came before their turn
-    # A loss that only its own column can show, or a breakdown where a baseline had none.
-    doubted = any(
-        test.verdict == "worse" or (test.baseline_has_learned and not test.has_learned)
-        for test in tests
+def _task_results(study: Study, tests: Sequence[Comparison]) -> list[TaskResult]:
+    results = []
+    for test in tests:
+        column = study.column_of(test)
+        if test.p_value is None:
+            results.append(TaskResult(test.verdict))
+            continue
+        pair = study.activation(test.activation), study.activation(test.baseline)
+        shared = study.on_shared_seeds(column, pair)
+        differences = paired_differences(*(shared.values(column, side) for side in pair))
+        gains = [column.metric.merit(difference) for difference in differences]
+        sample = column.data.fingerprint if column.task.own_data else None
+        results.append(TaskResult(test.verdict, test.p_value, gains, sample))
+    not_begun = len(study.design.problems) - len(study.columns)
+    return results + [TaskResult()] * not_begun
+
+
+def _against(study: Study, tests: Sequence[Comparison], verdict: OverallVerdict) -> Against:
+    broke_down = any(test.baseline_has_learned and not test.has_learned for test in tests)
+    stopped_early = len(study.columns) < len(study.design.problems)
+    if verdict == "better" and (broke_down or stopped_early):  # it may be worse on such a task
+        verdict = "inconclusive"
+    counts = Counter(test.verdict for test in tests)
+    return Against(
+        tests[0].baseline,
+        verdict if study.testable else None,
+        counts["better"],
+        counts["worse"],
+        counts["equivalent"],
+        counts["inconclusive"],
     )
-    verdict = overall([*found, *[[None]] * missing], doubted or bool(missing))
+
+
+def _fault(study: Study, tests: Sequence[Comparison]) -> str | None:
     places = {
         "diverged": [test for test in tests if test.verdict == "diverged"],
         "did not learn": [test for test in tests if test.has_learned is False],
     }
-    faults = [
-        f"{fault} on {listing(list({study.column_of(test).label: None for test in where}))}"
-        for fault, where in places.items()
-        if where
-    ]
-    return Overall(
-        tests[0].activation, verdict if study.testable else None, listing(faults) or None
-    )
+    faults = []
+    for fault, where in places.items():
+        if labels := list(dict.fromkeys(study.column_of(test).label for test in where)):
+            faults.append(f"{fault} on {listing(labels)}")
+    return listing(faults) or None

@@ -42,10 +42,14 @@ class Rounds:
         return len(self._planners) > 1
 
     @property
+    def trained(self) -> int:
+        """How many runs did not come from the store."""
+        return sum(not (isinstance(e, RunRecord) and e.cached) for e in self._endings.values())
+
+    @property
     def tally(self) -> str:
-        reused = sum(isinstance(e, RunRecord) and e.cached for e in self._endings.values())
-        total = len(self._endings)
-        return f"{count(total, 'run')}: {reused:,} reused, {total - reused:,} trained."
+        total, trained = len(self._endings), self.trained
+        return f"{count(total, 'run')}: {total - trained:,} reused, {trained:,} trained."
 
     def carry_out(self, procedures: Sequence[Procedure[None]]) -> None:
         """Side by side, so that one fills the workers that another leaves idle."""

@@ -11,7 +11,7 @@ from fts_bench.execution.runner import Runner
 from fts_bench.studies.column import Column
 from fts_bench.studies.course import Course
 from fts_bench.studies.design import Design
-from fts_bench.studies.forecast import in_words, seconds_left
+from fts_bench.studies.forecast import RunSeconds, in_words, runs_left, seconds_left, timed
 from fts_bench.studies.problem import load_columns
 from fts_bench.studies.rounds import Rounds
 from fts_bench.studies.study import Study
@@ -44,12 +44,18 @@ def run_study(
 
 def carry_out(design: Design, columns: list[Column], runner: Runner, listener: Listener) -> Study:
     rounds, stages = Rounds(runner), list[list[Course]]()
+    courses = [Course(design, column, listener) for column in columns]
     try:
-        stages = _stages([Course(design, column, listener) for column in columns], runner, listener)
-        for place, courses in enumerate(stages, 1):
+        # A study that is all in the store times nothing, so that it need not start PyTorch.
+        will_train = design.in_turn and any(runs_left(course, runner) for course in courses)
+        run_seconds = timed(courses, runner) if will_train else {}
+        stages = _stages(courses, run_seconds, runner, listener)
+        for place, stage in enumerate(stages, 1):
             if len(stages) > 1:
-                listener.note(f"Column {place} of {len(stages)}: {courses[0].column.label}.")
-            rounds.carry_out([course.procedure() for course in courses])
+                listener.note(f"Task {place} of {len(stages)}: {stage[0].column.label}.")
+            rounds.carry_out([course.procedure() for course in stage])
+        if design.in_turn and rounds.trained and not will_train:  # as --until-decided may
+            run_seconds = timed(courses, runner)
     except (KeyboardInterrupt, Incomplete) as error:
         worded = error if isinstance(error, Interrupted | Incomplete) else None
         stop = worded or Interrupted(f"Stopped. {runner.settle()}")
@@ -61,16 +67,19 @@ def carry_out(design: Design, columns: list[Column], runner: Runner, listener: L
         return carry_out(design, columns, runner, listener)
     if design.most_seeds or any(column.pilot_task for column in columns):
         listener.note(rounds.tally)
-    return _gathered(design, columns, stages, rounds)
+    return replace(_gathered(design, columns, stages, rounds), run_seconds=run_seconds)
 
 
-def _stages(courses: list[Course], runner: Runner, listener: Listener) -> list[list[Course]]:
+def _stages(
+    courses: list[Course], run_seconds: RunSeconds, runner: Runner, listener: Listener
+) -> list[list[Course]]:
     """Those that train together. Large models come first, to fill the cores."""
-    if not courses[0].design.in_turn:
+    design = courses[0].design
+    if not design.in_turn:
         return [sorted(courses, key=lambda course: -course.column.weights)]
-    seconds = {course: seconds_left(course, runner) for course in courses}
+    seconds = {course: seconds_left(course, run_seconds, runner) for course in courses}
     if total := sum(seconds.values()):
-        further = ", and more for the rows that stay open" * bool(courses[0].design.most_seeds)
+        further = ", and longer if comparisons stay undecided" if design.most_seeds else ""
         listener.note(f"This will take about {in_words(total)}{further}. A rerun resumes it.")
     return [[course] for course in sorted(courses, key=seconds.__getitem__)]
 
@@ -102,7 +111,7 @@ def _gathered(
         for row, tuning in course.tunings.items()
     }
     endings += [
-        replace(failure, seed=design.seeds[0], error=f"in a pilot run, {failure.error}")
+        replace(failure, seed=design.seeds[0], error=f"in a tuning run, {failure.error}")
         for tuning in tunings.values()
         if (failure := tuning.failure)
     ]

@@ -1,4 +1,4 @@
-"""Choices among settings: the best in a sweep, and whether a tuned rate can be trusted."""
+"""The best setting in a sweep."""
 
 import math
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from fts_bench.core.metric import Part
 from fts_bench.stats.examples import Sampling
 from fts_bench.stats.paired import ALPHA
 from fts_bench.studies.column import Column
-from fts_bench.studies.comparison import gap, sampling
+from fts_bench.studies.comparison import gap, sampling, tuning_allowance
 from fts_bench.studies.study import Study
 
 
@@ -22,6 +22,7 @@ class Best:
     activation: str
     picked_on: Part
     indistinguishable: list[str] | None  # None if one seed leaves that untested
+    edge: str | None  # `lowest` or `highest`, if a better value may lie beyond the range
     # The columns' metric has its mean here.
     test_accuracy: float | None = None
     test_loss: float | None = None
@@ -58,8 +59,9 @@ def best_setting(
             scores[best],
             scores[row.name],
             resolution,
-            Sampling.of_mean([sampling(study, column, winner, row, part) for column in columns]),
             study.design.first_look,
+            sampling=Sampling.of_mean([sampling(study, c, winner, row, part) for c in columns]),
+            allowance=tuning_allowance(study, columns, winner, row),
         )
         for row in rows
         if row.name in scores and row is not winner
@@ -75,8 +77,16 @@ def best_setting(
         best,
         part,
         tied if study.testable else None,
+        _edge(winner, rows),
         **{metric.key(): round(_mean(over_columns(study, columns, winner) or {}), 10)},
     )
+
+
+def _edge(winner: Activation, rows: Sequence[Activation]) -> str | None:
+    """`rows` run from the highest value down."""
+    if len(rows) == 1:
+        return None
+    return {rows[0].name: "highest", rows[-1].name: "lowest"}.get(winner.name)
 
 
 def _mean(by_seed: dict[int, float]) -> float:

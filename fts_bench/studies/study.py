@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from statistics import fmean
 
 from fts_bench.core.activation import Activation
@@ -18,16 +18,18 @@ from fts_bench.studies.tuning import Tuning
 class Study:
     design: Design
     columns: list[Column]
-    records: list[RunRecord]  # of every learning rate; rows need not have the same seeds
+    records: list[RunRecord]  # rows need not have the same seeds
     failures: list[Failure]
     partial: bool = False
     tunings: Mapping[tuple[Column, str], Tuning] = field(default_factory=dict)  # by column and row
+    # In the suite, how long one run of each activation would take on each task, as timed now.
+    run_seconds: Mapping[tuple[Column, str], float] = field(default_factory=dict)
 
     @classmethod
     def of(cls, design: Design, columns: list[Column], endings: Sequence[Ending]) -> "Study":
         rows = {row.name: place for place, row in enumerate(design.activations)}
         records = [each for each in endings if isinstance(each, RunRecord)]
-        records.sort(key=lambda run: (rows[run.activation], run.protocol.lr, run.seed))
+        records.sort(key=lambda run: (rows[run.activation], run.seed))
         records = [run for column in columns for run in records if column.holds(run)]
         return cls(design, columns, records, [e for e in endings if isinstance(e, Failure)])
 
@@ -55,20 +57,21 @@ class Study:
         return len(self.seeds) > 1 and not self.smoke
 
     @cached_property
-    def _chosen(self) -> dict[tuple[Column, str], list[RunRecord]]:
-        chosen = {}
+    def _runs(self) -> dict[tuple[Column, str], list[RunRecord]]:
+        runs: dict[tuple[Column, str], list[RunRecord]] = {}
         for column in self.columns:
-            by_rate: dict[str, dict[float, list[RunRecord]]] = {}
+            failed = {failure.activation for failure in self.failures if column.holds(failure)}
             for record in sorted(filter(column.holds, self.records), key=lambda run: run.seed):
-                rates = by_rate.setdefault(record.activation, {})
-                rates.setdefault(record.protocol.lr, []).append(record)
-            for row in by_rate.keys() - {f.activation for f in self.failures if column.holds(f)}:
-                chosen[column, row] = max(by_rate[row].values(), key=partial(_merit, column.metric))
-        return chosen
+                if record.activation not in failed:
+                    runs.setdefault((column, record.activation), []).append(record)
+        return runs
 
     def runs(self, column: Column, activation: Activation) -> list[RunRecord]:
-        """One for each seed, at the rate that did best on held-out data. Empty if one failed."""
-        return self._chosen.get((column, activation.name), [])
+        """One for each seed. Empty if one failed."""
+        return self._runs.get((column, activation.name), [])
+
+    def activation(self, name: str) -> Activation:
+        return next(each for each in self.activations if each.name == name)
 
     def cells(self) -> list[tuple[Column, Activation, list[RunRecord]]]:
         return [(c, a, self.runs(c, a)) for c in self.columns for a in self.activations]
@@ -89,22 +92,21 @@ class Study:
         values = None if self.smoke else self.values(column, row)
         return column.trivial.beaten_by(fmean(values.values())) if values else None
 
-    def is_tuned(self, column: Column) -> bool:
-        """Whether each row has a rate of its own."""
-        return self.design.tuned or bool(column.pilot_task)
-
     def rate(self, column: Column, row: Activation) -> float | None:
         """That of its judged runs. None if one failed."""
         return next((run.protocol.lr for run in self.runs(column, row)), None)
 
     def rate_edge(self, column: Column, row: Activation) -> str | None:
         """`lowest` or `highest`, if the row's tuned rate is that: a better one may lie beyond."""
-        if tuning := self.tunings.get((column, row.name)):
-            return tuning.edge
-        rates, rate = self.design.rates, self.rate(column, row)
-        if not self.design.tuned or rate is None:
-            return None
-        return {min(rates): "lowest", max(rates): "highest"}.get(rate)
+        tuning = self.tunings.get((column, row.name))
+        return tuning.edge if tuning else None
+
+    def avoidable_error(self, column: Column, row: Activation) -> float:
+        """How much better its mean might be at its best learning rate. 0 unless it was tuned."""
+        tuning, values = self.tunings.get((column, row.name)), self.values(column, row)
+        if not tuning or not values:
+            return 0.0
+        return tuning.avoidable_share(column.metric) * column.metric.error(fmean(values.values()))
 
     def on_shared_seeds(self, column: Column, rows: Sequence[Activation]) -> "Study":
         """For setting these rows side by side, where more seeds were added to some."""
@@ -129,13 +131,6 @@ class Study:
             records=list(filter(kept, self.records)),
             failures=list(filter(kept, self.failures)),
         )
-
-
-def _merit(metric: Metric, runs: list[RunRecord]) -> tuple[float, float, float]:
-    """The smallest share of divergences, then the best held-out mean, then the lowest rate."""
-    values = [v for run in runs if (v := metric.of(run, "validation")) is not None]
-    held_out = metric.merit(fmean(values or [0]))
-    return fmean(run.status == "ok" for run in runs), round(held_out, 9), -runs[0].protocol.lr
 
 
 def paired(
