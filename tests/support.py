@@ -24,7 +24,7 @@ from fts_bench.execution.planning import Planner
 from fts_bench.execution.runner import Runner
 from fts_bench.models.architectures import parse_models
 from fts_bench.paper.models import PAPER_MODELS
-from fts_bench.report.views.learned import learned_tables
+from fts_bench.report.tables.learned import learned_tables
 from fts_bench.studies.column import Column, Problem
 from fts_bench.studies.design import Design
 from fts_bench.studies.study import Study

@@ -43,6 +43,7 @@ from fts_bench.report.views.result import Result
 from fts_bench.report.views.suite import SuiteResult
 from fts_bench.report.views.sweep import SweepResult
 from fts_bench.report.views.train import TrainResult
+from fts_bench.report.wording.conclusion import for_the_gate
 from fts_bench.studies import rows
 from fts_bench.studies.column import Column, Problem
 from fts_bench.studies.design import Design
@@ -101,7 +102,7 @@ def compare(request: Compare) -> CompareResult:
 
 @command(Suite)
 def suite(request: Suite) -> SuiteResult:
-    """Five standard columns against ReLU, GELU and Swish, and one verdict for each candidate."""
+    """Five standard tasks, with an overall verdict against each of ReLU, GELU and Swish."""
     table, bases = rows.with_baselines(_rows(request), request.baseline)
     _require_a_candidate("The suite", table, bases)
 
@@ -220,10 +221,13 @@ def _outputs(request: Request) -> list[Path]:
     return [Path(path).expanduser() for path in paths]
 
 
+def _code_files(origin: Origin) -> list[Path]:
+    return [Path(name).expanduser() for name in origin.checksums]
+
+
 def _protect_code_and_store(request: Request, origin: Origin) -> None:
     machine = request if isinstance(request, Machine) else Machine()
-    code_files = [Path(name).expanduser() for name in origin.checksums]
-    refuse_to_overwrite(_outputs(request), code_files, "your code")
+    refuse_to_overwrite(_outputs(request), _code_files(origin), "your code")
     refuse_to_overwrite(_outputs(request), [machine.store_path], "the store of runs")
 
 
@@ -283,12 +287,12 @@ def _judge(
     _require_a_candidate("--fail-on", table, baselines)
     require(len(design.seeds) > 1, "seeds", request.seeds, "2 or more to give --fail-on a verdict")
     result = _run(request, design, conclude, _writer(request))
-    if failing := [row for row in result.overall if row.fails(gate)]:
-        raise Rejected(f"Failed --fail-on {gate}: {result.verdicts.describe(failing)}.", result)
-    if unproven := [row for row in result.overall if row.verdict == "inconclusive"]:
+    if failing := [each for each in result.overall if each.fails(gate)]:
+        raise Rejected(f"Failed --fail-on {gate}: {for_the_gate(result.study, failing)}.", result)
+    if unproven := [each for each in result.overall if each.verdict == "inconclusive"]:
         Display(request.quiet).warn(
-            f"Passed --fail-on {gate}, but {result.verdicts.describe(unproven)}: a loss is not "
-            "ruled out."
+            f"Passed --fail-on {gate}, but {for_the_gate(result.study, unproven)}. "
+            "More seeds could still show it to be worse."
         )
     return result
 
@@ -311,6 +315,8 @@ def _run(
     def shown(study: Study) -> R:
         result = conclude(study)
         result.origin, result.details = origin, request.details
+        data_files = [file for column in study.columns for file in column.data.files]
+        result.inputs = [*data_files, *_code_files(origin), request.store_path]
         return result
 
     try:

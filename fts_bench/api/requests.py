@@ -151,16 +151,16 @@ class WithVerdicts(WithColumns):
         None,
         "NUMBER",
         "The largest difference that counts as equivalent.",
-        usual="0.1 points of accuracy, or 0.01 of a loss",
+        usual="0.1 points of accuracy; for a loss, 2.5% of the baseline's, and at most 0.01",
         must=(lambda value: 0 < value <= 100, "above 0 and at most 100"),
     )
-    until_decided: bool = option(False, "", "Add seeds to each open row until it has a verdict.")
+    until_decided: bool = option(False, "", "Add seeds until each comparison has a verdict.")
     max_seeds: int = option(40, "N", "Where --until-decided gives up.", within=(1, 1000))
     fail_on: Literal["worse", "not-better"] | None = option(
         None,
         "",
-        "Exit with status 3 if that is a row's overall verdict. Either also fails a row that is "
-        "mixed, diverged or did not learn.",
+        "Exit with status 3 if that is an activation's overall verdict against any baseline. "
+        "Either also fails one that is mixed, diverged or did not learn.",
     )
 
     @property
@@ -221,7 +221,7 @@ class Sweep(WithVerdicts):
 
 @dataclass(frozen=True)
 class Suite(WithVerdicts):
-    """Try an activation on five standard tasks, for one overall verdict."""
+    """Try an activation on five standard tasks, against ReLU, GELU and Swish."""
 
     activation: Rows | None = PAPER_FTS
     _: KW_ONLY

@@ -12,7 +12,7 @@ from fts_bench.execution import inventory
 from fts_bench.execution.inventory import StoredRun
 from fts_bench.paper.models import PAPER_MODELS
 from fts_bench.report.progress import Display
-from fts_bench.report.terminal import show
+from fts_bench.report.render.terminal import show
 from fts_bench.report.views.runs import RunsResult
 from fts_bench.studies.filters import Filters
 from fts_bench.util.errors import InputError, require

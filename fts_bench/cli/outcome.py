@@ -44,7 +44,7 @@ def _print(result: Any, format: str) -> None:
     if result and format == "table":
         from rich.console import Console
 
-        from fts_bench.report.terminal import show
+        from fts_bench.report.render.terminal import show
 
         show(result.blocks(), Console())
     elif result:

@@ -42,6 +42,7 @@ class Dataset:
     groups_copies: bool = False  # whether a split keeps equal inputs on one side
     given_shape: tuple[int, ...] = ()  # `shape`, were the inputs passed on unchanged
     task: TaskName = "classify"
+    target_std: float | None = None  # in regression, what the targets were divided by
     is_table: bool = False  # a user's rows of numbers or words, as opposed to images or a text
     files: tuple[Path, ...] = ()  # that it was read from
 

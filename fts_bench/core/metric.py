@@ -68,7 +68,7 @@ class Metric:
 
     def spell(self, value: float, sign: str = "") -> str:
         # A loss has no upper bound, and on clean data it gets as close to 0 as it likes.
-        if self.direction < 0 and 0 < abs(value) < 10**-self.digits:
+        if self.is_loss and 0 < abs(value) < 10**-self.digits:
             return f"{value:{sign}.1e}"
         return f"{value:{sign}.{self.digits}f}" if abs(value) < 1e6 else f"{value:{sign}.2e}"
 

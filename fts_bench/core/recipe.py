@@ -4,7 +4,7 @@ A network may have a recipe of its own, which the options that are given overrid
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cache
 from typing import Any, Literal
@@ -47,9 +47,10 @@ class Recipe(Options):
     lr: float = option(
         0.1,
         "RATE",
-        "The learning rate. With auto, each row gets its own from pilot runs. Repeat it, and each "
-        "row gets the one that does best on held-out training examples.",
-        usual="0.1; with Adam or AdamW, 0.001; for verdicts on your own data, auto",
+        "The learning rate. With auto, tuning runs find each activation's own. Repeat it, and they "
+        "choose among those values.",
+        usual="0.1; with Adam or AdamW, 0.001; or the network's own. For verdicts on a ResNet, a "
+        "GPT or your own data, auto",
         words=("auto",),
         must=(lambda value: 0 < value < 1e38, "a finite number above 0"),
     )
@@ -76,7 +77,7 @@ class Recipe(Options):
         "",
         "Initial weights, both uniform.",
         usual="xavier, or your network's",
-        says="{} initial weights",
+        says="{} initialisation",
     )
     beta2: float = option(
         0.999, "NUMBER", "Adam's second decay.", must=_A_SHARE, says="beta2 {}", only_if_set=True
@@ -105,7 +106,7 @@ class Recipe(Options):
         "SHARE",
         "Where the cosine ends, as a share of --lr.",
         must=(lambda value: 0 <= value <= 1, "a share of --lr, from 0 to 1"),
-        says="ending at {} of the rate",
+        says="ending at {} of the peak learning rate",
         only_if_set=True,
     )
     steps: int | None = option(
@@ -177,6 +178,29 @@ class Recipe(Options):
         declared = _first_declared(kind)
         return {each.name for each in declared if getattr(self, each.name) != each.default}
 
+    @property
+    def optimizer_name(self) -> str:
+        return _OPTIMIZERS[self.optimizer][0]
+
+    def in_words(self, usual: "Recipe | None" = None) -> list[str]:
+        """A phrase for each setting that differs from `usual`, or with None for each in use.
+
+        The budget, the optimizer and the learning rate are left to the caller.
+        """
+        kind: type = type(self)
+        phrases = []
+        for each in _first_declared(kind):
+            value = getattr(self, each.name)
+            if usual:
+                worth_saying = value != getattr(usual, each.name, each.default)
+                if each.name == "weight_decay" and self.optimizer == "adamw" != usual.optimizer:
+                    worth_saying = True  # even 0, which is not AdamW's usual one
+            else:
+                worth_saying = bool(value) and (value != each.default or not each.only_if_set)
+            if each.says and worth_saying:
+                phrases.append(each.says.format(f"{value:g}" if type(value) is float else value))
+        return phrases
+
     def identity(self) -> dict[str, Any]:
         held = {*_FIRST_FIELDS.split(), *self.departures()}
         values = {name: value for name, value in asdict(self).items() if name in held}
@@ -190,45 +214,10 @@ class Recipe(Options):
 
 
 @cache
-def _first_declared(*kinds: type) -> list[Option]:
-    """Every field of these recipes, as the class that brought it in declares it."""
+def _first_declared(kind: type) -> list[Option]:
+    """Every field of this kind of recipe, as the class that brought it in declares it."""
     found: dict[str, Option] = {}
-    for base in (base for kind in kinds for base in reversed(kind.__mro__)):
+    for base in reversed(kind.__mro__):
         for each in base.declared() if issubclass(base, Recipe) else ():
             found.setdefault(each.name, each)
     return list(found.values())
-
-
-def optimizers_of(recipes: Iterable[Recipe]) -> list[str]:
-    def named(recipe: Recipe) -> str:
-        return _OPTIMIZERS[recipe.optimizer][0] + " with momentum" * bool(recipe.momentum)
-
-    return list(dict.fromkeys(map(named, recipes)))
-
-
-def in_words(recipes: Iterable[Recipe], usual: Recipe | None = None) -> list[str]:
-    """The parts of a caption for runs that may differ in any field, but for what is `usual`."""
-    distinct = list(dict.fromkeys(recipes))
-
-    def either(name: str, default: Any, among: list[Recipe] = distinct) -> str:
-        values = (getattr(recipe, name, default) for recipe in among)
-        return " or ".join(dict.fromkeys(f"{v:g}" if type(v) is float else str(v) for v in values))
-
-    users = {r.optimizer: [o for o in distinct if o.optimizer == r.optimizer] for r in distinct}
-    rates = (f"{_OPTIMIZERS[name][0]} at {either('lr', None, its)}" for name, its in users.items())
-
-    def worth_saying(each: Option) -> bool:
-        plain = getattr(usual, each.name, each.default)
-        differs = any(getattr(recipe, each.name, each.default) != plain for recipe in distinct)
-        if each.name == "weight_decay" and "adamw" in users.keys() - {usual and usual.optimizer}:
-            return True  # even 0, which is not AdamW's usual one
-        return differs or not (usual or each.only_if_set)
-
-    rule_is_usual = usual and all(
-        (r.optimizer, r.lr) == (usual.optimizer, usual.lr) for r in distinct
-    )
-    return [" or ".join(rates)] * (not rule_is_usual) + [
-        each.says.format(either(each.name, each.default))
-        for each in _first_declared(*dict.fromkeys(map(type, distinct)))
-        if each.says and worth_saying(each)
-    ]

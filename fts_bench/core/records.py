@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from fts_bench.core.metric import ACCURACY
 from fts_bench.core.recipe import Recipe
+from fts_bench.util.hardware import processor_name
 
 _MILESTONES = 20
 _LEAST_PERIODS = 10
@@ -104,6 +105,8 @@ class RunRecord:
     engine_reason: str = ""  # why the fast engine was not used
     cores: int = 1  # that shared the run
     cached: bool = False
+    # A record is made where its run trains. Empty in runs stored before this was kept.
+    processor: str = field(default_factory=processor_name)
 
     @property
     def status(self) -> Literal["ok", "diverged"]:
@@ -175,6 +178,7 @@ class RunRecord:
     def from_fields(cls, fields: dict[str, Any], recipe: Recipe | None = None) -> "RunRecord":
         """The inverse of `dataclasses.asdict`. Only a plain `Recipe` can be left to the fields."""
         nested: dict[str, Any] = {
+            "processor": fields.get("processor", ""),
             "protocol": recipe or Recipe(**fields["protocol"]),
             "checkpoints": [Checkpoint(**point) for point in fields["checkpoints"]],
             "layers": fields["layers"] and [LayerStatistics(**row) for row in fields["layers"]],

@@ -99,7 +99,7 @@ class Transformer(Architecture):
         return GPT(activation, task.outputs, task.data.features, gated=self.gated, **sizes)
 
     def usual_recipe(self, task: Task) -> Recipe:
-        return replace(TEXT_RECIPE, lr=0.002 if self.gated else 0.004)
+        return replace(TEXT_RECIPE, lr=0.002)
 
     def identity(self) -> dict[str, Any]:
         return super().identity() | {"init_version": _TRANSFORMER_INIT_VERSION}
@@ -120,7 +120,7 @@ class Transformer(Architecture):
 
 
 def has_tuned_recipe(model: Architecture) -> bool:
-    """Whether its usual learning rate is near the best one on its usual data."""
+    """Whether its verdicts tune the learning rate by default, starting near the best one."""
     return isinstance(model, Residual | Transformer)
 
 

@@ -48,16 +48,16 @@ def checked_folder(given: PathLike) -> Iterator[Path]:
 
 def write_folder(result: ReproduceResult, folder: Path) -> None:
     """No file is replaced until all are made, or a stop would leave parts of two studies."""
-    from fts_bench.report import documents, latex, plots
+    from fts_bench.report.render import latex, markdown, plots, spreadsheet
 
-    texts, origin = [result.captioned(result.scorecard()), *result.paper_tables()], result.origin
+    origin = result.origin
     with ExitStack() as together:
         drafts = {name: together.enter_context(replacing(folder / name)) for name in _FILES}
         write_text(drafts["runs.json"], result.to_text("json"))
-        write_text(drafts["runs.csv"], documents.csv_text(result.run_rows(), origin))
-        for name, blocks in zip(_TEXTS, texts, strict=True):
-            write_text(drafts[f"{name}.md"], documents.markdown([*blocks, origin]))
-            write_text(drafts[f"{name}.tex"], latex.latex([*blocks, origin], name))
+        write_text(drafts["runs.csv"], spreadsheet.csv_text(result.run_rows(), origin))
+        for name, (blocks, methods) in zip(_TEXTS, result.documents(), strict=True):
+            write_text(drafts[f"{name}.md"], markdown.markdown([*blocks, origin]))
+            write_text(drafts[f"{name}.tex"], latex.latex([*blocks, origin], name, methods))
         for name, figure in zip(_PICTURES, [*result.paper_figures(), result.plot()], strict=True):
             for suffix in ("pdf", "png"):
                 plots.save(figure, drafts[f"{name}.{suffix}"], origin)

@@ -8,7 +8,6 @@ from fts_bench.stats.paired import ALPHA, Estimate, holm
 _ALMOST_ALL = 0.9
 TWICE_AS_FAST = 1.5
 _SHARP_ENOUGH = 0.5  # points, for the whole interval of an accuracy
-OUTCOMES = ("reproduced", "not reproduced", "inconclusive")
 
 
 def outcome(holds: bool, fails: bool) -> str:

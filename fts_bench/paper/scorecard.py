@@ -117,7 +117,8 @@ class _Scorecard:
         estimates = list(gaps.values())
         pair, untested = list(gaps)[deciding(estimates)], estimates.count(None)
         measured = f"{lead}{{}} {pair}"
-        measured += f"; {untested} untested, as runs diverged" * bool(untested)
+        if untested:
+            measured += f"; {untested} untested, as runs diverged"
         claim = Claim(number, text, paper, measured, judge_all_positive(estimates))
         self.claims.append(_measured(claim, gaps[pair]))
 

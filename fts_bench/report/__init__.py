@@ -1,1 +1,1 @@
-"""One model of a printed result, and its renderers: terminal, Markdown, LaTeX, HTML and plots."""
+"""Results as text, documents and figures: views/ builds blocks, and render/ writes them."""

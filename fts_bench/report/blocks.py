@@ -1,93 +1,95 @@
 """What a printed result is made of. All text is plain: each renderer escapes it for itself."""
 
-import re
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Literal
 
 from fts_bench.report.origin import Origin
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+BEST_MARK = "*"
+BOLD_MARK = "†"  # stands for the paper's bold, where there is no bold type
 NOT_LEARNED_MARK = "‡"
-# Where there is no room for the word.
-SIGNS = {"better": "+", "worse": "-", "equivalent": "=", "inconclusive": "?"}
-UNTESTED_SIGN = "."
-_MOST_KEYS = 3  # columns that each part of a split table repeats
-_MARKED = re.compile(rf"(.*\d)([*{NOT_LEARNED_MARK}]?(?: [-+=?.]+)?)")
+
+Tone = Literal["good", "bad", "level", "open"]
+_TONES: dict[str, Tone] = {
+    "better": "good",
+    "reproduced": "good",
+    "worse": "bad",
+    "not reproduced": "bad",
+    "diverged": "bad",
+    "failed": "bad",
+    "equivalent": "level",
+}
 
 
-class Bold(str):
-    """A cell in the paper's bold, or the word that stands for that in a legend."""
+@dataclass(frozen=True)
+class Cell:
+    """Any part may be empty. A verdict and a note go under the value, or beside it."""
 
-
-class Outcome(str):
-    """A cell that starts with a verdict or a claim's outcome, or is the sign for one."""
+    value: str = ""  # a number, or words
+    spread: str = ""  # its standard deviation
+    marks: str = ""  # after the number, without pushing its digits aside
+    verdict: str = ""
+    note: str = ""
+    bold: bool = False  # the paper's bold
 
     @property
-    def words(self) -> str:
-        first, space, rest = self.partition(" ")
-        return next((word for word, sign in SIGNS.items() if sign == first), first) + space + rest
+    def number(self) -> str:
+        """The value with its spread."""
+        return f"{self.value} ± {self.spread}" if self.spread else self.value
 
     @property
-    def tone(self) -> str:
-        if self.words.startswith(("better", "reproduced")):
-            return "good"
-        if self.words.startswith(("worse", "not reproduced", "diverged", "failed")):
-            return "bad"
-        return "level" if self.words.startswith("equivalent") else "open"
+    def tone(self) -> Tone:
+        """What colour the verdict gets."""
+        return _TONES.get(self.verdict, "open")
 
 
-class SignKey(str):
-    """The piece of a legend that explains the signs of outcomes. It goes where they are spelled."""
-
-
-def split_marks(cell: str) -> tuple[str, str]:
-    """A number, and the marks after it, which must not push its digits aside."""
-    found = _MARKED.fullmatch(cell)
-    return (found[1], found[2]) if found else (str(cell), "")
+Row = Sequence[Cell]
 
 
 @dataclass(frozen=True)
 class Table:
     title: str
-    header: list[str]
-    rows: list[list[str]]
-    caption: str = ""
+    header: Sequence[str]
+    rows: Sequence[Row]
     prose: tuple[int, ...] = (0,)  # the columns that hold words, which may wrap; numbers never do
-    legend: Sequence[str] = ()  # pieces of one text
+    caption: Sequence[str] = ()  # the settings, line by line
+    key: Mapping[str, str] = field(default_factory=dict)  # what each mark means
+    notes: Sequence[str] = ()
+    footer: Row = ()  # a last row, under a rule
+    compact: "Table | None" = None  # takes its place on a screen that is too narrow
 
     @classmethod
     def of(
-        cls, title: str, records: Sequence[dict[str, str]], prose: Iterable[str], legend: list[str]
+        cls, title: str, records: Sequence[Mapping[str, Cell]], prose: Iterable[str] = ()
     ) -> "Table":
-        """From cells by their headings. `prose` may name headings that are absent."""
-        header, wordy = list({key: 0 for record in records for key in record}), set(prose)
-        rows = [[record.get(key, "") for key in header] for record in records]
-        places = tuple(place for place, key in enumerate(header) if key in wordy)
-        return cls(title, header, rows, "", places, legend)
+        """From cells by their headings. `prose` may name headings that no record has."""
+        header = list(dict.fromkeys(heading for record in records for heading in record))
+        rows = [[record.get(heading, Cell()) for heading in header] for record in records]
+        places = tuple(header.index(heading) for heading in prose if heading in header)
+        return cls(title, header, rows, places)
 
-    def legend_text(self, bold: Callable[[str], str] = str) -> str:
-        return "".join(
-            bold(piece) if isinstance(piece, Bold) else piece for piece in self.legend
-        ).strip()
+    @property
+    def all_rows(self) -> list[Row]:
+        """With the footer."""
+        return [*self.rows, self.footer] if self.footer else list(self.rows)
 
-    def column(self, place: int) -> list[str]:
-        return [row[place] for row in self.rows]
+    def column(self, place: int) -> list[Cell]:
+        return [row[place] for row in self.all_rows]
 
-    def parts(self, fits: Callable[[list[int]], bool]) -> list[list[int]]:
-        """Its columns in groups that fit, each of which starts with those that name the rows."""
-        keys = 1
-        while keys < _MOST_KEYS and keys in self.prose and not self._named_by(keys):
-            keys += 1
-        parts = [[*range(keys)]]
-        for place in range(keys, len(self.header)):
-            if len(parts[-1]) > keys and not fits([*parts[-1], place]):
-                parts.append([*range(keys)])
-            parts[-1].append(place)
-        return parts
+    def key_line(self, bold: str = "bold:") -> str:
+        """`bold` is how the key names the paper's bold."""
+        entries = [
+            f"{bold if mark == BOLD_MARK else mark} {meaning}" for mark, meaning in self.key.items()
+        ]
+        return "; ".join(entries)
 
-    def _named_by(self, columns: int) -> bool:
-        """Whether so many of the first columns tell each row from the others."""
-        names = [tuple(row[:columns]) for row in self.rows]
-        return all(map(any, names)) and len(set(names)) == len(names)
+    def framed(self, title_prefix: str, caption: Sequence[str]) -> "Table":
+        compact = self.compact and self.compact.framed(title_prefix, caption)
+        return replace(self, title=title_prefix + self.title, caption=caption, compact=compact)
 
 
 @dataclass(frozen=True)
@@ -95,25 +97,55 @@ class Curves:
     """A rough plot for the terminal. Documents have `--plot`."""
 
     title: str
-    lines: dict[str, tuple[list[float], list[float]]]
+    lines: dict[str, tuple[list[float], list[float]]]  # each label's x and y
     bottom: float | None = None
 
 
-Block = Table | Curves | Origin | str
+@dataclass(frozen=True)
+class Notes:
+    """Sentences, each item of which starts a line."""
+
+    lines: Sequence[str]
+    lead: bool = False  # whether they are the report's answer
+
+
+Block = Table | Curves | Notes | Origin
+
+
+@dataclass(frozen=True)
+class Section:
+    """Of the HTML report."""
+
+    heading: str
+    blocks: Sequence[Block] = ()
+    figures: Sequence["Figure"] = ()
+    folded: bool = False
 
 
 def said_once(blocks: Iterable[Block]) -> list[Block]:
-    """Without the captions, legends and notes that an earlier block has."""
-    said: set[str] = {""}
+    """Without the lines of captions and notes that an earlier block has, and empty blocks."""
+    said = {""}
 
-    def new(*texts: str) -> list[str]:
-        fresh = [text for text in texts if text not in said]
-        said.update(fresh)
-        return fresh
+    def fresh(lines: Iterable[str]) -> list[str]:
+        unsaid = [line for line in dict.fromkeys(lines) if line not in said]
+        said.update(unsaid)
+        return unsaid
+
+    def shortened(table: Table) -> Table:
+        compact = table.compact
+        if compact:  # it is shown in the table's place, so neither repeats the other
+            notes = [line for line in compact.notes if line not in said]
+            caption = [line for line in compact.caption if line not in said]
+            compact = replace(compact, caption=caption, notes=notes)
+        caption, notes = fresh(table.caption), fresh(table.notes)
+        return replace(table, caption=caption, notes=notes, compact=compact)
 
     kept: list[Block] = []
     for block in blocks:
         if isinstance(block, Table):
-            block = replace(block, caption="".join(new(block.caption)), legend=new(*block.legend))
-        kept += new(block) if isinstance(block, str) else [block]
+            kept.append(shortened(block))
+        elif not isinstance(block, Notes):
+            kept.append(block)
+        elif lines := fresh(block.lines):
+            kept.append(replace(block, lines=lines))
     return kept

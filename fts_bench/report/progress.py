@@ -67,7 +67,9 @@ class _Clock:
         parts, now = [f"{share:.0%}", status], time.monotonic()
         if share and not self.start:
             self.start = now, share
-        if self.start and share > self.start[1] and now - self.start[0] > 1:
-            left = (1 - share) * (now - self.start[0]) / (share - self.start[1])
-            parts.append(f"{timedelta(seconds=round(max(left, 0)))} left")
+        if self.start:
+            elapsed, advanced = now - self.start[0], share - self.start[1]
+            if advanced > 0 and elapsed > 1:
+                left = max(1 - share, 0) * elapsed / advanced
+                parts.append(f"{timedelta(seconds=round(left))} left")
         return ", ".join(filter(None, parts))

@@ -91,7 +91,9 @@ class Estimate:
 
     def prediction(self, count: int) -> tuple[float, float]:
         """Where the mean of `count` further seeds falls 95 times in 100."""
-        half = t_quantile(ALPHA, self.count) * self.deviation * math.sqrt(1 / self.count + 1 / count)
+        half = (
+            t_quantile(ALPHA, self.count) * self.deviation * math.sqrt(1 / self.count + 1 / count)
+        )
         return self.mean - half, self.mean + half
 
     @cached_property

@@ -23,7 +23,7 @@ class Problem:
     dataset: Any = None  # None for the model's usual one
     metric: str | None = None  # None for the task's usual one
     usual: str = ""  # a named set that takes the place of the model's usual one
-    piloted: bool | None = False  # whether --lr is auto by default; None for a user's own data only
+    piloted: bool | None = False  # whether --lr is auto by default; None leaves it to the task
 
 
 class Budget(NamedTuple):

@@ -49,11 +49,6 @@ class Design:
         """After how many seeds the rows are first tested, if seeds are added until decided."""
         return len(self.seeds) if self.most_seeds else None
 
-    @property
-    def tuned(self) -> bool:
-        """Whether the judged runs themselves are made at several rates."""
-        return False
-
     def require_room_for_a_verdict(self, columns: list[Column]) -> None:
         tests = (len(self.activations) - len(self.baselines)) * len(self.baselines) * len(columns)
         fewest = fewest_seeds(tests, any(column.task.own_data for column in columns))

@@ -20,6 +20,7 @@ from fts_bench.data.load import could_be_text, is_named, load_dataset
 from fts_bench.data.named import USUAL_TEXT, is_own
 from fts_bench.data.prepare import with_validation
 from fts_bench.data.questions import Unclear
+from fts_bench.models.presets import has_tuned_recipe
 from fts_bench.studies.column import Column, Problem
 from fts_bench.studies.design import Design
 from fts_bench.tasks.classification import Classification
@@ -153,8 +154,8 @@ class _Loader:
             as_ids,
             usual,
         )
-        if source.validation or self.design.tuned:
-            data = with_validation(data, source.validation or _tenth(data))
+        if source.validation:
+            data = with_validation(data, source.validation)
         return _TASKS[data.task](data, is_own(data))
 
     def _probe(self, model: Architecture, task: Task) -> RunSpec:
@@ -184,7 +185,9 @@ class _Loader:
 
 
 def piloted_by_default(design: Design, problem: Problem, column: Column) -> bool:
-    usual = column.task.own_data if problem.piloted is None else problem.piloted
+    usual = problem.piloted
+    if usual is None:
+        usual = column.task.own_data or has_tuned_recipe(column.model)
     return usual and len(design.seeds) > 1 and not design.rates
 
 
@@ -197,8 +200,8 @@ def _pilot_task(task: Task) -> Task:
         data = task.data if task.data.validation else with_validation(task.data, _tenth(task.data))
     except InputError:
         raise InputError(
-            f"{task.data.name} has too few examples to hold any out for choosing each row's "
-            "learning rate. Add more, or give one rate, as in --lr 0.1."
+            f"{task.data.name} has too few examples to hold any out for tuning the "
+            "learning rates. Add more, or give one rate, as in --lr 0.1."
         ) from None
     assert data.validation
     return replace(task, data=replace(data, test=data.validation, validation=None), own_data=False)

@@ -15,7 +15,7 @@ from fts_bench import InputError
 from fts_bench.activations.modules import make_module, trainable
 from fts_bench.activations.parsing import parse_activation
 from fts_bench.execution.identity import code_identities
-from fts_bench.report.views.learned import learned_parameters, learned_tables
+from fts_bench.report.tables.learned import learned_parameters, learned_tables
 from fts_bench.studies import rows
 
 ASWISH = "aswish=a*x*sigmoid(b*x)"

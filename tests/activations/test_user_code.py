@@ -312,7 +312,7 @@ def test_code_that_differs_on_one_seed_has_another_key_on_that_seed():
 
 def test_a_stored_study_of_formulas_does_not_import_torch():
     script = (
-        "import sys, fts_bench\nfrom fts_bench.report.views.learned import learned_tables\n"
+        "import sys, fts_bench\nfrom fts_bench.report.tables.learned import learned_tables\n"
         "options = dict(dataset='mnist-5k', epochs=1, seeds=1, jobs=1, device='cpu', clip=5)\n"
         "result = fts_bench.train(['prelu', '0.3x + tanh(x)'], '8', batch_size=999, **options)\n"
         "print(len(learned_tables(result.study)), 'torch' in sys.modules)"

@@ -1,1 +1,1 @@
-"""Each command's result, as blocks, rows and a figure."""
+"""The result of each command, and the tables and figures that it is made of."""

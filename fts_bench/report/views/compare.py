@@ -5,36 +5,31 @@ from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 from fts_bench.core.activation import Activation
-from fts_bench.report.blocks import NOT_LEARNED_MARK, Block, Bold, Table
-from fts_bench.report.views import caveats
+from fts_bench.report.blocks import Block, Table
+from fts_bench.report.findings import Findings
+from fts_bench.report.tables import verdicts
+from fts_bench.report.tables.means import means_table
+from fts_bench.report.views import records
 from fts_bench.report.views.gaps import gap_figure
-from fts_bench.report.views.study_result import StudyResult
-from fts_bench.report.views.verdicts import MOST_NAMED, WORDY, Verdicts
-from fts_bench.studies.column import Column
-from fts_bench.studies.comparison import (
-    Comparison,
-    Summary,
-    against_baselines,
-    score,
-    summarise,
-)
+from fts_bench.report.views.study_result import StudyResult, captioned_figure
+from fts_bench.report.wording import conclusion
+from fts_bench.report.wording.names import briefly, capitalised
+from fts_bench.report.wording.setting import statistical_test
+from fts_bench.studies.comparison import Comparison, against_baselines, score, summarise
 from fts_bench.studies.overall import Overall, overall_verdicts
 from fts_bench.studies.study import Study
-from fts_bench.util.phrases import count, listing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-ROOM_FOR_SPREAD = 3  # columns; with more, the table would fit neither 80 characters nor a page
-_ONE_SEED = "one seed gives no verdict: use --seeds 5 or more"
+_MOST_LISTED = 12  # comparisons on several tasks; more of them make a matrix
+_MOST_FEATURED = 3  # candidates that get sentences of their own
+_ONE_SEED = "One seed gives no verdict."
 
 
 class CompareResult(StudyResult):
-    """`table` has a `Summary` for each cell, `comparisons` each row against each baseline, and
-    `overall` each row's verdict over them all."""
-
-    _marks_faults = True
-    _across_columns = False
+    """`table` has a `Summary` for each activation and task, `comparisons` each candidate against
+    each baseline there, and `overall` each candidate's verdicts over all the tasks."""
 
     def __init__(
         self,
@@ -45,195 +40,155 @@ class CompareResult(StudyResult):
     ) -> None:
         super().__init__(study)
         self.baselines, self.baseline, self.rivals = baselines, baselines[0], rivals
-        self.margins = {column: margin or column.metric.margin for column in study.columns}
-        self.table = [cell for each in study.columns for cell in summarise(study, each, rivals)]
+        self.table, self.comparisons = [], []
+        for task in study.columns:
+            self.table += summarise(study, task, rivals)
+            self.comparisons += against_baselines(study, task, baselines, margin)
         self.scores = {
-            row.name: score(self.table, row.name)
-            for row in study.activations
-            if row not in rivals and not study.smoke
+            activation.name: score(self.table, activation.name)
+            for activation in study.activations
+            if activation not in rivals and not study.smoke
         }
-        self.comparisons = [
-            row
-            for column in study.columns
-            for row in against_baselines(study, column, baselines, margin)
-        ]
         self.overall = overall_verdicts(study, self.comparisons)
-        self.verdicts = Verdicts(
-            study, baselines, self.comparisons, self.overall, self.margins, self._across_columns
-        )
-
-    @property
-    def _judged(self) -> bool:
-        return self.study.testable and bool(self.comparisons)
+        self.findings = Findings(study, baselines, self.comparisons, self.overall)
+        self._margin = margin
 
     @property
     def _subject(self) -> str:
-        names = [self.labels[row.activation] for row in self.overall]
-        rows = listing(names) if len(names) < MOST_NAMED else count(len(names), "activation")
-        return f"{rows} against {self.verdicts.against}" if names else super()._subject
+        if not self.overall:
+            return super()._subject
+        candidates = briefly((self.labels[each.activation] for each in self.overall), 10)
+        return f"{candidates} against {briefly((each.label for each in self.baselines), 10)}"
 
-    def _tables(self) -> list[Block]:
-        return [self.main_table()]
+    def main_table(self) -> Table:
+        """The paper's."""
+        return means_table(self.study, self.table)
 
-    def _verdicts(self, in_full: bool) -> list[Block]:
-        if not self._judged:
+    def _table_for_each_candidate(self) -> bool:
+        return self.findings.several_tasks and len(self.overall) == 1
+
+    def _lists_comparisons(self) -> bool:
+        return not self.findings.several_tasks or len(self.comparisons) <= _MOST_LISTED
+
+    def _candidate_tables(self) -> list[Table]:
+        return [verdicts.candidate_table(self.findings, each, self.table) for each in self.overall]
+
+    def _matrices(self) -> list[Table]:
+        places = range(len(self.baselines))
+        return [verdicts.verdict_matrix(self.findings, place) for place in places]
+
+    def tables(self, in_full: bool) -> list[Block]:
+        findings, tasks = self.findings, self.study.columns
+        if not findings.has_verdicts:
+            tables = [self.main_table()]
+        elif in_full:
+            tables = [self.main_table()]
+            if self._table_for_each_candidate():
+                tables = [*self._candidate_tables(), *tables]
+            elif findings.several_tasks:
+                tables += self._matrices()
+            tables += [verdicts.comparisons_table(findings, [task], in_full) for task in tasks]
+        elif self._table_for_each_candidate():
+            tables = self._candidate_tables()
+        elif self._lists_comparisons():
+            tables = [self.main_table(), verdicts.comparisons_table(findings, tasks, in_full)]
+        else:
+            tables = [self.main_table(), *self._matrices()]
+        return [replace(table, compact=None) if in_full else table for table in tables]
+
+    def _tables_for_print(self) -> list[Table]:
+        if not self.findings.has_verdicts:
+            return [self.main_table()]
+        if self._table_for_each_candidate():
+            return self._candidate_tables()
+        if self._lists_comparisons():
+            return [verdicts.comparisons_with_means(self.findings, self.table)]
+        return [self.main_table(), *self._matrices()]
+
+    def _notes_for_print(self) -> list[str]:
+        findings = self.findings
+        if len(self.study.seeds) == 1:
+            return [_ONE_SEED]
+        shows_overall = self._table_for_each_candidate() or not self._lists_comparisons()
+        if findings.has_verdicts and findings.several_tasks and not shows_overall:
+            return conclusion.on_groups(findings, self.overall)
+        return []
+
+    def _analysis(self) -> list[str]:
+        return statistical_test(self.findings)
+
+    def _advice(self) -> list[str]:
+        return [*super()._advice(), *conclusion.advice(self.findings)]
+
+    def answer(self) -> list[str]:
+        if not self.comparisons:
             return []
-        return [*(self.verdicts.in_full() if in_full else self.verdicts.summary())]
+        if all(summary.has_learned is False for summary in self.table):
+            return self._nothing_learned()
+        if not self.study.testable:
+            return [f"{_ONE_SEED} Use --seeds 5 or more."]
+        return self._verdict_lines()
 
-    def _remarks(self, in_full: bool) -> list[str]:
-        return [*super()._remarks(in_full), *self.verdicts.advice() * self._judged]
-
-    def _heading(self, spread: bool) -> str:
-        study = self.study
-        name = "Test results" if study.metrics[1:] else study.metrics[0].heading()
-        return name + f", mean{' ± standard deviation' * spread}" * (len(study.seeds) > 1)
-
-    def main_table(self, spread: bool = True, scored: bool = False, signs: bool = False) -> Table:
-        """The paper's. With `signs`, each mean is followed by its verdicts."""
-        study, rows = self.study, []
-        mixed, scored = len(study.metrics) > 1, scored and not study.smoke
-        for activation in study.activations:
-            cells = [cell for cell in self.table if cell.activation == activation.name]
-            rows.append([activation.label, *(self._spell(cell, spread, signs) for cell in cells)])
-            if scored:
-                rows[-1].append(str(self.scores.get(activation.name, "")))
-        labels = (c.label + f", {c.metric.title}" * mixed for c in study.columns)
-        header = ["Activation", *labels, *["Score"] * scored]
-        legend = self._key_to_marks(scored) + self.verdicts.key_to_signs() * signs
-        return Table(self._heading(spread), header, rows, legend=legend)
-
-    def _key_to_marks(self, scored: bool = False) -> list[str]:
-        study = self.study
-        legend = ["An asterisk marks the best rival."] * any(c.best_rival for c in self.table)
-        if any(cell.beats_best_rival for cell in self.table):
-            ways = {"higher" if metric.direction > 0 else "lower" for metric in study.metrics}
-            way = "better" if len(ways) > 1 else ways.pop()
-            legend += [
-                " ",
-                Bold("Bold"),
-                f" is a {way} mean than the best rival's, not a tested win.",
-            ]
-        legend += [" Score counts a row's bold values."] * scored
-        legend += [" A lower loss is better."] * any(m.direction < 0 for m in study.metrics)
-        return legend + self._key_to_seeds(marks=True) + caveats.not_learned_key(study)
-
-    def _key_to_seeds(self, marks: bool) -> list[str]:
-        uneven = self.study.design.most_seeds and len({cell.seeds for cell in self.table}) > 1
-        judged = "marks, verdicts and any best setting" if marks else "verdicts"
-        key = f" Each mean is over that row's own seeds; {judged} go by the seeds that rows share."
-        return [key] * bool(uneven)
-
-    def _spell(self, cell: Summary, spread: bool, signs: bool = False, marks: bool = True) -> str:
-        if cell.mean is None:
-            return f"diverged {cell.diverged}/{cell.seeds}" if cell.diverged else "failed"
-        column = self.study.column_of(cell)
-        text = column.metric.spell(cell.mean)
-        if spread and cell.std is not None:
-            text += f" ± {column.metric.spell(cell.std)}"
-        text += NOT_LEARNED_MARK * (cell.has_learned is False) + "*" * (marks and cell.best_rival)
-        text = f"{text} {self.verdicts.signs(column, cell.activation) * signs}".rstrip()
-        return Bold(text) if marks and cell.beats_best_rival else text
-
-    def for_print(self) -> list[Block]:
-        table, *notes = super().for_print()
-        overall = []
-        if self._judged and not self.verdicts.single:
-            (rule,) = self.verdicts.overall_rule("Here")
-            overall = [f"Overall, {self.verdicts.describe(self.overall)}.{rule}"]
-        notes += ["One seed gives no verdict."] * (len(self.study.seeds) == 1)
-        return [table, *overall, *self.verdicts.unequal_errors(), *notes]
-
-    def _table_for_print(self, scored: bool = False) -> Table:
-        """Few comparisons get a line each. Many get a sign each, in the paper's table."""
-        study, verdicts, records = self.study, self.verdicts, list[dict[str, str]]()
-        if not (self._judged and verdicts.few):
-            table = self.main_table(len(study.columns) <= ROOM_FOR_SPREAD, scored, signs=True)
-            key = verdicts.key_to_equivalence(study.columns)
-            return replace(table, legend=[*table.legend, *key])
-        several, mixed = len(study.columns) > 1, len(study.metrics) > 1
-        for cell in self.table:
-            column = study.column_of(cell)
-            if several and cell.activation == study.activations[0].name:
-                heading = column.label + f", {column.metric.title}" * mixed
-                records.append({"Activation": Bold(heading)})
-            start = {"Activation": self.labels[cell.activation]}
-            start["Test" if mixed else f"Test {column.metric.name}"] = self._spell(cell, True)
-            lines = [
-                ({"Against": self.labels[test.baseline]} if self.baselines[1:] else {})
-                | verdicts.numbers(test)
-                | {"Verdict": verdicts.outcome(test)}
-                for test in verdicts.of(column, cell.activation)
-            ]
-            records += [start | (lines[0] if lines else {}), *lines[1:]]
-        units = " or ".join(dict.fromkeys(metric.gap_unit for metric in study.metrics))
-        title = f"{self._heading(True)}, and paired differences from {verdicts.against} in {units}"
-        legend = self._key_to_marks() + verdicts.legend(study.columns)
-        return Table.of(title, records, WORDY, legend)
-
-    @property
-    def conclusion(self) -> str:
-        """What the table shows, and how far that holds."""
-        study = self.study
-        if study.smoke or not self.comparisons:
-            return ""
-        model = f"with {study.columns[0].label}, " if len(study.columns) == 1 else ""
-        if all(cell.has_learned is False for cell in self.table):
-            levels = dict.fromkeys(
-                f"{c.trivial.name} of {c.metric.with_unit(c.trivial.level)}" for c in study.columns
+    def _nothing_learned(self) -> list[str]:
+        lines = ["The task was not learned, so no activation can be ranked."]
+        for trivial in (task.trivial for task in self.study.columns):
+            level = trivial.metric.with_unit(trivial.level)
+            lines.append(
+                f"{capitalised(trivial.doing)} scores {level}, and none clearly beats that."
             )
-            return self.concluded(
-                f"{model}the task was not learned: no row clearly beats {' or '.join(levels)}, "
-                "so none can be ranked"
-            )
-        findings = self._findings() if study.testable else [_ONE_SEED]
-        summed_up = self._summed_up
-        overall = f"Overall, {self.verdicts.describe(summed_up)}."
-        told = {row.activation for row in summed_up}  # with their faults
-        if unlearned := [cell for cell in caveats.not_learned(study) if cell[1].name not in told]:
-            findings.append(f"{caveats.named(study, unlearned)} did not learn")
-        found = self.concluded(model + "; ".join(findings))
-        return " ".join([*[overall] * bool(summed_up), found, *self.verdicts.unequal_errors()])
+        return list(dict.fromkeys(lines))
 
-    @property
-    def _of_interest(self) -> list[Overall]:
-        """Among many rows, the few that are on trial."""
-        on_trial = [row for row in self.overall if row.activation in self.scores]
-        return on_trial if len(self.overall) > MOST_NAMED >= len(on_trial) > 0 else self.overall
+    def _verdict_lines(self) -> list[str]:
+        featured = self._featured()
+        lines = [line for each in featured for line in conclusion.on_candidate(self.findings, each)]
+        others = [each for each in self.overall if each not in featured]
+        return lines + conclusion.on_groups(self.findings, others)
 
-    @property
-    def _summed_up(self) -> list[Overall]:
-        """The rows whose overall verdicts the conclusion gives."""
-        rows = self._of_interest
-        return rows if self._judged and not self.verdicts.single and len(rows) <= MOST_NAMED else []
-
-    def _findings(self) -> list[str]:
-        return self.verdicts.findings(self._of_interest)
+    def _featured(self) -> list[Overall]:
+        """All candidates if they are few, or else the few that are not established functions."""
+        on_trial = [each for each in self.overall if each.activation in self.scores]
+        few = [group for group in (self.overall, on_trial) if len(group) <= _MOST_FEATURED]
+        return few[0] if few else []
 
     def rows(self) -> list[dict[str, Any]]:
-        overall, rows = {row.activation: row.verdict for row in self.overall}, []
-        for (column, activation, _), cell in zip(self.cells(), self.table, strict=True):
-            names = cell.dataset, cell.model, cell.activation, self.baseline.name
-            blank = Comparison(*names, column.metric.name, has_learned=cell.has_learned)
-            tests = [t for t in self.comparisons if column.holds(t) and t.activation == names[2]]
-            for comparison in map(asdict, tests or [blank]):
-                del comparison["seeds"]  # the column is the row's own
-                for name in ("ci", "ci_90"):
-                    low, high = comparison.pop(name) or (None, None)
-                    comparison |= {f"{name}_low": low, f"{name}_high": high}
-                comparison["overall"] = overall.get(activation.name)
-                rows.append(self.row_start(column, activation) | asdict(cell) | comparison)
+        overall, rows = {each.activation: each for each in self.overall}, []
+        for (task, activation, _), summary in zip(self.study.cells(), self.table, strict=True):
+            start = records.of_activation(self.study, task, activation) | asdict(summary)
+            if candidate := overall.get(activation.name):
+                tests = self.findings.on(task, activation.name)
+                for test, against in zip(tests, candidate.against, strict=True):
+                    overalls = {"overall": candidate.verdict, "overall_against": against.verdict}
+                    rows.append(start | _flat(test) | overalls)
+            else:
+                names = summary.dataset, summary.model, summary.activation, self.baseline.name
+                blank = Comparison(*names, task.metric.name, has_learned=summary.has_learned)
+                rows.append(start | _flat(blank) | {"overall": None, "overall_against": None})
         return rows
 
-    def _about(self, column: Column) -> dict[str, Any]:
-        return super()._about(column) | {"margin": self.margins[column]}
-
     def to_json(self) -> dict[str, Any]:
-        return super().to_json() | {
-            "comparisons": [asdict(row) for row in self.comparisons],
-            "overall": [asdict(row) for row in self.overall],
+        document = super().to_json()
+        means = {(self.study.column_of(s), s.activation): s.mean for s in self.table}
+        margins = [
+            {"margin": self._margin or task.metric.margin_at(means[task, self.baseline.name])}
+            for task in self.study.columns
+        ]
+        return document | {
+            **records.common(margins),
+            "columns": [task | m for task, m in zip(document["columns"], margins, strict=True)],
+            "comparisons": [asdict(test) for test in self.comparisons],
+            "overall": [asdict(candidate) for candidate in self.overall],
             "max_seeds": self.study.design.most_seeds,
-            "table": [asdict(cell) for cell in self.table],
+            "table": [asdict(summary) for summary in self.table],
         }
 
     def _figure(self) -> "Figure":
-        return self.captioned_figure(*gap_figure(self.verdicts, self.table))
+        return captioned_figure(self.study, *gap_figure(self.findings))
+
+
+def _flat(test: Comparison) -> dict[str, Any]:
+    """Without `seeds`, since a line of CSV has the activation's own number."""
+    fields = asdict(test)
+    del fields["seeds"]
+    for name in ("ci", "ci_90", "tuning_allowance"):
+        fields[f"{name}_low"], fields[f"{name}_high"] = fields.pop(name) or (None, None)
+    return fields

@@ -2,19 +2,19 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict
-from statistics import fmean
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 from fts_bench.core.activation import Activation
-from fts_bench.report.blocks import NOT_LEARNED_MARK, Block, Bold, Curves, Table
-from fts_bench.report.views import caveats
+from fts_bench.report.blocks import BEST_MARK, NOT_LEARNED_MARK, Block, Cell, Curves, Notes, Table
+from fts_bench.report.numbers import mean_cell, shown_metrics
+from fts_bench.report.views import records
 from fts_bench.report.views.curves import (
     averaging_note,
     curve_figure,
     curves,
     measures_of,
-    zoomed_floor,
+    time_unit,
 )
 from fts_bench.report.views.study_result import StudyResult
 from fts_bench.studies.column import Column
@@ -25,149 +25,190 @@ from fts_bench.util.phrases import listing
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_LONG_CURVE = 32  # points, from which a plot's axis leaves out the first sixteenth of them
+
 
 class ConvergeResult(StudyResult):
-    """`arrivals` has each row's time to each target, and its speed-up over the baseline."""
+    """`arrivals` has each activation's time to each target, and its speed-up over the baseline."""
 
     def __init__(self, study: Study, baseline: Activation, targets: Sequence[float]) -> None:
         super().__init__(study)
         self.baseline = baseline
         self.arrivals = [
-            row for column in study.columns for row in arrivals(study, column, baseline, targets)
+            each for task in study.columns for each in arrivals(study, task, baseline, targets)
         ]
+        self._metrics = shown_metrics(study)
 
     @property
     def _subject(self) -> str:
         return f"Convergence of {super()._subject}"
 
-    def _tables(self) -> list[Block]:
-        columns = self.study.columns
-        drawings = [each for column in columns for each in self._drawings(column)]
-        timed = [column for column in columns if any(map(column.holds, self.arrivals))]
-        note = [averaging_note(self.runs)] * self.details
-        return [*drawings, *note, *(self._table([column]) for column in timed)]
+    def tables(self, in_full: bool) -> list[Block]:
+        blocks: list[Block] = []
+        for task in self.study.columns:
+            for measure, heading in measures_of(task.metric).items():
+                if in_full or measure == task.metric.key():
+                    blocks += self._drawing(task, measure, heading)
+        if in_full:
+            blocks.append(Notes([averaging_note(self.runs)]))
+        return [*blocks, *self.timing_tables()]
 
-    def _table_for_print(self) -> Table:
-        return self._table(self.study.columns)
+    def _tables_for_print(self) -> list[Table]:
+        return self.timing_tables()
 
-    def _remarks(self, in_full: bool) -> list[str]:
-        advice = "`converge --evals-per-epoch` looks more often, to time what ≤ only bounds."
-        early = any(row.too_early for row in self.arrivals)
-        return [*[advice] * early, *super()._remarks(in_full)]
+    def _advice(self) -> list[str]:
+        advice = super()._advice()
+        if any(each.too_early for each in self.arrivals):
+            advice.append("To time the targets marked ≤, raise --evals-per-epoch.")
+        return advice
 
-    def _drawings(self, column: Column) -> list[Curves]:
-        drawings = []
-        for measure, heading in measures_of(column.metric).items():
-            lines = {}
-            for activation in self.study.activations:
-                epochs, values = curves(self.study.runs(column, activation), measure)
-                if epochs:
-                    lines[activation.label] = epochs, values.mean(axis=1).tolist()
-            title = f"{heading} by epoch on {column.label}, mean over seeds"
-            bottom = zoomed_floor([values for _, values in lines.values()], column.metric)
-            if lines and (self.details or measure == column.metric.key()):
-                drawings.append(Curves(title, lines, bottom))
-        return drawings
-
-    def _table(self, columns: list[Column]) -> Table:
-        study, several, records = self.study, len(columns) > 1, list[dict[str, str]]()
-        unlearned = {(column, row.name) for column, row in caveats.not_learned(study)}
-        rows = [row for row in self.arrivals if study.column_of(row) in columns]
-        for row in rows:
-            column = study.column_of(row)
-            mark = NOT_LEARNED_MARK * ((column, row.activation) in unlearned)
-            if several and row is next(filter(column.holds, rows)):
-                records.append({"Activation": Bold(column.label)})
-            record = {
-                "Activation": self.labels[row.activation] + mark,
-                "Target": column.metric.spell(row.target) + "*" * row.headline,
-                "Reached": f"{row.reached} of {row.runs}",
-                "Epochs": _time(row.median_epochs, row),
-                "Seconds": _time(row.median_seconds, row),
-            }
-            record |= {"Speed-up": f"{row.speedup:.2f}×"} if row.speedup else {}
-            record |= {"95% interval": f"{row.ci[0]:.2f} to {row.ci[1]:.2f}"} if row.ci else {}
-            records.append(record)
-        metrics = list(dict.fromkeys(column.metric for column in columns))
-        title = f"Time to reach a test {' or '.join(metric.title for metric in metrics)}"
-        legend = ["Epochs and training seconds are medians."]
-        legend += [" The speed-up is in epochs."] * any(row.speedup for row in rows)
-        if any(row.headline for row in rows):
-            top = " or ".join(dict.fromkeys(f"{metric.top} {metric.name}" for metric in metrics))
-            legend.append(
-                f" An asterisk marks a row's headline target: the {top} that all its runs and all "
-                f"those of {self.baseline.label} reach."
-            )
-        if any(row.too_early for row in rows):
-            legend.append(" ≤ means that a run was there by its first evaluation.")
-        legend += caveats.not_learned_key(study)
-        title += f" on {columns[0].label}" * (not several)
-        return Table.of(title, records, ["Activation"], legend)
-
-    @property
-    def conclusion(self) -> str:
-        """What each row's headline target shows, and how far that holds."""
-        study = self.study
-        rows = [row for row in study.activations if row.name != self.baseline.name]
-        clauses = [self._finding(column, row) for column in study.columns for row in rows]
-        return self.concluded("; ".join(clauses), "within") if rows and not study.smoke else ""
-
-    def _finding(self, column: Column, activation: Activation) -> str:
-        pair, subject = [activation, self.baseline], f"{activation.label} on {column.label}"
-        headlines = {r.activation: r for r in self.arrivals if r.headline and column.holds(r)}
-        if not (row := headlines.get(activation.name)):
-            return f"{subject} has no headline target, since {self._obstacle(column, pair)}"
-        start = f"{subject} reaches {column.metric.with_unit(row.target)}"
-        # The weaker row sets the target, so a row can be first there and yet end far behind.
-        ours, theirs = (
-            fmean(map(column.metric.of, self.study.runs(column, side))) for side in pair
-        )
-        end = f"ends at {column.metric.with_unit(ours)} against {column.metric.with_unit(theirs)}"
-        if not row.speedup:
-            return f"{start}, but some run was there too early to be timed, and it {end}"
-        certainty = "one seed, so no interval"
-        if row.ci:
-            certainty = f"95% interval {row.ci[0]:.2f} to {row.ci[1]:.2f}"
-            certainty += ", so no clear difference" * (row.ci[0] <= 1 <= row.ci[1])
-        speed = f"{row.speedup:.2f}× as fast as {self.baseline.label} in epochs"
-        return f"{start} {speed} ({certainty}), and {end}"
-
-    def _obstacle(self, column: Column, pair: list[Activation]) -> str:
-        study, trivial = self.study, column.trivial
-        runs = {row.label: study.runs(column, row) for row in pair}
-        if broken := [label for label in runs if reach(runs[label], column.metric) is None]:
-            return f"{listing(broken)} diverged or failed"
-        if unlearned := [row.label for row in pair if not study.has_learned(column, row)]:
-            return f"{listing(unlearned)} {'has' if len(unlearned) == 1 else 'have'} not learned"
-        stuck = [
-            label for label in runs if not trivial.beaten_by(reach(runs[label], column.metric) or 0)
+    def _analysis(self) -> list[str]:
+        return [
+            "A run reached a target at the first evaluation that was at least as good.",
+            f"The speed-up is the geometric mean over seeds of {self.baseline.label}'s steps "
+            "divided by the activation's, with a 95% t interval on the logarithms.",
         ]
-        return f"some runs of {listing(stuck)} never beat {trivial.name}"
+
+    def _drawing(self, task: Column, measure: str, heading: str) -> list[Curves]:
+        unit, per_epoch = time_unit(self.study, task)
+        lines = {}
+        for activation in self.study.activations:
+            epochs, values = curves(self.study.runs(task, activation), measure)
+            if len(epochs):
+                means = values.mean(axis=1)
+                lines[activation.label] = (epochs * per_epoch).tolist(), means.tolist()
+        if not lines:
+            return []
+        bottom = None
+        if not task.metric.is_loss:  # the first climb from chance would squeeze all that follows
+            long = [means for _, means in lines.values() if len(means) >= _LONG_CURVE]
+            bottom = min((means[len(means) // 16] for means in long), default=None)
+        return [Curves(f"{heading} by {unit} on {task.label}, mean over seeds", lines, bottom)]
+
+    def timing_tables(self) -> list[Table]:
+        """One for each task that has runs."""
+        tasks = [task for task in self.study.columns if any(map(task.holds, self.arrivals))]
+        return [self._timing_table(task) for task in tasks]
+
+    def _timing_table(self, task: Column) -> Table:
+        study, found = self.study, [each for each in self.arrivals if task.holds(each)]
+        unit, per_epoch = time_unit(study, task)
+        # A stored run's seconds may be another machine's, or from a busier hour.
+        timed_now = not any(run.cached for run in self.runs if task.holds(run))
+        lines, key = [], {}
+        for arrival in found:
+            activation = study.activation(arrival.activation)
+            name, target = Cell(activation.label), Cell(self._metrics[task].spell(arrival.target))
+            if arrival.headline:
+                target = replace(target, marks=BEST_MARK)
+                key[BEST_MARK] = (
+                    f"the best that every run of it and of {self.baseline.label} reaches"
+                )
+            if study.has_learned(task, activation) is False:
+                name = replace(name, marks=NOT_LEARNED_MARK)
+                key[NOT_LEARNED_MARK] = "did not learn"
+            if arrival.too_early:
+                key["≤"] = "reached by the first evaluation"
+            line = {"Activation": name, "Target": target}
+            line["Runs there"] = Cell(f"{arrival.reached} of {arrival.runs}")
+            line[f"{unit.capitalize()}s"] = _time(arrival.median_epochs, arrival, per_epoch)
+            if timed_now:
+                line["Seconds"] = _time(arrival.median_seconds, arrival)
+            if arrival.speedup:
+                line["Speed-up"] = Cell(f"{arrival.speedup:.2f}×")
+            if arrival.ci:
+                line["95% interval"] = Cell(f"{arrival.ci[0]:.2f} to {arrival.ci[1]:.2f}")
+            lines.append(line)
+
+        notes = []
+        if any(arrival.speedup for arrival in found):
+            notes.append(f"The speed-up is in {unit}s, over {self.baseline.label}.")
+        if not timed_now:
+            notes.append("Seconds are left out, since runs were reused. --no-cache times them.")
+        title = f"Median time to reach a test {task.metric.title} on {task.label}"
+        return replace(Table.of(title, lines, ["Activation"]), key=key, notes=notes)
+
+    def answer(self) -> list[str]:
+        candidates = [each for each in self.study.activations if each.name != self.baseline.name]
+        return [self._finding(task, each) for task in self.study.columns for each in candidates]
+
+    def _finding(self, task: Column, activation: Activation) -> str:
+        study, metric, baseline = self.study, self._metrics[task], self.baseline.label
+        where = f" on {task.label}" if len(study.columns) > 1 else ""
+        headlines = (each for each in self.arrivals if each.headline and task.holds(each))
+        arrival = next((each for each in headlines if each.activation == activation.name), None)
+        if not arrival:
+            obstacle = self._obstacle(task, [activation, self.baseline])
+            return f"{activation.label} cannot be timed against {baseline}{where}. {obstacle}."
+
+        target = f"{metric.with_unit(arrival.target)} test {metric.name}{where}"
+        if not arrival.speedup:
+            speed = (
+                f"{activation.label} reaches {target}. Some run was there too early to be timed."
+            )
+        else:
+            unit, _ = time_unit(study, task)
+            doubt = "one seed, so no interval"
+            if arrival.ci:
+                doubt = f"95% interval {arrival.ci[0]:.2f} to {arrival.ci[1]:.2f}"
+            speed = (
+                f"{activation.label} reaches {target} {_how_soon(arrival)} {baseline}. "
+                f"It is {arrival.speedup:.2f}× as fast in {unit}s ({doubt})."
+            )
+        # The weaker of the two sets the target, so one can be first there and yet end far behind.
+        ours, theirs = (
+            mean_cell(map(metric.of, study.runs(task, side)), metric.spell).number + metric.unit
+            for side in (activation, self.baseline)
+        )
+        return f"{speed} It ends at {ours}, and {baseline} at {theirs}."
+
+    def _obstacle(self, task: Column, pair: list[Activation]) -> str:
+        """Why these two have no target in common."""
+        study, trivial = self.study, task.trivial
+        reached = {each.label: reach(study.runs(task, each), task.metric) for each in pair}
+        if broken := [label for label, level in reached.items() if level is None]:
+            return f"Runs of {listing(broken)} diverged or failed"
+        if unlearned := [each.label for each in pair if not study.has_learned(task, each)]:
+            return f"The runs of {listing(unlearned)} end no better than {trivial.doing}"
+        stuck = [label for label, level in reached.items() if not trivial.beaten_by(level or 0)]
+        return f"Some runs of {listing(stuck)} never beat {trivial.doing}"
 
     def rows(self) -> list[dict[str, Any]]:
-        starts = {(c, a.name): self.row_start(c, a) for c, a, _ in self.cells()}
-        rows = []
+        study, rows = self.study, []
+        starts = {(t, a.name): records.of_activation(study, t, a) for t, a, _ in study.cells()}
         for arrival in self.arrivals:
-            row = starts[self.study.column_of(arrival), arrival.activation] | asdict(arrival)
+            row = starts[study.column_of(arrival), arrival.activation] | asdict(arrival)
             low, high = row.pop("ci") or (None, None)
             rows.append(row | {"baseline": self.baseline.name, "ci_low": low, "ci_high": high})
         return rows
 
+    def arrival_records(self) -> list[dict[str, Any]]:
+        return [asdict(each) | {"baseline": self.baseline.name} for each in self.arrivals]
+
     def to_json(self) -> dict[str, Any]:
-        return super().to_json() | {
-            "convergence": [
-                asdict(row) | {"baseline": self.baseline.name} for row in self.arrivals
-            ],
-        }
+        return super().to_json() | {"convergence": self.arrival_records()}
 
     def _figure(self) -> "Figure":
         names = " or ".join(dict.fromkeys(metric.name for metric in self.study.metrics))
-        return curve_figure(self, f"Training and test {names}", measures_of, self.arrivals)
+        return curve_figure(self.study, f"Training and test {names}", measures_of, self.arrivals)
 
 
-def _time(value: float | None, row: Arrival) -> str:
-    if value is None:
-        return "never"
-    if row.too_early:
-        return f"≤{math.ceil(value * 100) / 100:.2f}"
-    return f"{value:.2f}" if value >= 0.1 else f"{value:.2g}"
+def _how_soon(arrival: Arrival) -> str:
+    if not arrival.ci:
+        return "as does"
+    low, high = arrival.ci
+    if low > 1:
+        return "sooner than"
+    return "later than" if high < 1 else "neither clearly sooner nor later than"
+
+
+def _time(median: float | None, arrival: Arrival, scale: int = 1) -> Cell:
+    """`scale` turns epochs into steps."""
+    if median is None:
+        return Cell("never")
+    bound = "≤" if arrival.too_early else ""
+    if scale > 1:
+        return Cell(f"{bound}{median * scale:,.0f}")
+    if arrival.too_early:
+        return Cell(f"≤{math.ceil(median * 100) / 100:.2f}")
+    return Cell(f"{median:.2f}" if median >= 0.1 else f"{median:.2g}")

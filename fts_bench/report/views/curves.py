@@ -7,18 +7,24 @@ import numpy as np
 
 from fts_bench.core.metric import LOSS, Metric, Part
 from fts_bench.core.records import RunRecord
-from fts_bench.report.views.study_result import StudyResult
+from fts_bench.report.numbers import counts_steps
+from fts_bench.report.views.study_result import captioned_figure
+from fts_bench.studies.column import Column
 from fts_bench.studies.convergence import Arrival
+from fts_bench.studies.study import Study
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from fts_bench.report.render.plots import Panel
 
 _PARTS: tuple[Part, ...] = ("train", "test")
 
 
 def averaging_note(runs: Sequence[RunRecord]) -> str:
-    dropped = any(run.protocol.dropout for run in runs)
-    return f"Training values are batch averages{', with dropout on' * dropped}."
+    if any(run.protocol.dropout for run in runs):
+        return "Training values are averages over batches, with dropout on."
+    return "Training values are averages over batches."
 
 
 def measures_of(metric: Metric) -> dict[str, str]:
@@ -26,46 +32,66 @@ def measures_of(metric: Metric) -> dict[str, str]:
     return {metric.key(part): metric.heading(part) for part in _PARTS}
 
 
-def curves(runs: list[RunRecord], measure: str) -> tuple[list[float], np.ndarray]:
+def time_unit(study: Study, task: Column) -> tuple[str, int]:
+    """`step` or `epoch`, and how many of it make an epoch."""
+    runs = [run for run in study.records if task.holds(run)]
+    if runs and counts_steps(task, any(len(run.checkpoints) > 1 for run in runs)):
+        return "step", runs[0].steps_per_epoch
+    return "epoch", 1
+
+
+def curves(runs: list[RunRecord], measure: str) -> tuple[np.ndarray, np.ndarray]:
     """The epochs, and the values as [epoch, seed]. They end where the first run diverges."""
     shared = list(zip(*(run.history for run in runs), strict=False))
-    values = np.array([[getattr(point, measure) for point in points] for points in shared], float)
-    return [points[0].epoch for points in shared], values
-
-
-def zoomed_floor(means: list[Sequence[float]], metric: Metric) -> float | None:
-    """Where an axis should start: the first climb from chance would squeeze all that follows."""
-    long = [values for values in means if len(values) >= 32 and metric.direction > 0]
-    return min((values[len(values) // 16] for values in long), default=None)
+    values = [[getattr(point, measure) for point in points] for points in shared]
+    epochs = np.array([points[0].epoch for points in shared])
+    return epochs, np.array(values, float).reshape(len(shared), len(runs))
 
 
 def curve_figure(
-    result: StudyResult,
+    study: Study,
     title: str,
     measured: Callable[[Metric], dict[str, str]],
     arrivals: Sequence[Arrival] = (),
 ) -> "Figure":
-    from fts_bench.report.plots import Line, Panel, colour_of, line_chart
+    from fts_bench.report.render.plots import line_chart
 
-    study, panels = result.study, []
-    several = len(study.seeds) > 1
-    for column in study.columns:
-        for measure, heading in measured(column.metric).items():
-            timed = [a for a in arrivals if column.holds(a) and measure == column.metric.key()]
-            lines = []
-            for row in study.activations:
-                epochs, values = curves(study.runs(column, row), measure)
-                mean = np.array([seeds.mean() for seeds in values])
-                spread = np.array([seeds.std(ddof=several) for seeds in values])
-                own = (a for a in timed if a.activation == row.name)
-                reached = [(a.median_epochs, a.target) for a in own if a.median_epochs]
-                band = mean - spread, mean + spread
-                lines.append(Line(row.label, colour_of(row), epochs, mean, band, arrivals=reached))
-            targets = {a.target: a.headline for a in sorted(timed, key=lambda a: a.headline)}
-            metric = column.metric if measure.endswith(column.metric.name) else LOSS
-            name = column.label * (len(study.columns) > 1)
-            panels.append(Panel(name, "Epoch", heading, lines, metric, targets))
-    title += ", mean ± standard deviation" * several
-    title += ". A wide range is on a log scale of the error. "
-    figure = line_chart(panels, min(len(measured(metric)) for metric in study.metrics))
-    return result.captioned_figure(figure, title + averaging_note(study.records))
+    panels = []
+    for task in study.columns:
+        for measure, heading in measured(task.metric).items():
+            timed = [each for each in arrivals if task.holds(each) and measure == task.metric.key()]
+            panels.append(_panel(study, task, measure, heading, timed))
+    figure = line_chart(panels, across=min(len(measured(metric)) for metric in study.metrics))
+    if len(study.seeds) > 1:
+        title += ", mean ± standard deviation"
+    scale = "A wide range is on a log scale of the error."
+    return captioned_figure(study, figure, f"{title}. {scale} {averaging_note(study.records)}")
+
+
+def _panel(
+    study: Study, task: Column, measure: str, heading: str, arrivals: Sequence[Arrival]
+) -> "Panel":
+    from fts_bench.report.render.plots import Line, Panel, colour_of
+
+    unit, per_epoch = time_unit(study, task)
+    lines = []
+    for activation in study.activations:
+        epochs, values = curves(study.runs(task, activation), measure)
+        mean = np.array([by_seed.mean() for by_seed in values])
+        spread = np.array([by_seed.std(ddof=1) if len(by_seed) > 1 else 0 for by_seed in values])
+        reached = [
+            (each.median_epochs * per_epoch, each.target)
+            for each in arrivals
+            if each.activation == activation.name and each.median_epochs
+        ]
+        label, colour, band = (
+            activation.label,
+            colour_of(activation),
+            (mean - spread, mean + spread),
+        )
+        lines.append(Line(label, colour, epochs * per_epoch, mean, band, arrivals=reached))
+    headlines = {each.target for each in arrivals if each.headline}
+    targets = {each.target: each.target in headlines for each in arrivals}
+    metric = task.metric if measure in measures_of(task.metric) else LOSS
+    title = task.label if len(study.columns) > 1 else ""
+    return Panel(title, unit.capitalize(), heading, lines, metric, targets)

@@ -1,62 +1,83 @@
-"""The figure of `compare` and `suite`: every gap to a baseline, on one scale for each metric."""
+"""The figure of `compare` and `suite`: each difference from a baseline, with a panel per metric."""
 
-from collections.abc import Sequence
+from statistics import fmean
 from typing import TYPE_CHECKING
 
-from fts_bench.report.views.verdicts import Verdicts
-from fts_bench.studies.comparison import Comparison, Summary
+from fts_bench.core.metric import Metric
+from fts_bench.report.findings import Findings
+from fts_bench.report.numbers import mean_cell
+from fts_bench.report.tables.verdicts import difference, verdict_cell
+from fts_bench.studies.comparison import Comparison
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from fts_bench.report.render.forest import Dot, Scale
 
-def gap_figure(verdicts: Verdicts, table: Sequence[Summary]) -> tuple["Figure", str]:
+
+def gap_figure(findings: Findings) -> tuple["Figure", str]:
     """With the start of its caption. A smoke run, or a table of baselines, shows only means."""
-    from fts_bench.report.forest import Dot, Scale, forest
-    from fts_bench.report.plots import colour_of
+    from fts_bench.report.render.forest import forest
 
-    study = verdicts.study
-    colours = {row.name: colour_of(row) for row in study.activations}
-    gaps = bool(verdicts.tests) and not study.smoke
-    several = len(study.columns) > 1
-    alone = gaps and several and len(verdicts.overall) == 1  # so the axis can name it
+    study = findings.study
+    if study.smoke or not findings.tests:
+        return forest([_means(findings, m) for m in study.metrics]), "Means over the seeds."
+    caption = "Paired differences."
+    if study.testable:
+        caption = "Paired differences with 95% intervals. A hollow dot is inconclusive."
+    return forest([_differences(findings, metric) for metric in study.metrics]), caption
 
-    def gap(test: Comparison) -> Dot:
-        column, outcome = study.column_of(test), verdicts.outcome(test) * study.testable
-        name = verdicts.label(test.activation) * (not alone)
-        name += f" vs. {verdicts.label(test.baseline)}" * (len(verdicts.baselines) > 1)
-        value = test.difference
-        if test.has_learned is test.baseline_has_learned is False:
-            value, outcome = None, "not learned"
-        elif not study.testable:
-            outcome = "one seed: no verdict"
-        remark = f"{verdicts.numbers(test)['Diff.'] * (value is not None)} {outcome}".strip()
-        decided = study.testable and verdicts.finding(test) != "inconclusive"
-        name = name.strip() or column.label
-        return Dot(name, colours[test.activation], value, test.ci, remark, decided)
 
-    def mean(cell: Summary) -> Dot:
-        remark = "no result" if cell.mean is None else study.column_of(cell).metric.spell(cell.mean)
-        name = cell.activation
-        return Dot(verdicts.label(name), colours[name], cell.mean, None, remark)
+def _means(findings: Findings, metric: Metric) -> "Scale":
+    from fts_bench.report.render.forest import Dot, Scale
+    from fts_bench.report.render.plots import colour_of
 
-    headed, scales = several and not (alone and len(verdicts.baselines) == 1), []
-    for metric in study.metrics:
-        groups: dict[str, list[Dot]] = {}
-        columns = [column for column in study.columns if column.metric == metric]
-        for column in columns:
-            tests = [t for row in study.activations for t in verdicts.of(column, row.name)]
-            dots = map(gap, tests) if gaps else map(mean, filter(column.holds, table))
-            groups.setdefault(column.label * headed, []).extend(dots)
-        if not gaps:
-            scales.append(Scale(metric.heading(), groups))
-            continue
-        subject = f" of {verdicts.label(verdicts.overall[0].activation)}" * alone
-        other = "the baseline" if verdicts.baselines[1:] else verdicts.against
-        axis = f"Test {metric.name}{subject} minus {other} ({metric.gap_unit})"
-        axis += "; lower is better" * (metric.direction < 0)
-        scales.append(Scale(axis, groups, verdicts.margins[columns[0]]))
-    if not gaps:
-        return forest(scales), "Means over the seeds."
-    about = " with uncorrected 95% intervals; a hollow dot is inconclusive" * study.testable
-    return forest(scales), f"Paired differences{about}."
+    study, groups = findings.study, {}
+    for task in (task for task in study.columns if task.metric == metric):
+        dots = []
+        for activation in study.activations:
+            value, remark = None, "no result"
+            if by_seed := study.values(task, activation):
+                value = fmean(by_seed.values())
+                remark = mean_cell(by_seed.values(), findings.metrics[task].spell).number
+            dots.append(Dot(activation.label, colour_of(activation), value, remark))
+        groups[task.label if len(study.columns) > 1 else ""] = dots
+    return Scale(metric.heading(), groups, metric.is_loss)
+
+
+def _differences(findings: Findings, metric: Metric) -> "Scale":
+    from fts_bench.report.render.forest import Scale
+
+    study, labels = findings.study, findings.labels
+    several_tasks, several_baselines = len(study.columns) > 1, len(findings.baselines) > 1
+    axis_names_it = several_tasks and len(findings.overall) == 1
+    groups: dict[str, list[Dot]] = {}
+    for task in (task for task in study.columns if task.metric == metric):
+        for candidate in findings.overall:
+            for test in findings.on(task, candidate.activation):
+                words = [] if axis_names_it else [labels[test.activation]]
+                if several_baselines:
+                    words.append(f"vs {labels[test.baseline]}")
+                heading = task.label if several_tasks and words else ""
+                dot = _dot(findings, test, " ".join(words) or task.label)
+                groups.setdefault(heading, []).append(dot)
+    subject = f" of {labels[findings.overall[0].activation]}" if axis_names_it else ""
+    other = "the baseline" if several_baselines else findings.baselines[0].label
+    axis = f"Test {metric.name}{subject} minus that of {other} ({metric.gap_unit})"
+    return Scale(axis, groups, metric.is_loss)
+
+
+def _dot(findings: Findings, test: Comparison, label: str) -> "Dot":
+    from fts_bench.report.render.forest import Dot
+    from fts_bench.report.render.plots import colour_of
+
+    study, cell = findings.study, verdict_cell(findings, test)
+    colour = colour_of(study.activation(test.activation))
+    if test.has_learned is False and test.baseline_has_learned is False:
+        return Dot(label, colour, None, "not learned", margin=test.margin)
+    verdict = f"{cell.verdict} ({cell.note})" if cell.note else cell.verdict
+    if not study.testable:
+        verdict = "one seed: no verdict"
+    remark = f"{difference(findings, test)} {verdict}".strip()
+    decided = study.testable and cell.verdict != "inconclusive"
+    return Dot(label, colour, test.difference, remark, test.ci, test.margin, decided)

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from fts_bench.core.metric import ACCURACY, LOSS
 from fts_bench.core.recipe import Recipe
 from fts_bench.execution.inventory import StoredRun
-from fts_bench.report.blocks import Block, Table
+from fts_bench.report.blocks import Block, Cell, Notes, Table
 from fts_bench.report.views.result import Result
 from fts_bench.util.errors import InputError
 from fts_bench.util.phrases import abridged, count
@@ -39,33 +39,38 @@ class RunsResult(Result):
 
     def blocks(self) -> list[Block]:
         if not (self.runs and self._tabled):
-            return [self.headline]
+            return [Notes([self.headline])]
         if self.details or len(self.runs) <= _MOST_LINES:
             header = ["Data", "Model", "Activation", "Recipe", "Engine", "Seed", "Test"]
             rows = [
                 [r.dataset, r.model, r.activation, _recipe(r), r.engine, str(r.seed), _score(r)]
                 for r in self.runs
             ]
-            return [Table(self.headline, header, rows, prose=(0, 1, 2, 3, 4))]
+            return [self._table(header, rows)]
+
         groups = defaultdict(list)
         for run in self.runs:
             groups[run.dataset, run.model, run.engine].append(run)
-        most = len(self.runs) if self._whole else _MOST_LINES
+        shown = sorted(groups) if self._whole else sorted(groups)[:_MOST_LINES]
         header = ["Data", "Model", "Engine", "Activations", "Seeds", "Recipes", "Runs"]
-        rows = [[*names, *self._summary(groups[names])] for names in sorted(groups)[:most]]
-        rest = f"And {count(len(groups) - most, 'more line')}. " * (len(groups) > most)
-        return [
-            Table(self.headline, header, rows, prose=(0, 1, 2, 3, 4)),
-            f"{rest}Add a filter or --details to see each run.",
-        ]
+        rows = [[*names, *self._summary(groups[names])] for names in shown]
+        hint = "Add a filter or --details to see each run."
+        if hidden := len(groups) - len(shown):
+            hint = f"And {count(hidden, 'more line')}. {hint}"
+        return [self._table(header, rows), Notes([hint])]
+
+    def _table(self, header: list[str], rows: list[list[str]]) -> Table:
+        cells = [list(map(Cell, row)) for row in rows]
+        return Table(self.headline, header, cells, prose=(0, 1, 2, 3, 4))
 
     def _summary(self, runs: list[StoredRun]) -> list[str]:
         names = list(dict.fromkeys(run.activation for run in runs))
         judged = [run for run in runs if not run.pilot]
         recipes = {tuple((_USUAL | run.protocol).values()) for run in judged}
         activations = ", ".join(names) if self._whole else _families(names)
-        pilots = len(runs) - len(judged)
-        total = f"{len(judged):,}" + f" + {count(pilots, 'pilot')}" * bool(pilots)
+        total = f"{len(judged):,}"
+        if tuning := len(runs) - len(judged):
+            total += f" + {tuning:,} tuning"
         return [activations, _seeds(judged), f"{len(recipes):,}", total]
 
     def _plain(self) -> list[dict[str, Any]]:
@@ -104,7 +109,7 @@ def _recipe(run: StoredRun) -> str:
 
 def _score(run: StoredRun) -> str:
     if run.pilot:
-        return "pilot"
+        return "tuning run"
     if run.test_accuracy is not None:
         return ACCURACY.with_unit(run.test_accuracy)
     return run.status if run.test_loss is None else f"loss {LOSS.spell(run.test_loss)}"

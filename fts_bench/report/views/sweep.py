@@ -1,28 +1,35 @@
 """The result of `sweep`: the paper's Table 5, and the best setting."""
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fts_bench.core.activation import Activation
-from fts_bench.report.blocks import Block, Table
-from fts_bench.report.views.compare import ROOM_FOR_SPREAD, CompareResult
+from fts_bench.report.blocks import Block, Cell, Table
+from fts_bench.report.numbers import mean_cell
+from fts_bench.report.tables.means import means_table
+from fts_bench.report.views.compare import CompareResult
+from fts_bench.report.views.study_result import captioned_figure
+from fts_bench.report.wording import conclusion
 from fts_bench.studies.column import Column
-from fts_bench.studies.selection import Best, best_setting
+from fts_bench.studies.selection import Best, best_setting, over_columns
 from fts_bench.studies.study import Study
 from fts_bench.util.phrases import count
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_FLATTERS = "Picking on the test set flatters the best setting"
+    from fts_bench.report.render.plots import Panel
+
+_FLATTERS = "The best setting was picked on the test set, which flatters it."
 
 
 class SweepResult(CompareResult):
-    """`best` has each swept activation's best setting per model, then over all the models."""
+    """`best` has each swept activation's best setting on each task, and then over all of them."""
 
     def __init__(
         self,
@@ -31,128 +38,146 @@ class SweepResult(CompareResult):
         margin: float | None,
         swept: list[list[Activation]],
     ) -> None:
-        varied = {row.name for rows in swept for row in rows} - {row.name for row in baselines}
-        super().__init__(
-            study, baselines, margin, [row for row in study.activations if row.name not in varied]
-        )
+        varied = {each.name for each in chain(*swept)} - {each.name for each in baselines}
+        rivals = [each for each in study.activations if each.name not in varied]
+        super().__init__(study, baselines, margin, rivals)
         self.swept = swept
-        # A mean over the columns needs them all in one unit.
-        self._pooled = len(study.columns) > len(study.metrics) == 1
-        scopes = [[column] for column in study.columns] + [study.columns] * self._pooled
-        found = [best_setting(study, scope, rows) for rows in swept for scope in scopes]
+        scopes = [[task] for task in study.columns]
+        # A mean over the tasks needs them all in one unit.
+        self._pooled = len(study.columns) > 1 and len(study.metrics) == 1
+        if self._pooled:
+            scopes.append(study.columns)
+        found = [best_setting(study, scope, settings) for settings in swept for scope in scopes]
         self.best: list[Best] = [best for best in found if best]
 
-    def _tables(self) -> list[Block]:
-        spread = self.details or len(self.study.columns) <= ROOM_FOR_SPREAD
-        return [self.main_table(spread, scored=True)]
+    def main_table(self) -> Table:
+        return means_table(self.study, self.table, self.scores)
 
-    def _table_for_print(self, scored: bool = True) -> Table:
-        return super()._table_for_print(scored)
+    def _table_for_each_candidate(self) -> bool:
+        return False
 
-    def _further_tables(self) -> list[Block]:
-        return [*self._best_table(), *super()._further_tables()]
+    def tables(self, in_full: bool) -> list[Block]:
+        tables = super().tables(in_full)
+        return [*tables, self.best_table()] if in_full and self.best else tables
 
     def _explains_faults(self) -> bool:
         """Some settings of a sweep are expected to break down, and the table marks them."""
-        names = {row.name for row in self.baselines}
-        return not all(cell.has_learned for cell in self.table if cell.activation in names)
+        names = {baseline.name for baseline in self.baselines}
+        return not all(each.has_learned for each in self.table if each.activation in names)
 
     @property
     def _picked_on_test(self) -> bool:
         return any(best.picked_on == "test" for best in self.best)
 
-    def _remarks(self, in_full: bool) -> list[str]:
-        advice = f"{_FLATTERS}: --validation N avoids that."
-        return [*super()._remarks(in_full), *[advice] * self._picked_on_test]
+    def _advice(self) -> list[str]:
+        advice = conclusion.advice(self.findings)
+        if self._picked_on_test:
+            advice.append(f"{_FLATTERS} --validation N avoids that.")
+        return advice
 
-    def for_print(self) -> list[Block]:
-        return [*super().for_print(), *[f"{_FLATTERS}."] * self._picked_on_test]
+    def _notes_for_print(self) -> list[str]:
+        notes = super()._notes_for_print()
+        return [*notes, _FLATTERS] if self._picked_on_test else notes
 
-    def _best_table(self) -> list[Block]:
-        if not self.best:
-            return []
-        settings = {row.name: row.setting for rows in self.swept for row in rows}
-        rows = [
-            [
-                column.label if (column := self._column_of(best)) else "Mean of all",
-                self.labels[best.activation],
-                self._value(best),
-                "untested with one seed"
-                if best.indistinguishable is None
-                else ", ".join(settings[name] for name in best.indistinguishable) or "none",
-            ]
-            for best in self.best
-        ]
-        metric, *others = self.study.metrics
-        header = [
-            "Model",
-            "Best",
-            "Test" + f" ({metric.unit.strip()})" * (not others),
-            "Cannot be told apart",
-        ]
-        where = "the test set as in the paper" if self._picked_on_test else "held-out examples"
-        return [Table(f"Best setting, picked on {where}", header, rows, prose=(0, 1, 3))]
+    def _tasks_of(self, best: Best) -> list[Column]:
+        """The one on which it is best, or all if it is best on average."""
+        return [task for task in self.study.columns if task.holds(best)] or self.study.columns
 
-    def _column_of(self, best: Best) -> Column | None:
-        """None for the mean over the columns."""
-        return next((column for column in self.study.columns if column.holds(best)), None)
-
-    def _value(self, best: Best) -> str:
-        metric = (self._column_of(best) or self.study.columns[0]).metric
-        return (metric.with_unit if len(self.study.metrics) > 1 else metric.spell)(metric.of(best))
-
-    def _findings(self) -> list[str]:
-        findings, several = [], len(self.study.columns) > 1
+    def best_table(self) -> Table:
+        study, rows = self.study, []
         for best in self.best:
-            column = self._column_of(best)
-            if not (column and self._pooled):
-                metric = (column or self.study.columns[0]).metric
-                where = f" on {column.label}" * several if column else " over the models"
-                others = count(len(best.indistinguishable or ()), "other setting")
-                findings.append(
-                    f"{self.labels[best.activation]} has the best mean {best.picked_on} "
-                    f"{metric.name}{where}, and {others} cannot be told from it"
-                )
-        return findings + super()._findings()
+            tasks, winner = self._tasks_of(best), study.activation(best.activation)
+            metric = self.findings.metrics[tasks[0]]
+            mean = mean_cell((over_columns(study, tasks, winner) or {}).values(), metric.spell)
+            if len(study.metrics) > 1:
+                mean = replace(mean, note=metric.title)
+            tied = "untested with one seed"
+            if best.indistinguishable is not None:
+                settings = (study.activation(name).setting for name in best.indistinguishable)
+                tied = ", ".join(settings) or "none"
+            where = tasks[0].label if len(tasks) == 1 else "Mean of all"
+            rows.append([Cell(where), Cell(winner.label), mean, Cell(tied)])
+        measure = study.metrics[0].heading() if len(study.metrics) == 1 else "Test result"
+        header = ["Task", "Best", measure, "Not clearly behind"]
+        where = "the test set as in the paper" if self._picked_on_test else "held-out examples"
+        return Table(f"Best setting, picked on {where}", header, rows, prose=(0, 1, 3))
+
+    def _verdict_lines(self) -> list[str]:
+        headline = [b for b in self.best if len(self._tasks_of(b)) > 1 or not self._pooled]
+        lines = [line for best in headline for line in self._on_best(best)]
+        winners = {best.activation for best in headline}
+        for candidate in self.overall:
+            if candidate.activation in winners:
+                lines += conclusion.on_candidate(self.findings, candidate)
+        return lines + self._tallies()
+
+    def _on_best(self, best: Best) -> list[str]:
+        tasks, winner = self._tasks_of(best), self.study.activation(best.activation)
+        where = ""
+        if len(self.study.columns) > 1:
+            where = f" on {tasks[0].label}" if len(tasks) == 1 else f" over {len(tasks)} tasks"
+        measure = f"{best.picked_on} {tasks[0].metric.name}"
+        line = f"The best setting is {winner.label}, by mean {measure}{where}."
+        if best.indistinguishable:
+            line += f" It is not clearly ahead of {count(len(best.indistinguishable), 'other')}."
+        if not best.edge:
+            return [line]
+        option = "a lower --t-min" if best.edge == "lowest" else "a higher --t-max"
+        return [line, f"That is at the edge of the range, so try {option}."]
+
+    def _tallies(self) -> list[str]:
+        """How many settings get each verdict, against each baseline."""
+        settings = [each for each in self.overall if each.activation in self.scores]
+        lines = []
+        for place, baseline in enumerate(self.baselines if settings else []):
+            found = Counter(each.against[place].verdict for each in settings)
+            overall = " overall" if self.findings.several_tasks else ""
+            lines.append(
+                f"Of {count(len(settings), 'setting')}, the verdict against {baseline.label}"
+                f"{overall} is better for {found['better']} and worse for {found['worse']}."
+            )
+        return lines
 
     def rows(self) -> list[dict[str, Any]]:
-        # Of several parameters, only a swept one is the row's.
-        single = [row for row in self.study.activations if len(row.parameters) == 1]
-        parameters = {row.name: row.parameter for row in chain(single, *self.swept)}
-        return [
-            row
-            | {
-                "parameter": parameters.get(name := row["activation"]),
-                "score": self.scores.get(name),
-            }
-            for row in super().rows()
-        ]
+        # Of several parameters, only a swept one is given.
+        single = [each for each in self.study.activations if len(each.parameters) == 1]
+        parameters = {each.name: each.parameter for each in chain(single, *self.swept)}
+        rows = super().rows()
+        for row in rows:
+            row["parameter"] = parameters.get(row["activation"])
+            row["score"] = self.scores.get(row["activation"])
+        return rows
 
     def to_json(self) -> dict[str, Any]:
         return super().to_json() | {"best": list(map(asdict, self.best)), "scores": self.scores}
 
     def _figure(self) -> "Figure":
-        from fts_bench.report.plots import Line, Panel, colour_of, line_chart
+        from fts_bench.report.render.plots import line_chart
 
-        panels = []
-        for column in self.study.columns:
-            cells = {cell.activation: cell for cell in self.table if column.holds(cell)}
-            lines = []
-            for rows in self.swept:
-                mean = np.array([cells[row.name].mean for row in rows], float)
-                spread = np.array([cells[row.name].std or 0 for row in rows])
-                label = rows[0].at(rows[0].swept, None).label
-                x = [row.parameter for row in rows]
-                lines.append(
-                    Line(label, colour_of(rows[0]), x, mean, (mean - spread, mean + spread))
-                )
-            for rival in self.rivals:
-                cell = cells[rival.name]
-                if cell.mean is not None and (cell.best_rival or rival in self.baselines):
-                    lines.append(Line(rival.label, colour_of(rival), None, cell.mean, level=True))
-            symbols = " or ".join(dict.fromkeys(rows[0].symbol for rows in self.swept))
-            name = column.label * (len(self.study.columns) > 1)
-            panels.append(Panel(name, symbols, column.metric.heading(), lines))
-        title = "Mean ± standard deviation; level lines are the baseline"
-        title += " and the best rival" * any(cell.best_rival for cell in self.table)
-        return self.captioned_figure(line_chart(panels, 3), f"{title}.")
+        figure = line_chart([self._panel(task) for task in self.study.columns], across=3)
+        levels = "the baseline"
+        if any(summary.best_rival for summary in self.table):
+            levels += " and the best existing activation"
+        title = f"Mean ± standard deviation. Level lines are {levels}."
+        return captioned_figure(self.study, figure, title)
+
+    def _panel(self, task: Column) -> "Panel":
+        from fts_bench.report.render.plots import Line, Panel, colour_of
+
+        summaries = {each.activation: each for each in self.table if task.holds(each)}
+        lines = []
+        for settings in self.swept:
+            first = settings[0]
+            mean = np.array([summaries[each.name].mean for each in settings], float)
+            spread = np.array([summaries[each.name].std or 0 for each in settings])
+            label, values = first.at(first.swept, None).label, [s.parameter for s in settings]
+            lines.append(
+                Line(label, colour_of(first), values, mean, (mean - spread, mean + spread))
+            )
+        for rival in self.rivals:
+            summary = summaries[rival.name]
+            if summary.mean is not None and (summary.best_rival or rival in self.baselines):
+                lines.append(Line(rival.label, colour_of(rival), None, summary.mean, level=True))
+        symbols = " or ".join(dict.fromkeys(settings[0].symbol for settings in self.swept))
+        title = task.label if len(self.study.columns) > 1 else ""
+        return Panel(title, symbols, task.metric.heading(), lines)

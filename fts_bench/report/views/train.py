@@ -1,109 +1,119 @@
 """The result of `train`."""
 
 import math
-from dataclasses import asdict
-from statistics import fmean
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 from fts_bench.core.activation import Activation
 from fts_bench.core.metric import LOSS, Metric
 from fts_bench.core.records import RunRecord, milestones
-from fts_bench.report.blocks import Block, Table
-from fts_bench.report.views.curves import averaging_note, curve_figure, curves, measures_of
-from fts_bench.report.views.study_result import StudyResult, mean_and_spread
+from fts_bench.report.blocks import Block, Cell, Table
+from fts_bench.report.numbers import mean_cell, shown_metrics
+from fts_bench.report.views import records
+from fts_bench.report.views.curves import (
+    averaging_note,
+    curve_figure,
+    curves,
+    measures_of,
+    time_unit,
+)
+from fts_bench.report.views.study_result import StudyResult
 from fts_bench.studies.column import Column
-from fts_bench.util.phrases import listing
+from fts_bench.studies.study import Study
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
 class TrainResult(StudyResult):
-    def _tables(self) -> list[Block]:
+    def __init__(self, study: Study) -> None:
+        super().__init__(study)
+        self._metrics = shown_metrics(study)
+
+    def tables(self, in_full: bool) -> list[Block]:
         tables: list[Block] = []
-        for column, activation, runs in self.cells():
+        for task, activation, runs in self.study.cells():
             if runs:
-                tables.append(self._epochs(column, activation, runs))
+                tables.append(self._progress(task, activation, runs))
             if runs and all(run.layers for run in runs):
-                tables.append(self._layers(column, activation, runs))
+                tables.append(self._layers(task, activation, runs))
         return tables
 
-    def _table_for_print(self) -> Table:
-        """One cell's epochs, or where several end."""
-        cells = self.cells()
+    def _tables_for_print(self) -> list[Table]:
+        """One activation's progress, or where several end."""
+        study, cells = self.study, self.study.cells()
         if len(cells) == 1 and cells[0][2]:
-            return self._epochs(*cells[0])
-        records = []
-        for column, row, runs in cells:
-            record = {"Model": column.label} if self.study.columns[1:] else {}
-            record["Activation"] = row.label
-            for measure, heading in measures_of(column.metric).items():
-                record[heading] = "diverged" if runs else "failed"
-                if self.study.values(column, row):
-                    ends = curves(runs, measure)[1][-1].tolist()
-                    record[heading] = mean_and_spread(ends, column.metric.spell)
-            records.append(record)
-        title = "After training" + ", mean ± standard deviation" * (len(self.study.seeds) > 1)
-        return Table.of(title, records, ("Model", "Activation"), [averaging_note(self.runs)])
+            return [self._progress(*cells[0])]
+        lines = []
+        for task, activation, runs in cells:
+            line = {"Task": Cell(task.label)} if len(study.columns) > 1 else {}
+            line["Activation"] = Cell(activation.label)
+            for measure, heading in measures_of(task.metric).items():
+                line[heading] = Cell("diverged" if runs else "failed")
+                if study.values(task, activation):
+                    _, values = curves(runs, measure)
+                    line[heading] = mean_cell(values[-1].tolist(), self._metrics[task].spell)
+            lines.append(line)
+        table = Table.of(self._with_spread("After training"), lines, ("Task", "Activation"))
+        return [replace(table, notes=[averaging_note(self.runs)])]
 
-    @property
-    def conclusion(self) -> str:
-        study = self.study
+    def _with_spread(self, title: str) -> str:
+        return f"{title}, mean ± standard deviation" if len(self.study.seeds) > 1 else title
 
-        def end(column: Column, row: Activation, runs: list[RunRecord]) -> str:
-            if not (values := study.values(column, row)):
-                return f"{row.label} {'diverged' if runs else 'failed'}"
-            level = column.metric.with_unit(fmean(values.values()))
-            return (
-                f"{row.label} ends at a test {column.metric.name} of {level}"
-                + " (not learned)" * (not study.has_learned(column, row))
-            )
+    def answer(self) -> list[str]:
+        lines = []
+        for task, activation, _ in self.study.cells():
+            if values := self.study.values(task, activation):
+                metric = self._metrics[task]
+                level = mean_cell(values.values(), metric.spell).number + metric.unit
+                lines.append(
+                    f"{activation.label} ends at a test {metric.name} of {level} on {task.label}."
+                )
+        return lines
 
-        findings = (
-            f"with {column.label}, {listing([end(*c) for c in self.cells() if c[0] is column])}"
-            for column in study.columns
-        )
-        return "" if study.smoke else self.concluded("; ".join(findings))
-
-    def _epochs(self, column: Column, activation: Activation, runs: list[RunRecord]) -> Table:
-        epochs, shown = curves(runs, "train_loss")[0], milestones(runs[0].protocol.epochs)
-        measures = _measures(column.metric)
-        series = (curves(runs, measure)[1].tolist() for measure in measures)
-        rows = [
-            [
-                f"{epoch:.{0 if epoch.is_integer() else 2}f}",
-                mean_and_spread(losses, LOSS.spell),
-                *(mean_and_spread(v, column.metric.spell) for v in others),
-            ]
-            for epoch, losses, *others in zip(epochs, *series, strict=True)
-            if math.ceil(epoch) in shown
-        ]
+    def _progress(self, task: Column, activation: Activation, runs: list[RunRecord]) -> Table:
+        """The measures at up to 20 points of the training."""
+        unit, per_epoch = time_unit(self.study, task)
+        measures, shown = _measures(task.metric), milestones(runs[0].protocol.epochs)
+        series = {measure: curves(runs, measure)[1].tolist() for measure in measures}
+        rows = []
+        for place, epoch in enumerate(curves(runs, LOSS.key("train"))[0]):
+            if math.ceil(epoch) not in shown:
+                continue
+            row = [Cell(f"{epoch * per_epoch:,.0f}")]
+            for measure, values in series.items():
+                metric = self._metrics[task] if measure in measures_of(task.metric) else LOSS
+                row.append(mean_cell(values[place], metric.spell))
+            rows.append(row)
         if ends := [run.diverged_at for run in runs if run.diverged_at is not None]:
-            rows.append([str(math.ceil(min(ends))), "diverged", *[""] * (len(measures) - 1)])
-        title, header = f"{activation.label} on {column.label}", ["Epoch", *measures.values()]
-        return Table(title, header, rows, prose=(), legend=[averaging_note(runs)])
+            when = math.ceil(round(min(ends) * per_epoch, 6))
+            rows.append(
+                [Cell(f"{when:,}"), Cell("diverged"), *(Cell() for _ in list(measures)[1:])]
+            )
+        title = self._with_spread(f"{activation.label} on {task.label}")
+        header = [unit.capitalize(), *measures.values()]
+        return Table(title, header, rows, prose=(), notes=[averaging_note(runs)])
 
-    def _layers(self, column: Column, activation: Activation, runs: list[RunRecord]) -> Table:
-        rows = [
-            [
-                str(number),
-                mean_and_spread([layer.mean_activation for layer in seeds], "{:.3f}".format),
-                mean_and_spread([layer.dead_units for layer in seeds], "{:.1f}".format),
-                mean_and_spread([layer.zero_gradients for layer in seeds], "{:.1f}".format),
-            ]
-            for number, seeds in enumerate(zip(*(r.layers or () for r in runs), strict=False), 1)
-        ]
-        subject = activation.label + f" on {column.label}" * (len(self.study.columns) > 1)
-        title = f"Layers of {subject} after training, on the test set"
-        title += " without dropout" * bool(runs[0].protocol.dropout)
+    def _layers(self, task: Column, activation: Activation, runs: list[RunRecord]) -> Table:
+        rows = []
+        by_layer = zip(*(run.layers or () for run in runs), strict=False)
+        for number, by_seed in enumerate(by_layer, 1):
+            mean = mean_cell((layer.mean_activation for layer in by_seed), "{:.3f}".format)
+            dead = mean_cell((layer.dead_units for layer in by_seed), "{:.1f}".format)
+            zeros = mean_cell((layer.zero_gradients for layer in by_seed), "{:.1f}".format)
+            rows.append([Cell(str(number)), mean, dead, zeros])
+        where = f" on {task.label}" if len(self.study.columns) > 1 else ""
+        title = f"Layers of {activation.label}{where} after training, on the test set"
+        if runs[0].protocol.dropout:
+            title += " without dropout"
         header = ["Layer", "Mean activation", "Dead units (%)", "Zero gradients (%)"]
         return Table(title, header, rows, prose=())
 
     def rows(self) -> list[dict[str, Any]]:
         rows = []
-        for column, activation, runs in self.cells():
+        for task, activation, runs in self.study.cells():
             for run in runs:
-                start = self.row_start(column, activation)
+                start = records.of_activation(self.study, task, activation)
                 start |= {"seed": run.seed, "status": run.status, "diverged_at": run.diverged_at}
                 rows += [start | asdict(point) for point in run.history] or [start]
                 for number, layer in enumerate(run.layers or (), 1):
@@ -111,7 +121,7 @@ class TrainResult(StudyResult):
         return rows
 
     def _figure(self) -> "Figure":
-        return curve_figure(self, "Learning curves", _measures)
+        return curve_figure(self.study, "Learning curves", _measures)
 
 
 def _measures(metric: Metric) -> dict[str, str]:

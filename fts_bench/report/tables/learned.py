@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
-from statistics import fmean, stdev
 
 from fts_bench.core.activation import Activation
 from fts_bench.core.records import RunRecord
 from fts_bench.core.run import RunSpec
-from fts_bench.report.blocks import Table
+from fts_bench.report.blocks import Cell, Table
+from fts_bench.report.numbers import mean_cell
 from fts_bench.studies.study import Study
 
 # A short vector in the user's code holds coefficients, each with its own meaning.
@@ -17,36 +17,40 @@ Layer = dict[str, float | list[float]]
 
 
 def learned_tables(study: Study) -> list[Table]:
-    rows = [
-        [activation.label, column.label, str(layer), name, _over_seeds(values)]
-        for column, activation, runs in study.cells()
-        if all(run.learned for run in runs)
-        for (layer, name), values in _by_name(study, activation, runs).items()
-    ]
-    header = ["Activation", "Model", "Layer", "Parameter", "Learned value"]
-    return [Table("Learned parameters of the activation", header, rows, prose=(0, 1, 3))] * bool(
-        rows
-    )
+    """Empty if no activation has a parameter that learns."""
+    rows = []
+    for task, activation, runs in study.cells():
+        if not all(run.learned for run in runs):
+            continue
+        for (layer, name), values in _by_name(study, activation, runs).items():
+            names = map(Cell, (activation.label, task.label, str(layer), name))
+            rows.append([*names, mean_cell(values, "{:.3f}".format)])
+    if not rows:
+        return []
+    header = ["Activation", "Task", "Layer", "Parameter", "Learned value"]
+    return [Table("Learned parameters of the activation", header, rows, prose=(0, 1, 3))]
 
 
 def learned_parameters(study: Study, record: RunRecord) -> list[Layer]:
-    """A record holds only the values, so their names come from the row that trained them."""
+    """A record holds only the values, so their names come from its activation."""
     if not record.learned:
         return []
-    row = next(row for row in study.activations if row.name == record.activation)
-    if row.is_formula:
-        return [_of_formula(row, values) for values in record.learned]
-    column = study.column_of(record)
-    run = RunSpec(column.model, row, column.task, record.protocol, record.seed)
+    activation = study.activation(record.activation)
+    if activation.is_formula:
+        return [_of_formula(activation, values) for values in record.learned]
+    task = study.column_of(record)
+    run = RunSpec(task.model, activation, task.task, record.protocol, record.seed)
     return _of_code(run, record.learned)
 
 
-def _of_formula(row: Activation, values: list[float]) -> Layer:
+def _of_formula(activation: Activation, values: list[float]) -> Layer:
     # What the layer's own values leave over tells its width, in the user's network too.
-    width = (len(values) - row.learning.count("layer")) // max(row.learning.count("unit"), 1)
+    width = (len(values) - activation.learning.count("layer")) // max(
+        activation.learning.count("unit"), 1
+    )
     sizes = {
         each.name: width if each.learning == "unit" else None
-        for each in row.parameters
+        for each in activation.parameters
         if each.learning != "fixed"
     }
     return _named(sizes, values)
@@ -76,10 +80,6 @@ def _named(sizes: dict[str, int | None], values: list[float]) -> Layer:
         for name, size in sizes.items()
         if values
     }
-
-
-def _over_seeds(values: list[float]) -> str:
-    return f"{fmean(values):.3f}" + (f" ± {stdev(values):.3f}" if len(values) > 1 else "")
 
 
 def _by_name(

@@ -1,4 +1,7 @@
-"""Figures. A figure's label is its caption, which goes into the file's metadata."""
+"""Line charts, and what all figures share.
+
+A figure's label is its caption, which goes into the file's metadata.
+"""
 
 import io
 import math
@@ -17,6 +20,7 @@ from matplotlib.figure import Figure
 from fts_bench.core.activation import Activation
 from fts_bench.core.metric import Metric
 from fts_bench.report.origin import MAKER, Origin
+from fts_bench.report.render.layout import printable
 from fts_bench.util.files import replacing
 
 # Okabe and Ito's and Tol's, which are safe for colour-blind readers. Dashes and words repeat them.
@@ -32,15 +36,17 @@ _COLOURS = {
 }
 _OTHER_COLOURS = ("#000000", "#882255", "#999933", "#AA4499", "#117733", "#663300", "#CC6677")
 _DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 3)), (0, (2, 1)))
+_MARKERS = "os^vPX<>p*h"
+_FEW_POINTS = 25  # each of which gets a marker
 PANEL = (3.4, 2.7)  # inches: two fill a page's width
 _TYPE_SIZE = 9
 _TICKS = 7
 _WIDE = math.log(4)  # errors that differ by less than this factor can be read on a linear scale
 
 
-def colour_of(row: Activation) -> str:
-    """By the function alone, whatever its parameters, its short name or the figure's other rows."""
-    name = row.source or row.family
+def colour_of(activation: Activation) -> str:
+    """By the function alone, whatever its parameters, its short name or the rest of the figure."""
+    name = activation.source or activation.family
     return _COLOURS.get(name) or _OTHER_COLOURS[zlib.crc32(name.encode()) % len(_OTHER_COLOURS)]
 
 
@@ -66,7 +72,8 @@ class Panel:
 
 
 def plain(text: str) -> str:
-    return text.replace("$", r"\$")  # or Matplotlib would read it as mathematics
+    """Text that Matplotlib will not read as mathematics."""
+    return printable(text).replace("$", r"\$")
 
 
 def tidy(ax: Axes, title: str, x_label: str, y_label: str = "") -> None:
@@ -80,9 +87,10 @@ def tidy(ax: Axes, title: str, x_label: str, y_label: str = "") -> None:
 def add_legend(figure: Figure, handles: Mapping[str, Any]) -> None:
     if not handles:
         return
-    fit = int(figure.get_figwidth() / (0.065 * max(map(len, handles)) + 0.6))
-    one_line = sum(0.065 * len(label) + 0.6 for label in handles) < figure.get_figwidth()
-    across = len(handles) if one_line else max(1, min(fit, len(handles)))
+    inches = [0.065 * len(label) + 0.6 for label in handles]  # of each entry, roughly
+    across = len(handles)
+    if sum(inches) > figure.get_figwidth():
+        across = max(1, int(figure.get_figwidth() / max(inches)))
     figure.set_figheight(figure.get_figheight() + 0.2 * math.ceil(len(handles) / across))
     entries = list(handles.values()), list(map(plain, handles))
     figure.legend(
@@ -94,19 +102,19 @@ def line_chart(panels: Sequence[Panel], across: int = 2) -> Figure:
     across = min(across, len(panels))
     down = math.ceil(len(panels) / across)
     figure = Figure((max(across * PANEL[0], 4.5), down * PANEL[1]), layout="constrained")
-    labels = list(dict.fromkeys(line.label for panel in panels for line in panel.lines))
+    styles = _styles([line for panel in panels for line in panel.lines])
     handles: dict[str, Any] = {}
     keys: dict[str, Any] = {}
     for place, panel in enumerate(panels, 1):
         ax = figure.add_subplot(down, across, place)
         tidy(ax, panel.title, panel.x_label, panel.y_label)
         for line in panel.lines:
-            handles[line.label] = _draw(ax, line, _DASHES[labels.index(line.label) % len(_DASHES)])
+            handles[line.label] = _draw(ax, line, styles[line.label])
         xs = np.array([x for line in panel.lines if not line.level for x in line.x])
         if len(xs):
             ax.update_datalim([(xs.min(), 0), (xs.max(), 0)], updatey=False)  # diverged points too
             ax.autoscale_view()
-            ax.locator_params("x", integer=bool((xs % 1 == 0).all()), min_n_ticks=1)
+            ax.locator_params("x", integer=bool((xs % 1 == 0).all()), min_n_ticks=1, nbins=6)
         if panel.stretched and len(xs):
             _stretch(ax, panel, panel.stretched)
         ax.grid(axis="x" if panel.targets else "both", alpha=0.25, linewidth=0.5)
@@ -115,23 +123,49 @@ def line_chart(panels: Sequence[Panel], across: int = 2) -> Figure:
     return figure
 
 
-def _draw(ax: Axes, line: Line, dashes: Any) -> Any:
-    style: dict[str, Any] = {"color": line.colour, "linestyle": dashes, "linewidth": 1.3}
+def _styles(lines: Sequence[Line]) -> dict[str, dict[str, Any]]:
+    """By label, so that no two labels look alike, in colour or in black and white.
+
+    Of the lines that share a colour, such as the settings of one function, the first keeps it.
+    """
+    colours = {line.label: line.colour for line in lines}
+    palette = (*_OTHER_COLOURS, *_COLOURS.values())
+    spare = [colour for colour in palette if colour not in colours.values()]
+    styles: dict[str, dict[str, Any]] = {}
+    for number, (label, colour) in enumerate(colours.items()):
+        if spare and any(style["color"] == colour for style in styles.values()):
+            colour = spare.pop(0)
+        repeats, dashes = divmod(number, len(_DASHES))
+        styles[label] = {
+            "color": colour,
+            "linestyle": _DASHES[dashes],
+            "marker": _MARKERS[repeats % len(_MARKERS)] if repeats else "",
+            "linewidth": 1.3 + 0.5 * (repeats // len(_MARKERS)),
+            "markersize": 3,
+        }
+    return styles
+
+
+def _draw(ax: Axes, line: Line, style: dict[str, Any]) -> Any:
     if line.level:
         return ax.axhline(line.y, **style)
+    colour = style["color"]
     if line.band:
-        ax.fill_between(line.x, *line.band, color=line.colour, alpha=0.18, linewidth=0)
+        ax.fill_between(line.x, *line.band, color=colour, alpha=0.18, linewidth=0)
     for x, y in line.arrivals:
-        ax.plot(x, y, "D", color=line.colour, markeredgecolor="white", markersize=5.5, zorder=3)
-    return ax.plot(line.x, line.y, marker="o" * (len(line.x) <= 25), markersize=3, **style)[0]
+        ax.plot(x, y, "D", color=colour, markeredgecolor="white", markersize=5.5, zorder=3)
+    if len(line.x) <= _FEW_POINTS:
+        style = style | {"marker": style["marker"] or _MARKERS[0]}
+        return ax.plot(line.x, line.y, **style)[0]
+    return ax.plot(line.x, line.y, markevery=0.1, **style)[0]
 
 
 def _mark_targets(ax: Axes, panel: Panel) -> dict[str, Any]:
     keys = {}
     for target, headline in panel.targets.items():
-        shade, dashes = ("0.15", "--") if headline else ("0.55", ":")
-        name = "Headline target" if headline else "Target"
-        keys[name] = ax.axhline(target, color=shade, linestyle=dashes, linewidth=0.7, zorder=1)
+        name = "Best target that all runs reach" if headline else "Target"
+        shade, width = ("0.3", 0.6) if headline else ("0.8", 0.5)
+        keys[name] = ax.axhline(target, color=shade, linewidth=width, zorder=1)
         if headline:
             where = ax.get_yaxis_transform()
             ax.text(0.01, target, f"{target:.4g}", transform=where, va="bottom", fontsize=7)
@@ -142,25 +176,29 @@ def _mark_targets(ax: Axes, panel: Panel) -> dict[str, Any]:
 
 def _stretch(ax: Axes, panel: Panel, metric: Metric) -> None:
     """A log scale of the distance from perfect, or the first climb would squeeze all the rest."""
+    values = [*(y for line in panel.lines for y in line.y), *panel.targets]
+    # Within this of a perfect value the scale is linear, since 0 has no logarithm.
+    linear = 2 * (metric.margin_at(min(values)) or metric.margin)
 
     def forward(value: Any) -> Any:
-        short = metric.merit(metric.perfect - np.asarray(value))
-        return -metric.direction * np.arcsinh(short / (2 * metric.margin))  # linear near perfect
+        return np.arcsinh((np.asarray(value) - metric.perfect) / linear)
 
     def back(height: Any) -> Any:
-        return metric.perfect + np.sinh(height) * 2 * metric.margin
+        return metric.perfect + np.sinh(height) * linear
 
-    heights = forward([*(y for line in panel.lines for y in line.y), *panel.targets])
+    heights = forward(values)
     if np.ptp(heights) < _WIDE:
         return
     room = 0.05 * np.ptp(heights)
     low, high = heights.min() - room, heights.max() + room
     ax.set_yscale("function", functions=(forward, back))
-    ticks = set()
+    ticks, spacing = set(), (high - low) / _TICKS
     for height in np.linspace(low, high, _TICKS):
-        gap = back(height + (high - low) / _TICKS / 2) - back(height - (high - low) / _TICKS / 2)
+        # Each tick is rounded as far as the distance to its neighbours allows.
+        gap = back(height + spacing / 2) - back(height - spacing / 2)
         unit = 10.0 ** math.floor(math.log10(gap))
-        unit *= 5 if gap > 5 * unit else 1
+        if gap > 5 * unit:
+            unit *= 5
         ticks.add(round(round(back(height) / unit) * unit, 10) + 0.0)
     shown = sorted(t for t in ticks if t >= 0 and not metric.beats(t, metric.perfect))
     ax.set_yticks(shown, [f"{tick:g}" for tick in shown])
@@ -169,10 +207,10 @@ def _stretch(ax: Axes, panel: Panel, metric: Metric) -> None:
 
 def captioned(figure: Figure, caption: str, warnings: Sequence[str] = ()) -> Figure:
     """A figure travels alone, so what makes it doubtful is drawn on it too."""
-    figure.set_label(" ".join([caption, *warnings]))
+    figure.set_label(printable(" ".join([caption, *warnings])))
     if lines := textwrap.wrap(" ".join(warnings), int(17 * figure.get_figwidth())):
         figure.set_figheight(figure.get_figheight() + 0.14 * len(lines))
-        figure.suptitle(plain("\n".join(lines)), x=0.01, ha="left", fontsize=7, color="0.3")
+        figure.suptitle("\n".join(map(plain, lines)), x=0.01, ha="left", fontsize=7, color="0.3")
     return figure
 
 
@@ -183,7 +221,7 @@ def as_svg(figure: Figure) -> bytes:
 
 
 def save(figure: Figure, path: Path, origin: Origin | None = None) -> None:
-    about = "\n".join([str(figure.get_label()), *(origin.lines if origin else ())])
+    about = "\n".join([str(figure.get_label()), *map(printable, origin.lines if origin else ())])
     metadata = {
         ".pdf": {"Subject": about, "Creator": MAKER},
         ".png": {"Description": about, "Software": MAKER},

@@ -1,0 +1,61 @@
+"""A study's comparisons and overall verdicts, as tables, figures and sentences look them up."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from fts_bench.core.activation import Activation
+from fts_bench.core.metric import Metric
+from fts_bench.report.numbers import shown_metrics
+from fts_bench.studies.column import Column
+from fts_bench.studies.comparison import Comparison
+from fts_bench.studies.overall import Overall
+from fts_bench.studies.study import Study
+
+
+@dataclass(frozen=True)
+class Findings:
+    study: Study
+    baselines: Sequence[Activation]
+    tests: list[Comparison]
+    overall: list[Overall]
+
+    @property
+    def has_verdicts(self) -> bool:
+        return self.study.testable and bool(self.tests)
+
+    @property
+    def several_tasks(self) -> bool:
+        """Also if the study was stopped before its second one."""
+        return len(self.study.design.problems) > 1
+
+    @cached_property
+    def labels(self) -> dict[str, str]:
+        """By each activation's name."""
+        return {activation.name: activation.label for activation in self.study.activations}
+
+    @cached_property
+    def metrics(self) -> dict[Column, Metric]:
+        return shown_metrics(self.study)
+
+    def metric(self, test: Comparison) -> Metric:
+        return self.metrics[self.study.column_of(test)]
+
+    @cached_property
+    def _by_names(self) -> dict[tuple[Column, str, str], Comparison]:
+        return {(self.study.column_of(t), t.activation, t.baseline): t for t in self.tests}
+
+    def test(self, task: Column, candidate: str, baseline: str) -> Comparison:
+        return self._by_names[task, candidate, baseline]
+
+    def on(self, task: Column, candidate: str) -> list[Comparison]:
+        """Against each baseline in turn."""
+        return [self.test(task, candidate, baseline.name) for baseline in self.baselines]
+
+    def verdict(self, test: Comparison) -> str:
+        """Or why it has none."""
+        if test.verdict:
+            return test.verdict
+        failures = filter(self.study.column_of(test).holds, self.study.failures)
+        failed = {failure.activation for failure in failures}
+        return "failed" if failed & {test.activation, test.baseline} else "too few seeds"

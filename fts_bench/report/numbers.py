@@ -1,0 +1,49 @@
+"""Numbers as a report shows them."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from statistics import fmean, stdev
+
+from fts_bench.core.metric import Metric
+from fts_bench.report.blocks import Cell
+from fts_bench.studies.column import Column
+from fts_bench.studies.study import Study
+
+_MOST_DECIMALS = 7
+
+
+def shown_metrics(study: Study) -> dict[Column, Metric]:
+    """Each task's metric, with enough decimals for three figures of its smallest mean loss."""
+    metrics = {}
+    for task in study.columns:
+        by_seed = filter(None, (study.values(task, each) for each in study.activations))
+        smallest = min((fmean(values.values()) for values in by_seed), default=0)
+        metrics[task] = task.metric
+        if task.metric.is_loss and 0 < smallest < 1:
+            decimals = min(2 - math.floor(math.log10(smallest)), _MOST_DECIMALS)
+            metrics[task] = replace(task.metric, digits=max(decimals, task.metric.digits))
+    return metrics
+
+
+def mean_cell(values: Iterable[float], spell: Callable[[float], str]) -> Cell:
+    """The mean, with the standard deviation if there are several values."""
+    values = list(values)
+    return Cell(spell(fmean(values)), spell(stdev(values)) if len(values) > 1 else "")
+
+
+def p_value(p: float | None) -> str:
+    if p is None:
+        return ""
+    if p < 0.001:
+        return "<0.001"
+    # Enough digits that a p just under 0.05 never reads as 0.050.
+    return f"{p:.5f}" if round(p, 3) == 0.05 else f"{p:.3f}"
+
+
+def counts_steps(task: Column, within_epochs: bool) -> bool:
+    """Whether time on this task is given in steps, and not in epochs.
+
+    It is if the budget is in steps, or if it is one epoch and is measured `within_epochs`.
+    """
+    return task.budget.in_steps or (within_epochs and task.budget.epochs == 1)

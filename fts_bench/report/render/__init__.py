@@ -1,0 +1,1 @@
+"""Blocks and figures, written in each format. Users' text stays text in all of them."""

@@ -1,0 +1,1 @@
+"""The tables that results share, built of typed cells."""

@@ -1,0 +1,108 @@
+"""Tables with a row for each activation and a column for each task, as the paper's are."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from fts_bench.core.activation import Activation
+from fts_bench.core.metric import Metric
+from fts_bench.report.blocks import BEST_MARK, BOLD_MARK, NOT_LEARNED_MARK, Cell, Table
+from fts_bench.report.numbers import mean_cell, shown_metrics
+from fts_bench.studies.column import Column
+from fts_bench.studies.comparison import Summary
+from fts_bench.studies.study import Study
+
+
+def summary_cell(summary: Summary, metric: Metric) -> Cell:
+    """With the paper's marks."""
+    if summary.mean is None:
+        diverged = f"diverged {summary.diverged}/{summary.seeds}"
+        return Cell(diverged if summary.diverged else "failed")
+    marks = BEST_MARK if summary.best_rival else ""
+    if summary.has_learned is False:
+        marks = NOT_LEARNED_MARK
+    spread = "" if summary.std is None else metric.spell(summary.std)
+    return Cell(metric.spell(summary.mean), spread, marks, bold=summary.beats_best_rival)
+
+
+def key_to_marks(study: Study, cells: Sequence[Cell], scored: bool = False) -> dict[str, str]:
+    key = {}
+    if any(cell.marks == BEST_MARK for cell in cells):
+        key[BEST_MARK] = "best existing activation"
+    if any(cell.bold for cell in cells):
+        ways = {"lower" if metric.is_loss else "higher" for metric in study.metrics}
+        way = ways.pop() if len(ways) == 1 else "better"
+        key[BOLD_MARK] = f"{way} mean than it (not a significance test)"
+        if scored:
+            key[BOLD_MARK] = f"{way} mean (not a test), which Score counts"
+    if any(cell.marks == NOT_LEARNED_MARK for cell in cells):
+        key[NOT_LEARNED_MARK] = "did not learn"
+    return key
+
+
+def means_table(
+    study: Study, summaries: Sequence[Summary], scores: Mapping[str, int] | None = None
+) -> Table:
+    """The paper's. Where the spreads do not fit a screen, they are left out."""
+    metrics, mixed = shown_metrics(study), len(study.metrics) > 1
+    header = ["Activation"]
+    for task in study.columns:
+        header.append(f"{task.label}, {task.metric.title}" if mixed else task.label)
+    rows = {activation.name: [Cell(activation.label)] for activation in study.activations}
+    for summary in summaries:
+        rows[summary.activation].append(summary_cell(summary, metrics[study.column_of(summary)]))
+    if scores:
+        header.append("Score")
+        for name, row in rows.items():
+            row.append(Cell(str(scores.get(name, ""))))
+
+    notes = []
+    if any(metric.is_loss for metric in study.metrics):
+        notes.append("A lower loss is better.")
+    if study.design.most_seeds and len({summary.seeds for summary in summaries}) > 1:
+        notes.append("Each mean is over all its seeds. Comparisons use the seeds that both have.")
+    key = key_to_marks(study, [cell for row in rows.values() for cell in row], bool(scores))
+    title = "Test results" if mixed else study.metrics[0].heading()
+    table = Table(title, header, list(rows.values()), key=key, notes=notes)
+    if len(study.seeds) == 1:
+        return table
+    compact = replace(
+        table,
+        title=f"{title}, mean (--details adds the standard deviations)",
+        rows=[[replace(cell, spread="") for cell in row] for row in table.rows],
+    )
+    return replace(table, title=f"{title}, mean ± standard deviation", compact=compact)
+
+
+def errors_in_target_units(study: Study) -> list[Table]:
+    """For regression, whose loss is on standardised targets."""
+    scales = {task: std for task in study.columns if (std := task.data.target_std)}
+    if not scales:
+        return []
+    rows = [[Cell(activation.label)] for activation in study.activations]
+    for task, scale in scales.items():
+        losses = [(study.values(task, each) or {}).values() for each in study.activations]
+        errors = [[scale * math.sqrt(loss) for loss in by_seed] for by_seed in losses]
+        smallest = min((error for by_seed in errors for error in by_seed if error), default=1)
+        decimals = max(2 - math.floor(math.log10(smallest)), 0)  # for three figures
+        spell = replace(task.metric, digits=decimals).spell
+        for row, by_seed in zip(rows, errors, strict=True):
+            row.append(mean_cell(by_seed, spell) if by_seed else Cell("no result"))
+    title = "Test error in the target's own units (root mean square)"
+    return [Table(title, ["Activation", *(task.label for task in scales)], rows)]
+
+
+def learning_rates(study: Study) -> list[Table]:
+    """On the tasks where they were tuned."""
+    if not (tasks := [task for task in study.columns if task.pilot_task]):
+        return []
+
+    def cell(task: Column, activation: Activation) -> Cell:
+        rate, edge = study.rate(task, activation), study.rate_edge(task, activation)
+        if not rate:
+            return Cell("failed")
+        return Cell(f"{rate:g} ({edge} tried)" if edge else f"{rate:g}")
+
+    rows = [[Cell(a.label), *(cell(task, a) for task in tasks)] for a in study.activations]
+    header = ["Activation", *(task.label for task in tasks)]
+    return [Table("Learning rates, tuned on held-out training examples", header, rows)]

@@ -1,0 +1,205 @@
+"""Tables of verdicts: a list of comparisons, a candidate on each task, and a matrix of many."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from fts_bench.data.named import title_of
+from fts_bench.report.blocks import NOT_LEARNED_MARK, Cell, Table
+from fts_bench.report.findings import Findings
+from fts_bench.report.numbers import p_value
+from fts_bench.report.tables.means import key_to_marks, summary_cell
+from fts_bench.report.wording.setting import margins
+from fts_bench.studies.column import Column
+from fts_bench.studies.comparison import Comparison, Summary
+from fts_bench.studies.overall import Overall
+from fts_bench.util.phrases import count, listing
+
+_NAMING = ("Task", "Activation", "Against", "Verdict")
+_LONGEST_HEADING = 16  # characters of a candidate's label, over its means
+_COUNTED = ("better", "worse", "equivalent", "inconclusive")
+
+
+def verdict_cell(findings: Findings, test: Comparison) -> Cell:
+    """With a note if it sets an activation that has learned against one that has not."""
+    note = ""
+    if {test.has_learned, test.baseline_has_learned} == {True, False}:
+        note = "baseline did not learn" if test.has_learned else "did not learn"
+    return Cell(verdict=findings.verdict(test), note=note)
+
+
+def difference(findings: Findings, test: Comparison) -> str:
+    return "" if test.difference is None else findings.metric(test).spell(test.difference, "+")
+
+
+def comparisons_table(findings: Findings, tasks: Sequence[Column], in_full: bool) -> Table:
+    """Each comparison on these tasks, with its interval. `in_full` adds the uncorrected p."""
+    records = []
+    for task in tasks:
+        for candidate in findings.overall:
+            for test in findings.on(task, candidate.activation):
+                names = {"Task": Cell(task.label)} if len(tasks) > 1 else {}
+                names["Activation"] = Cell(findings.labels[test.activation])
+                records.append(names | _numbers(findings, test) | _evidence(findings, test))
+    where = f" on {tasks[0].label}" if len(tasks) == 1 else ""
+    title = f"Difference from {_baselines(findings)}{where}, in {_units(tasks)}"
+    notes = _notes_on_intervals(findings, tasks)
+
+    def without(*headings: str) -> Table:
+        kept = [{h: cell for h, cell in each.items() if h not in headings} for each in records]
+        return replace(Table.of(title, kept, _NAMING), notes=notes)
+
+    if in_full:
+        return without()
+    return replace(without("p"), compact=without("p", "Seeds won", "Adjusted p"))
+
+
+def comparisons_with_means(findings: Findings, summaries: Sequence[Summary]) -> Table:
+    """For a paper: each activation's mean, and beside it its comparisons."""
+    study, records, means = findings.study, [], []
+    candidates = {candidate.activation for candidate in findings.overall}
+    heading = study.metrics[0].heading() if len(study.metrics) == 1 else "Test result"
+    for summary in summaries:
+        task = study.column_of(summary)
+        means.append(summary_cell(summary, findings.metrics[task]))
+        start = {"Activation": Cell(findings.labels[summary.activation]), heading: means[-1]}
+        if len(study.columns) > 1:
+            first = summary.activation == study.activations[0].name
+            name = task.label if len(study.metrics) == 1 else f"{task.label}, {task.metric.title}"
+            start = {"Task": Cell(name if first else "")} | start
+        if summary.activation not in candidates:
+            records.append(start)
+            continue
+        for test in findings.on(task, summary.activation):
+            records.append(start | _numbers(findings, test))
+            records[-1]["Verdict"] = verdict_cell(findings, test)
+            start = {}
+    title = f"Mean ± standard deviation, and the difference from {_baselines(findings)}"
+    notes = _notes_on_intervals(findings, study.columns)
+    return replace(Table.of(title, records, _NAMING), key=key_to_marks(study, means), notes=notes)
+
+
+def candidate_table(findings: Findings, candidate: Overall, summaries: Sequence[Summary]) -> Table:
+    """One candidate: a row for each task, and a column for each baseline."""
+    study, label = findings.study, findings.labels[candidate.activation]
+    rows, means = [], []
+    for summary in summaries:
+        if summary.activation != candidate.activation:
+            continue
+        task = study.column_of(summary)
+        measure = "loss, lower is better" if task.metric.is_loss else task.metric.title
+        unranked = replace(summary, best_rival=False, beats_best_rival=False)
+        means.append(summary_cell(unranked, findings.metrics[task]))
+        row = [Cell(f"{task.model.label}, {title_of(task.data)}", note=measure), means[-1]]
+        for test in findings.on(task, candidate.activation):
+            cell = verdict_cell(findings, test)
+            row.append(replace(cell, value=difference(findings, test)))
+        rows.append(row)
+
+    header = ["Task", label if len(label) <= _LONGEST_HEADING else "Mean"]
+    header += [f"vs {baseline.label}" for baseline in findings.baselines]
+    overall = [Cell(verdict=against.verdict or "") for against in candidate.against]
+    notes = [
+        "Each row has the mean ± standard deviation on the test set, and then the difference "
+        "from each baseline's mean.",
+        *_notes_on_verdicts(findings, study.columns),
+    ]
+    return Table(
+        f"{label} on {count(len(study.columns), 'task')}",
+        header,
+        rows,
+        prose=tuple(place for place in range(len(header)) if place != 1),
+        key=key_to_marks(study, means),
+        notes=notes,
+        footer=[Cell("Overall"), Cell(), *overall],
+    )
+
+
+def verdict_matrix(findings: Findings, place: int) -> Table:
+    """Each candidate on each task, against the baseline at this place.
+
+    Where that does not fit a screen, the tasks with each verdict are counted.
+    """
+    study, baseline = findings.study, findings.baselines[place]
+    rows, counts, key = [], [], {}
+    for candidate in findings.overall:
+        against, name = candidate.against[place], Cell(findings.labels[candidate.activation])
+        cells = []
+        for task in study.columns:
+            cell = verdict_cell(findings, findings.test(task, candidate.activation, baseline.name))
+            if cell.note:
+                cell = Cell(verdict=cell.verdict, marks=NOT_LEARNED_MARK)
+                key[NOT_LEARNED_MARK] = "one of the two did not learn"
+            cells.append(cell)
+        overall = Cell(verdict=against.verdict or "")
+        rows.append([name, *cells, overall])
+        counts.append([name, *(Cell(str(getattr(against, word))) for word in _COUNTED), overall])
+
+    notes = _notes_on_verdicts(findings, study.columns)
+    compact = Table(
+        f"Verdicts against {baseline.label}, as numbers of tasks (--details names the tasks)",
+        ["Activation", *(word.capitalize() for word in _COUNTED), "Overall"],
+        counts,
+        prose=(0, len(_COUNTED) + 1),
+        notes=notes,
+    )
+    header = ["Activation", *(task.label for task in study.columns), "Overall"]
+    title, prose = f"Verdicts against {baseline.label}", tuple(range(len(header)))
+    return Table(title, header, rows, prose, key=key, notes=notes, compact=compact)
+
+
+def _baselines(findings: Findings) -> str:
+    return listing([baseline.label for baseline in findings.baselines])
+
+
+def _units(tasks: Sequence[Column]) -> str:
+    metrics = dict.fromkeys(task.metric for task in tasks)
+    return " or ".join(
+        f"test {metric.title}" if metric.is_loss else f"{metric.gap_unit} of test {metric.name}"
+        for metric in metrics
+    )
+
+
+def _numbers(findings: Findings, test: Comparison) -> dict[str, Cell]:
+    cells = {}
+    if len(findings.baselines) > 1:
+        cells["Against"] = Cell(findings.labels[test.baseline])
+    ends = [findings.metric(test).spell(end, "+") for end in test.ci or ()]
+    cells["Difference"] = Cell(difference(findings, test))
+    cells["95% interval"] = Cell(" to ".join(ends))
+    if findings.study.design.most_seeds:
+        cells["Seeds"] = Cell(str(test.seeds))
+    return cells
+
+
+def _evidence(findings: Findings, test: Comparison) -> dict[str, Cell]:
+    return {
+        "Seeds won": Cell("" if test.seeds_won is None else f"{test.seeds_won} of {test.seeds}"),
+        "p": Cell(p_value(test.p_value)),
+        "Adjusted p": Cell(p_value(test.p_adjusted)),
+        "Verdict": verdict_cell(findings, test),
+    }
+
+
+def _notes_on_intervals(findings: Findings, tasks: Sequence[Column]) -> list[str]:
+    notes = []
+    if any(task.metric.is_loss for task in tasks):
+        notes.append("A negative difference is a lower loss, which is better.")
+    doubts = ["the seeds"]
+    if any(task.task.own_data for task in tasks):
+        doubts.append("the choice of test examples")
+    if any(task.pilot_task for task in tasks):
+        doubts.append("imperfect tuning")
+    notes.append(f"Intervals allow for {listing(doubts)}.")
+    if (per_task := len(findings.overall) * len(findings.baselines)) > 1:
+        notes.append(f"Verdicts also allow for making {per_task} comparisons on a task (Holm).")
+    return notes + _notes_on_verdicts(findings, tasks)
+
+
+def _notes_on_verdicts(findings: Findings, tasks: Sequence[Column]) -> list[str]:
+    found = {test.verdict for test in findings.tests if findings.study.column_of(test) in tasks}
+    notes = []
+    if "equivalent" in found:
+        notes.append(f"Equivalent: shown to differ by under {margins(findings, 'equivalent')}.")
+    if "inconclusive" in found:
+        notes.append("Inconclusive: shown neither to differ nor to be equivalent.")
+    return notes

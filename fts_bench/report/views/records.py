@@ -1,0 +1,135 @@
+"""A study as plain data, for JSON, CSV and pandas."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from fts_bench.core.activation import Activation
+from fts_bench.core.records import RunRecord
+from fts_bench.report.tables.learned import learned_parameters
+from fts_bench.report.wording import caveats
+from fts_bench.report.wording.names import Place
+from fts_bench.studies.column import Column
+from fts_bench.studies.study import Study
+
+_RUN_FIELDS = """dataset model activation seed status test_accuracy validation_accuracy diverged_at
+engine precision device cached"""
+
+
+def notes(study: Study) -> list[str]:
+    """What was decided for the user about the data and the networks."""
+    found = (note for task in study.columns for note in (*task.data.notes, *task.notes))
+    return list(dict.fromkeys(found))
+
+
+def common(records: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Each key with the value that all the records have, or else None."""
+    return {
+        key: value if all(other.get(key) == value for other in records) else None
+        for record in records
+        for key, value in record.items()
+    }
+
+
+def of_study(study: Study) -> dict[str, Any]:
+    """The part of the JSON that every command has."""
+    tasks = [_of_task(task) for task in study.columns]
+    at_the_top = {key: value for key, value in common(tasks).items() if key != "model"}
+    return {
+        **at_the_top,
+        "columns": tasks,
+        "models": {task.model.name: task.model.layout(task.task) for task in study.columns},
+        "activations": {each.name: each.argument or None for each in study.activations},
+        "seeds": study.seeds,
+        "smoke_run": study.smoke,
+        "partial": study.partial,
+        "reused": sum(run.cached for run in study.records),
+        "notes": notes(study),
+        "not_learned": _names(caveats.not_learned(study)),
+        "lr_at_edge": _names(caveats.at_edge(study)),
+        "failures": [asdict(failure) for failure in study.failures],
+        "runs": _runs(study),
+        "pilots": _tuning_runs(study),
+        "comparisons": [],
+    }
+
+
+def of_activation(study: Study, task: Column, activation: Activation) -> dict[str, Any]:
+    """The fields that say what a line of CSV is about."""
+    runs = study.runs(task, activation)
+    return {
+        **task.names,
+        "widths": task.model.layout(task.task),
+        "activation": activation.name,
+        **(asdict(runs[0].protocol) if runs else {}),
+        "seeds": len(runs or study.seeds),
+        "first_seed": study.seeds[0],
+        "device": _joined(run.device for run in runs),
+        "engine": _joined(run.engine for run in runs),
+        "precision": _joined(run.precision for run in runs),
+        "smoke_run": study.smoke,
+        "partial": study.partial,
+        "has_learned": study.has_learned(task, activation),
+        "lr_edge": study.rate_edge(task, activation),
+        **_context(task),
+    }
+
+
+def of_run(study: Study, run: RunRecord) -> dict[str, Any]:
+    return {
+        **{name: getattr(run, name) for name in _RUN_FIELDS.split()},
+        **asdict(run.protocol),
+        **_context(study.column_of(run)),
+        "test_loss": run.test_loss,
+        "validation_loss": run.validation_loss,
+    }
+
+
+def _joined(values: Iterable[str]) -> str:
+    return ", ".join(dict.fromkeys(values))
+
+
+def _names(places: list[Place]) -> list[dict[str, str]]:
+    return [task.names | {"activation": activation.name} for task, activation in places]
+
+
+def _context(task: Column) -> dict[str, Any]:
+    """What JSON and each CSV say of a task, so that a figure can be judged there."""
+    metric = task.metric
+    return {
+        "task": task.task.name,
+        "metric": metric.name,
+        "steps": task.budget.steps,
+        "recipe_steps": task.budget.recipe_steps,
+        f"trivial_{metric.name}": task.trivial.level,
+        "learned_below" if metric.is_loss else "learned_above": task.trivial.bar,
+        "reading": task.data.reading,
+        "data_fingerprint": task.data.fingerprint,
+        "target_std": task.data.target_std,
+    }
+
+
+def _of_task(task: Column) -> dict[str, Any]:
+    parts = ("train", "validation", "test")
+    examples = {part: len(getattr(task.data, part) or ()) for part in parts}
+    return task.names | _context(task) | {"examples": examples}
+
+
+def _runs(study: Study) -> list[dict[str, Any]]:
+    shown = {id(run) for _, _, runs in study.cells() for run in runs}
+    return [
+        run.to_json() | {"selected": id(run) in shown, "parameters": learned_parameters(study, run)}
+        for run in study.records
+    ]
+
+
+def _tuning_runs(study: Study) -> list[dict[str, Any]]:
+    found = []
+    for (task, name), tuning in study.tunings.items():
+        for rate, endings in tuning.endings.items():
+            for run in endings:
+                if isinstance(run, RunRecord):
+                    outcome = {"seed": run.seed, "held_out_loss": run.test_loss}
+                    names = task.names | {"activation": name, "lr": rate}
+                    found.append(names | outcome | {"cached": run.cached})
+    return found

@@ -1,0 +1,190 @@
+"""What limits a study's answer: broken runs, a learning rate at the edge, a short or long run."""
+
+from statistics import fmean
+
+from fts_bench.core.activation import Activation
+from fts_bench.core.records import RunRecord
+from fts_bench.data.named import NAMED_SETS, USUAL_TEXT
+from fts_bench.report.numbers import counts_steps
+from fts_bench.report.wording.names import Place, about, capitalised
+from fts_bench.studies.column import Column
+from fts_bench.studies.study import Study
+from fts_bench.util.phrases import abridged, count
+
+_FEW_TO_TEST = 100
+_MOST_SEEDS_NAMED = 3
+
+
+def not_learned(study: Study) -> list[Place]:
+    return [(task, a) for task, a, _ in study.cells() if study.has_learned(task, a) is False]
+
+
+def at_edge(study: Study) -> list[Place]:
+    return [(task, a) for task, a, _ in study.cells() if study.rate_edge(task, a)]
+
+
+def faults(study: Study) -> list[str]:
+    """Which activations diverged, failed or did not learn."""
+    cells = study.cells()
+    diverged = [(task, a) for task, a, runs in cells if any(run.status != "ok" for run in runs)]
+    failed = [(task, a) for task, a, runs in cells if not runs]
+    return [
+        *about(study, diverged, "{who} diverged{where}."),
+        *about(study, failed, "{who} failed{where}."),
+        *about(study, not_learned(study), "{who} did not learn{where}."),
+    ]
+
+
+def limits(study: Study) -> list[str]:
+    """What goes with any conclusion."""
+    return [*_edge_notes(study), *_budget_notes(study), *_overfitting_notes(study)]
+
+
+def warnings(study: Study) -> list[str]:
+    """For a figure or a table that travels alone."""
+    notes = [*partial_notes(study), *faults(study), *limits(study)]
+    if study.smoke:
+        notes.insert(0, "Smoke run on a small sample: rankings do not carry over.")
+    return notes
+
+
+def partial_notes(study: Study) -> list[str]:
+    if not study.partial:
+        return []
+    design = study.design
+    if design.in_turn or len(study.columns) < len(design.problems):
+        return [f"Partial result: {len(study.columns)} of {len(design.problems)} tasks have runs."]
+    planned = f"at most {design.most_seeds}" if design.most_seeds else len(design.seeds)
+    return [f"Partial result: {len(study.seeds)} of {planned} seeds are complete."]
+
+
+def _edge_notes(study: Study) -> list[str]:
+    template = "No tuning run went beyond the learning rate of {who}{where}."
+    if not (notes := about(study, at_edge(study), template)):
+        return []
+    remedy = "add another --lr there" if study.design.rates else "repeat --lr with values around it"
+    return [" ".join([*notes, f"A rate at the edge of those tried may not be the best: {remedy}."])]
+
+
+def _budget_notes(study: Study) -> list[str]:
+    notes = []
+    for task in study.columns:
+        budget = task.budget
+        if budget.short and not study.smoke:
+            share = f"{budget.epochs:,} of {budget.recipe_epochs:,} epochs"
+            if budget.in_steps:
+                share = f"{budget.steps:,} of {budget.recipe_steps:,} steps"
+            notes.append(f"Training was short of the recipe: {share}.")
+    if not notes:
+        return []
+    return [" ".join([*dict.fromkeys(notes), "A full run may come out otherwise."])]
+
+
+def _overfits(study: Study, task: Column, activation: Activation) -> bool:
+    """Unlike accuracy, a loss can get far worse than doing nothing while a network memorises."""
+    if not task.metric.is_loss or not (losses := study.values(task, activation)):
+        return False
+    training = fmean(run.history[-1].train_loss for run in study.runs(task, activation))
+    return fmean(losses.values()) > 2 * training + task.metric.margin
+
+
+def _overfitting_notes(study: Study) -> list[str]:
+    """A tuned learning rate has been weighed against overfitting. A given one has not."""
+    if study.smoke:
+        return []
+    untuned = [(task, a) for task, a, _ in study.cells() if not task.pilot_task]
+    places = [place for place in untuned if _overfits(study, *place)]
+    template = "Test loss is over twice training loss for {who}{where}."
+    if not (notes := about(study, places, template)):
+        return []
+    remedy = "--lr auto" if _budget_notes(study) else "a shorter run, or --lr auto"
+    return [" ".join([*notes, f"So overfitting may decide this: try {remedy}."])]
+
+
+def divergence_notes(study: Study) -> list[str]:
+    """On which seeds runs diverged, and when."""
+    notes = []
+    for task, activation, runs in study.cells():
+        if broken := [_when_diverged(task, run) for run in runs if run.status != "ok"]:
+            notes.append(
+                f"{activation.label} diverged on {task.label} in {len(broken)} of "
+                f"{count(len(runs), 'run')}. That was with {abridged(broken, _MOST_SEEDS_NAMED)}."
+            )
+    return notes
+
+
+def _when_diverged(task: Column, run: RunRecord) -> str:
+    epoch = run.diverged_at or 0
+    if counts_steps(task, within_epochs=True):
+        return f"seed {run.seed} at step {round(epoch * run.steps_per_epoch):,}"
+    return f"seed {run.seed} at epoch {epoch:.3g}"
+
+
+def learning_notes(study: Study) -> list[str]:
+    """For each data set on which something did not learn: what that means, and likely causes."""
+    by_data: dict[object, list[Place]] = {}
+    for task, activation in not_learned(study):
+        by_data.setdefault(task.task, []).append((task, activation))
+    notes = []
+    for places in by_data.values():
+        trivial = places[0][0].trivial
+        level, bar = map(trivial.metric.with_unit, (trivial.level, trivial.bar))
+        causes = " ".join(f"{capitalised(cause)}." for cause in _causes(study, places))
+        notes.append(
+            f"To count as having learned, an activation must beat {bar}. "
+            f"{capitalised(trivial.doing)} already scores {level}."
+        )
+        notes.append(f"Likely causes of not learning: {causes}")
+    return notes
+
+
+def _causes(study: Study, places: list[Place]) -> list[str]:
+    task = places[0][0]
+    budget = "--steps" if task.budget.in_steps else "--epochs"
+    if all(_overfits(study, *place) for place in places):
+        return [f"overfitting, since the training loss is far lower (lower {budget}, or add data)"]
+
+    causes = []
+    short = any(each.budget.short for each, _ in places)
+    if short:
+        causes.append(f"too few steps (leave out {budget})")
+    on_same_data = [(each, a) for each, a, _ in study.cells() if each.task is task.task]
+    if not any(study.has_learned(*place) for place in on_same_data):
+        causes += _causes_in_the_data(task)
+    if not task.pilot_task:
+        causes.append("a learning rate that does not suit (--lr auto)")
+    if task.recipe.dropout:
+        causes.append("too much depth or dropout for the activation (--model, --dropout)")
+    else:
+        causes.append("a network that does not suit the activation (--model)")
+    if not short:
+        causes.append(f"a slow start (raise {budget})")
+    return causes
+
+
+def _causes_in_the_data(task: Column) -> list[str]:
+    causes = [task.trivial.doubt] if task.trivial.doubt else []
+    if (tested := task.data.test.labels.size) < _FEW_TO_TEST:
+        causes.append(f"only {count(tested, 'test example')} (add data)")
+    if task.task.own_data and task.task.name != "text":
+        causes.append("inputs that do not predict the label (check what was read)")
+    return causes
+
+
+def smoke_note(study: Study) -> str:
+    tasks = [task for task in study.columns if task.smoke]
+    steps = max(task.budget.steps for task in tasks)
+    sentences = [
+        f"This is a smoke run of {count(steps, 'step')} on a small sample.",
+        "It shows only that everything runs, and its rankings do not carry over.",
+    ]
+    wanted = (USUAL_TEXT if task.task.name == "text" else task.model.dataset for task in tasks)
+    for name in dict.fromkeys(wanted):
+        known = NAMED_SETS[name]
+        run = "run" if study.design.in_turn else f"run with --dataset {name}"
+        files = known.files[0] if known.is_text else "four IDX files"
+        sentences.append(
+            f"To get {known.title}, {run} while online, or give --data-dir a folder that holds "
+            f"its {files}."
+        )
+    return " ".join(sentences)

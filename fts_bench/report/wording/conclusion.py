@@ -1,0 +1,185 @@
+"""A study's answer, from fixed templates. Each sentence has one fact, in under 25 words."""
+
+from collections.abc import Sequence
+
+from fts_bench.report.findings import Findings
+from fts_bench.report.wording.names import about, briefly, capitalised
+from fts_bench.studies.comparison import Comparison
+from fts_bench.studies.overall import Against, Overall
+from fts_bench.studies.study import Study
+from fts_bench.util.phrases import count, listing
+
+# How a candidate stands to the baseline whose label fills the brackets.
+_RELATIONS = {
+    "better": "better than {}",
+    "worse": "worse than {}",
+    "mixed": "mixed against {}",
+    "equivalent": "equivalent to {}",
+    "inconclusive": "inconclusive against {}",
+}
+_UNTESTED = "untested against {}"
+_WHY_UNTESTED = {
+    "not learned": "Neither of them learned.",
+    "both perfect": "Both are perfect on every seed, so no difference could show.",
+    "baseline diverged": "The baseline has no mean to compare with.",
+    "too few seeds": "They have too few seeds in common.",
+}
+
+
+def _relation(verdict: str | None, baseline: str) -> str:
+    return _RELATIONS.get(verdict or "", _UNTESTED).format(baseline)
+
+
+def on_candidate(findings: Findings, candidate: Overall) -> list[str]:
+    """A line for each baseline: the verdict, and what it rests on."""
+    lines = []
+    for against in candidate.against:
+        label, baseline = findings.labels[candidate.activation], findings.labels[against.baseline]
+        tests = [
+            findings.test(task, candidate.activation, against.baseline)
+            for task in findings.study.columns
+        ]
+        if findings.several_tasks:
+            answer = f"Overall, {label} is {_relation(against.verdict, baseline)}."
+            grounds = _over_tasks(findings, against, tests)
+        else:
+            answer = f"{label} is {_relation(tests[0].verdict, baseline)}."
+            grounds = _on_one_task(findings, tests[0])
+        lines.append(f"{answer} {grounds}".strip())
+    return lines
+
+
+def on_groups(findings: Findings, candidates: Sequence[Overall]) -> list[str]:
+    """A line for each baseline and verdict, with the candidates that have it."""
+    lines = []
+    for place, baseline in enumerate(findings.baselines):
+        groups: dict[str, list[str]] = {verdict: [] for verdict in _RELATIONS}
+        for candidate in candidates:
+            verdict: str | None = candidate.against[place].verdict
+            if not findings.several_tasks:
+                (task,) = findings.study.columns
+                verdict = findings.test(task, candidate.activation, baseline.name).verdict
+            kind = verdict if verdict in _RELATIONS else ""
+            groups.setdefault(kind, []).append(findings.labels[candidate.activation])
+        for verdict, labels in groups.items():
+            relation = _relation(verdict, baseline.label)
+            heading = f"Overall, {relation}" if findings.several_tasks else capitalised(relation)
+            if labels:
+                lines.append(f"{heading}: {briefly(labels, 24 - len(heading.split()))}.")
+    return lines
+
+
+def _on_one_task(findings: Findings, test: Comparison) -> str:
+    verdict, metric = findings.verdict(test), findings.metric(test)
+    if verdict in ("better", "worse") and test.difference is not None:
+        if metric.is_loss and test.baseline_mean:
+            ratio = _ratio(test.difference, test.baseline_mean)
+            return f"Its test loss is {ratio} times {findings.labels[test.baseline]}'s."
+        way = "higher" if test.difference > 0 else "lower"
+        size = f"{metric.spell(abs(test.difference))} {metric.gap_unit}"
+        return f"Its test {metric.name} is {size} {way}."
+    if verdict == "equivalent":
+        return f"They differ by less than {test.margin:.2g} {metric.gap_unit}."
+    if verdict == "inconclusive":
+        return interval_sentence(findings, test)
+    return _WHY_UNTESTED.get(verdict, "")
+
+
+def interval_sentence(findings: Findings, test: Comparison) -> str:
+    """What an undecided comparison has ruled out. For a loss, as a ratio."""
+    if not test.ci:
+        return ""
+    metric = findings.metric(test)
+    if metric.is_loss and test.baseline_mean:
+        low, high = (_ratio(end, test.baseline_mean) for end in test.ci)
+        baseline = findings.labels[test.baseline]
+        return f"Its test loss is {low} to {high} times {baseline}'s (95% interval)."
+    low, high = (metric.spell(end, "+") for end in test.ci)
+    return f"The difference is {low} to {high} {metric.gap_unit} (95% interval)."
+
+
+def _ratio(difference: float, baseline: float) -> str:
+    ratio = max(1 + difference / baseline, 0)
+    return f"{ratio:.3f}" if 0.9 < ratio < 1.1 else f"{ratio:.3g}"
+
+
+def _over_tasks(findings: Findings, against: Against, tests: Sequence[Comparison]) -> str:
+    def tasks(verdict: str) -> str:
+        labels = [findings.study.column_of(t).label for t in tests if t.verdict == verdict]
+        if len(labels) > 1:
+            return f"{len(labels)} of {len(tests)} tasks"
+        return labels[0] if labels else "none"
+
+    if against.verdict == "equivalent":
+        return "It is so on every task."
+    if against.better or against.worse:
+        mostly_worse = against.worse > against.better
+        first, second = ("worse", "better") if mostly_worse else ("better", "worse")
+        return f"It is {first} on {tasks(first)}, and {second} on {tasks(second)}."
+    if against.verdict == "inconclusive":
+        return "No task shows a clear difference."
+    return "No task shows that alone, but their combined evidence does."
+
+
+def advice(findings: Findings) -> list[str]:
+    """For each reason why comparisons have no verdict, what would give them one."""
+    study, cap = findings.study, findings.study.design.most_seeds
+    undecided = [test for test in findings.tests if test.verdict == "inconclusive"]
+
+    def told(tests: Sequence[Comparison], template: str, remedy: str) -> list[str]:
+        places = [(study.column_of(test), study.activation(test.activation)) for test in tests]
+        sentences = about(study, list(dict.fromkeys(places)), template)
+        return [" ".join([*sentences, remedy])] if sentences else []
+
+    def needing(need: str) -> list[Comparison]:
+        return [test for test in undecided if test.needs == need]
+
+    lines = []
+    if cap and not study.partial:
+        lines += [_given_up(findings, test) for test in needing("seeds")]
+        if lines:
+            lines.append("To decide more, raise --max-seeds or widen --margin.")
+    elif needing("seeds") and not study.partial:
+        lines.append("To decide what is inconclusive, add --until-decided: it trains more seeds.")
+    lines += told(
+        needing("test examples"),
+        "More seeds cannot decide {who}{where}.",
+        "That needs more test examples.",
+    )
+    lines += told(
+        needing("finer tuning"),
+        "More seeds cannot decide {who}{where}.",
+        "The difference is within the error of tuning: repeat --lr with closer values.",
+    )
+    if any(test.verdict == "both perfect" for test in findings.tests):
+        lines.append(
+            "More seeds cannot tell apart activations that make no errors. Use harder data or "
+            "more test examples, or compare their speed with converge."
+        )
+    return lines
+
+
+def _given_up(findings: Findings, test: Comparison) -> str:
+    cap = findings.study.design.most_seeds or 0
+    subject = f"{findings.labels[test.activation]} against {findings.labels[test.baseline]}"
+    if findings.several_tasks:
+        subject += f" on {findings.study.column_of(test).label}"
+    ending = f"reached the limit of {count(cap, 'seed')}."
+    if test.seeds < cap:
+        ending = f"stopped at {test.seeds} seeds, as {cap} would hardly decide it."
+    return f"{subject} {ending} {interval_sentence(findings, test)}".strip()
+
+
+def for_the_gate(study: Study, candidates: Sequence[Overall]) -> str:
+    """Each one's least favourable verdict and its fault, as a clause of --fail-on's message."""
+    clauses = []
+    for candidate in candidates:
+        baselines = [
+            study.activation(against.baseline).label
+            for against in candidate.against
+            if against.verdict == candidate.verdict
+        ]
+        label = study.activation(candidate.activation).label
+        clause = f"{label} is {_relation(candidate.verdict, listing(baselines))}"
+        clauses.append(f"{clause}, and {candidate.fault}" if candidate.fault else clause)
+    return "; ".join(clauses)

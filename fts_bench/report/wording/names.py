@@ -1,0 +1,44 @@
+"""Lists of activations and tasks, kept short enough for a sentence."""
+
+from collections.abc import Iterable, Sequence
+
+from fts_bench.core.activation import Activation
+from fts_bench.studies.column import Column
+from fts_bench.studies.study import Study
+from fts_bench.util.phrases import abridged, by_places
+
+Place = tuple[Column, Activation]  # an activation on a task
+_MOST_SENTENCES = 3
+
+
+def briefly(labels: Iterable[str], words: int) -> str:
+    """As many of the distinct labels as fit in about so many words, and a count of the rest."""
+    labels = list(dict.fromkeys(labels))
+    for shown in range(len(labels), 1, -1):
+        if len((text := abridged(labels, shown)).split()) <= words:
+            return text
+    return abridged(labels, 1)
+
+
+def about(study: Study, places: Sequence[Place], template: str) -> list[str]:
+    """The template's sentence for each group of activations that have the same tasks.
+
+    It takes `{who}` and `{where}`, and has at most nine words of its own.
+    """
+    labels = [activation.label for _, activation in places]
+    if len(study.columns) == 1:
+        return [template.format(who=briefly(labels, 14), where="")] if places else []
+    groups = by_places((activation.label, task.label) for task, activation in places)
+    if len(groups) > _MOST_SENTENCES:
+        return [template.format(who=briefly(labels, 11), where=" on some tasks")]
+    sentences = []
+    for names in groups.values():
+        tasks = [task.label for task, activation in places if activation.label == names[0]]
+        everywhere = len(set(tasks)) == len(study.columns)
+        where = " on every task" if everywhere else f" on {briefly(tasks, 5)}"
+        sentences.append(template.format(who=briefly(names, 9), where=where))
+    return sentences
+
+
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]

@@ -1,0 +1,222 @@
+"""A study's setting: in brief for a caption, and in full as a paper's methods paragraph."""
+
+from collections.abc import Callable, Iterable
+
+from fts_bench.core.activation import Activation
+from fts_bench.core.recipe import Recipe
+from fts_bench.core.records import RunRecord
+from fts_bench.data.named import title_of
+from fts_bench.report.findings import Findings
+from fts_bench.report.wording.formulas import formula_of, parameters_of
+from fts_bench.studies.column import Column
+from fts_bench.studies.study import Study
+from fts_bench.util.phrases import count, listing
+
+
+def _distinct(texts: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(filter(None, texts)))
+
+
+def _grouped(study: Study, words: Callable[[Column], str]) -> dict[str, list[Column]]:
+    """The tasks that each text describes."""
+    groups: dict[str, list[Column]] = {}
+    for task in study.columns:
+        groups.setdefault(words(task), []).append(task)
+    return groups
+
+
+def data_title(study: Study) -> str:
+    return listing(_distinct(title_of(task.data) for task in study.columns))
+
+
+def title_prefix(study: Study) -> str:
+    """Any table may be copied alone, so its title says if it is no real result."""
+    prefix = "Smoke run: " if study.smoke else ""
+    return f"{prefix}Partial result: " if study.partial else prefix
+
+
+def caption(study: Study) -> list[str]:
+    """A line for each way of training, one for the seeds and the device, and what was read."""
+    lines = []
+    for tasks in _grouped(study, lambda t: f"{t.data.name} {_training(study, t)}").values():
+        networks = ", ".join(f"{t.model.label} ({t.model.layout(t.task)})" for t in tasks)
+        lines.append(f"{title_of(tasks[0].data)} · {networks} · {_training(study, tasks[0])}")
+    devices = ", ".join(_distinct(f"{run.device} ({run.precision})" for run in study.records))
+    lines.append(" · ".join(filter(None, [_seeds(study), devices])))
+    return lines + _distinct(task.data.reading for task in study.columns)
+
+
+def _training(study: Study, task: Column) -> str:
+    """With the changes from a built-in network's recipe, or else from the paper's."""
+    usual = Recipe() if task.model.foreign else task.model.usual_recipe(task.task)
+    optimizer = f"{task.recipe.optimizer_name} at {_learning_rate(study, task)}"
+    parts = [f"{task.budget} of {optimizer}", *task.recipe.in_words(usual)]
+    if held_out := task.data.validation:
+        parts.append(f"{count(len(held_out), 'example')} held out")
+    return ", ".join(parts)
+
+
+def _learning_rate(study: Study, task: Column) -> str:
+    several = len(study.activations) > 1
+    if not task.pilot_task:
+        shared = "a shared" if several else "a"
+        return f"{shared} learning rate of {study.design.recipe(task).lr:g}"
+    if not several and (rate := study.rate(task, study.activations[0])):
+        return f"a tuned learning rate of {rate:g}"
+    return "tuned learning rates"
+
+
+def _seeds(study: Study) -> str:
+    seeds, counts = study.seeds, {len(runs) for _, _, runs in study.cells() if runs}
+    if study.design.most_seeds and len(counts) > 1:
+        return f"{min(counts)} to {max(counts)} seeds (from {seeds[0]}), added until decided"
+    if len(seeds) > 1 and seeds[-1] - seeds[0] == len(seeds) - 1:
+        return f"{len(seeds)} seeds ({seeds[0]} to {seeds[-1]})"
+    return f"{count(len(seeds), 'seed')} ({', '.join(map(str, seeds))})"
+
+
+def methods(study: Study, analysis: Iterable[str] = ()) -> str:
+    """The formulas, networks, recipes, tuning, seeds, `analysis`, hardware and versions."""
+    sentences = [
+        _activations(study),
+        *_recipes(study),
+        *_tuning(study),
+        f"We ran {_seeds(study)}.",
+        "A seed fixes the initial weights, the order of batches and any dropout masks, for every "
+        "activation alike.",
+        *analysis,
+        _machines(study),
+    ]
+    return " ".join(filter(None, sentences))
+
+
+def _activations(study: Study) -> str:
+    """The settings of a sweep share a formula, which is given once."""
+    by_formula: dict[str, list[Activation]] = {}
+    for activation in study.activations:
+        own_code = f"defined in PyTorch as {activation.source or activation.family}"
+        formula = formula_of(activation) if activation.is_formula else own_code
+        by_formula.setdefault(formula, []).append(activation)
+    described = []
+    for formula, alike in by_formula.items():
+        names = listing([activation.label for activation in alike])
+        # A label leaves out a usual value, as Swish's leaves out β = 1.
+        unsaid = _distinct(parameters_of(each) for each in alike if each.name == each.family)
+        values = f" with {listing(unsaid)}" if unsaid else ""
+        described.append(f"{names}: {formula}{values}")
+    return f"We trained these activation functions of x. {'; '.join(described)}."
+
+
+def _recipes(study: Study) -> list[str]:
+    sentences = []
+    for recipe, tasks in _grouped(study, lambda task: _recipe(study, task)).items():
+        networks = listing([f"{t.model.label} ({t.model.layout(t.task)})" for t in tasks])
+        sentences.append(f"{networks} {'was' if len(tasks) == 1 else 'were'} trained {recipe}")
+    return sentences
+
+
+def _recipe(study: Study, task: Column) -> str:
+    data, budget = task.data, task.budget
+    splits = {"training": data.train, "held-out": data.validation, "test": data.test}
+    sizes = listing([f"{len(split):,} {role}" for role, split in splits.items() if split])
+    kind = f"windows of {data.features} characters" if task.task.name == "text" else "examples"
+    if task.task.own_data:
+        kind += f"; fingerprint {data.fingerprint}"
+    length = str(budget) if budget.in_steps else f"{budget} ({count(budget.steps, 'step')})"
+    optimizer = f"{task.recipe.optimizer_name} at {_learning_rate(study, task)}"
+    measure = f"test {task.metric.name}"
+    if data.task == "regress":
+        measure = "test mean squared error on standardised targets"
+    return (
+        f"on {title_of(data)} ({sizes} {kind}) for {length}, using {optimizer}. "
+        f"The other settings were: {', '.join(task.recipe.in_words())}. "
+        f"The measure was the {measure} after the last step."
+    )
+
+
+def _tuning(study: Study) -> list[str]:
+    if not study.tunings:
+        return []
+    seeds = sorted({tuning.seeds for tuning in study.tunings.values()})
+    choice = (
+        "We tried doublings of the rate until the best was not at an end, and took the minimum of "
+        "a parabola through its log loss and that of its two neighbours."
+    )
+    if given := study.design.rates:
+        choice = f"We took the best of {listing([f'{rate:g}' for rate in sorted(given)])}."
+    sentences = [
+        "Each activation's learning rate was tuned by its loss on held-out training examples, "
+        f"with {' or '.join(map(str, seeds))} separate {'seed' if seeds == [1] else 'seeds'}.",
+        choice,
+    ]
+    return sentences + tuned_rates(study)
+
+
+def tuned_rates(study: Study) -> list[str]:
+    """A sentence for each task that has them."""
+    sentences = []
+    for task in study.columns:
+        labels: dict[float, list[str]] = {}
+        for activation in study.activations:
+            if task.pilot_task and (rate := study.rate(task, activation)):
+                labels.setdefault(rate, []).append(activation.label)
+        if labels:
+            rates = ", ".join(f"{rate:g} for {listing(names)}" for rate, names in labels.items())
+            sentences.append(f"Tuned learning rates on {task.label}: {rates}.")
+    return sentences
+
+
+def statistical_test(findings: Findings) -> list[str]:
+    """How the verdicts were reached, for the methods paragraph."""
+    study = findings.study
+    if not findings.has_verdicts:
+        return []
+    test = "a two-sided paired t test over seeds"
+    if cap := study.design.most_seeds:
+        test = f"an anytime-valid paired t test, looking after each seed up to {cap}"
+    baselines = listing([baseline.label for baseline in findings.baselines])
+    sentences = [
+        f"Each activation was compared with {baselines} by {test}, at the 5% level after Holm's "
+        "correction for the comparisons on that task.",
+        "Equivalence required the 90% interval to lie within the margin, which was "
+        f"{margins(findings)}.",
+    ]
+    if any(task.task.own_data for task in study.columns):
+        sentences.append("Tests and intervals also allowed for the sampling of test examples.")
+    if study.tunings:
+        sentences.append(
+            "Intervals were widened by what each side may have lost to an imperfect learning "
+            "rate, as estimated from its tuning runs."
+        )
+    if findings.several_tasks:
+        sentences.append(
+            "Overall verdicts combined the tasks' one-sided p-values, giving half of the error "
+            "rate to Fisher's method with Brown's correction and half to Bonferroni's."
+        )
+    return sentences
+
+
+def margins(findings: Findings, verdict: str | None = None) -> str:
+    """Those of the tests that have this verdict, or of all."""
+    by_unit: dict[str, list[float]] = {}
+    for test in findings.tests:
+        if test.margin is not None and verdict in (None, test.verdict):
+            by_unit.setdefault(findings.metric(test).gap_unit, []).append(test.margin)
+    ranges = []
+    for unit, values in by_unit.items():
+        ends = _distinct(f"{end:.2g}" for end in (min(values), max(values)))
+        ranges.append(f"{' to '.join(ends)} {unit}")
+    return " or ".join(ranges)
+
+
+def _machines(study: Study) -> str:
+    def machine(run: RunRecord) -> str:
+        device = run.device
+        if device == "cpu":
+            device = f"a CPU ({run.processor})" if run.processor else "a CPU"
+        return f"{device} in {run.precision} with the {run.engine} engine"
+
+    runs = study.records
+    versions = _distinct(f"{name} {number}" for r in runs for name, number in r.versions.items())
+    using = f", using {listing(versions)}" if versions else ""
+    return f"Training ran on {listing(_distinct(map(machine, runs)))}{using}."
