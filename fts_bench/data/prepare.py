@@ -109,6 +109,7 @@ def prepare(
 
     train = Split(inputs[0], labels[0][division.train])
     test = Split(inputs[1], labels[-1][division.test])
+    target_std = float(train.labels.std()) if targets else None
     if targets:
         notes = [*notes, remarks.target_scale(train.labels)]
         train, test = standardised(source, train, test)
@@ -122,6 +123,7 @@ def prepare(
     return replace(
         data,
         test=test[~division.leaked] if division.leaked.any() else test,
+        target_std=target_std,
         notes=(*remarks.class_sizes(names, labels[0]), *division.notes, *notes),
         reading=remarks.reading(raw.label, len(names), described, left_out),
         groups_copies=division.groups_copies,

@@ -44,7 +44,7 @@ def class_sizes(names: list[float | str], labels: np.ndarray) -> list[str]:
 def target_scale(targets: np.ndarray) -> str:
     return (
         f"The training targets have mean {targets.mean():.6g} and standard deviation "
-        f"{targets.std():.6g}. In their own units, a loss is {targets.var():.6g} times as large."
+        f"{targets.std():.6g}. The loss is on standardised targets."
     )
 
 
