@@ -80,12 +80,11 @@ class Table:
     def column(self, place: int) -> list[Cell]:
         return [row[place] for row in self.all_rows]
 
-    def key_line(self, bold: str = "bold:") -> str:
-        """`bold` is how the key names the paper's bold."""
-        entries = [
-            f"{bold if mark == BOLD_MARK else mark} {meaning}" for mark, meaning in self.key.items()
-        ]
-        return "; ".join(entries)
+    @property
+    def key_line(self) -> str:
+        """For a format that has bold type."""
+        marks = ("bold:" if mark == BOLD_MARK else mark for mark in self.key)
+        return "; ".join(map(" ".join, zip(marks, self.key.values(), strict=True)))
 
     def framed(self, title_prefix: str, caption: Sequence[str]) -> "Table":
         compact = self.compact and self.compact.framed(title_prefix, caption)

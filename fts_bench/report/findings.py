@@ -7,10 +7,16 @@ from functools import cached_property
 from fts_bench.core.activation import Activation
 from fts_bench.core.metric import Metric
 from fts_bench.report.numbers import shown_metrics
+from fts_bench.stats.paired import ALPHA
 from fts_bench.studies.column import Column
 from fts_bench.studies.comparison import Comparison
 from fts_bench.studies.overall import Overall
 from fts_bench.studies.study import Study
+
+
+def held_back_by_holm(test: Comparison) -> bool:
+    """Whether its interval leaves out 0, and yet the correction leaves it inconclusive."""
+    return test.verdict == "inconclusive" and test.p_value is not None and test.p_value < ALPHA
 
 
 @dataclass(frozen=True)

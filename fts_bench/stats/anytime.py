@@ -80,22 +80,20 @@ class Anytime(Estimate):
         return super().of(values, resolution, looks=Looks(*(x[start:] for x in looks)), **more)
 
     def half_width(self, alpha: float, count: int) -> float:
-        alpha = self._share_of(alpha)
-        return float(_half_widths(count, self.deviation, alpha)) + self.sampling.half_width(alpha)
+        return float(self._with_examples(_half_widths(count, self.deviation, alpha), alpha))
 
-    def _share_of(self, alpha: float) -> float:
-        """Sampled test examples add a fixed interval, which takes half of the error rate."""
-        return alpha / 2 if self.sampling.error else alpha
+    def _with_examples(self, half_widths: np.ndarray, alpha: float) -> np.ndarray:
+        """Every look has the same test examples, so their error gets a fixed interval. It is at
+        half the level, which leaves room for the looks."""
+        return np.hypot(half_widths, self.sampling.half_width(alpha / 2))
 
     def _measured_interval(self, alpha: float) -> tuple[float, float]:
         """Infinite until there are enough seeds. It always holds the present mean."""
-        alpha = self._share_of(alpha)
-        means, halves = self.looks.means, self.looks.half_widths(alpha)
+        means, halves = self.looks.means, self._with_examples(self.looks.half_widths(alpha), alpha)
         low, high = (means - halves).max(), (means + halves).min()
         if not low <= self.mean <= high:  # the later seeds contradict the earlier ones
             low, high = self.mean - halves[-1], self.mean + halves[-1]
-        widening = self.sampling.half_width(alpha)
-        return float(low) - widening, float(high) + widening
+        return float(low), float(high)
 
     def _p_from_seeds(self, null: float) -> float:
         looks = self.looks._replace(means=self.looks.means - null)
@@ -103,7 +101,7 @@ class Anytime(Estimate):
         return math.exp(-looks.log_evidence.max(initial=0, where=agreeing))
 
 
-def fewest_seeds(tests: int, sampled: bool) -> int:
+def fewest_seeds(tests: int) -> int:
     """With fewer, no differences at all could be significant among this many tests."""
-    alpha = ALPHA / max(tests, 1) / (2 if sampled else 1)
+    alpha = ALPHA / max(tests, 1)
     return next(n for n in count_from(2) if np.isfinite(_half_widths(n, 1, alpha)))

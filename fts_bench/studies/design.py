@@ -51,7 +51,7 @@ class Design:
 
     def require_room_for_a_verdict(self, columns: list[Column]) -> None:
         tests = (len(self.activations) - len(self.baselines)) * len(self.baselines) * len(columns)
-        fewest = fewest_seeds(tests, any(column.task.own_data for column in columns))
+        fewest = fewest_seeds(tests)
         if self.most_seeds and self.most_seeds < fewest:
             raise InputError(
                 f"--max-seeds is {self.most_seeds}, but with {count(tests, 'comparison')} nothing "

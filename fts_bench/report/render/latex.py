@@ -1,4 +1,4 @@
-"""One float for a paper, to `\\input` as it is. It needs no package.
+"""A table for a paper, to `\\input` as it is. It needs no package.
 
 Characters are counted only to choose the layout. TeX then measures the table in the document's
 own font, and takes the largest type in which it fits.
@@ -14,7 +14,8 @@ from fts_bench.report.render.latex_text import escaped
 from fts_bench.report.render.layout import parts, printable, total_width, wrapped_widths
 
 # The characters that fit in legible type: in one of two columns, and across a narrow page.
-_COLUMN, _PAGE = 66, 100
+_COLUMN, _PAGE = 66, 110
+_MOST_LINES = 40  # of tables in one float, so that it fits a page with its notes
 _EMS_PER_CHARACTER = 0.52
 _PREAMBLE = r"""\medskip\centering\footnotesize
 % The rules of booktabs, if the document loads it.
@@ -29,15 +30,24 @@ _PREAMBLE = r"""\medskip\centering\footnotesize
 
 
 def latex(blocks: Sequence[Block], label: str = "results", methods: str = "") -> str:
-    """The tables in one float, with the notes under them. The origin and methods are comments."""
+    """The tables in one float if they fit a page, with the notes. The rest is in comments."""
     origins = [block for block in blocks if isinstance(block, Origin)]
     comments = [printable(line.removeprefix("# ")) for each in origins for line in each.lines]
     if methods:
         comments += ["", "Methods, to paste into the paper:"]
-        comments += textwrap.wrap(escaped(methods), 98, break_long_words=False)
+        comments += textwrap.wrap(
+            escaped(methods), 98, break_long_words=False, break_on_hyphens=False
+        )
     notes = [line for block in blocks if isinstance(block, Notes) for line in block.lines]
     tables = [block for block in blocks if isinstance(block, Table) and block.rows]
-    body = _float(tables, notes, label) if tables else [escaped(" ".join(notes))]
+    if not tables:
+        body = [escaped(" ".join(notes))]
+    elif sum(map(_height, tables)) <= _MOST_LINES:
+        body = _float(tables, notes, label)
+    else:
+        body = _float(tables[:1], notes, label)
+        for number, table in enumerate(tables[1:], 2):
+            body += _float([table], [], f"{label}-{number}")
     return "\n".join([*(f"% {line}".rstrip() for line in comments), *body, ""])
 
 
@@ -56,12 +66,19 @@ def _float(tables: list[Table], notes: list[str], label: str) -> list[str]:
         if table is not first:
             lines.append(rf"{escaped(table.title)}\par\smallskip")
         lines += _tabulars(table)
-    key = "; ".join(filter(None, dict.fromkeys(table.key_line() for table in tables)))
+    key = "; ".join(filter(None, dict.fromkeys(table.key_line for table in tables)))
     table_notes = [note for table in tables for note in table.notes]
     sentences = [text.rstrip(".") + "." for text in (key, *table_notes, *first.caption) if text]
     if below := " ".join([*sentences, *notes]):
         lines.append(rf"\parbox{{\linewidth}}{{\raggedright {escaped(below)}}}")
     return [*lines, rf"\end{{{environment}}}"]
+
+
+def _height(table: Table) -> int:
+    """In lines, roughly."""
+    stacked = sum(any(cell.note for cell in row) for row in table.rows)
+    widths = wrapped_widths(table, _natural_widths(table), _PAGE)
+    return (len(table.all_rows) + stacked + 3) * len(parts(table, widths, _PAGE))
 
 
 def _natural_widths(table: Table) -> list[int]:
@@ -92,7 +109,9 @@ def _tabulars(table: Table) -> list[str]:
         sides = "".join("l" if place in table.prose else "r" for place in shown)
         lines += [rf"\ftsfit{{\begin{{tabular}}{{@{{}}{sides}@{{}}}}", r"\toprule"]
         lines += [line([Cell(heading) for heading in table.header], shown), r"\midrule"]
-        lines += [line(row, shown, r"\\[1.5ex]" if spaced else r"\\") for row in table.rows]
+        lines += [
+            line(row, shown, r"\\ \noalign{\smallskip}" if spaced else r"\\") for row in table.rows
+        ]
         if table.footer:
             lines += [r"\midrule", line(table.footer, shown)]
         lines += [r"\bottomrule", r"\end{tabular}}"]

@@ -17,7 +17,7 @@ def markdown(blocks: Sequence[Block]) -> str:
             paragraphs += [f"### {_escaped(block.title)}", *map(_escaped, block.caption)]
             paragraphs += [
                 _grid(block),
-                _escaped(block.key_line()),
+                _escaped(block.key_line),
                 _escaped(" ".join(block.notes)),
             ]
         elif isinstance(block, Notes):

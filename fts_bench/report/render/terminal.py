@@ -69,7 +69,18 @@ def _table(table: Table, room: int) -> list[Text]:
     for part in parts(table, widths, room):
         lines.append(Text())
         lines += _grid(table, [columns[place] for place in part], [widths[place] for place in part])
-    return lines + _paragraphs([table.key_line(BOLD_MARK), *table.notes], room, "dim")
+    return lines + _paragraphs([*_key_lines(table, room), *table.notes], room, "dim")
+
+
+def _key_lines(table: Table, room: int) -> list[str]:
+    """One line if it fits, and else broken between its entries."""
+    lines: list[str] = []
+    for mark, meaning in table.key.items():
+        entry = f"{mark} {meaning}"
+        if lines and len(f"{lines[-1]}; {entry}") <= room:
+            entry = f"{lines.pop()}; {entry}"
+        lines.append(entry)
+    return lines
 
 
 def _grid(table: Table, columns: list[list[Lines]], widths: list[int]) -> list[Text]:

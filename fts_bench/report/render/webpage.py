@@ -59,7 +59,7 @@ def fragment(blocks: Sequence[Block]) -> str:
     for block in blocks:
         if isinstance(block, Table):
             parts += [f"<h3>{_escaped(block.title)}</h3>", _small_print(block.caption)]
-            parts += [_grid(block), _small_print([block.key_line(), " ".join(block.notes)])]
+            parts += [_grid(block), _small_print([block.key_line, " ".join(block.notes)])]
         elif isinstance(block, Notes):
             text = "\n".join(f"<p>{_escaped(line)}</p>" for line in block.lines)
             parts.append(f'<div class="answer">{text}</div>' if block.lead else text)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fts_bench.data.named import title_of
-from fts_bench.report.blocks import NOT_LEARNED_MARK, Cell, Table
-from fts_bench.report.findings import Findings
+from fts_bench.report.blocks import Cell, Table
+from fts_bench.report.findings import Findings, held_back_by_holm
 from fts_bench.report.numbers import p_value
 from fts_bench.report.tables.means import key_to_marks, summary_cell
 from fts_bench.report.wording.setting import margins
@@ -32,7 +32,7 @@ def difference(findings: Findings, test: Comparison) -> str:
 
 
 def comparisons_table(findings: Findings, tasks: Sequence[Column], in_full: bool) -> Table:
-    """Each comparison on these tasks, with its interval. `in_full` adds the uncorrected p."""
+    """Each comparison on these tasks, with its interval. `in_full` adds the seeds won and p."""
     records = []
     for task in tasks:
         for candidate in findings.overall:
@@ -50,7 +50,7 @@ def comparisons_table(findings: Findings, tasks: Sequence[Column], in_full: bool
 
     if in_full:
         return without()
-    return replace(without("p"), compact=without("p", "Seeds won", "Adjusted p"))
+    return replace(without("p", "Seeds won"), compact=without("p", "Seeds won", "Adjusted p"))
 
 
 def comparisons_with_means(findings: Findings, summaries: Sequence[Summary]) -> Table:
@@ -99,8 +99,7 @@ def candidate_table(findings: Findings, candidate: Overall, summaries: Sequence[
     header += [f"vs {baseline.label}" for baseline in findings.baselines]
     overall = [Cell(verdict=against.verdict or "") for against in candidate.against]
     notes = [
-        "Each row has the mean ± standard deviation on the test set, and then the difference "
-        "from each baseline's mean.",
+        "Test results are mean ± standard deviation, then the difference from a baseline.",
         *_notes_on_verdicts(findings, study.columns),
     ]
     return Table(
@@ -120,16 +119,11 @@ def verdict_matrix(findings: Findings, place: int) -> Table:
     Where that does not fit a screen, the tasks with each verdict are counted.
     """
     study, baseline = findings.study, findings.baselines[place]
-    rows, counts, key = [], [], {}
+    rows, counts = [], []
     for candidate in findings.overall:
         against, name = candidate.against[place], Cell(findings.labels[candidate.activation])
-        cells = []
-        for task in study.columns:
-            cell = verdict_cell(findings, findings.test(task, candidate.activation, baseline.name))
-            if cell.note:
-                cell = Cell(verdict=cell.verdict, marks=NOT_LEARNED_MARK)
-                key[NOT_LEARNED_MARK] = "one of the two did not learn"
-            cells.append(cell)
+        tests = [findings.test(t, candidate.activation, baseline.name) for t in study.columns]
+        cells = [Cell(verdict=findings.verdict(test)) for test in tests]
         overall = Cell(verdict=against.verdict or "")
         rows.append([name, *cells, overall])
         counts.append([name, *(Cell(str(getattr(against, word))) for word in _COUNTED), overall])
@@ -144,7 +138,7 @@ def verdict_matrix(findings: Findings, place: int) -> Table:
     )
     header = ["Activation", *(task.label for task in study.columns), "Overall"]
     title, prose = f"Verdicts against {baseline.label}", tuple(range(len(header)))
-    return Table(title, header, rows, prose, key=key, notes=notes, compact=compact)
+    return Table(title, header, rows, prose, notes=notes, compact=compact)
 
 
 def _baselines(findings: Findings) -> str:
@@ -173,10 +167,10 @@ def _numbers(findings: Findings, test: Comparison) -> dict[str, Cell]:
 
 def _evidence(findings: Findings, test: Comparison) -> dict[str, Cell]:
     return {
+        "Verdict": verdict_cell(findings, test),
         "Seeds won": Cell("" if test.seeds_won is None else f"{test.seeds_won} of {test.seeds}"),
         "p": Cell(p_value(test.p_value)),
         "Adjusted p": Cell(p_value(test.p_adjusted)),
-        "Verdict": verdict_cell(findings, test),
     }
 
 
@@ -184,14 +178,16 @@ def _notes_on_intervals(findings: Findings, tasks: Sequence[Column]) -> list[str
     notes = []
     if any(task.metric.is_loss for task in tasks):
         notes.append("A negative difference is a lower loss, which is better.")
-    doubts = ["the seeds"]
     if any(task.task.own_data for task in tasks):
-        doubts.append("the choice of test examples")
+        notes.append("Intervals cover the variation between seeds and between test examples.")
+    else:
+        notes.append("Intervals cover the variation between seeds, on this test set.")
     if any(task.pilot_task for task in tasks):
-        doubts.append("imperfect tuning")
-    notes.append(f"Intervals allow for {listing(doubts)}.")
+        notes.append("They are widened by what imperfect tuning may have cost each side.")
     if (per_task := len(findings.overall) * len(findings.baselines)) > 1:
-        notes.append(f"Verdicts also allow for making {per_task} comparisons on a task (Holm).")
+        notes.append(f"Verdicts are adjusted for making {per_task} comparisons on a task (Holm).")
+    if any(map(held_back_by_holm, findings.tests)):
+        notes.append("So an interval can leave out 0, and the verdict still be inconclusive.")
     return notes + _notes_on_verdicts(findings, tasks)
 
 

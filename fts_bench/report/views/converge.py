@@ -38,6 +38,8 @@ class ConvergeResult(StudyResult):
             each for task in study.columns for each in arrivals(study, task, baseline, targets)
         ]
         self._metrics = shown_metrics(study)
+        # A stored run's seconds may be another machine's, or from a busier hour.
+        self._timed_now = not any(run.cached for run in self.runs)
 
     @property
     def _subject(self) -> str:
@@ -60,6 +62,8 @@ class ConvergeResult(StudyResult):
         advice = super()._advice()
         if any(each.too_early for each in self.arrivals):
             advice.append("To time the targets marked ≤, raise --evals-per-epoch.")
+        if not self._timed_now:
+            advice.append("Seconds are left out, since runs were reused. --no-cache times them.")
         return advice
 
     def _analysis(self) -> list[str]:
@@ -93,26 +97,22 @@ class ConvergeResult(StudyResult):
     def _timing_table(self, task: Column) -> Table:
         study, found = self.study, [each for each in self.arrivals if task.holds(each)]
         unit, per_epoch = time_unit(study, task)
-        # A stored run's seconds may be another machine's, or from a busier hour.
-        timed_now = not any(run.cached for run in self.runs if task.holds(run))
-        lines, key = [], {}
+        baseline, lines, key = self.baseline.label, [], {}
         for arrival in found:
             activation = study.activation(arrival.activation)
             name, target = Cell(activation.label), Cell(self._metrics[task].spell(arrival.target))
             if arrival.headline:
                 target = replace(target, marks=BEST_MARK)
-                key[BEST_MARK] = (
-                    f"the best that every run of it and of {self.baseline.label} reaches"
-                )
+                key[BEST_MARK] = f"best target met by all runs of that activation and of {baseline}"
             if study.has_learned(task, activation) is False:
                 name = replace(name, marks=NOT_LEARNED_MARK)
                 key[NOT_LEARNED_MARK] = "did not learn"
             if arrival.too_early:
                 key["≤"] = "reached by the first evaluation"
             line = {"Activation": name, "Target": target}
-            line["Runs there"] = Cell(f"{arrival.reached} of {arrival.runs}")
+            line["Reached"] = Cell(f"{arrival.reached} of {arrival.runs}")
             line[f"{unit.capitalize()}s"] = _time(arrival.median_epochs, arrival, per_epoch)
-            if timed_now:
+            if self._timed_now:
                 line["Seconds"] = _time(arrival.median_seconds, arrival)
             if arrival.speedup:
                 line["Speed-up"] = Cell(f"{arrival.speedup:.2f}×")
@@ -120,12 +120,10 @@ class ConvergeResult(StudyResult):
                 line["95% interval"] = Cell(f"{arrival.ci[0]:.2f} to {arrival.ci[1]:.2f}")
             lines.append(line)
 
-        notes = []
+        notes = [f"Reached counts the runs that got there. {unit.capitalize()}s are medians."]
         if any(arrival.speedup for arrival in found):
-            notes.append(f"The speed-up is in {unit}s, over {self.baseline.label}.")
-        if not timed_now:
-            notes.append("Seconds are left out, since runs were reused. --no-cache times them.")
-        title = f"Median time to reach a test {task.metric.title} on {task.label}"
+            notes.append(f"The speed-up is in {unit}s, over {baseline}.")
+        title = f"Time to reach a test {task.metric.title} on {task.label}"
         return replace(Table.of(title, lines, ["Activation"]), key=key, notes=notes)
 
     def answer(self) -> list[str]:

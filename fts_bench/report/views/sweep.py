@@ -119,7 +119,8 @@ class SweepResult(CompareResult):
         measure = f"{best.picked_on} {tasks[0].metric.name}"
         line = f"The best setting is {winner.label}, by mean {measure}{where}."
         if best.indistinguishable:
-            line += f" It is not clearly ahead of {count(len(best.indistinguishable), 'other')}."
+            others = count(len(best.indistinguishable), "other setting")
+            line += f" It is not clearly ahead of {others}."
         if not best.edge:
             return [line]
         option = "a lower --t-min" if best.edge == "lowest" else "a higher --t-max"
@@ -131,10 +132,10 @@ class SweepResult(CompareResult):
         lines = []
         for place, baseline in enumerate(self.baselines if settings else []):
             found = Counter(each.against[place].verdict for each in settings)
-            overall = " overall" if self.findings.several_tasks else ""
+            opening = "Overall, of" if self.findings.several_tasks else "Of"
             lines.append(
-                f"Of {count(len(settings), 'setting')}, the verdict against {baseline.label}"
-                f"{overall} is better for {found['better']} and worse for {found['worse']}."
+                f"{opening} {count(len(settings), 'setting')}, {_how_many(found['better'])} "
+                f"better than {baseline.label}, and {_how_many(found['worse'])} worse."
             )
         return lines
 
@@ -181,3 +182,7 @@ class SweepResult(CompareResult):
         symbols = " or ".join(dict.fromkeys(settings[0].symbol for settings in self.swept))
         title = task.label if len(self.study.columns) > 1 else ""
         return Panel(title, symbols, task.metric.heading(), lines)
+
+
+def _how_many(number: int) -> str:
+    return {0: "none is", 1: "1 is"}.get(number, f"{number} are")

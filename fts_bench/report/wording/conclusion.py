@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fts_bench.report.findings import Findings
+from fts_bench.report.findings import Findings, held_back_by_holm
 from fts_bench.report.wording.names import about, briefly, capitalised
 from fts_bench.studies.comparison import Comparison
 from fts_bench.studies.overall import Against, Overall
@@ -80,6 +80,9 @@ def _on_one_task(findings: Findings, test: Comparison) -> str:
         return f"Its test {metric.name} is {size} {way}."
     if verdict == "equivalent":
         return f"They differ by less than {test.margin:.2g} {metric.gap_unit}."
+    if held_back_by_holm(test):
+        doubt = f"Among {len(findings.tests)} comparisons, that may be luck."
+        return f"{interval_sentence(findings, test)} {doubt}"
     if verdict == "inconclusive":
         return interval_sentence(findings, test)
     return _WHY_UNTESTED.get(verdict, "")
@@ -93,28 +96,33 @@ def interval_sentence(findings: Findings, test: Comparison) -> str:
     if metric.is_loss and test.baseline_mean:
         low, high = (_ratio(end, test.baseline_mean) for end in test.ci)
         baseline = findings.labels[test.baseline]
-        return f"Its test loss is {low} to {high} times {baseline}'s (95% interval)."
+        span = f"{low} to {high}" if test.ci[0] > -test.baseline_mean else f"at most {high}"
+        return f"Its test loss is {span} times {baseline}'s (95% interval)."
     low, high = (metric.spell(end, "+") for end in test.ci)
     return f"The difference is {low} to {high} {metric.gap_unit} (95% interval)."
 
 
 def _ratio(difference: float, baseline: float) -> str:
-    ratio = max(1 + difference / baseline, 0)
+    ratio = 1 + difference / baseline
     return f"{ratio:.3f}" if 0.9 < ratio < 1.1 else f"{ratio:.3g}"
 
 
 def _over_tasks(findings: Findings, against: Against, tests: Sequence[Comparison]) -> str:
     def tasks(verdict: str) -> str:
         labels = [findings.study.column_of(t).label for t in tests if t.verdict == verdict]
+        if len(labels) == len(tests) > 1:
+            return "every task"
         if len(labels) > 1:
             return f"{len(labels)} of {len(tests)} tasks"
-        return labels[0] if labels else "none"
+        return labels[0] if labels else "no task"
 
     if against.verdict == "equivalent":
-        return "It is so on every task."
+        return "It is equivalent on every task."
     if against.better or against.worse:
         mostly_worse = against.worse > against.better
         first, second = ("worse", "better") if mostly_worse else ("better", "worse")
+        if len(tests) in (against.better, against.worse):
+            return f"It is {first} on {tasks(first)}."
         return f"It is {first} on {tasks(first)}, and {second} on {tasks(second)}."
     if against.verdict == "inconclusive":
         return "No task shows a clear difference."
@@ -140,7 +148,7 @@ def advice(findings: Findings) -> list[str]:
         if lines:
             lines.append("To decide more, raise --max-seeds or widen --margin.")
     elif needing("seeds") and not study.partial:
-        lines.append("To decide what is inconclusive, add --until-decided: it trains more seeds.")
+        lines.append("More seeds could settle what is inconclusive: add --until-decided.")
     lines += told(
         needing("test examples"),
         "More seeds cannot decide {who}{where}.",

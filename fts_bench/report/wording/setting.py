@@ -36,13 +36,14 @@ def title_prefix(study: Study) -> str:
 
 
 def caption(study: Study) -> list[str]:
-    """A line for each way of training, one for the seeds and the device, and what was read."""
+    """Each way of training, then the seeds and the device, and then what was read."""
     lines = []
     for tasks in _grouped(study, lambda t: f"{t.data.name} {_training(study, t)}").values():
         networks = ", ".join(f"{t.model.label} ({t.model.layout(t.task)})" for t in tasks)
         lines.append(f"{title_of(tasks[0].data)} · {networks} · {_training(study, tasks[0])}")
     devices = ", ".join(_distinct(f"{run.device} ({run.precision})" for run in study.records))
-    lines.append(" · ".join(filter(None, [_seeds(study), devices])))
+    common = [lines.pop()] if len(lines) == 1 else []
+    lines.append(" · ".join(filter(None, [*common, _seeds(study), devices])))
     return lines + _distinct(task.data.reading for task in study.columns)
 
 
