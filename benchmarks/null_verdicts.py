@@ -1,37 +1,50 @@
 """Does `compare` give a verdict where there is no difference? All on real runs of a small network.
 
-`seeds` and `pilots`: `relu(-x)` is ReLU's equal, since the initial weights are symmetric about 0.
-Each study adds fresh seeds until it is decided, at one rate or with `--lr auto`.
+`seeds`: `relu(-x)` is ReLU's equal, since the initial weights are symmetric about 0. Each study
+adds fresh seeds until it is decided.
+
+`tuning`: `relu(-x)` trains at 1.5 times every learning rate that the tuner asks for. That makes it
+ReLU's equal with another best rate.
 
 `examples`: two activations that are equal over a pool of digits, judged on small test sets from it.
 """
 
 import argparse
 from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import product
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 
 import fts_bench
-from fts_bench.core.metric import ACCURACY, LOSS
+from fts_bench.core.metric import ACCURACY, LOSS, Metric
 from fts_bench.core.outcomes import unpacked
+from fts_bench.core.run import RunSpec
 from fts_bench.data.load import load_dataset
+from fts_bench.execution.batch import Outcome
+from fts_bench.execution.runner import Runner
 from fts_bench.stats.anytime import Anytime
 from fts_bench.stats.examples import Sampling
 from fts_bench.stats.paired import Estimate
+from fts_bench.studies.comparison import against_baselines
+from fts_bench.studies.study import Study
 
 SMALL = {"model": "32-16", "steps": 400, "device": "cpu", "no_cache": True, "quiet": True}
 MOST_SEEDS, POOL_SEEDS, TEST_SETS, TEST_SIZE = 40, 120, 2000, 100
+MIRROR, SHIFT, FIXED_SEEDS = "mirror=relu(-x)", 1.5, (5, 10, 20)
 
 
-def mirrored(given: argparse.Namespace, rate: float | str) -> None:
-    verdicts, other_rate = Counter[str | None](), 0
+def sequential(given: argparse.Namespace) -> None:
+    verdicts = Counter[str | None]()
     for study in range(given.studies):
         result = fts_bench.compare(
-            "mirror=relu(-x)",
+            MIRROR,
             dataset="mnist",
             data_dir=given.data_dir,
-            lr=rate,
             seed=study * MOST_SEEDS,
             until_decided=True,
             max_seeds=MOST_SEEDS,
@@ -39,8 +52,47 @@ def mirrored(given: argparse.Namespace, rate: float | str) -> None:
             **SMALL,
         )
         verdicts[result.comparisons[0].verdict] += 1
-        other_rate += result.table[0].lr != result.table[1].lr
-    print(f"--lr {rate}: {dict(verdicts)}; the mirror got another rate in {other_rate}.")
+    print(f"--until-decided: {dict(verdicts)}")
+
+
+@contextmanager
+def mirror_at_higher_rates() -> Iterator[None]:
+    usual = Runner.run
+
+    def shifted(run: RunSpec) -> RunSpec:
+        if run.activation.name != "mirror":
+            return run
+        return replace(run, recipe=replace(run.recipe, lr=SHIFT * run.recipe.lr))
+
+    def run(runner: Runner, runs: Sequence[RunSpec], title: str = "") -> Outcome:
+        return usual(runner, list(map(shifted, runs)), title)
+
+    with patch.object(Runner, "run", run):
+        yield
+
+
+def tuning(given: argparse.Namespace) -> None:
+    false, ratios, most = Counter[tuple[str, int]](), [], max(FIXED_SEEDS)
+    options = {"dataset": "mnist", "data_dir": given.data_dir, "jobs": given.jobs, "lr": "auto"}
+    for number in range(given.studies):
+        with mirror_at_higher_rates():
+            result = fts_bench.compare(MIRROR, seed=number * most, seeds=most, **options | SMALL)
+        ratios.append(result.table[1].lr / result.table[0].lr)
+        for metric, seeds in product((ACCURACY, LOSS), FIXED_SEEDS):
+            study = first_seeds(result.study, seeds, metric)
+            (test,) = against_baselines(study, study.columns[0], result.baselines, None)
+            false[metric.name, seeds] += test.verdict in ("better", "worse")
+    for (metric, seeds), count in false.items():
+        print(f"--lr auto, by {metric} with {seeds} seeds: {count} of {given.studies} are false")
+    print(f"The mirror trained at a median of {np.median(ratios):.2f} times ReLU's learning rate.")
+
+
+def first_seeds(study: Study, seeds: int, metric: Metric) -> Study:
+    """The study as it would be with fewer seeds, judged by this metric."""
+    column = replace(study.columns[0], metric=metric)
+    tunings = {(column, name): each for (_, name), each in study.tunings.items()}
+    records = [run for run in study.records if run.seed in study.seeds[:seeds]]
+    return replace(study, columns=[column], records=records, tunings=tunings)
 
 
 def balanced(gaps: np.ndarray, random: np.random.Generator) -> np.ndarray:
@@ -87,11 +139,7 @@ def examples(given: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {
-        "seeds": lambda given: mirrored(given, 0.1),
-        "pilots": lambda given: mirrored(given, "auto"),
-        "examples": examples,
-    }
+    parts = {"seeds": sequential, "tuning": tuning, "examples": examples}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
     parser.add_argument("--studies", type=int, default=100)

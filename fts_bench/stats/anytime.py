@@ -19,7 +19,7 @@ from fts_bench.stats.paired import ALPHA, Estimate, settled
 
 # Evidence from n seeds, if they are fewer than this, is multiplied by n over this. That is enough
 # for 5% of false verdicts on exponential differences: see benchmarks/null_sequential.py.
-_TRUSTED_SEEDS = 90
+_TRUSTED_SEEDS = 100
 
 
 def _log_discount(counts: ArrayLike) -> np.ndarray:

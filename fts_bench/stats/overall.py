@@ -14,8 +14,8 @@ from fts_bench.stats.paired import holm_level
 # From the least favourable to the most.
 OverallVerdict = Literal["worse", "mixed", "inconclusive", "equivalent", "better"]
 _LEAST_P = 1e-300
-# A few seeds estimate a correlation poorly, so at least this much is assumed.
-_LEAST_CORRELATION = 0.1
+# A few seeds estimate a correlation poorly, so this much is added to the estimate.
+_EXTRA_CORRELATION = 0.15
 
 
 class TaskResult(NamedTuple):
@@ -70,7 +70,7 @@ def _evidence(results: Sequence[TaskResult], direction: int) -> float:
         return result.p_value / 2 if speaks_for_it else 1.0
 
     correlations = [_correlation(*pair) for pair in combinations(results, 2)]
-    correlation = max(fmean(correlations or [0]), _LEAST_CORRELATION)
+    correlation = min(max(fmean(correlations or [0]), 0) + _EXTRA_CORRELATION, 1)
     return min(2 * combined_p(list(map(one_sided, results)), correlation), 1.0)
 
 

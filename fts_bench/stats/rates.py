@@ -14,7 +14,7 @@ import numpy as np
 Errors = Mapping[float, Sequence[float]]
 STEP = 2  # from one learning rate of a grid to the next
 # How far a parabola's lowest point may be from the best learning rate, in steps of the grid.
-_DOUBT = 1 / 3
+_DOUBT = 0.35
 _LEAST_ERROR = 1e-12  # stands in for 0, which has no logarithm
 
 
@@ -89,9 +89,9 @@ def avoidable_share(losses: Errors, errors: Errors, chosen: float, trivial: floa
     step = math.log2(near[-1] / near[0]) / (len(near) - 1)
     # Beside a divergence or the end of the grid, the error may fall for another whole doubling.
     doubt = _DOUBT * step if len(near) == 3 else min(step, 1)
-    from_estimate = max(abs(curve(estimate + side) - curve(estimate)) for side in (-doubt, doubt))
-    from_choice = abs(curve(math.log2(chosen)) - curve(estimate))
-    return -math.expm1(-(from_estimate + from_choice))
+    doubt += abs(math.log2(chosen) - estimate)  # where the rate had to be one of those given
+    change = max(abs(curve(estimate + side) - curve(estimate)) for side in (-doubt, doubt))
+    return -math.expm1(-change)
 
 
 def _fitted(errors: Errors, rates: Sequence[float]) -> np.ndarray:

@@ -3,12 +3,12 @@
 import math
 
 import numpy as np
+from fts_bench.report.latex import latex
 from support import invented_study
 
 from fts_bench.paper import rules
 from fts_bench.paper.presets import PAPER_RIVALS, PAPER_WIDTHS
 from fts_bench.paper.reproduction import ReproduceResult
-from fts_bench.report.latex import latex
 from fts_bench.stats.paired import Estimate
 
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from fts_bench.report.terminal import show
 from rich.console import Console
 from support import QUICK
 
 import fts_bench
-from fts_bench.report.terminal import show
 
 
 @pytest.mark.parametrize("command", ["train", "compare", "sweep", "converge"])

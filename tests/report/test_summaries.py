@@ -6,6 +6,8 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from fts_bench.report.documents import markdown
+from fts_bench.report.terminal import show
 from rich.console import Console
 from support import QUICK, invented_study
 
@@ -13,8 +15,6 @@ import fts_bench
 from fts_bench.core.metric import SQUARED_ERROR
 from fts_bench.paper.presets import PAPER_RIVALS, PAPER_WIDTHS
 from fts_bench.report.blocks import Bold, Table
-from fts_bench.report.documents import markdown
-from fts_bench.report.terminal import show
 from fts_bench.report.views.compare import CompareResult
 from fts_bench.report.views.suite import SuiteResult
 from fts_bench.report.views.sweep import SweepResult

@@ -15,6 +15,7 @@ from fts_bench.report.render.layout import parts, printable, total_width, wrappe
 
 # The characters that fit in legible type: in one of two columns, and across a narrow page.
 _COLUMN, _PAGE = 66, 110
+_WRAP_AT = 80  # characters; words wrap before the type gets small
 _MOST_LINES = 40  # of tables in one float, so that it fits a page with its notes
 _EMS_PER_CHARACTER = 0.52
 _PREAMBLE = r"""\medskip\centering\footnotesize
@@ -77,7 +78,7 @@ def _float(tables: list[Table], notes: list[str], label: str) -> list[str]:
 def _height(table: Table) -> int:
     """In lines, roughly."""
     stacked = sum(any(cell.note for cell in row) for row in table.rows)
-    widths = wrapped_widths(table, _natural_widths(table), _PAGE)
+    widths = wrapped_widths(table, _natural_widths(table), _WRAP_AT)
     return (len(table.all_rows) + stacked + 3) * len(parts(table, widths, _PAGE))
 
 
@@ -95,7 +96,7 @@ def _natural_widths(table: Table) -> list[int]:
 def _tabulars(table: Table) -> list[str]:
     """Words wrap first. If that is not enough, the table goes on below itself."""
     natural = _natural_widths(table)
-    widths = wrapped_widths(table, natural, _PAGE)
+    widths = wrapped_widths(table, natural, _WRAP_AT)
     wraps = {place: widths[place] for place in table.prose if widths[place] < natural[place]}
     marked = {place for place in range(len(widths)) if any(c.marks for c in table.column(place))}
     spaced = all(row[0].note for row in table.rows)

@@ -164,7 +164,7 @@ def _mark_targets(ax: Axes, panel: Panel) -> dict[str, Any]:
     keys = {}
     for target, headline in panel.targets.items():
         name = "Best target that all runs reach" if headline else "Target"
-        shade, width = ("0.3", 0.6) if headline else ("0.8", 0.5)
+        shade, width = ("0.15", 0.7) if headline else ("0.65", 0.5)
         keys[name] = ax.axhline(target, color=shade, linewidth=width, zorder=1)
         if headline:
             where = ax.get_yaxis_transform()

@@ -14,7 +14,7 @@ from fts_bench.studies.comparison import Comparison, Summary
 from fts_bench.studies.overall import Overall
 from fts_bench.util.phrases import count, listing
 
-_NAMING = ("Task", "Activation", "Against", "Verdict")
+_NAMING = ("Activation", "Against", "Verdict")
 _LONGEST_HEADING = 16  # characters of a candidate's label, over its means
 _COUNTED = ("better", "worse", "equivalent", "inconclusive")
 
@@ -31,18 +31,17 @@ def difference(findings: Findings, test: Comparison) -> str:
     return "" if test.difference is None else findings.metric(test).spell(test.difference, "+")
 
 
-def comparisons_table(findings: Findings, tasks: Sequence[Column], in_full: bool) -> Table:
-    """Each comparison on these tasks, with its interval. `in_full` adds the seeds won and p."""
+def comparisons_table(findings: Findings, task: Column, in_full: bool) -> Table:
+    """Each comparison on one task, with its interval. `in_full` adds the seeds won and p."""
     records = []
-    for task in tasks:
-        for candidate in findings.overall:
-            for test in findings.on(task, candidate.activation):
-                names = {"Task": Cell(task.label)} if len(tasks) > 1 else {}
-                names["Activation"] = Cell(findings.labels[test.activation])
-                records.append(names | _numbers(findings, test) | _evidence(findings, test))
-    where = f" on {tasks[0].label}" if len(tasks) == 1 else ""
-    title = f"Difference from {_baselines(findings)}{where}, in {_units(tasks)}"
-    notes = _notes_on_intervals(findings, tasks)
+    for candidate in findings.overall:
+        name = {"Activation": Cell(findings.labels[candidate.activation])}
+        for test in findings.on(task, candidate.activation):
+            records.append(name | _numbers(findings, test) | _evidence(findings, test))
+    metric = task.metric
+    unit = f"test {metric.title}" if metric.is_loss else f"{metric.gap_unit} of test {metric.name}"
+    title = f"Difference from {_baselines(findings)} on {task.label}, in {unit}"
+    notes = _notes_on_intervals(findings, [task])
 
     def without(*headings: str) -> Table:
         kept = [{h: cell for h, cell in each.items() if h not in headings} for each in records]
@@ -62,16 +61,15 @@ def comparisons_with_means(findings: Findings, summaries: Sequence[Summary]) -> 
         task = study.column_of(summary)
         means.append(summary_cell(summary, findings.metrics[task]))
         start = {"Activation": Cell(findings.labels[summary.activation]), heading: means[-1]}
-        if len(study.columns) > 1:
-            first = summary.activation == study.activations[0].name
+        if len(study.columns) > 1 and summary.activation == study.activations[0].name:
             name = task.label if len(study.metrics) == 1 else f"{task.label}, {task.metric.title}"
-            start = {"Task": Cell(name if first else "")} | start
+            records.append({"Activation": Cell(name, bold=True)})
         if summary.activation not in candidates:
             records.append(start)
             continue
         for test in findings.on(task, summary.activation):
             records.append(start | _numbers(findings, test))
-            records[-1]["Verdict"] = verdict_cell(findings, test)
+            records[-1]["Verdict"] = Cell(verdict=findings.verdict(test))
             start = {}
     title = f"Mean ± standard deviation, and the difference from {_baselines(findings)}"
     notes = _notes_on_intervals(findings, study.columns)
@@ -145,14 +143,6 @@ def _baselines(findings: Findings) -> str:
     return listing([baseline.label for baseline in findings.baselines])
 
 
-def _units(tasks: Sequence[Column]) -> str:
-    metrics = dict.fromkeys(task.metric for task in tasks)
-    return " or ".join(
-        f"test {metric.title}" if metric.is_loss else f"{metric.gap_unit} of test {metric.name}"
-        for metric in metrics
-    )
-
-
 def _numbers(findings: Findings, test: Comparison) -> dict[str, Cell]:
     cells = {}
     if len(findings.baselines) > 1:
@@ -186,8 +176,8 @@ def _notes_on_intervals(findings: Findings, tasks: Sequence[Column]) -> list[str
         notes.append("They are widened by what imperfect tuning may have cost each side.")
     if (per_task := len(findings.overall) * len(findings.baselines)) > 1:
         notes.append(f"Verdicts are adjusted for making {per_task} comparisons on a task (Holm).")
-    if any(map(held_back_by_holm, findings.tests)):
-        notes.append("So an interval can leave out 0, and the verdict still be inconclusive.")
+    if any(held_back_by_holm(t) for t in findings.tests if findings.study.column_of(t) in tasks):
+        notes.append("After that adjustment, an interval that leaves out 0 can be inconclusive.")
     return notes + _notes_on_verdicts(findings, tasks)
 
 

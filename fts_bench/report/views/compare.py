@@ -78,23 +78,29 @@ class CompareResult(StudyResult):
         return [verdicts.verdict_matrix(self.findings, place) for place in places]
 
     def tables(self, in_full: bool) -> list[Block]:
-        findings, tasks = self.findings, self.study.columns
-        if not findings.has_verdicts:
-            tables = [self.main_table()]
-        elif in_full:
-            tables = [self.main_table()]
-            if self._table_for_each_candidate():
-                tables = [*self._candidate_tables(), *tables]
-            elif findings.several_tasks:
-                tables += self._matrices()
-            tables += [verdicts.comparisons_table(findings, [task], in_full) for task in tasks]
-        elif self._table_for_each_candidate():
-            tables = self._candidate_tables()
-        elif self._lists_comparisons():
-            tables = [self.main_table(), verdicts.comparisons_table(findings, tasks, in_full)]
-        else:
-            tables = [self.main_table(), *self._matrices()]
-        return [replace(table, compact=None) if in_full else table for table in tables]
+        if in_full:  # split, if need be, and never cut down
+            return [replace(table, compact=None) for table in self._every_table()]
+        if not self.findings.has_verdicts:
+            return [self.main_table()]
+        if self._table_for_each_candidate():
+            return [*self._candidate_tables()]
+        if self._lists_comparisons():
+            return [self.main_table(), *self._comparison_tables(in_full)]
+        return [self.main_table(), *self._matrices()]
+
+    def _every_table(self) -> list[Table]:
+        tables = [self.main_table()]
+        if not self.findings.has_verdicts:
+            return tables
+        if self._table_for_each_candidate():
+            tables = [*self._candidate_tables(), *tables]
+        elif self.findings.several_tasks:
+            tables += self._matrices()
+        return tables + self._comparison_tables(in_full=True)
+
+    def _comparison_tables(self, in_full: bool) -> list[Table]:
+        tasks = self.study.columns
+        return [verdicts.comparisons_table(self.findings, task, in_full) for task in tasks]
 
     def _tables_for_print(self) -> list[Table]:
         if not self.findings.has_verdicts:

@@ -151,7 +151,8 @@ class StudyResult(Result):
 
     def sections(self) -> list[Section]:
         summary = self._all_tables(in_full=False)
-        further = [table for table in self._all_tables(in_full=True) if table not in summary]
+        shown = [replace(each, compact=None) for each in summary if isinstance(each, Table)]
+        further = [block for block in self._all_tables(in_full=True) if block not in shown]
         return [
             Section("Verdict", [self.ending()]),
             Section("Tables", framed(self.study, [*summary, self._remarks(in_full=True)])),

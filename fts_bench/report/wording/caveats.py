@@ -6,7 +6,7 @@ from fts_bench.core.activation import Activation
 from fts_bench.core.records import RunRecord
 from fts_bench.data.named import NAMED_SETS, USUAL_TEXT
 from fts_bench.report.numbers import counts_steps
-from fts_bench.report.wording.names import Place, about, capitalised
+from fts_bench.report.wording.names import Place, about, briefly, capitalised
 from fts_bench.studies.column import Column
 from fts_bench.studies.study import Study
 from fts_bench.util.phrases import abridged, count
@@ -67,17 +67,16 @@ def _edge_notes(study: Study) -> list[str]:
 
 
 def _budget_notes(study: Study) -> list[str]:
-    notes = []
-    for task in study.columns:
-        budget = task.budget
-        if budget.short and not study.smoke:
-            share = f"{budget.epochs:,} of {budget.recipe_epochs:,} epochs"
-            if budget.in_steps:
-                share = f"{budget.steps:,} of {budget.recipe_steps:,} steps"
-            notes.append(f"Training was short of the recipe: {share}.")
-    if not notes:
+    shares = []
+    for budget in (task.budget for task in study.columns if task.budget.short):
+        if budget.in_steps:
+            shares.append(f"{budget.steps:,} of {budget.recipe_steps:,} steps")
+        else:
+            shares.append(f"{budget.epochs:,} of {budget.recipe_epochs:,} epochs")
+    if not shares or study.smoke:
         return []
-    return [" ".join([*dict.fromkeys(notes), "A full run may come out otherwise."])]
+    short = f"Training was short of the recipe: {briefly(shares, 18)}."
+    return [f"{short} A full run may come out otherwise."]
 
 
 def _overfits(study: Study, task: Column, activation: Activation) -> bool:
