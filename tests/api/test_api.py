@@ -144,7 +144,7 @@ def test_one_failing_run_leaves_the_others():
         fts_bench.compare([fragile, "elu"], jobs=1, **QUICK)
     result = caught.value.result
     assert [cell.mean is not None for cell in result.table] == [True, False, True]
-    assert "fragile is untested against ReLU, since runs failed" in result.conclusion
+    assert "fragile is untested against ReLU. fragile failed." in result.conclusion
     assert "failed" in result.to_text() and len(result.to_json()["failures"]) == 3
 
 

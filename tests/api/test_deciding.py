@@ -13,8 +13,10 @@ import fts_bench
 from fts_bench import InputError, Rejected
 from fts_bench.cli.commands import app
 from fts_bench.core.outcomes import unpacked
+from fts_bench.data.load import load_dataset
 from fts_bench.studies import rows
 from fts_bench.studies.column import Problem
+from fts_bench.studies.course import Course
 
 pytestmark = pytest.mark.pilots
 OWN = SMALL | {"model": "12", "dropout": 0, "seeds": 3}
@@ -46,7 +48,7 @@ def test_on_own_data_each_row_gets_its_rate_from_pilots_that_are_never_judged():
     assert len(document["runs"]) == 9 and document["examples"]["validation"] == 0
     pilot_data = column.pilot_task.data
     assert len(pilot_data.train) + len(pilot_data.test) == len(column.data.train)
-    assert "at each row's tuned learning rate" in result.conclusion
+    assert "at tuned learning rates" in result.setting()
 
     before = stored_runs()
     assert fts_bench.compare("lrelu:0", **OWN).table[1].lr == twin and stored_runs() == before
@@ -59,7 +61,7 @@ def test_on_own_data_each_row_gets_its_rate_from_pilots_that_are_never_judged():
         ("compare", {"dataset": "mnist-5k", "epochs": None, "steps": 2}, False),
         ("train", {}, False),
         ("train", {"lr": "auto", "seeds": 1}, True),
-        ("compare", {"lr": [0.1, 0.3]}, False),
+        ("compare", {"lr": [0.1, 0.3]}, True),
         ("compare", {"lr": [0.1, 0.3], "until_decided": True}, True),
     ],
 )
@@ -68,11 +70,34 @@ def test_when_there_are_pilots(command, options, piloted):
     assert bool(result.to_json()["pilots"]) == piloted
 
 
+def test_a_gpt_is_tuned_by_default_on_one_seed_but_not_at_a_given_rate(monkeypatch):
+    sample = replace(load_dataset("text-sample"), name="shakespeare")
+    monkeypatch.setattr("fts_bench.studies.problem.load_dataset", lambda *_: sample)
+
+    def tunings(**options):
+        def see(design, columns, runner, listener):
+            raise LookupError(Course(design, columns[0], listener).planned_tunings())
+
+        monkeypatch.setattr("fts_bench.studies.running.carry_out", see)
+        with pytest.raises(LookupError) as seen:
+            fts_bench.compare("fts", "gpt", jobs=1, **options)
+        return [(each.seeds, each.next_rates()) for each in seen.value.args[0].values()]
+
+    assert tunings() == [(1, [0.001, 0.002, 0.004])] * 2
+    assert tunings(lr=0.003) == []
+
+
+def test_only_tuned_intervals_have_an_allowance():
+    tuned, shared = (fts_bench.compare("elu", **OWN | {"lr": lr}) for lr in ("auto", 0.1))
+    assert max(tuned.comparisons[0].tuning_allowance) > 0
+    assert shared.comparisons[0].tuning_allowance == (0, 0)
+
+
 def test_a_small_test_set_bars_a_verdict_and_no_more_seeds_are_trained():
     result = fts_bench.compare("relu(-x)", **RINGS | {"dataset": rings(300)}, until_decided=True)
     (test,) = result.comparisons
     assert (test.verdict, test.needs, test.seeds_needed) == ("inconclusive", "test examples", None)
-    assert test.seeds < 15 and "more test examples are needed" in " ".join(result.to_text().split())
+    assert test.seeds < 15 and "needs more test examples" in " ".join(result.to_text().split())
 
 
 def test_intervals_on_own_data_are_wider_than_those_of_the_seeds_alone():
@@ -144,7 +169,7 @@ def test_in_python_a_failed_gate_raises_with_the_result():
         ({"fail_on": "worse", "dataset": "mnist-5k"}, "a smoke run gives none"),
         ({"fail_on": "worse", "baseline": "elu"}, "every row is a baseline"),
         ({"max_seeds": 10}, "without --until-decided"),
-        ({"until_decided": True, "max_seeds": 5}, "under 6 seeds"),
+        ({"until_decided": True, "max_seeds": 5}, "under 7 seeds"),
         ({"until_decided": True, "seeds": 50}, "at least --seeds"),
         ({"lr": ["auto", 0.1]}, "one or the other"),
         ({"baseline": []}, "at least one"),
@@ -174,14 +199,18 @@ def test_the_suite_forecasts_goes_cheapest_first_and_reuses_the_baselines(small_
     assert progress.index("will take about") < progress.index("1 of 2: MLP 12")
     assert [test.baseline for test in first.comparisons] == ["relu", "gelu", "swish"] * 2
     text = " ".join(first.to_text().split())
-    assert "1.00×" in text and f"Overall, x is {first.overall[0].verdict}" in text
+    assert "as long as with ReLU" in text and "Overall, x is " in text
+    assert first.to_json()["relative_time"]["relu"] == 1
+    assert len(first.runs) + len(first.to_json()["pilots"]) == stored_runs()  # and no probe
 
     document = fts_bench.suite("elu", seeds=2, jobs=1).to_json()
     for run in document["runs"]:
         assert run["cached"] == (run["activation"] != "elu")
     capsys.readouterr()
     before = stored_runs()
-    assert fts_bench.suite("x", seeds=2, jobs=1).comparisons == first.comparisons
+    stored = fts_bench.suite("x", seeds=2, jobs=1)
+    assert stored.comparisons == first.comparisons
+    assert set(stored.to_json()["relative_time"].values()) == {None}
     assert stored_runs() == before and "will take" not in capsys.readouterr().err
 
 

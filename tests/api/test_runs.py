@@ -259,6 +259,9 @@ def test_a_pilots_score_is_not_shown_as_a_tests():
     study = fts_bench.compare("fts", **QUICK | {"lr": "auto", "seeds": 2})
     listed, pilots = list_runs(), len(study.to_json()["pilots"])
     assert sum(run.pilot for run in listed.runs) == pilots >= 18
-    assert listed.blocks()[0].rows[0][4::2] == ["0–1", f"4 + {pilots} pilots"]
-    scores = [row[-1] for row in list_runs(details=True).blocks()[0].rows]
-    assert scores.count("pilot") == pilots and len(scores) == pilots + 4
+    assert [cell.value for cell in listed.blocks()[0].rows[0][4::2]] == [
+        "0–1",
+        f"4 + {pilots} tuning",
+    ]
+    scores = [row[-1].value for row in list_runs(details=True).blocks()[0].rows]
+    assert scores.count("tuning run") == pilots and len(scores) == pilots + 4

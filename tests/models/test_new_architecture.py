@@ -62,10 +62,11 @@ def test_it_trains_and_is_captioned_beside_a_dense_network(order):
     }
     assert all(cell.mean > 90 for cell in result.table)
     groups = [
-        "arrays · MLP 12 (9-12-3) · 417 epochs · batch 8",
-        "arrays · conv (4 channels) · 6 epochs · Adam at 0.02, batch 8, dropout 0, kernel 3",
+        "arrays · MLP 12 (9-12-3) · 417 epochs of SGD at a shared learning rate of 0.1, batch 8",
+        "arrays · conv (4 channels) · 6 epochs of Adam at a shared learning rate of 0.02, "
+        "batch 8, dropout 0, kernel 3",
     ]
-    assert result.blocks()[0].caption.startswith("; ".join(groups[::order]) + " · 2 seeds")
+    assert result.blocks()[0].caption[:2] == groups[::order]
     assert "short of" not in result.conclusion
     lines = csv.DictReader(io.StringIO(result.to_text("csv")))
     assert {(line["model"], line["steps"], line["kernel"]) for line in lines} == {
@@ -80,7 +81,7 @@ def test_given_options_override_its_recipe_and_its_runs_are_stored():
     assert {(run.model, run.cached) for run in first.runs} == {("12", True), ("conv", False)}
     assert all(run.cached for run in again.runs) and again.setting() == first.setting()
     assert list(map(numbers, again.runs)) == list(map(numbers, first.runs))
-    assert "2 of its 6 epochs" in first.conclusion and "2 of its 417 epochs" in first.conclusion
+    assert "2 of 6 epochs" in first.conclusion and "2 of 417 epochs" in first.conclusion
     assert {r.protocol.lr for r in compared(Conv("conv"), optimizer="sgd").runs} == {0.1}
 
 

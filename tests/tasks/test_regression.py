@@ -139,4 +139,4 @@ def test_train_shows_a_tiny_loss_with_two_digits():
     result = fts_bench.train("x", **clean, optimizer="sgd", lr=0.02, quiet=True)
     assert all(0 < run.test_loss < 1e-4 for run in result.runs)
     last = result.blocks()[0].rows[-1]
-    assert all(re.fullmatch(r"\d\.\de-\d\d ± \d\.\de-\d\d", cell) for cell in last[1:]), last
+    assert all(re.fullmatch(r"\d\.\de-\d\d ± \d\.\de-\d\d", c.number) for c in last[1:]), last
