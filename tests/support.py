@@ -146,7 +146,7 @@ def outcome(result):
 
 def learned(result):
     (table,) = learned_tables(result.study)
-    return {(int(layer), name): cell for _, _, layer, name, cell in table.rows}
+    return {(int(layer.value), name.value): cell.number for _, _, layer, name, cell in table.rows}
 
 
 def drawn_text(figure):

@@ -3,12 +3,12 @@
 import math
 
 import numpy as np
-from fts_bench.report.latex import latex
 from support import invented_study
 
 from fts_bench.paper import rules
 from fts_bench.paper.presets import PAPER_RIVALS, PAPER_WIDTHS
 from fts_bench.paper.reproduction import ReproduceResult
+from fts_bench.report.render.latex import latex
 from fts_bench.stats.paired import Estimate
 
 
@@ -53,10 +53,10 @@ def test_a_whole_scorecard():
         low, high = claim.predicted
         assert (low <= float(claim.paper) <= high) == (claim.outcome == "reproduced")
         assert low < claim.ci[0] < claim.estimate and f"{high:+.2f}" in claim.measured
-    printed = latex(result.scorecard())
+    printed = latex([result.scorecard()])
     assert "{[}$-$" in printed and "{[}-" not in printed
     report = result.to_text("html")
-    assert report.index("of 18 checks") < report.index(">not reproduced<") < report.index("Table 2")
+    assert report.index("Of 18 checks") < report.index(">not reproduced<") < report.index("Table 2")
     for row, unproven in (("fts:0", {3, 4, 5, 6}), ("relu", {1, 2, 4, 7})):
         broken = invented_study(curves | {row: [None, *curves[row][1:]]}, PAPER_WIDTHS, "mnist")
         card = ReproduceResult(broken, broken.activations[7:]).claims

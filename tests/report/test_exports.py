@@ -6,6 +6,8 @@ import html
 import json
 import re
 import shlex
+import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -16,12 +18,15 @@ from typer.testing import CliRunner
 
 import fts_bench
 from fts_bench.cli.commands import app
-from fts_bench.report import latex
-from fts_bench.report.blocks import Table
+from fts_bench.core.metric import ACCURACY, LOSS
+from fts_bench.report.blocks import Cell, Notes, Table
 from fts_bench.report.origin import Origin, checksums
+from fts_bench.report.render import latex
+from fts_bench.report.render.latex_text import escaped
 from fts_bench.report.views.compare import CompareResult
 from fts_bench.report.views.converge import ConvergeResult
 from fts_bench.report.views.suite import SuiteResult
+from fts_bench.report.views.train import TrainResult
 
 RELU, FTS, ELU = [97.0, 97.2, 96.9], [98.0, 98.21, 97.92], [90.0, 90.25, 89.9]
 
@@ -67,8 +72,8 @@ def test_a_python_object_has_the_checksum_of_its_file_if_it_has_one():
 
 
 def test_a_command_cannot_leave_its_comment():
-    printed = latex.latex([Origin("fts-bench -a 'x\n\\input{a}\r\\bye'"), "A note."])
-    assert [line[0] for line in printed.splitlines()] == ["%"] * 4 + ["A"]
+    printed = latex.latex([Origin("fts-bench -a 'x\n\\input{a}\r\\bye'"), Notes(["A note."])])
+    assert [line[0] for line in printed.splitlines()] == ["%", "%", "A"]
 
 
 @pytest.mark.parametrize("command", ["train", "compare", "sweep", "converge"])
@@ -77,44 +82,109 @@ def test_latex_is_one_table_with_a_caption_and_a_label(command):
     getattr(fts_bench, command)("frelu", **options)
     body = re.sub(r"(?m)^%.*\n", "", Path("my_table.tex").read_text())
     assert re.fullmatch(r"\\begin\{(table\*?)\}.*\\end\{\1\}\n", body, re.DOTALL)
-    assert body.count(r"\caption{") == body.count(r"\begin{tabular}") == 1
+    assert body.count(r"\caption{") == 1
     assert r"\label{tab:my-table}" in body and "short of the recipe" in body
 
 
-def test_a_table_takes_a_column_or_the_page_and_then_goes_on_below():
-    def printed(columns, name="ReLU"):
-        header = ["Activation", *(f"M{n}" for n in range(columns))]
-        return latex.latex([Table("T", header, [[name, *["98.24 ± 0.08*"] * columns]])])
+def wide_table(columns, name="ReLU"):
+    header = ["Activation", *(f"M{n}" for n in range(columns))]
+    return latex.latex(
+        [Table("T", header, [[Cell(name), *[Cell("98.24", "0.08", "*")] * columns]])]
+    )
 
-    # TeX sets such a cell 51 pt wide. A column has 229 pt, and a page 345.
-    assert r"\begin{table}" in printed(3) and r"\begin{table*}" in printed(4)
-    assert [printed(n).count(r"\begin{tabular}") for n in (5, 6, 11)] == [1, 2, 3]
-    assert printed(11).count("98.24") == 11 and r"\parbox" not in printed(5)
-    assert r"\allowbreak" in (long := printed(3, "x*sigmoid(x)+" * 9)) and r"\parbox[t]" in long
+
+def test_a_table_takes_a_column_or_the_page_and_then_goes_on_below():
+    assert r"\begin{table}" in wide_table(3) and r"\begin{table*}" in wide_table(4)
+    assert [wide_table(n).count(r"\begin{tabular}") for n in (6, 7, 13)] == [1, 2, 3]
+    assert wide_table(13).count("98.24") == 13 and r"\parbox" not in wide_table(5)
+    long = wide_table(3, "x*sigmoid(x)+" * 9)
+    assert r"\allowbreak" in long and r"\parbox[t]" in long
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+@pytest.mark.parametrize("preamble", ["{article}", r"[twocolumn]{article}\usepackage{booktabs}"])
+def test_latex_compiles_and_fits(preamble):
+    curves = {"relu": RELU, "fts:-0.2": FTS, "elu": ELU}
+    results = [compared(curves), compared(curves, ["8", "9"], SuiteResult)]
+    tables = [result.to_text("latex") for result in results]
+    tables += [wide_table(n, name) for n in (3, 6, 13) for name in ("W" * 9, "x*sigmoid(x)+" * 9)]
+    body = "\\clearpage\n".join(tables)
+    Path("a.tex").write_text(
+        f"\\documentclass{preamble}\\begin{{document}}\n{body}\\end{{document}}"
+    )
+    command = ["pdflatex", "-draftmode", "-interaction=nonstopmode", "a.tex"]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    assert done.returncode == 0 and "Overfull" not in done.stdout, done.stdout
 
 
 @pytest.mark.parametrize("kind", [CompareResult, SuiteResult])
-def test_the_table_for_print_has_each_verdict(kind):
+@pytest.mark.parametrize("models", [1, 2, 7])
+def test_the_table_for_print_has_each_verdict_as_a_word_and_each_spread(kind, models):
     curves = {"relu": RELU, "fts:-0.2": FTS, "elu": ELU}
-    few, many = (
-        compared(curves, [str(8 + n) for n in range(models)], kind).for_print()[0]
-        for models in (1, 7)
-    )
-    assert [row[1][-1] for row in many.rows[1:]] == ["+", "-"]
-    assert "(+) better, (-) worse" in many.legend_text()
-    if kind is CompareResult:
-        assert [row[-1] for row in few.rows] == ["", "better", "worse"]
+    result = compared(curves, [str(8 + n) for n in range(models)], kind)
+    tables = [block for block in result.for_print() if isinstance(block, Table)]
+    cells = [cell for table in tables for row in table.rows for cell in row]
+    for verdict in ("better", "worse"):
+        assert sum(cell.verdict == verdict for cell in cells) >= models
+    assert sum(cell.number == "98.04 ± 0.15" for cell in cells) == models
 
 
 @pytest.mark.parametrize("kind", [CompareResult, SuiteResult])
 def test_the_report_starts_with_the_verdict_in_colour_and_in_words(kind):
     result = compared({"relu": RELU, "fts:-0.2": FTS, "elu": ELU}, ("8", "9"), kind)
     page = result.to_text("html")
-    order = [html.escape(result.conclusion), ">better<", "<h2>Tables", "<img", "<h2>Method"]
+    order = ["is better than ReLU.", "<h2>Tables", ">better<", "<img", "<h2>Methods"]
     assert (places := list(map(page.index, order))) == sorted(places)
     colours = dict(re.findall(r"background: (#\w+)[^>]*>(better|worse)<", page))
     assert sorted(colours.values()) == ["better", "worse"]
     assert not re.search(r'(src|href)="(?!data:)|<script', page)
+
+
+def test_html_and_a_latex_comment_have_the_methods():
+    result = fts_bench.compare("mine=x*tanh(x)", **QUICK | {"lr": [0.05, 0.1]})
+    facts = ["mine: x*tanh(x)", "MLP 12 (9-12-3)", "batch 8", "the best of 0.05 and 0.1"]
+    facts += ["3 seeds", "paired t test", result.runs[0].processor, f"numpy {np.__version__}"]
+    assert result.runs[0].processor and all(fact in result.methods for fact in facts)
+    assert html.escape(result.methods) in result.to_text("html")
+    comment = " ".join(re.findall(r"(?m)^% (.*)", result.to_text("latex")))
+    assert escaped(result.methods) in comment
+
+
+def test_regression_errors_are_also_in_the_targets_units():
+    inputs = np.random.default_rng(0).normal(size=(100, 2))
+    options = QUICK | {"dataset": (inputs, 5000 + 300 * inputs[:, 0]), "seeds": 2}
+    result = fts_bench.train("elu", **options)
+    scale = result.to_json()["target_std"]
+    errors = [scale * run.test_loss**0.5 for run in result.runs]
+    assert 250 < scale < 350
+    for format in ("table", "markdown", "latex", "html"):
+        assert f"{np.mean(errors):.0f} " in result.to_text(format)
+
+
+def test_an_export_does_not_replace_the_data():
+    Path("mine.csv").write_text("a,label\n" + "".join(f"{n % 7}.{n},{n % 2}\n" for n in range(60)))
+    result = fts_bench.train("elu", **QUICK | {"dataset": "mine.csv", "seeds": 1})
+    with pytest.raises(fts_bench.InputError, match="an input of this study"):
+        result.save("mine.csv")
+
+
+@pytest.mark.parametrize("metric", [ACCURACY, LOSS], ids=["accuracy", "loss"])
+def test_in_a_forest_plot_right_is_better(metric):
+    level = 1 if metric is LOSS else 97
+    curves = {"relu": [level] * 3, "elu": [level - 0.5] * 3, "gelu": [level + 0.5] * 3}
+    study = invented_study(curves, name="mnist", metric=metric)
+    result = CompareResult(study, study.activations[:1], None, [])
+    (ax,) = result.plot().axes
+    places = {t.verdict: ax.transData.transform((t.difference, 0))[0] for t in result.comparisons}
+    assert places["better"] > places["worse"]
+
+
+def test_no_two_lines_of_a_figure_look_alike():
+    study = invented_study({f"fts:{n}": [[50, 60 + n]] for n in range(30)})
+    lines = TrainResult(study).plot().axes[0].lines
+    looks = {(str(line._unscaled_dash_pattern), line.get_marker()) for line in lines}
+    assert len(looks) == len(lines) == 30
+    assert len({line.get_color() for line in lines[:12]}) == 12
 
 
 def test_gaps_on_several_models_share_one_scale_that_an_outlier_does_not_squeeze():
@@ -169,9 +239,9 @@ def test_latex_has_only_characters_that_it_can_set():
 
 
 def test_latex_names_the_recipe_the_data_and_each_rows_rate_and_seeds():
-    options = {"lr": [1e-5, 0.1], "until_decided": True, "max_seeds": 6, "model": "12-10"}
+    options = {"lr": [1e-5, 0.1], "until_decided": True, "max_seeds": 7, "model": "12-10"}
     result = fts_bench.compare("big=3000*relu(x)", **QUICK | options)
-    text = result.to_text("latex").replace("\\allowbreak{}", "")
+    text = result.to_text("latex").replace("\\allowbreak{}", "").replace("\n% ", " ")
     assert "SGD at" in text and "batch 8, dropout 0.5" in text and "24 test examples" in text
     assert result.runs[0].data_fingerprint in text and "& Seeds &" in text
     assert "0.1 for ReLU, 1e-05 for big" in text

@@ -5,14 +5,15 @@ import io
 import json
 import re
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pandas as pd
 import pytest
-from fts_bench.report.terminal import show
 from rich.console import Console
 from support import QUICK
 
 import fts_bench
+from fts_bench.report.render.terminal import show
 
 
 @pytest.mark.parametrize("command", ["train", "compare", "sweep", "converge"])
@@ -25,7 +26,7 @@ def test_every_result_renders(command, lr):
     assert ("diverged" in Path("a.md").read_text()) == (lr > 1)
     assert json.loads(Path("a.json").read_text(), parse_constant=pytest.fail)["runs"]
     assert len(pd.read_csv("a.csv")) == len(pd.DataFrame(result.rows())) > 0
-    assert ("Diverged" in Path("a.svg").read_text()) == (lr > 1)
+    assert ("diverged" in Path("a.svg").read_text()) == (lr > 1)
     assert "<svg" in Path("a.svg").read_text() and "<table>" in result._repr_html_()
 
 
@@ -75,11 +76,24 @@ def test_users_text_stays_text():
     assert re.search(r"<!-- .*\$a_1\\?\$", Path("a.svg").read_text())
 
 
+def test_a_control_character_in_a_name_breaks_no_export():
+    result = fts_bench.compare({"a\rb\x1b[2J": "elu"}, **QUICK)
+    for format in ("table", "markdown", "latex", "html", "csv"):
+        assert not re.search("[\r\x1b]", result.to_text(format)), format
+    result.plot("a.svg")
+    assert ElementTree.parse("a.svg").getroot().tag.endswith("svg")
+
+
 def test_a_caption_names_only_what_departs_from_the_paper():
     options = QUICK | {"batch_size": 64, "jobs": 1}
-    assert "2 epochs · 3 seeds" in fts_bench.train(**options).setting()
+    assert (
+        "2 epochs of SGD at a learning rate of 0.1 · 3 seeds"
+        in fts_bench.train(**options).setting()
+    )
     changed = fts_bench.train(optimizer="adam", lr=0.01, dropout=0, validation=9, **options)
-    assert "2 epochs · Adam at 0.01, dropout 0, 9 examples held out · 3" in changed.setting()
+    assert (
+        "Adam at a learning rate of 0.01, dropout 0, 9 examples held out · 3" in changed.setting()
+    )
 
 
 def test_latex_spells_out_the_signs_of_a_formula():

@@ -6,16 +6,18 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from fts_bench.report.documents import markdown
-from fts_bench.report.terminal import show
 from rich.console import Console
 from support import QUICK, invented_study
 
 import fts_bench
 from fts_bench.core.metric import SQUARED_ERROR
 from fts_bench.paper.presets import PAPER_RIVALS, PAPER_WIDTHS
-from fts_bench.report.blocks import Bold, Table
+from fts_bench.report.blocks import Cell, Table
+from fts_bench.report.render.layout import parts
+from fts_bench.report.render.markdown import markdown
+from fts_bench.report.render.terminal import show
 from fts_bench.report.views.compare import CompareResult
+from fts_bench.report.views.converge import ConvergeResult
 from fts_bench.report.views.suite import SuiteResult
 from fts_bench.report.views.sweep import SweepResult
 from fts_bench.studies.column import Budget
@@ -43,37 +45,70 @@ def printed(blocks):
     return text.getvalue().splitlines()
 
 
-def test_compare_takes_about_thirty_lines():
+def sentences(text):
+    return re.split(r"(?<=\.) +", text)
+
+
+def test_compare_is_short_and_keeps_the_papers_table_with_a_one_line_key():
     study = papers_study([0, 4], ["dfnn-5"])
     result = CompareResult(study, study.activations[:1], None, study.activations[:7])
-    text = " ".join(lines := printed(result.blocks()))
-    assert len(lines) <= 36 and "Method" not in text
-    assert "is a higher mean than the best rival's, not a tested win" in text
+    lines = printed(result.blocks())
+    assert len(lines) <= 45 and "Methods" not in " ".join(lines)
+    assert "* best existing activation; † higher mean than it (not a significance test)" in lines
 
 
-def test_the_whole_sweep_takes_sixty_lines_with_every_verdict_in_one_matrix():
+def test_a_sweep_has_every_verdict_in_one_matrix_and_counts_them_on_a_narrow_screen():
     result = swept()
-    assert len(printed(result.blocks())) <= 60
     paper, matrix = (block for block in result.blocks() if isinstance(block, Table))
     assert paper.header[1:] == [*matrix.header[1:-1], "Score"]
     for test in result.comparisons:
-        (row,) = (row for row in matrix.rows if row[0] == result.labels[test.activation])
-        mark = "?" * (test.across_columns not in (None, test.verdict))
-        mark += " ‡" * (test.has_learned is False)
-        assert row[1 + list(PAPER_WIDTHS).index(test.model)].words == test.verdict + mark
-    assert [row[-1] for row in matrix.rows] == [row.verdict for row in result.overall]
-    assert "Softplus on DFNN-8 did not learn" in result.conclusion
-    assert "flatters" in repr(result)
+        (row,) = (row for row in matrix.rows if row[0].value == result.labels[test.activation])
+        assert row[1 + list(PAPER_WIDTHS).index(test.model)].verdict == test.verdict
+    assert [row[-1].verdict for row in matrix.rows] == [each.verdict for each in result.overall]
+    assert "Softplus did not learn on DFNN-8" in result.conclusion and "flatters" in repr(result)
+
+    lines = printed(result.blocks())
+    assert len(lines) <= 65 and max(map(len, lines)) <= 80
+    assert ["Softplus", "0", "5", "0", "0", "worse"] in [line.split() for line in lines]
+    assert "±" not in "".join(lines) and "±" in result.to_text("markdown")
 
 
 def test_details_add_the_rest_and_repeat_nothing():
     result = swept()
     result.details = True
     text = " ".join(repr(result).split())
-    assert text.count("Against ReLU on") == 5 and "Best setting" in text and "Method: SGD" in text
-    assert text.count("(1-256-128-64-32-10)") == 1
-    sentences = Counter(re.findall(r"[A-Z][a-z ',;-]{25,}\.", text))
-    assert len(sentences) > 3 and set(sentences.values()) == {1}
+    assert text.count("Difference from ReLU on") == 5 and "Best setting" in text
+    assert "Methods: We trained" in text
+    said = Counter(re.findall(r"[A-Z][a-z ',;-]{25,}\.", text))
+    assert len(said) > 3 and set(said.values()) == {1}
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_every_conclusion_starts_with_its_answer_in_short_sentences(seed):
+    random = np.random.RandomState(seed)
+    models = list(PAPER_WIDTHS)[: random.choice([1, 2, 5])]
+    names = [
+        "relu",
+        "lrelu:0.25",
+        *(f"fts:{-n / 20:g}" for n in range(1, random.choice([2, 4, 9]))),
+    ]
+
+    def curves(model):
+        level = random.choice([10, 96, 97, 97, 97.05, 98])
+        runs = [[30, value] for value in random.normal(level, random.choice([0.01, 0.3]), 5)]
+        return [None, *runs[1:]] if random.rand() < 0.1 else runs
+
+    study = invented_study(dict.fromkeys(names, curves), models, "mnist")
+    baselines = study.activations[: random.choice([1, 2])]
+    for result in (
+        CompareResult(study, baselines, None, baselines),
+        SuiteResult(study, baselines, None, baselines),
+        SweepResult(study, baselines, None, [study.activations[2:]]),
+        ConvergeResult(study, baselines[-1], []),
+    ):
+        assert max(len(each.split()) for each in sentences(result.conclusion)) < 25
+        assert "MNIST" not in result.conclusion and "learning rate" not in result.conclusion
+        assert "?" not in result.to_text() and max(map(len, printed(result.blocks()))) <= 80
 
 
 @pytest.mark.parametrize("command", ["train", "compare", "sweep", "converge"])
@@ -81,13 +116,17 @@ def test_no_note_speaks_of_what_is_switched_off(command):
     extra = {"layers": True} if command == "train" else {}
     result = getattr(fts_bench, command)("frelu", dropout=0, details=True, **QUICK | extra)
     text = " ".join(repr(result).split())
-    assert text.count("dropout") == 1  # the caption's departure from the recipe
+    assert result.setting().count("dropout") == 1  # the caption's departure from the recipe
+    assert "with dropout" not in text and "without dropout" not in text
     assert "momentum" not in text and "short of the recipe" in text
 
 
 def test_marks_do_not_push_digits_aside():
-    cells = ["98.24 ± 0.08*", Bold("97.10 ± 0.20"), "9.90 ± 18.26‡", "96.00 ± 0.10"]
-    table = Table("Title", ["Row", "A heading that is wide"], [["row", cell] for cell in cells])
+    cells = [Cell("98.24", "0.08", "*"), Cell("97.10", "0.20", bold=True)]
+    cells += [Cell("9.90", "18.26", "‡"), Cell("96.00", "0.10")]
+    table = Table(
+        "Title", ["Row", "A heading that is wide"], [[Cell("row"), cell] for cell in cells]
+    )
     lines = [line for line in printed([table]) if "±" in line]
     assert len({(line.index("."), line.rindex(".")) for line in lines}) == 1
     assert "|:---" in markdown([table]) and "-:|" not in markdown([table])
@@ -101,36 +140,12 @@ def test_an_alias_shows_as_typed_and_keeps_its_name_and_runs():
     assert again.comparisons == first.comparisons and all(run.cached for run in again.runs)
 
 
-def test_equivalent_squared_errors_say_their_ratio_if_it_is_far_from_one():
-    errors = {"relu": [0.002, 0.003, 0.001], "elu": [0.0069, 0.001, 0.0059]}
-    errors["gelu"] = [0.003, 0.001, 0.0021]
-    study = invented_study({row: own * 2 for row, own in errors.items()}, metric=SQUARED_ERROR)
-    result = CompareResult(study, study.activations[:1], 0.1, study.activations[:1])
-    assert {test.verdict for test in result.comparisons} == {"equivalent"}
-    assert "though that of ELU is 2.3× ReLU's." in result.conclusion
-    assert "that of GELU" not in result.conclusion and "2.3$" in result.to_text("latex")
-
-
-def test_a_win_that_does_not_count_overall_is_marked():
-    models, noise = list(PAPER_WIDTHS), np.array([-2, -1, 0, 1, 2]) / 10
-    gains = {"relu": 0 * noise, "fts:0": 0.24 + noise, "fts:-0.2": 1 + noise}
-    gains |= {"gelu": 2 + noise}
-    study = invented_study({row: (97 + gain).tolist() for row, gain in gains.items()}, models)
-    (matrix,) = CompareResult(study, study.activations[:1], None, []).verdicts.summary()
-    assert matrix.rows[0][1:] == ["better?"] * 5 + ["inconclusive"]
-    assert matrix.rows[1][1:] == ["better"] * 6
-    assert "holds in its column alone" in "".join(matrix.legend)
-
-
-def test_with_several_baselines_the_overall_verdict_stands_under_the_rows_name():
-    means = {"relu": 97, "gelu": 99, "swish": 99, "fts:0": 98}
-    study = invented_study({row: [mean] * 5 for row, mean in means.items()}, list(PAPER_WIDTHS))
-    (matrix,) = CompareResult(study, study.activations[:3], None, []).verdicts.summary()
-    assert [row[:3] for row in matrix.rows] == [
-        ["FTS (T = 0.00)", "ReLU", "better"],
-        ["worse overall", "GELU", "worse"],
-        ["", "Swish", "worse"],
-    ]
+def test_an_undecided_loss_is_given_as_a_ratio_and_a_small_one_with_three_figures():
+    errors = {"relu": [0.00021, 0.00019, 0.0002], "elu": [0.00021, 0.00021, 0.00021]}
+    study = invented_study(errors, name="mnist", metric=SQUARED_ERROR)
+    result = CompareResult(study, study.activations[:1], None, [])
+    assert "Its test loss is 0.926 to 1.17 times ReLU's (95% interval)." in result.conclusion
+    assert "0.000200 ± 0.000010" in result.to_text()
 
 
 def test_a_tiny_loss_keeps_two_digits():
@@ -141,57 +156,64 @@ def test_a_tiny_loss_keeps_two_digits():
     ]
 
 
-def test_the_suite_says_where_a_row_wins_and_loses():
+def mixed_suite():
     noise = np.array([-2, -1, 0, 1, 2]) / 100
+    means = {"dfnn-5": 98, "dfnn-6": 99, "dfnn-7": 99}
     curves = {
         "relu": [97.0] * 5,
         "gelu": [99.0] * 5,
-        "swish": [99.0] * 5,
-        "fts:0": lambda model: ((98 if model == "dfnn-5" else 99) + noise).tolist(),
+        "swish": [98.5] * 5,
+        "fts:0": lambda model: (means[model] + noise).tolist(),
     }
-    study = invented_study(curves, ["dfnn-5", "dfnn-6"])
-    said = SuiteResult(study, study.activations[:3], None, []).conclusion
-    assert said.startswith("Overall, FTS (T = 0.00) is worse, losing to GELU and Swish. On ")
-    assert said.endswith(
-        "FTS (T = 0.00) is better than ReLU on DFNN-5 and DFNN-6, and worse than GELU and Swish "
-        "on DFNN-5."
-    )
-    level = study.narrowed(study.columns[1:], study.activations[1:])
-    assert SuiteResult(level, level.activations[:2], None, []).conclusion.endswith(
-        "no column shows a win or a loss that counts overall."
-    )
+    study = invented_study(curves, list(means), "mnist")
+    return SuiteResult(study, study.activations[:3], None, [])
 
 
-def test_the_suite_says_what_keeps_a_winner_from_being_better():
-    noise, level = np.array([-2, -1, 0, 1, 2]) / 100, [97.0] * 5
+def test_the_suite_gives_a_verdict_against_each_baseline_and_the_least_favourable():
+    result = mixed_suite()
+    assert result.ending().lines == [
+        "Overall, FTS (T = 0.00) is better than ReLU. It is better on every task.",
+        "Overall, FTS (T = 0.00) is worse than GELU. It is worse on DFNN-5, and better on no task.",
+        "Overall, FTS (T = 0.00) is mixed against Swish. It is better on 2 of 3 tasks, and worse "
+        "on DFNN-5.",
+    ]
+    (overall,) = result.to_json()["overall"]
+    assert overall["verdict"] == "worse"
+    assert overall["against"][1] == {
+        "baseline": "gelu",
+        "verdict": "worse",
+        "better": 0,
+        "worse": 1,
+        "equivalent": 2,
+        "inconclusive": 0,
+    }
 
-    def said(relu, fts):
-        study = invented_study({"relu": relu, "gelu": level, "fts:0": fts}, ["dfnn-5", "dfnn-6"])
-        return SuiteResult(study, study.activations[:2], None, []).conclusion
 
-    doubted = said(level, lambda m: (99 + noise if m == "dfnn-5" else 96.45 + 20 * noise).tolist())
-    assert doubted.startswith("Overall, FTS (T = 0.00) is inconclusive.")
-    assert doubted.endswith("alone, FTS (T = 0.00) is worse than ReLU and GELU on DFNN-6.")
-    lone = said([None] * 5, (99 + noise).tolist())
-    assert "untested against ReLU on DFNN-5 and DFNN-6, since the baseline diverged, and" in lone
+def test_the_suites_table_has_a_row_for_each_task_and_a_column_for_each_baseline():
+    lines = [re.split(" {2,}", line) for line in printed(mixed_suite().blocks())]
+    start = lines.index(["Task", "FTS (T = 0.00)", "vs ReLU", "vs GELU", "vs Swish"])
+    assert lines[start + 2 : start + 4] == [
+        ["DFNN-5, MNIST", "98.00 ± 0.02", "+1.00", "-1.00", "-0.50"],
+        ["accuracy (%)", "better", "worse", "worse"],
+    ]
+    assert ["Overall", "better", "worse", "mixed"] in lines
+
+
+def test_a_candidate_that_breaks_down_where_the_baseline_learns_is_not_better():
+    curves = {"relu": [97.0] * 5, "elu": lambda m: [None if m == "8" else 99, 99.1, 99, 99.1, 99]}
+    study = invented_study(curves, ["8", "9"])
+    result = CompareResult(study, study.activations[:1], None, [])
+    assert result.overall[0].verdict == "inconclusive"
+    assert "ELU diverged on MLP 8." in result.conclusion
 
 
 def test_each_part_of_a_split_table_repeats_the_columns_that_name_its_rows():
-    def parts(*rows):
-        table = Table("", ["Activation", "Model", "A", "B"], list(rows), prose=(0, 1))
-        return table.parts(lambda shown: len(shown) < 4)
+    def split(*rows):
+        cells = [list(map(Cell, row)) for row in rows]
+        return parts(Table("", ["Activation", "Against", "A", "B"], cells, (0, 1)), [8] * 4, 30)
 
-    assert parts(["ELU", "8", "1", "2"], ["GELU", "8", "1", "2"]) == [[0, 1, 2], [0, 3]]
-    for name in ("ELU", ""):
-        assert parts(["ELU", "8", "1", "2"], [name, "16", "1", "2"]) == [[0, 1, 2], [0, 1, 3]]
-
-
-def test_the_suites_details_show_the_p_that_a_verdict_goes_by():
-    gains = {"relu": [97.0] * 5, "fts:0": [97.04, 97.14, 97.24, 97.34, 97.44]}
-    study = invented_study(gains, ["dfnn-5", "dfnn-6"])
-    table = SuiteResult(study, study.activations[:1], None, []).verdicts.in_full()[0]
-    assert table.header[-3:] == ["p", "Holm ×2", "Verdict"]
-    assert table.rows[0][-3:] == ["0.027", "0.055", "inconclusive"]
+    assert split(["ELU", "8", "1", "2"], ["GELU", "8", "1", "2"]) == [[0, 1, 2], [0, 3]]
+    assert split(["ELU", "8", "1", "2"], ["ELU", "16", "1", "2"]) == [[0, 1, 2], [0, 1, 3]]
 
 
 def test_latex_says_once_what_the_user_turned_off():

@@ -40,8 +40,8 @@ def test_the_majoritys_share_is_not_learned():
     assert "not learned" in result.conclusion and "97.00%" in result.conclusion
     assert result.to_json()["trivial_accuracy"] == 97 and len(result.to_json()["not_learned"]) == 2
     for format in ("markdown", "html"):
-        assert "Likely causes: classes so uneven" in result.to_text(format)
-    assert r"\ddag{} is not learned" in result.to_text("latex") and "‡" not in result.to_text(
+        assert "Likely causes of not learning: Classes so uneven" in result.to_text(format)
+    assert r"\ddag{} did not learn" in result.to_text("latex") and "‡" not in result.to_text(
         "latex"
     )
     assert [(r["verdict"], r["has_learned"]) for r in csv_rows(result)] == [
@@ -61,10 +61,10 @@ def test_a_steady_gap_between_two_failures_is_no_verdict():
 def test_one_side_that_has_not_learned_is_tested_and_marked():
     worse, better = compared({"relu": GOOD, "elu": CHANCE}), compared({"relu": CHANCE, "elu": GOOD})
     assert [result.comparisons[0].verdict for result in (worse, better)] == ["worse", "better"]
-    assert "worse (did not learn)" in worse.to_text("markdown")
-    assert "better (baseline did not learn)" in better.to_text("markdown")
+    assert "worse; did not learn" in worse.to_text("markdown")
+    assert "better; baseline did not learn" in better.to_text("markdown")
     assert "ELU did not learn" in worse.conclusion and "ReLU did not learn" in better.conclusion
-    assert "Not learned: ELU" in drawn_text(worse.plot())
+    assert "ELU did not learn" in drawn_text(worse.plot())
     assert "predict the label" not in worse.to_text("markdown")  # ReLU shows that they do
 
 
@@ -74,10 +74,10 @@ def test_a_sweep_that_learns_nothing_has_no_best_setting():
     assert not result.best and not any(result.scores.values())
 
 
-def test_the_conclusion_names_the_rate_and_flags_the_edge_of_a_grid():
-    assert "a shared learning rate of 0.1," in compared({"relu": GOOD, "elu": GOOD}).conclusion
+def test_the_caption_names_the_rate_and_the_edge_of_a_grid_is_flagged():
+    assert "a shared learning rate of 0.1" in compared({"relu": GOOD, "elu": GOOD}).setting()
     inside = fts_bench.compare("elu", lr=[1e9, 0.1, 1e-6], **QUICK)
-    assert "each row's best learning rate of 1e-06, 0.1 and 1e+09" in inside.conclusion
+    assert "the best of 1e-06, 0.1 and 1e+09" in inside.methods
     assert "edge" not in inside.to_text() and not inside.to_json()["lr_at_edge"]
     cell = {"dataset": "arrays", "model": "12", "activation": "elu"}
     for command in (fts_bench.train, fts_bench.compare, fts_bench.converge):
@@ -99,10 +99,10 @@ def test_a_smoke_run_plots_no_differences():
 @pytest.mark.parametrize(
     ("relu", "elu", "reason"),
     [
-        ([[9, 10.2, 10.1]] * 2, [[9, 10, 10.3]] * 2, "ELU and ReLU have not learned"),
-        ([[9, 50, 10]] * 2, [[9, 40, 10]] * 2, "ELU and ReLU have not learned"),
-        ([[9, 50, 90]] * 2, [[9, 10, 10]] * 2, "ELU has not learned"),
-        ([[9, 50, 90], [9, 10, 10]], [[9, 50, 90]] * 2, "some runs of ReLU never beat"),
+        ([[9, 10.2, 10.1]] * 2, [[9, 10, 10.3]] * 2, "ELU and ReLU end no better"),
+        ([[9, 50, 10]] * 2, [[9, 40, 10]] * 2, "ELU and ReLU end no better"),
+        ([[9, 50, 90]] * 2, [[9, 10, 10]] * 2, "of ELU end no better"),
+        ([[9, 50, 90], [9, 10, 10]], [[9, 50, 90]] * 2, "Some runs of ReLU never beat"),
         ([[9, 50, 90]] * 2, [[9, 50, 90], None], "ELU diverged or failed"),
     ],
 )
@@ -114,8 +114,10 @@ def test_converge_says_why_there_is_no_headline(relu, elu, reason):
 
 def test_a_row_that_is_first_to_a_low_target_is_shown_to_end_behind():
     result = converged({"relu": [[20, 40, 50, 70, 90]] * 2, "elu": [[20, 60, 60, 60, 60]] * 2})
-    assert "reaches 60.00% 2.00× as fast as ReLU in epochs" in result.conclusion
-    assert "ends at 60.00% against 90.00%" in result.conclusion
+    assert (
+        "reaches 60.00% test accuracy" in result.conclusion and "2.00× as fast" in result.conclusion
+    )
+    assert "ends at 60.00 ± 0.00%, and ReLU at 90.00 ± 0.00%" in result.conclusion
 
 
 @pytest.mark.parametrize("command", ["train", "compare", "sweep", "converge"])

@@ -5,7 +5,8 @@ import pytest
 
 from fts_bench.stats.anytime import Anytime
 from fts_bench.stats.examples import Sampling
-from fts_bench.stats.paired import Estimate, seeds_needed
+from fts_bench.stats.outlook import seeds_needed
+from fts_bench.stats.paired import Estimate
 
 
 def estimate(differences, kind=Estimate, groups=None):
@@ -78,5 +79,7 @@ def test_copies_of_an_example_count_once():
 
 
 def test_no_number_of_seeds_makes_up_for_the_examples():
-    assert seeds_needed(0.1, 0.1, 1) < seeds_needed(0.1, 0.1, 1, sampling=0.02)
-    assert seeds_needed(0.1, 0.1, 1, sampling=0.03) is None
+    exact, rough, too_rough = (
+        seeds_needed(Estimate(0, 0.1, 5, Sampling(error)), 0.1, 0.05) for error in (0, 0.02, 0.03)
+    )
+    assert exact < rough and too_rough is None

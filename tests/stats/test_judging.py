@@ -1,77 +1,81 @@
-"""A column's verdicts, and a row's overall one."""
+"""One task's verdicts, and what those that are undecided need."""
 
 import numpy as np
 import pytest
 
 from fts_bench.stats.anytime import Anytime
 from fts_bench.stats.examples import Sampling
-from fts_bench.stats.paired import Estimate
-from fts_bench.stats.verdicts import Judgement, judge, overall
+from fts_bench.stats.outlook import seeds_needed
+from fts_bench.stats.paired import Allowance, Estimate
+from fts_bench.stats.verdicts import Judgement, judge, verdict
 
-WORDS = {"b": "better", "w": "worse", "e": "equivalent", "i": "inconclusive"}
-
-
-def cells(text):
-    """A word for each column, with a letter for each baseline. A dash has no test."""
-    return [[WORDS.get(letter) for letter in column] for column in text.split()]
+WOBBLE = np.array([-1, 1, 0, 1, -1])
 
 
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        ("bb ie", "better"),
-        ("bb --", "better"),
-        ("bi ib", "inconclusive"),
-        ("be", "inconclusive"),
-        ("b-", "inconclusive"),
-        ("bw bi", "worse"),
-        ("bb wb", "mixed"),
-        ("ee ee", "equivalent"),
-        ("ee e-", "inconclusive"),
-    ],
-)
-def test_the_overall_verdict(text, expected):
-    assert overall(cells(text)) == expected
-
-
-def test_a_row_that_may_have_lost_somewhere_is_not_better():
-    assert overall(cells("bb --"), doubted=True) == "inconclusive"
-    assert overall(cells("ww --"), doubted=True) == "worse"
-
-
-def test_a_lower_loss_is_better_and_other_columns_raise_the_bar():
+def test_a_lower_loss_is_better_and_other_tasks_leave_the_verdict_alone():
     estimate = Estimate(-1, 0.7, 5)
     assert 0.025 < estimate.p_value < 0.05
-    assert judge([estimate], 0.1, -1) == [Judgement(estimate.p_value, "better", "better", None)]
-    (among_two,) = judge([estimate], 0.1, -1, columns=2)
+    assert judge([estimate], [0.1], -1) == [Judgement(estimate.p_value, "better", "better")]
+    (among_two,) = judge([estimate], [0.1], -1, tasks=2)
     assert (among_two.verdict, among_two.across_columns) == ("better", "inconclusive")
-    assert judge([estimate, None], 0.1, -1)[0].verdict == "inconclusive"
-
-
-def test_equal_rows_get_a_false_overall_verdict_in_at_most_5_percent_of_studies():
-    # By [study, column, row, seed]: two candidates, and then three baselines.
-    values, false, in_a_column = np.random.default_rng(0).normal(size=(500, 5, 5, 5)), [], []
-    for study in values:
-        gaps = (study[:, :2, None] - study[:, None, 2:]).reshape(5, 6, 5)
-        columns = [judge([Estimate.of(gap) for gap in column], 0.1, 1, 5) for column in gaps]
-        across = [[each.across_columns for each in column] for column in columns]
-        verdicts = {overall([column[row : row + 3] for column in across]) for row in (0, 3)}
-        false.append(verdicts != {"inconclusive"})
-        in_a_column.append(any(c.verdict != "inconclusive" for each in columns for c in each))
-    assert np.mean(false) < 0.05 and np.mean(in_a_column) > 0.15
+    assert judge([estimate, None], [0.1, 0.1], -1)[0].verdict == "inconclusive"
 
 
 @pytest.mark.parametrize("kind", [Estimate, Anytime])
 @pytest.mark.parametrize(
-    ("mean", "spread", "error", "needs"),
+    ("mean", "spread", "error", "allowance", "needs"),
     [
-        (0.5, 0.1, 1, "test examples"),
-        (0.5, 3, 1, "seeds"),  # they could yet carry the mean beyond the examples' reach
-        (0.02, 0.1, 0.02, "seeds"),
-        (0.5, 3, 0, "seeds"),
+        (0.5, 0.1, 1, 0, "test examples"),
+        (0.5, 3, 1, 0, "seeds"),  # they could yet carry the mean beyond the examples' reach
+        (0.02, 0.1, 0.02, 0, "seeds"),
+        (0.5, 3, 0, 0, "seeds"),
+        (0.2, 0.01, 0, 0.3, "finer tuning"),
     ],
 )
-def test_what_an_open_row_needs(kind, mean, spread, error, needs):
-    values = mean + spread * np.array([-1, 1, 0, 1, -1])
-    (judgement,) = judge([kind.of(values, sampling=Sampling(error, 99))], 0.1)
+def test_what_an_undecided_comparison_needs(kind, mean, spread, error, allowance, needs):
+    doubts = {"sampling": Sampling(error, 99), "allowance": Allowance(allowance, allowance)}
+    (judgement,) = judge([kind.of(mean + spread * WOBBLE, **doubts)], [0.1])
     assert (judgement.verdict, judgement.needs) == ("inconclusive", needs)
+
+
+@pytest.mark.parametrize("kind", [Estimate, Anytime])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_gap_counts_only_beyond_what_the_losing_side_may_have_lost_by_its_rate(kind, sign):
+    values = sign * (1 + 0.1 * np.tile(WOBBLE, 3))
+    of_loser, of_winner = Allowance(0.4, 0), Allowance(0, 0.4)
+    if sign < 0:
+        of_loser, of_winner = of_winner, of_loser
+    allowed = kind.of(values, allowance=of_loser)
+    assert allowed.p_value == pytest.approx(kind.of(values - sign * 0.4).p_value)
+    assert min(map(abs, allowed.interval_at(allowed.p_value))) == pytest.approx(0, abs=1e-6)
+    assert kind.of(values, allowance=of_winner).p_value == kind.of(values).p_value
+    assert kind.of(values, allowance=Allowance(1.1, 1.1)).p_value == 1
+
+
+@pytest.mark.parametrize("allowance", [Allowance(), Allowance(0.01, 0.03)])
+def test_the_seeds_needed_are_the_fewest_that_always_give_a_verdict(allowance):
+    def always_decided(count):
+        means = np.linspace(-0.2, 0.2, 4000)
+        estimates = [Estimate(mean, 0.15, count, allowance=allowance) for mean in means]
+        return all(verdict(e, 3 * e.p_value, 0.1) != "inconclusive" for e in estimates)
+
+    needed = seeds_needed(Estimate(0, 0.15, 5, allowance=allowance), 0.1, 0.05 / 3)
+    assert always_decided(needed) and not always_decided(needed - 1)
+
+
+def test_the_seeds_needed_allow_for_tests_that_are_equivalent_or_missing_and_for_stopping():
+    undecided, same = Estimate.of(0.3 * WOBBLE), Estimate.of([0, 0, 0])
+    alone = judge([undecided], [0.1])[0].seeds_needed
+    among_three = judge([undecided, same, None], [0.1] * 3)[0].seeds_needed
+    assert alone < among_three == seeds_needed(undecided, 0.1, 0.05 / 3)
+    assert judge([Anytime.of(0.3 * WOBBLE)], [0.1])[0].seeds_needed > 2 * alone
+
+
+def test_a_comparison_is_given_up_only_if_the_cap_would_hardly_ever_decide_it():
+    random, given_up, decided_after_all = np.random.default_rng(0), 0, 0
+    for mean in random.uniform(0, 0.8, 400):
+        values = random.normal(mean, 1, 40)
+        (early,) = judge([Anytime.of(values[:20])], [0.01], most_seeds=40)
+        given_up += early.out_of_reach
+        decided_after_all += early.out_of_reach and Anytime.of(values).p_value < 0.05
+    assert given_up > 100 and decided_after_all < 0.03 * given_up

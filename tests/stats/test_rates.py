@@ -1,68 +1,69 @@
-"""The rules that give each row its learning rate."""
+"""The best learning rate on a curve, and what a wrong choice may cost."""
 
-from math import inf
+from math import exp, inf, log2
 
 import numpy as np
 import pytest
 
-from fts_bench.stats.rates import best_rate, cannot_keep, clearly_prefers, distance, further_rates
+from fts_bench.stats.rates import avoidable_share, best_tried, directions_to_grow, interpolated
+
+TRIVIAL = 2.3
+
+
+def on_grid(*losses):
+    return {rate: [loss] for rate, loss in zip((1, 2, 4), losses, strict=False)}
+
+
+def bowl(best, rates, depth=0.09):
+    """A parabola in the logarithms, which the fit meets exactly."""
+    return {rate: [0.3 * exp(depth * log2(rate / best) ** 2)] for rate in rates}
 
 
 def test_the_best_rate_diverges_least_and_then_has_the_lowest_loss():
-    assert best_rate({0.1: [0.5, 0.5], 0.2: [0.4, 0.4], 0.4: [0.1, inf]}) == 0.2
-    assert best_rate({0.2: [inf], 0.1: [inf]}) == 0.1
+    assert best_tried({0.1: [0.5, 0.5], 0.2: [0.4, 0.4], 0.4: [0.1, inf]}) == 0.2
+    assert best_tried({0.2: [inf], 0.1: [inf]}) == 0.1
 
 
 @pytest.mark.parametrize(
-    ("losses", "further"),
+    ("losses", "directions"),
     [
         ([0.3, 0.2, 0.3], []),
-        ([0.1, 0.2, 0.3], [0.5]),
-        ([0.3, 0.2, 0.1], [8]),
-        ([inf, inf, inf], [0.5]),
-        ([1.2, 1.1, 1.2], [0.5, 8]),
+        ([0.1, 0.2, 0.3], [-1]),
+        ([0.3, 0.2, 0.1], [1]),
+        ([0.3, 0.2, inf], []),
+        ([inf, inf, inf], [-1]),
+        ([2.4, 2.31, 2.4], [-1, 1]),
     ],
 )
-def test_the_grid_grows_past_the_best_rate_or_both_ways_if_nothing_learns(losses, further):
-    assert further_rates({2**n: [loss] for n, loss in enumerate(losses)}, 1.0) == further
+def test_the_grid_grows_past_its_best_edge_or_both_ways_if_nothing_learns(losses, directions):
+    assert directions_to_grow(on_grid(*losses), TRIVIAL) == directions
 
 
-def test_rows_are_alike_by_their_losses_at_the_rates_that_they_share():
-    row = {1: [0.3], 2: [inf], 4: [0.2]}
-    assert distance(row, {1: [0.31], 2: [inf]}) < distance(row, {1: [0.3], 2: [0.3]})
-
-
-@pytest.mark.parametrize("missed", [0, 1, 10])
-@pytest.mark.parametrize("noise", ["normal", "standard_cauchy", "exponential"])
-def test_the_baselines_equal_keeps_its_rate_even_if_that_was_a_bad_choice(missed, noise):
-    losses = getattr(np.random.default_rng(0), noise)(size=(3000, 2, 2, 5))
-    losses[:, :, 0] += missed
-    assert np.mean([clearly_prefers(*study) for study in losses]) < 0.04
-
-
-def test_a_row_that_gains_three_times_the_noise_leaves():
-    losses = np.random.default_rng(0).normal(size=(1000, 2, 2, 5))
-    losses[:, 0, 0] += 3 * np.sqrt(2)
-    assert np.mean([clearly_prefers(*study) for study in losses]) > 0.9
-
-
-def test_one_level_seed_does_not_hold_a_row_back_but_losing_less_is_no_gain():
-    kept, baseline = np.zeros(5), np.array([np.zeros(5), np.full(5, 0.02)])
-    assert clearly_prefers(np.array([kept, [-0.03, -0.02, -0.03, -0.015, 0.002]]), baseline)
-    assert not clearly_prefers(np.array([kept, np.full(5, 0.01)]), baseline)
-
-
-def test_an_early_look_drops_only_rows_that_no_further_seeds_could_let_leave():
+def test_the_parabola_finds_the_best_rate_on_any_grid():
     random = np.random.default_rng(0)
-    studies = random.normal(size=(3000, 2, 2, 5))
-    studies[:, 1, 1] += 3  # the baseline loses by the other rate, so the row's own gains decide
-    leaving = [study for study in studies if clearly_prefers(*study)]
-    assert len(leaving) > 500 and all(clearly_prefers(*s[..., :2], to_come=3) for s in leaving)
+    for _ in range(100):
+        rates = np.sort(2 ** random.uniform(-3, 3, 3))
+        best = rates[1] * 2 ** (random.uniform(-0.49, 0.49) * np.diff(np.log2(rates)).min())
+        assert interpolated(bowl(best, rates, 0.02), TRIVIAL) == pytest.approx(best)
 
 
-def test_divergence():
-    steady, wild = [0.3, 0.3, 0.3], [inf, inf, 0.3]
-    assert cannot_keep(wild, steady) and not cannot_keep(wild, [inf, 0.3, 0.3])
-    assert clearly_prefers(np.array([[0.4], [0.3]]), np.array([[0.3], [inf]]))
-    assert not clearly_prefers(np.array([[inf, 1, 1], [2, 2, 2]]), np.array([[1] * 3, [3] * 3]))
-    assert not clearly_prefers(np.array([[inf], [inf]]), np.array([[0.3], [0.4]]))
+@pytest.mark.parametrize("beyond", [inf, 2.5])
+def test_beside_a_run_that_broke_down_the_rate_stays_and_a_whole_doubling_is_in_doubt(beyond):
+    losses = on_grid(0.4, 0.3, beyond)
+    assert interpolated(losses, TRIVIAL) == 2
+    assert avoidable_share(losses, losses, 2, TRIVIAL) == pytest.approx(1 - 0.3 / 0.4)
+
+
+def test_the_avoidable_share_follows_the_judged_metric_and_grows_off_the_best_rate():
+    losses = bowl(2.6, (1, 2, 4))
+    at_best, on_the_grid = (avoidable_share(losses, losses, rate, TRIVIAL) for rate in (2.6, 2))
+    assert at_best == pytest.approx(1 - exp(-0.09 * 0.35**2))
+    assert on_the_grid > at_best + 1 - exp(-0.09 * log2(1.3) ** 2)
+    assert avoidable_share(losses, on_grid(5, 5, 5), 2.6, TRIVIAL) == pytest.approx(0)
+
+
+def test_equal_or_perfect_runs_leave_a_rate_that_was_tried():
+    for loss in (0, 0.5):
+        losses = on_grid(loss, loss, loss)
+        assert interpolated(losses, TRIVIAL) == 1
+        assert avoidable_share(losses, losses, 1, TRIVIAL) == pytest.approx(0)

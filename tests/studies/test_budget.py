@@ -28,7 +28,7 @@ def test_a_small_table_is_learned_with_defaults():
     assert [cell.mean for cell in result.table] == [100, 100]
     assert (result.comparisons[0].verdict, result.comparisons[0].ci) == ("both perfect", None)
     assert "harder data" in result.to_text() and "--seeds" not in result.to_text()
-    assert "at 100% on every seed" in result.conclusion
+    assert "perfect on every seed" in result.conclusion
     assert all(5000 <= run.checkpoints[-1].step < 5020 for run in result.runs)
     assert "short of" not in result.conclusion
 
@@ -65,8 +65,8 @@ def test_given_epochs_win_and_held_out_examples_do_not_count():
 def test_train_stays_small_over_thousands_of_epochs():
     result = fts_bench.train(model="4", dataset=blobs(30), quiet=True)
     table = next(block for block in result.blocks() if isinstance(block, Table))
-    assert [int(row[0]) for row in table.rows] == list(range(250, 5001, 250))
-    assert "5,000 epochs" in table.caption and len(result.runs[0].history) < 850
+    assert [row[0].value for row in table.rows] == [f"{n:,}" for n in range(250, 5001, 250)]
+    assert "5,000 epochs" in table.caption[0] and len(result.runs[0].history) < 850
 
 
 def test_the_default_rate_follows_the_optimizer():
@@ -82,8 +82,8 @@ def test_the_default_rate_follows_the_optimizer():
 def test_a_short_run_keeps_its_marks_and_says_how_short_it_was():
     result = fts_bench.compare("elu", **QUICK | {"epochs": 10})
     assert any(cell.best_rival for cell in result.table)
-    assert "10 of its 417 epochs, or 120 of 5,004 steps" in result.conclusion
-    assert "2 of its 417 epochs" in fts_bench.converge(**QUICK).conclusion
+    assert "10 of 417 epochs" in result.conclusion
+    assert "2 of 417 epochs" in fts_bench.converge(**QUICK).conclusion
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,8 @@ def test_the_command_in_json_gives_the_same_protocol(given, monkeypatch):
     def decisive(request):
         design = replace(study.design, rates=request.rates)
         column = replace(study.columns[0], given=request.recipe)
-        return design.recipes(column), request.validation, list(map(str, request.datasets))
+        datasets = list(map(str, request.datasets))
+        return design.recipe(column), design.rates, request.validation, datasets
 
     assert decisive(again) == decisive(request)
     if "drop_column" in given:

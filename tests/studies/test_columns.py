@@ -55,7 +55,7 @@ def test_each_column_is_judged_by_its_own_metric(study):
         ("loss", 0.01),
     ]
     assert (shown["dataset"], shown["metric"], shown["steps"]) == (None, None, 60)
-    assert [heading.rpartition("/")[2] for heading in result.main_table().header[1:]] == [
+    assert [heading.rpartition("/")[2] for heading in result.main_table().header[1:-1]] == [
         "kinds.npz), accuracy (%)",
         "amounts.npz), loss (MSE)",
     ]

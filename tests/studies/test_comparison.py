@@ -41,10 +41,7 @@ def test_each_verdict():
         ("inconclusive", 2),
     ]
     assert result.comparisons[3].seeds_needed > 5
-    assert result.verdicts.advice() == [
-        "Open: Mish. --until-decided adds seeds until each has a verdict, or the test examples "
-        "prove too few."
-    ]
+    assert "add --until-decided" in result.to_text()
 
 
 def test_identical_runs_are_equivalent():

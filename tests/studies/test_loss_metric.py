@@ -2,7 +2,6 @@
 
 import json
 import math
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -41,7 +40,7 @@ def test_the_lower_loss_wins_and_the_difference_keeps_its_sign():
     right = stats.ttest_1samp(GAPS["swish"], 0)
     assert result.comparisons[0].ci == pytest.approx(tuple(right.confidence_interval()))
     assert result.comparisons[0].p_value == pytest.approx(right.pvalue)
-    assert "Swish is better than ReLU; ELU is worse" in result.conclusion
+    assert result.conclusion.startswith("Better than ReLU: Swish. Worse than ReLU: ELU.")
 
 
 def test_the_marks_go_to_the_lowest():
@@ -63,7 +62,7 @@ def test_to_have_learned_is_to_lie_under_the_classes_entropy():
     result = compared({"elu": [2.29] * 5, "gelu": [2.31] * 5})
     assert result.to_json()["trivial_loss"] == pytest.approx(math.log(10))
     assert [cell.has_learned for cell in result.table] == [True, True, False]
-    assert "down to 2.3026 nats" in result.to_text("markdown")
+    assert "must beat 2.3026 nats" in result.to_text("markdown")
 
 
 def test_the_best_setting_has_the_lowest_loss():
@@ -77,21 +76,15 @@ def test_the_best_setting_has_the_lowest_loss():
     assert found == [("fts:-0.2", "validation", 0.41, ["fts:-0.1"]), ("fts:0", "test", 0.31, [])]
 
 
-def test_the_rate_is_the_one_with_the_lowest_held_out_loss():
-    # By rate: the held-out losses and the test losses. The highest rate diverges once.
-    rates = {
-        0.01: ([0.6, 0.6], [0.1, 0.1]),
-        0.1: ([0.4, 0.4], [0.5, 0.5]),
-        0.3: ([0.9, 0.9], [0.9, 0.9]),
-        1.0: ([0.1, None], [0.1, None]),
-    }
-    records = []
-    for rate, (held, tested) in rates.items():
-        study = by_loss({"relu": tested}, validation={"relu": held})
-        records += [replace(r, protocol=replace(r.protocol, lr=rate)) for r in study.records]
-    study = replace(study, design=replace(study.design, rates=tuple(rates)), records=records)
-    (cell,) = CompareResult(study, study.activations[:1], 0.01, []).table
-    assert (cell.lr, cell.mean) == (0.1, 0.5)
+def test_the_default_margin_is_a_share_of_a_small_loss():
+    def judged(scale):
+        study = by_loss({"relu": scale * RELU, "elu": scale * (RELU / 16 + WOBBLE)})
+        return CompareResult(study, study.activations[:1], None, [])
+
+    small, large = judged(0.01), judged(2)
+    assert small.comparisons[0].margin == pytest.approx(0.025 * 0.0051)
+    assert small.to_json()["margin"] == small.comparisons[0].margin
+    assert large.comparisons[0].margin == 0.01
 
 
 def test_convergence_is_the_way_down():
@@ -106,9 +99,12 @@ def test_convergence_is_the_way_down():
     targets = [row.target for row in result.arrivals if row.activation == "elu"]
     assert targets == sorted(targets, reverse=True) and len(targets) >= 4
     assert targets[0] < math.log(10)
-    assert "reaches 0.4000 nats 2.00× as fast" in result.conclusion
-    assert "ends at 0.2500 nats against 0.4000 nats" in result.conclusion
-    assert "the lowest loss that all its runs" in result.to_text("markdown")
+    assert (
+        "reaches 0.4000 nats test loss" in result.conclusion
+        and "2.00× as fast" in result.conclusion
+    )
+    assert "ends at 0.2500 ± 0.0707 nats, and ReLU at 0.4000 ± 0.0283 nats" in result.conclusion
+    assert "best target met by all runs" in result.to_text("markdown")
 
 
 VIEWS = {

@@ -1,6 +1,7 @@
 """The best setting of a sweep."""
 
 import numpy as np
+import pytest
 from support import invented_study
 
 from fts_bench.report.views.sweep import SweepResult
@@ -26,3 +27,19 @@ def test_equal_settings_are_seldom_told_apart():
         study = invented_study({f"fts:{t}": random.normal(97, 0.1, 5).tolist() for t in range(9)})
         split += len(best_setting(study, study.columns, study.activations).indistinguishable) < 8
     assert 0.01 < split / 400 < 0.07
+
+
+@pytest.mark.parametrize(
+    ("means", "edge", "advice"),
+    [
+        ((99, 98, 97), "highest", "--t-max"),
+        ((97, 99, 98), None, ""),
+        ((97, 98, 99), "lowest", "--t-min"),
+    ],
+)
+def test_a_best_setting_at_the_edge_of_the_range_is_flagged(means, edge, advice):
+    settings = zip(("fts:0", "fts:-0.1", "fts:-0.2"), means, strict=True)
+    study = invented_study({"relu": RELU} | {name: [mean] * 5 for name, mean in settings})
+    result = SweepResult(study, study.activations[:1], 0.1, [study.activations[1:]])
+    assert result.to_json()["best"][0]["edge"] == edge
+    assert ("edge of the range" in result.conclusion) == bool(edge) and advice in result.conclusion

@@ -20,11 +20,12 @@ def test_every_command_stops_inside_an_epoch_and_says_so(command):
     result, again = (getattr(fts_bench, command)("fts", **options) for _ in range(2))
     assert {run.checkpoints[-1].step for run in result.runs} == {29}
     assert {run.engine for run in result.runs} == {"cpu"} and all(r.cached for r in again.runs)
-    caption = (
-        "29 steps · AdamW at 0.001, batch 8, weight decay 0.01, cosine schedule, 4 warm-up steps"
-    )
+    caption = "learning rate of 0.001, batch 8, weight decay 0.01, cosine schedule, 4 warm-up steps"
     assert caption in " ".join(result.to_text().split())
-    assert ("2.42" in result.to_text()) or command != "train"
+    assert "29 steps of AdamW" in result.setting()
+    if command in ("train", "converge"):
+        assert "Step" in result.to_text() and "Epoch" not in result.to_text()
+        assert {ax.get_xlabel() for ax in result.plot().axes} == {"Step"}
 
 
 @pytest.mark.parametrize(
@@ -49,9 +50,9 @@ def test_a_budget_of_few_epochs_still_gives_a_curve():
     assert [point.step for point in run.checkpoints] == list(range(2, 21, 2))
 
 
-def test_the_conclusion_names_the_optimizer_and_the_caption_its_decay():
+def test_the_caption_names_the_optimizer_and_its_decay():
     result = fts_bench.compare("fts", optimizer="adamw", weight_decay=0, lr=0.03, **SMALL)
-    assert "2 epochs of AdamW at a shared" in result.conclusion
+    assert "2 epochs of AdamW at a shared learning rate of 0.03" in result.setting()
     assert "weight decay 0 " in result.to_text("markdown")
 
 

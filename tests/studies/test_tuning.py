@@ -1,4 +1,4 @@
-"""Choosing each row's rate, on invented pilots whose best rates are known."""
+"""Choosing each activation's learning rate, on invented runs whose best rates are known."""
 
 import math
 from contextlib import suppress
@@ -8,86 +8,90 @@ import numpy as np
 import pytest
 from support import invented_record, make_run
 
+from fts_bench.core.metric import LOSS
 from fts_bench.core.records import Failure
+from fts_bench.stats.paired import Allowance, Estimate
 from fts_bench.studies.tuning import Tuning, tune
 
-PILOT = make_run("relu")
+TEMPLATE = make_run("relu")
 
 
-def tuned(curves, baselines=1, given=(), seed=0):
-    """`curves` gives each row's loss at a rate."""
-    pilots = [replace(PILOT, seed=seed, activation=replace(PILOT.activation)) for _ in curves]
-    curve_of = {id(pilot.activation): curve for pilot, curve in zip(pilots, curves, strict=True)}
-    rows, ended = [Tuning.of(pilot, given) for pilot in pilots], {}
+def tuned(curves, given=(), seed=0, seeds=1):
+    """`curves` gives each activation's loss at a learning rate."""
+    templates = [
+        replace(TEMPLATE, seed=seed, activation=replace(TEMPLATE.activation)) for _ in curves
+    ]
+    curve_of = {id(run.activation): curve for run, curve in zip(templates, curves, strict=True)}
+    tunings = [Tuning(template, seeds, 2.3, given) for template in templates]
 
     def ending(run):
-        if (name := (id(run.activation), run.recipe.lr, run.seed)) not in ended:
-            loss = curve_of[name[0]](run.recipe.lr)
-            failed = isinstance(loss, Failure)
-            ended[name] = loss if failed else invented_record(loss, "test_loss", seed=run.seed)
-        return ended[name]
+        loss = curve_of[id(run.activation)](run.recipe.lr)
+        failed = isinstance(loss, Failure)
+        return loss if failed else invented_record(loss, "test_loss", seed=run.seed)
 
-    procedure = tune(rows[:baselines], rows[baselines:], None if given else 2.3, "")
+    procedure = tune(tunings)
     with suppress(StopIteration):
         asked = next(procedure)
         while True:
             asked = procedure.send([ending(run) for run in asked.runs])
-    return rows
+    return tunings
 
 
-def bowl(best, noise=0.0, random=None, floor=0.3):
+def bowl(best, noise=0.0, random=None):
     """Twice or half the best rate costs 0.01."""
     random = random or np.random.default_rng(0)
-    return lambda rate: floor + 0.01 * math.log2(rate / best) ** 2 + noise * random.normal()
+    return lambda rate: 0.3 + 0.01 * math.log2(rate / best) ** 2 + noise * random.normal()
 
 
-def test_each_row_finds_its_rate_and_the_grid_stops_growing():
-    rows = tuned([bowl(0.1), bowl(0.8), bowl(0.0125), bowl(1000)])
-    assert [(row.rate, row.edge) for row in rows] == [
-        (0.1, None),
-        (0.8, None),
-        (0.0125, None),
-        (25.6, "highest"),
+def test_each_activation_finds_its_rate_to_two_figures_and_the_grid_stops_growing():
+    tunings = tuned([bowl(0.123), bowl(0.9), bowl(0.0171), bowl(100)])
+    assert [(each.rate, each.edge, len(each.endings)) for each in tunings] == [
+        (0.12, None, 3),
+        (0.9, None, 6),
+        (0.017, None, 6),
+        (26, "highest", 10),
     ]
-    assert [len(row.grid) for row in rows] == [3, 6, 6, 10]
+    assert all(float(f"{rate:.2g}") == rate for each in tunings for rate in each.endings)
 
 
-def test_given_rates_are_all_that_is_tried():
-    rows = tuned([bowl(0.1), bowl(5)], given=(0.3, 0.1, 0.03))
-    assert [(row.rate, row.edge) for row in rows] == [(0.1, None), (0.3, "highest")]
+def test_given_rates_are_all_that_is_tried_or_chosen():
+    given = (0.3, 0.1234, 0.03)
+    tunings = tuned([bowl(0.09), bowl(5)], given)
+    assert [(each.rate, each.edge) for each in tunings] == [(0.1234, None), (0.3, "highest")]
+    assert all(set(each.endings) == set(given) for each in tunings)
 
 
 @pytest.mark.parametrize("seed", [0, 2**32 - 1])
-def test_pilots_have_seeds_of_their_own_even_in_the_32_bits_that_pytorch_reads(seed):
-    seeds = {run.seed for run in tuned([bowl(0.1), bowl(0.4)], seed=seed)[1].endings.values()}
-    assert len(seeds) == 8
+def test_tuning_has_seeds_of_its_own_even_in_the_32_bits_that_pytorch_reads(seed):
+    (tuning,) = tuned([bowl(0.1)], seed=seed, seeds=3)
+    seeds = {run.seed for runs in tuning.endings.values() for run in runs}
+    assert len(seeds) == 3
     assert all(each < 2**32 and (each - seed) % 2**32 > 100_000 for each in seeds)
 
 
-@pytest.mark.parametrize(("best", "noise"), [(0.14, 0.001), (0.12, 0.005), (0.1, 0.03)])
-def test_the_baselines_equal_seldom_gets_another_rate(best, noise):
-    curve = bowl(best, noise)
-    studies = [tuned([curve, curve]) for _ in range(300)]
-    assert np.mean([base.best != row.best for base, row in studies]) > 0.2
-    assert np.mean([base.rate != row.rate for base, row in studies]) < 0.02
+@pytest.mark.parametrize("apart", [0, 1], ids=["twins", "equals"])
+def test_equals_seldom_get_a_verdict_and_take_few_runs(apart):
+    random, false, runs = np.random.default_rng(0), [], []
+    for _ in range(400):
+        first = 0.1 * 2 ** random.uniform(-0.5, 0.5)
+        bests = [first, first * 2 ** random.uniform(-apart, apart)]
+        tunings = tuned([bowl(best, 0.004, random) for best in bests])
+        ours, theirs = (bowl(best)(each.rate) for best, each in zip(bests, tunings, strict=True))
+        allowance = Allowance(*(0.3 * each.avoidable_share(LOSS) for each in tunings))
+        differences = random.normal(ours - theirs, 0.004 * 2**0.5, 20)
+        false.append(Estimate.of(differences, allowance=allowance).p_value < 0.05)
+        runs += [len(each.endings) for each in tunings]
+    assert np.mean(false) < 0.06 and np.mean(runs) < 4
 
 
-def test_a_row_follows_the_baseline_that_it_is_like():
-    # The second baseline's gain is near what the pilots can show, so it leaves only at times.
-    first, second = bowl(0.1, 0.001), bowl(0.2, 0.009, np.random.default_rng(1), floor=0.25)
-    studies = [tuned([first, second, second], baselines=2) for _ in range(1000)]
-    assert 0.2 < np.mean([rows[0].rate != rows[1].rate for rows in studies]) < 0.8
-    assert np.mean([rows[1].rate != rows[2].rate for rows in studies]) < 0.02
+def test_a_rate_at_which_a_run_diverged_is_not_chosen():
+    losses = iter([0.2, None, 0.2])
+    (tuning,) = tuned([lambda rate: next(losses) if rate == 0.2 else bowl(0.4)(rate)], seeds=3)
+    assert tuning.rate == 0.1
 
 
-def test_a_row_that_often_diverges_at_the_baselines_rate_leaves_it():
-    draws = iter([None, 0.2, 0.2, 0.2, 0.2, 0.2, None, 0.2])
-    rows = tuned([bowl(0.1), lambda rate: next(draws) if rate == 0.1 else bowl(0.05)(rate)])
-    assert [row.rate for row in rows] == [0.1, 0.05]
-
-
-def test_a_pilot_that_fails_stops_only_its_row():
+def test_a_tuning_run_that_fails_stops_only_its_activation():
     failure = Failure("", "", "", 0, "no memory")
-    rows = tuned([bowl(0.2), lambda rate: failure, bowl(0.05)])
-    assert [row.failure for row in rows] == [None, failure, None]
-    assert (rows[0].rate, len(rows[1].grid), rows[2].rate) == (0.2, 3, 0.05)
+    tunings = tuned([bowl(0.2), lambda rate: failure, bowl(0.05)])
+    assert [each.failure for each in tunings] == [None, failure, None]
+    assert (tunings[0].rate, len(tunings[1].endings), tunings[2].rate) == (0.2, 3, 0.05)

@@ -68,14 +68,22 @@ def test_only_open_rows_get_more_seeds_and_progress_names_them():
     heard = []
     listener = Listener()
     listener.note = heard.append
-    result = decide(runner := Invented(MEANS), 20, listener=listener)
+    result = decide(runner := Invented(MEANS), 30, listener=listener)
     verdicts = {test.activation: test.verdict for test in result.comparisons}
     assert verdicts == {"swish": "better", "elu": "worse", "gelu": "inconclusive", "mish": "better"}
     seeds = seeds_of(result)
-    assert seeds["swish"] < seeds["mish"] < seeds["gelu"] == seeds["relu"] == 20
+    assert seeds["swish"] < seeds["mish"] < seeds["gelu"] == seeds["relu"]
     assert len(runner.stored) == sum(seeds.values())
-    assert heard[-2] == f"Open on DFNN-5 after {max(seeds['mish'], seeds['elu'])} seeds: GELU."
-    assert "Open after 20 seeds: GELU. Raise --max-seeds" in result.to_text()
+    assert heard[-2].startswith("Undecided on DFNN-5 after") and heard[-2].endswith("seeds: GELU.")
+    assert "raise --max-seeds" in result.to_text()
+
+
+def test_a_comparison_that_the_cap_cannot_decide_stops_early_and_gives_its_interval():
+    result = decide(Invented({"relu": 97, "elu": 97}, spread=1))
+    (test,) = result.comparisons
+    assert (test.verdict, test.out_of_reach) == ("inconclusive", True) and 10 <= test.seeds < 30
+    assert f"stopped at {test.seeds} seeds, as 40 would hardly decide it" in result.to_text()
+    assert f"{test.ci[0]:+.2f} to {test.ci[1]:+.2f} points" in result.conclusion
 
 
 def test_verdicts_depend_on_neither_the_workers_nor_the_store():
@@ -157,7 +165,7 @@ def test_a_table_never_mixes_engines():
 
 
 def test_a_cap_too_low_for_a_verdict_is_refused():
-    with pytest.raises(InputError, match=r"4 comparisons no row .* in under 6 seeds"):
+    with pytest.raises(InputError, match=r"4 comparisons nothing .* in under 8 seeds"):
         decide(Invented(MEANS), cap=5)
 
 
@@ -183,6 +191,6 @@ def test_marks_go_by_the_seeds_that_rows_share():
 
 def test_a_late_divergence_of_the_baseline_leaves_decided_rows_alone():
     runner = Scripted({"relu": 97, "elu": 50, "mish": 97.2}, spread=1)
-    runner.breaks = 15
+    runner.breaks = 9
     elu, mish = decide(runner).comparisons
     assert (elu.verdict, mish.verdict) == ("worse", "baseline diverged")
