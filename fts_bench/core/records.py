@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 from fts_bench.core.metric import ACCURACY
 from fts_bench.core.recipe import Recipe
-from fts_bench.util.hardware import processor_name
 
 _MILESTONES = 20
 _LEAST_PERIODS = 10
@@ -92,7 +91,7 @@ class RunRecord:
     engine: str
     precision: str
     device: str
-    versions: dict[str, str]
+    versions: dict[str, str]  # of the libraries; in newer runs, also the `processor`
     steps_per_epoch: int
     checkpoints: list[Checkpoint]
     diverged_at: float | None = None  # the epoch
@@ -105,8 +104,6 @@ class RunRecord:
     engine_reason: str = ""  # why the fast engine was not used
     cores: int = 1  # that shared the run
     cached: bool = False
-    # A record is made where its run trains. Empty in runs stored before this was kept.
-    processor: str = field(default_factory=processor_name)
 
     @property
     def status(self) -> Literal["ok", "diverged"]:
@@ -178,7 +175,6 @@ class RunRecord:
     def from_fields(cls, fields: dict[str, Any], recipe: Recipe | None = None) -> "RunRecord":
         """The inverse of `dataclasses.asdict`. Only a plain `Recipe` can be left to the fields."""
         nested: dict[str, Any] = {
-            "processor": fields.get("processor", ""),
             "protocol": recipe or Recipe(**fields["protocol"]),
             "checkpoints": [Checkpoint(**point) for point in fields["checkpoints"]],
             "layers": fields["layers"] and [LayerStatistics(**row) for row in fields["layers"]],

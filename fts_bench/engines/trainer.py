@@ -15,6 +15,7 @@ from fts_bench.core.metric import ACCURACY, LOSS, Part
 from fts_bench.core.outcomes import packed
 from fts_bench.core.records import Checkpoint, RunRecord
 from fts_bench.engines.contract import Job
+from fts_bench.util.hardware import processor_name
 from fts_bench.util.versions import __version__, library_version
 
 # The engine comes back about this often, for progress and Ctrl-C. No result depends on it.
@@ -129,6 +130,7 @@ class _Trainer:
     def _record(self, index: int, final: dict[str, Any]) -> RunRecord:
         run, backend = self.job.runs[index], self.job.backend
         libraries = {name: library_version(name) for name in backend.engine.libraries}
+        libraries["processor"] = processor_name()
         record = RunRecord(
             dataset=self.data.name,
             data_fingerprint=self.data.fingerprint,

@@ -96,3 +96,13 @@ def test_offline_they_do_a_smoke_run_each_on_its_own_sample():
     text = result.to_text("markdown")
     assert "Smoke run" in text and "--dataset fashion-mnist" in text
     assert "--dataset shakespeare" in text
+
+
+def test_the_transformers_blocks_start_at_a_scale_for_their_width_under_a_key_of_their_own():
+    run = run_of("gpt-glu")
+    gpt, std = Network(run).body, 0.02 * (768 / 128) ** 0.5
+    feed_forward = gpt.blocks[0].feed_forward
+    layers = gpt.tokens, feed_forward.up, feed_forward.gated, feed_forward.out
+    found = [layer.weight.std().item() for layer in layers]
+    assert found == pytest.approx([0.02, std, std, std / 8**0.5], rel=0.04)
+    assert run.identity()["init_version"] == 2

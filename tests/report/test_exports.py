@@ -27,6 +27,7 @@ from fts_bench.report.views.compare import CompareResult
 from fts_bench.report.views.converge import ConvergeResult
 from fts_bench.report.views.suite import SuiteResult
 from fts_bench.report.views.train import TrainResult
+from fts_bench.util.hardware import processor_name
 
 RELU, FTS, ELU = [97.0, 97.2, 96.9], [98.0, 98.21, 97.92], [90.0, 90.25, 89.9]
 
@@ -143,8 +144,8 @@ def test_the_report_starts_with_the_verdict_in_colour_and_in_words(kind):
 def test_html_and_a_latex_comment_have_the_methods():
     result = fts_bench.compare("mine=x*tanh(x)", **QUICK | {"lr": [0.05, 0.1]})
     facts = ["mine: x*tanh(x)", "MLP 12 (9-12-3)", "batch 8", "the best of 0.05 and 0.1"]
-    facts += ["3 seeds", "paired t test", result.runs[0].processor, f"numpy {np.__version__}"]
-    assert result.runs[0].processor and all(fact in result.methods for fact in facts)
+    facts += ["3 seeds", "paired t test", f"CPU ({processor_name()})", f"numpy {np.__version__}"]
+    assert all(fact in result.methods for fact in facts)
     assert html.escape(result.methods) in result.to_text("html")
     comment = " ".join(re.findall(r"(?m)^% (.*)", result.to_text("latex")))
     assert escaped(result.methods) in comment

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable
 
 from fts_bench.core.activation import Activation
 from fts_bench.core.recipe import Recipe
-from fts_bench.core.records import RunRecord
 from fts_bench.data.named import title_of
 from fts_bench.report.findings import Findings
 from fts_bench.report.wording.formulas import formula_of, parameters_of
@@ -211,13 +210,13 @@ def margins(findings: Findings, verdict: str | None = None) -> str:
 
 
 def _machines(study: Study) -> str:
-    def machine(run: RunRecord) -> str:
-        device = run.device
+    machines, libraries = [], []
+    for run in study.records:
+        versions, device = dict(run.versions), run.device
+        processor = versions.pop("processor", None)
         if device == "cpu":
-            device = f"a CPU ({run.processor})" if run.processor else "a CPU"
-        return f"{device} in {run.precision} with the {run.engine} engine"
-
-    runs = study.records
-    versions = _distinct(f"{name} {number}" for r in runs for name, number in r.versions.items())
-    using = f", using {listing(versions)}" if versions else ""
-    return f"Training ran on {listing(_distinct(map(machine, runs)))}{using}."
+            device = f"a CPU ({processor})" if processor else "a CPU"
+        machines.append(f"{device} in {run.precision} with the {run.engine} engine")
+        libraries += [f"{name} {number}" for name, number in versions.items()]
+    using = f", using {listing(_distinct(libraries))}" if libraries else ""
+    return f"Training ran on {listing(_distinct(machines))}{using}."
