@@ -70,7 +70,9 @@ class Column:
 
     @property
     def label(self) -> str:
-        return self.model.label + f" ({title_of(self.data)})" * self.shares_model
+        if self.shares_model:
+            return f"{self.model.label} ({title_of(self.data)})"
+        return self.model.label
 
     @property
     def names(self) -> dict[str, Any]:

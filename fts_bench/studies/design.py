@@ -32,11 +32,11 @@ class Design:
     in_turn: bool = False  # one column after another, cheapest first
 
     def __post_init__(self) -> None:
-        seeds = self.most_seeds or len(self.seeds) * len(self.rates or [0])
+        seeds = (self.most_seeds or len(self.seeds)) + len(self.rates)  # with a tuning run at each
         if (runs := len(self.problems) * len(self.activations) * seeds) > MAX_RUNS:
             raise InputError(
                 f"This study has {runs:,} runs, and the limit is {MAX_RUNS:,}. "
-                "Use fewer seeds, rows, models or rates."
+                "Use fewer seeds, activations, models or learning rates."
             )
 
     @property
@@ -49,8 +49,8 @@ class Design:
         """After how many seeds the rows are first tested, if seeds are added until decided."""
         return len(self.seeds) if self.most_seeds else None
 
-    def require_room_for_a_verdict(self, columns: list[Column]) -> None:
-        tests = (len(self.activations) - len(self.baselines)) * len(self.baselines) * len(columns)
+    def require_room_for_a_verdict(self) -> None:
+        tests = (len(self.activations) - len(self.baselines)) * len(self.baselines)
         fewest = fewest_seeds(tests)
         if self.most_seeds and self.most_seeds < fewest:
             raise InputError(

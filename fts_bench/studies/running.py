@@ -36,7 +36,7 @@ def run_study(
         check(columns)
         if any(column.smoke for column in columns):  # which no number of seeds could decide
             design = replace(design, most_seeds=None)
-        design.require_room_for_a_verdict(columns)
+        design.require_room_for_a_verdict()
         for note in dict.fromkeys(filter(None, map(_longer_budget, columns))):
             listener.note(note)
         return carry_out(design, columns, runner, listener)

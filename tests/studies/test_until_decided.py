@@ -55,7 +55,7 @@ def decide(runner, cap=40, baselines=1, models=("dfnn-5",), listener=None):
     study = blank(tuple(runner.means), models)
     bases = study.activations[:baselines]
     design = replace(study.design, seeds=range(5), baselines=bases, most_seeds=cap)
-    design.require_room_for_a_verdict(study.columns)
+    design.require_room_for_a_verdict()
     study = carry_out(design, study.columns, runner, listener or Listener())
     return CompareResult(study, bases, None, bases)
 
