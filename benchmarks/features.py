@@ -56,10 +56,16 @@ def exports() -> Iterator[Call]:
     yield Call("The paper's `sweep`, from its 400 stored runs", "sweep", {}, paper)
     for option, file in (("output", "t.tex"), ("plot", "t.pdf"), ("output", "t.html")):
         yield Call(f"The same with `--{option} {file}`", "sweep", {option: file}, paper)
-    decided = {"activation": "fts", "model": "all", "baseline": ["relu", "swish"]}
+    decided = {
+        "activation": "fts",
+        "model": [f"dfnn-{n}" for n in range(5, 9)],
+        "baseline": "swish",
+    }
     decided |= {"until_decided": True, "max_seeds": 20}
     store = PUBLISHED / "until-decided.sqlite"
-    yield Call("`compare --until-decided`, from 245 stored runs", "compare", decided, store)
+    yield Call(
+        "`compare --until-decided`, on four networks, from stored runs", "compare", decided, store
+    )
 
 
 def stores() -> Iterator[Call]:

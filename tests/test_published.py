@@ -11,7 +11,7 @@ from support import PUBLISHED, ROOT, random_data
 
 import fts_bench
 from fts_bench.data.named import NAMED_SETS
-from fts_bench.report.views.study_result import mean_and_spread
+from fts_bench.report.numbers import mean_cell
 from fts_bench.stats.paired import Estimate, holm
 
 
@@ -34,15 +34,25 @@ def test_the_papers_sweep_computes_the_keys_of_all_published_runs():
     assert [run.cached for run in result.runs] == [True] * 400
 
 
-def test_the_study_with_more_seeds_gives_the_table_in_the_docs():
+def test_in_the_papers_sweep_a_gain_on_four_models_is_better_overall():
+    result = fts_bench.sweep(store=shutil.copy(PUBLISHED, "."), device="cpu")
+    (against,) = next(each.against for each in result.overall if each.activation == "fts:-0.1")
+    assert (against.verdict, against.better, against.inconclusive) == ("better", 4, 1)
+
+
+@pytest.mark.parametrize(
+    ("models", "baseline"), [(["dfnn-5a"], "relu"), ([f"dfnn-{n}" for n in range(5, 9)], "swish")]
+)
+def test_the_study_with_more_seeds_gives_the_table_in_the_docs(models, baseline):
     store = shutil.copy(PUBLISHED.with_name("until-decided.sqlite"), ".")
-    options = {"baseline": ["relu", "swish"], "until_decided": True, "max_seeds": 20}
-    result = fts_bench.compare("fts", "all", store=store, device="cpu", **options)
+    result = fts_bench.compare(
+        "fts", models, baseline=baseline, seeds=20, store=store, device="cpu"
+    )
     page = (ROOT / "docs/results.md").read_text("utf-8")
-    assert [run.cached for run in result.runs] == [True] * 245
+    assert [run.cached for run in result.runs] == [True] * 40 * len(models)
     for test in result.comparisons:
         interval = ", ".join(f"{end:+.2f}" for end in test.ci)
-        assert f"{test.difference:+.2f} [{interval}] | {test.seeds} | {test.verdict}" in page
+        assert f"{test.difference:+.2f} [{interval}] | {test.verdict} |" in page
 
 
 def suite_cells(fresh):
@@ -62,7 +72,7 @@ def test_the_suites_means_in_the_docs_are_those_of_its_stored_runs():
         values = [rows[row] for row in ("relu", "gelu", "swish", "fts:-0.2")]
         assert list(map(len, values)) == [5] * 4
         spell = f"{{:.{digits}f}}".format
-        assert " | ".join(mean_and_spread(each, spell) for each in values) in page
+        assert " | ".join(mean_cell(each, spell).number for each in values) in page
     assert len(cells) == 5
 
 

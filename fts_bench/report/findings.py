@@ -35,6 +35,10 @@ class Findings:
         """Also if the study was stopped before its second one."""
         return len(self.study.design.problems) > 1
 
+    @property
+    def comparisons_per_task(self) -> int:
+        return len(self.overall) * len(self.baselines)
+
     @cached_property
     def labels(self) -> dict[str, str]:
         """By each activation's name."""

@@ -32,7 +32,7 @@ def difference(findings: Findings, test: Comparison) -> str:
 
 
 def comparisons_table(findings: Findings, task: Column, in_full: bool) -> Table:
-    """Each comparison on one task, with its interval. `in_full` adds the seeds won and p."""
+    """Each comparison on one task, with its interval. `in_full` adds the seeds won."""
     records = []
     for candidate in findings.overall:
         name = {"Activation": Cell(findings.labels[candidate.activation])}
@@ -49,7 +49,7 @@ def comparisons_table(findings: Findings, task: Column, in_full: bool) -> Table:
 
     if in_full:
         return without()
-    return replace(without("p", "Seeds won"), compact=without("p", "Seeds won", "Adjusted p"))
+    return replace(without("Seeds won"), compact=without("p", "Seeds won", "Adjusted p"))
 
 
 def comparisons_with_means(findings: Findings, summaries: Sequence[Summary]) -> Table:
@@ -156,11 +156,12 @@ def _numbers(findings: Findings, test: Comparison) -> dict[str, Cell]:
 
 
 def _evidence(findings: Findings, test: Comparison) -> dict[str, Cell]:
+    won = "" if test.seeds_won is None else f"{test.seeds_won} of {test.seeds}"
+    p_heading = "Adjusted p" if findings.comparisons_per_task > 1 else "p"
     return {
         "Verdict": verdict_cell(findings, test),
-        "Seeds won": Cell("" if test.seeds_won is None else f"{test.seeds_won} of {test.seeds}"),
-        "p": Cell(p_value(test.p_value)),
-        "Adjusted p": Cell(p_value(test.p_adjusted)),
+        p_heading: Cell(p_value(test.p_adjusted)),
+        "Seeds won": Cell(won),
     }
 
 
@@ -174,7 +175,7 @@ def _notes_on_intervals(findings: Findings, tasks: Sequence[Column]) -> list[str
         notes.append("Intervals cover the variation between seeds, on this test set.")
     if any(task.pilot_task for task in tasks):
         notes.append("They are widened by what imperfect tuning may have cost each side.")
-    if (per_task := len(findings.overall) * len(findings.baselines)) > 1:
+    if (per_task := findings.comparisons_per_task) > 1:
         notes.append(f"Verdicts are adjusted for making {per_task} comparisons on a task (Holm).")
     if any(held_back_by_holm(t) for t in findings.tests if findings.study.column_of(t) in tasks):
         notes.append("After that adjustment, an interval that leaves out 0 can be inconclusive.")

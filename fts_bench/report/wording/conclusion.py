@@ -81,7 +81,7 @@ def _on_one_task(findings: Findings, test: Comparison) -> str:
     if verdict == "equivalent":
         return f"They differ by less than {test.margin:.2g} {metric.gap_unit}."
     if held_back_by_holm(test):
-        doubt = f"Among {len(findings.tests)} comparisons, that may be luck."
+        doubt = f"Among {findings.comparisons_per_task} comparisons, that may be luck."
         return f"{interval_sentence(findings, test)} {doubt}"
     if verdict == "inconclusive":
         return interval_sentence(findings, test)
