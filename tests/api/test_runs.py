@@ -115,7 +115,8 @@ def test_a_summary_shows_every_seed_and_recipe():
     add("a", **paper, seed=7, protocol=RECORD["protocol"] | {"epochs": 20, "batch_size": 64})
     add("b", **paper, seed=8)
     table, _ = list_runs("fts", "dfnn-5").blocks()
-    assert table.rows == [["mnist", "dfnn-5", "cpu", "fts ×9", "0–4, 7–8", "2", "47"]]
+    (row,) = ([cell.value for cell in row] for row in table.rows)
+    assert row == ["mnist", "dfnn-5", "cpu", "fts ×9", "0–4, 7–8", "2", "47"]
 
 
 def test_users_text_stays_text():

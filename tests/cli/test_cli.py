@@ -29,7 +29,7 @@ def test_offline_ci_gets_a_smoke_run_with_no_conclusion(command):
     assert done.stdout.lstrip().startswith("Smoke run") and "IDX files" in done.stdout[-40:]
     assert not [w for w in ("Verdict", "Best", "Speed-up", "better", "×") if w in done.stdout]
     text = " ".join(done.stdout.split())
-    assert "63 steps on the sample show only that everything runs" in text
+    assert "63 steps on a small sample. It shows only that everything runs" in text
     assert not re.search(r"\d[*†‡]|Score|asterisk|learned", text)
     saved = json.loads(Path("out.json").read_text())
     assert {run["dataset"] for run in saved["runs"]} == {"mnist-5k"}

@@ -7,7 +7,7 @@ from support import CPU, make_run, numbers, run_alone
 
 from fts_bench import InputError
 from fts_bench.core.options import option
-from fts_bench.core.recipe import Recipe, in_words
+from fts_bench.core.recipe import Recipe
 from fts_bench.execution.planning import Planner
 from fts_bench.util.listener import Listener
 
@@ -42,12 +42,10 @@ def test_a_new_field_keeps_old_keys_and_the_fast_engine_only_at_its_default():
 
 
 def test_a_new_field_is_checked_and_captioned():
-    usual = in_words([Recipe()])
-    assert in_words([Cooled()]) == usual
-    assert in_words([Cooled(cooldown=5), Cooled(cooldown=6)]) == [*usual, "5 or 6 cool-down steps"]
-    for mixed in ([Recipe(), Cooled(cooldown=5)], [Cooled(cooldown=5), Recipe()]):
-        (part,) = set(in_words(mixed)) - set(usual)
-        assert part in ("0 or 5 cool-down steps", "5 or 0 cool-down steps")
+    usual = Recipe().in_words()
+    assert Cooled().in_words() == usual
+    assert Cooled(cooldown=5).in_words() == [*usual, "5 cool-down steps"]
+    assert Cooled(cooldown=5).in_words(Recipe()) == ["5 cool-down steps"]
     with pytest.raises(InputError, match="--cooldown"):
         Cooled(cooldown=100)
 
@@ -65,5 +63,5 @@ def test_a_run_comes_back_from_the_store_with_the_recipe_asked_for(saved, asked)
 def test_another_default_for_an_old_field_is_still_a_departure():
     by_default, given = plans(Heavy(), Recipe(momentum=0.9))
     assert by_default.key == given.key != plans(Recipe())[0].key
-    assert "momentum 0.9" in in_words([Heavy()])
+    assert "momentum 0.9" in Heavy().in_words()
     assert plans(Heavy(momentum=0))[0].key == plans(Recipe())[0].key

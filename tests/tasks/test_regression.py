@@ -39,7 +39,7 @@ def test_the_row_that_can_fit_the_curve_wins_in_every_export():
     assert (relu.lr, relu.best_rival, line.has_learned) == (0.05, True, False)
     (row,) = result.to_json()["comparisons"]
     assert (row["verdict"], row["metric"]) == ("worse", "loss") and row["difference"] > 0.7
-    assert result.to_json()["margin"] == 0.01
+    assert result.to_json()["margin"] == pytest.approx(0.025 * relu.mean)
     assert {run["test_accuracy"] for run in result.to_json()["runs"]} == {None}
     assert next(csv.DictReader(io.StringIO(result.to_text("csv"))))["task"] == "regress"
     for text in (result.to_text(), result.to_text("latex"), drawn_text(result.plot())):

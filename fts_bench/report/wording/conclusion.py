@@ -22,6 +22,8 @@ _WHY_UNTESTED = {
     "not learned": "Neither of them learned.",
     "both perfect": "Both are perfect on every seed, so no difference could show.",
     "baseline diverged": "The baseline has no mean to compare with.",
+    "diverged": "With a diverged run, it has no mean.",
+    "failed": "Some runs failed.",
     "too few seeds": "They have too few seeds in common.",
 }
 
