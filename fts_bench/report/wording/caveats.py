@@ -59,11 +59,11 @@ def partial_notes(study: Study) -> list[str]:
 
 
 def _edge_notes(study: Study) -> list[str]:
-    template = "No tuning run went beyond the learning rate of {who}{where}."
+    template = "The rate is at the edge of those tried for {who}{where}."
     if not (notes := about(study, at_edge(study), template)):
         return []
     remedy = "add another --lr there" if study.design.rates else "repeat --lr with values around it"
-    return [" ".join([*notes, f"A rate at the edge of those tried may not be the best: {remedy}."])]
+    return [" ".join([*notes, f"A better learning rate may lie beyond: {remedy}."])]
 
 
 def _budget_notes(study: Study) -> list[str]:

@@ -23,7 +23,7 @@ def briefly(labels: Iterable[str], words: int) -> str:
 def about(study: Study, places: Sequence[Place], template: str) -> list[str]:
     """The template's sentence for each group of activations that have the same tasks.
 
-    It takes `{who}` and `{where}`, and has at most nine words of its own.
+    It takes `{who}` and `{where}`, and has at most ten words of its own.
     """
     labels = [activation.label for _, activation in places]
     if len(study.columns) == 1:
@@ -36,7 +36,7 @@ def about(study: Study, places: Sequence[Place], template: str) -> list[str]:
         tasks = [task.label for task, activation in places if activation.label == names[0]]
         everywhere = len(set(tasks)) == len(study.columns)
         where = " on every task" if everywhere else f" on {briefly(tasks, 5)}"
-        sentences.append(template.format(who=briefly(names, 9), where=where))
+        sentences.append(template.format(who=briefly(names, 8), where=where))
     return sentences
 
 
