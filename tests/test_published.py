@@ -1,18 +1,20 @@
 """The published runs stay within reach, so every user's stored runs of the protocol do too."""
 
+import json
 import shutil
 import sqlite3
-from collections import defaultdict
 from contextlib import closing
+from dataclasses import replace
 
-import numpy as np
 import pytest
 from support import PUBLISHED, ROOT, random_data
 
 import fts_bench
+from fts_bench.core.records import RunRecord
+from fts_bench.data.load import load_dataset
 from fts_bench.data.named import NAMED_SETS
-from fts_bench.report.numbers import mean_cell
-from fts_bench.stats.paired import Estimate, holm
+from fts_bench.execution.batch import Outcome
+from fts_bench.report.tables.means import summary_cell
 
 
 @pytest.fixture(autouse=True)
@@ -55,39 +57,49 @@ def test_the_study_with_more_seeds_gives_the_table_in_the_docs(models, baseline)
         assert f"{test.difference:+.2f} [{interval}] | {test.verdict} |" in page
 
 
-def suite_cells(fresh):
-    """Not through `suite`: the keys of most of these runs hold the version of PyTorch."""
-    cells = defaultdict(lambda: defaultdict(list))
-    for run in fts_bench.list_runs(store=PUBLISHED.with_name("suite.sqlite")).runs:
-        if not run.pilot and (run.seed >= 5) == fresh:
-            text = run.dataset == "shakespeare"
-            column = run.dataset, run.model, 3 if text else 2, fresh and run.protocol["lr"]
-            cells[column][run.activation].append(run.test_loss if text else run.test_accuracy)
-    return cells
+class PublishedSuite:
+    """A runner that finds runs by name, since most of their keys hold the version of PyTorch."""
+
+    planner = None
+
+    def __init__(self, machine, listener):
+        file = shutil.copy(PUBLISHED.with_name("suite.sqlite"), ".")
+        with closing(sqlite3.connect(file)) as database:
+            texts = database.execute("SELECT record FROM runs").fetchall()
+        records = [RunRecord.from_fields(json.loads(text)) for (text,) in texts]
+        self.records = {
+            (r.dataset, r.model, r.activation, r.protocol.lr, r.seed): r for r in records
+        }
+
+    def are_stored(self, runs):
+        return [True for _ in runs]
+
+    def run(self, runs, title=""):
+        names = [(r.data.name, r.model.name, r.activation.name, r.recipe.lr, r.seed) for r in runs]
+        records = [replace(self.records[name], cached=True) for name in names]
+        return Outcome(records, [], records)
+
+    def close(self):
+        pass
 
 
-def test_the_suites_means_in_the_docs_are_those_of_its_stored_runs():
-    page, cells = (ROOT / "docs/results.md").read_text("utf-8"), suite_cells(fresh=False)
-    for (_, _, digits, _), rows in cells.items():
-        values = [rows[row] for row in ("relu", "gelu", "swish", "fts:-0.2")]
-        assert list(map(len, values)) == [5] * 4
-        spell = f"{{:.{digits}f}}".format
-        assert " | ".join(mean_cell(each, spell).number for each in values) in page
-    assert len(cells) == 5
+def test_the_suites_stored_runs_give_the_tables_in_the_docs(monkeypatch):
+    def stand_in(*arguments):
+        name = arguments[-1]
+        if name == "shakespeare":
+            return replace(load_dataset("text-sample"), name=name)
+        return replace(random_data(200, 784, 10), name=name, shape=(1, 28, 28))
 
-
-@pytest.mark.parametrize(("fresh", "comparisons"), [(False, 15), (True, 7)])
-def test_and_so_are_its_intervals_and_verdicts(fresh, comparisons):
-    page, said = (ROOT / "docs/results.md").read_text("utf-8"), []
-    for (dataset, _, digits, _), rows in suite_cells(fresh).items():
-        ours = rows.pop("fts:-0.2")
-        gaps = [Estimate.of(np.subtract(ours, theirs)) for theirs in rows.values()]
-        for gap, p in zip(gaps, holm([gap.p_value for gap in gaps]), strict=True):
-            word = "better" if (gap.mean < 0) == (dataset == "shakespeare") else "worse"
-            if p >= 0.05:
-                word = "equivalent" if gap.within(10 ** (1 - digits)) else "inconclusive"
-            elif not fresh:
-                word = f"**{word}**" if 5 * p < 0.05 else f"{word}?"
-            mean, low, high = (f"{value:+.{digits}f}" for value in (gap.mean, *gap.interval))
-            said.append(f"| {mean} [{low}, {high}] {word} |")
-    assert len(said) == comparisons and [cell for cell in said if cell not in page] == []
+    monkeypatch.setattr("fts_bench.studies.problem.load_dataset", stand_in)
+    monkeypatch.setattr("fts_bench.studies.running.Runner", PublishedSuite)
+    result, page = fts_bench.suite("fts"), (ROOT / "docs/results.md").read_text("utf-8")
+    for task in result.study.columns:
+        metric, cells = task.metric, [cell for cell in result.table if task.holds(cell)]
+        assert " | ".join(summary_cell(cell, metric).number for cell in cells) in page
+        assert not task.pilot_task or ", ".join(f"{cell.lr:g}" for cell in cells) in page
+        for test in filter(task.holds, result.comparisons):
+            mean, low, high = (metric.spell(value, "+") for value in (test.difference, *test.ci))
+            assert f"| {mean} [{low}, {high}] {test.verdict} |" in page
+    overall = " | ".join(f"**{against.verdict}**" for against in result.overall[0].against)
+    assert len(result.comparisons) == 15 and overall in page
+    assert all(line in (ROOT / "README.md").read_text("utf-8") for line in result.answer())

@@ -28,7 +28,6 @@ from fts_bench.core.architecture import Architecture
 from fts_bench.core.options import as_list
 from fts_bench.core.records import Plan
 from fts_bench.core.settings import Machine
-from fts_bench.models.architectures import UsersNetwork
 from fts_bench.paper.folder import checked_folder, files_in, write_folder
 from fts_bench.paper.models import PAPER_MODELS
 from fts_bench.paper.presets import CONVERGENCE_MODEL, CONVERGENCE_ROWS
@@ -51,6 +50,7 @@ from fts_bench.studies.problem import read_own_data
 from fts_bench.studies.running import run_study
 from fts_bench.studies.study import Study
 from fts_bench.studies.suite import suite_problems
+from fts_bench.user_code.networks.architecture import UsersNetwork
 from fts_bench.util.errors import Incomplete, InputError, Interrupted, Rejected, require
 from fts_bench.util.files import refuse_to_overwrite
 from fts_bench.util.phrases import count

@@ -255,3 +255,40 @@ def test_noise_is_not_learned_once_the_patients_are_kept_apart():
     result = fts_bench.compare("gelu", "32-32", dataset=CASES / "groups.csv", **options, quiet=True)
     assert [row.verdict for row in result.comparisons] == ["not learned"]
     assert len(set(result.study.columns[0].data.test.groups)) == 4
+
+
+def test_a_categorical_label_holds_classes_even_with_fractions():
+    table = measurements().assign(target=pd.Categorical([0.5, 1, 1.5] * 100))
+    assert load(table).classes == load((table[["a", "b"]], table["target"])).classes == 3
+    assert load(table, task="regress").task == "regress"
+
+
+def test_a_code_among_numbered_classes_is_shown():
+    table = measurements().drop(columns="target").assign(label=[-1, 0, 0, 1, 1] * 60)
+    assert "The classes, the rarest first: -1 (60), 0 (120), 1 (120)." in load(table).notes
+
+
+def test_dropping_the_column_of_groups_leaves_a_note():
+    def warns(table, column):
+        return any("--group-column" in note for note in load(table, drop=(column,)).notes)
+
+    assert warns(visits(), "patient")
+    assert not warns(visits().assign(target=measurements(320)["target"]), "patient")
+    species = visits().drop(columns="target").assign(label=lambda table: table["patient"])
+    assert not warns(species, "patient")
+
+
+def test_dropping_the_only_input_is_not_offered():
+    series = measurements()[["target"]].assign(year=range(1700, 2000))
+    assert answers(message(series)) == [["--keep-column year"]]
+
+
+def test_a_class_for_each_row_points_to_regression():
+    table = measurements().drop(columns="target").assign(label=range(300))
+    assert "--task regress" in message(table)
+
+
+def test_a_mostly_empty_column_is_not_suggested_as_the_label():
+    comments = ["checked", "lost", *[None] * 8] * 30
+    table = measurements().rename(columns={"target": "mass"}).assign(comments=comments)
+    assert answers(message(table))[0][0] == "--label-column mass"

@@ -82,6 +82,8 @@ def _likeliest(columns: list[Column], task: TaskName | None) -> list[Column]:
     def is_possible(column: Column) -> bool:
         if task == "regress" and column.words:
             return False
+        if 2 * len(column.filled()) < len(column.values):  # as a last column of comments is
+            return False
         return len(np.unique(column.filled())) > 1 and not identifies_rows(column, columns)
 
     def first_possible(candidates: list[Column]) -> list[Column]:
@@ -113,6 +115,6 @@ def _suggest(finding: str, columns: list[Column], given_task: TaskName | None) -
 def _task_to_suggest(column: Column) -> TaskName | None:
     """None if the column shows its task."""
     labels = column.filled()
-    if evident_task(labels, (column.heading.lower(),), column.is_nominal):
+    if column.is_nominal or evident_task(labels, (column.heading.lower(),), are_images=False):
         return None
     return likelier_task(labels)
