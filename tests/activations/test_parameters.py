@@ -185,8 +185,8 @@ def test_learned_values_are_reported_by_name(model):
         assert len(set(layer["b"])) > 1
     (table,) = learned_tables(study)
     names = ["a", "b, lowest of 3", "b, highest of 3", "d"]
-    assert [row[3] for row in table.rows if row[2] == "1"] == names
-    assert all("±" in row[4] for row in table.rows)
+    assert [row[3].value for row in table.rows if row[2].value == "1"] == names
+    assert all(row[4].spread for row in table.rows)
 
 
 def test_a_sweep_varies_the_parameter_without_a_value():

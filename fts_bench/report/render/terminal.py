@@ -132,9 +132,11 @@ def _column(table: Table, place: int) -> list[Lines]:
 
 def _aligned(heading: str, cells: list[Cell]) -> tuple[str, list[str]]:
     """A heading and its numbers, padded so that their last digits line up."""
-    spread_width = max((len(cell.spread) for cell in cells), default=0)
+    spreads = [cell.spread for cell in cells if cell.spread]
+    same_decimals = len({len(spread.partition(".")[2]) for spread in spreads}) == 1
+    spread_width = max(map(len, spreads)) if same_decimals else 0
     numbers = [
-        f"{cell.value} ± {cell.spread:>{spread_width}}" if cell.spread else cell.value
+        f"{cell.value} ± {cell.spread.rjust(spread_width)}" if cell.spread else cell.value
         for cell in cells
     ]
     # A wide heading may stand over the marks too.
