@@ -22,7 +22,7 @@ from fts_bench.engines.contract import Backend, Job
 from fts_bench.execution.planning import Planner
 from fts_bench.execution.runner import Runner
 from fts_bench.paper.models import PAPER_MODELS
-from fts_bench.report.views.learned import learned_tables
+from fts_bench.report.tables.learned import learned_tables
 from fts_bench.studies.column import Column, Problem
 from fts_bench.studies.design import Design
 from fts_bench.studies.model_names import parse_models
@@ -146,7 +146,7 @@ def outcome(result):
 
 def learned(result):
     (table,) = learned_tables(result.study)
-    return {(int(layer), name): cell for _, _, layer, name, cell in table.rows}
+    return {(int(layer.value), name.value): cell.number for _, _, layer, name, cell in table.rows}
 
 
 def drawn_text(figure):

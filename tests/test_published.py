@@ -1,18 +1,20 @@
 """The published runs stay within reach, so every user's stored runs of the protocol do too."""
 
+import json
 import shutil
 import sqlite3
-from collections import defaultdict
 from contextlib import closing
+from dataclasses import replace
 
-import numpy as np
 import pytest
 from support import PUBLISHED, ROOT, random_data
 
 import fts_bench
+from fts_bench.core.records import RunRecord
+from fts_bench.data.load import load_dataset
 from fts_bench.data.named import NAMED_SETS
-from fts_bench.report.views.study_result import mean_and_spread
-from fts_bench.stats.paired import Estimate, holm
+from fts_bench.execution.batch import Outcome
+from fts_bench.report.tables.means import summary_cell
 
 
 @pytest.fixture(autouse=True)
@@ -34,50 +36,71 @@ def test_the_papers_sweep_computes_the_keys_of_all_published_runs():
     assert [run.cached for run in result.runs] == [True] * 400
 
 
-def test_the_study_with_more_seeds_gives_the_table_in_the_docs():
+def test_in_the_papers_sweep_a_gain_on_four_models_is_better_overall():
+    result = fts_bench.sweep(store=shutil.copy(PUBLISHED, "."), device="cpu")
+    (against,) = next(each.against for each in result.overall if each.activation == "fts:-0.1")
+    assert (against.verdict, against.better, against.inconclusive) == ("better", 4, 1)
+
+
+@pytest.mark.parametrize(
+    ("models", "baseline"), [(["dfnn-5a"], "relu"), ([f"dfnn-{n}" for n in range(5, 9)], "swish")]
+)
+def test_the_study_with_more_seeds_gives_the_table_in_the_docs(models, baseline):
     store = shutil.copy(PUBLISHED.with_name("until-decided.sqlite"), ".")
-    options = {"baseline": ["relu", "swish"], "until_decided": True, "max_seeds": 20}
-    result = fts_bench.compare("fts", "all", store=store, device="cpu", **options)
+    result = fts_bench.compare(
+        "fts", models, baseline=baseline, seeds=20, store=store, device="cpu"
+    )
     page = (ROOT / "docs/results.md").read_text("utf-8")
-    assert [run.cached for run in result.runs] == [True] * 245
+    assert [run.cached for run in result.runs] == [True] * 40 * len(models)
     for test in result.comparisons:
         interval = ", ".join(f"{end:+.2f}" for end in test.ci)
-        assert f"{test.difference:+.2f} [{interval}] | {test.seeds} | {test.verdict}" in page
+        assert f"{test.difference:+.2f} [{interval}] | {test.verdict} |" in page
 
 
-def suite_cells(fresh):
-    """Not through `suite`: the keys of most of these runs hold the version of PyTorch."""
-    cells = defaultdict(lambda: defaultdict(list))
-    for run in fts_bench.list_runs(store=PUBLISHED.with_name("suite.sqlite")).runs:
-        if not run.pilot and (run.seed >= 5) == fresh:
-            text = run.dataset == "shakespeare"
-            column = run.dataset, run.model, 3 if text else 2, fresh and run.protocol["lr"]
-            cells[column][run.activation].append(run.test_loss if text else run.test_accuracy)
-    return cells
+class PublishedSuite:
+    """A runner that finds runs by name, since most of their keys hold the version of PyTorch."""
+
+    planner = None
+
+    def __init__(self, machine, listener):
+        file = shutil.copy(PUBLISHED.with_name("suite.sqlite"), ".")
+        with closing(sqlite3.connect(file)) as database:
+            texts = database.execute("SELECT record FROM runs").fetchall()
+        records = [RunRecord.from_fields(json.loads(text)) for (text,) in texts]
+        self.records = {
+            (r.dataset, r.model, r.activation, r.protocol.lr, r.seed): r for r in records
+        }
+
+    def are_stored(self, runs):
+        return [True for _ in runs]
+
+    def run(self, runs, title=""):
+        names = [(r.data.name, r.model.name, r.activation.name, r.recipe.lr, r.seed) for r in runs]
+        records = [replace(self.records[name], cached=True) for name in names]
+        return Outcome(records, [], records)
+
+    def close(self):
+        pass
 
 
-def test_the_suites_means_in_the_docs_are_those_of_its_stored_runs():
-    page, cells = (ROOT / "docs/results.md").read_text("utf-8"), suite_cells(fresh=False)
-    for (_, _, digits, _), rows in cells.items():
-        values = [rows[row] for row in ("relu", "gelu", "swish", "fts:-0.2")]
-        assert list(map(len, values)) == [5] * 4
-        spell = f"{{:.{digits}f}}".format
-        assert " | ".join(mean_and_spread(each, spell) for each in values) in page
-    assert len(cells) == 5
+@pytest.mark.pilots
+def test_the_suites_stored_runs_give_the_tables_in_the_docs(monkeypatch):
+    def stand_in(*arguments):
+        name = arguments[-1]
+        if name == "shakespeare":
+            return replace(load_dataset("text-sample"), name=name)
+        return replace(random_data(200, 784, 10), name=name, shape=(1, 28, 28))
 
-
-@pytest.mark.parametrize(("fresh", "comparisons"), [(False, 15), (True, 7)])
-def test_and_so_are_its_intervals_and_verdicts(fresh, comparisons):
-    page, said = (ROOT / "docs/results.md").read_text("utf-8"), []
-    for (dataset, _, digits, _), rows in suite_cells(fresh).items():
-        ours = rows.pop("fts:-0.2")
-        gaps = [Estimate.of(np.subtract(ours, theirs)) for theirs in rows.values()]
-        for gap, p in zip(gaps, holm([gap.p_value for gap in gaps]), strict=True):
-            word = "better" if (gap.mean < 0) == (dataset == "shakespeare") else "worse"
-            if p >= 0.05:
-                word = "equivalent" if gap.within(10 ** (1 - digits)) else "inconclusive"
-            elif not fresh:
-                word = f"**{word}**" if 5 * p < 0.05 else f"{word}?"
-            mean, low, high = (f"{value:+.{digits}f}" for value in (gap.mean, *gap.interval))
-            said.append(f"| {mean} [{low}, {high}] {word} |")
-    assert len(said) == comparisons and [cell for cell in said if cell not in page] == []
+    monkeypatch.setattr("fts_bench.studies.problem.load_dataset", stand_in)
+    monkeypatch.setattr("fts_bench.studies.running.Runner", PublishedSuite)
+    result, page = fts_bench.suite("fts"), (ROOT / "docs/results.md").read_text("utf-8")
+    for task in result.study.columns:
+        metric, cells = task.metric, [cell for cell in result.table if task.holds(cell)]
+        assert " | ".join(summary_cell(cell, metric).number for cell in cells) in page
+        assert not task.pilot_task or ", ".join(f"{cell.lr:g}" for cell in cells) in page
+        for test in filter(task.holds, result.comparisons):
+            mean, low, high = (metric.spell(value, "+") for value in (test.difference, *test.ci))
+            assert f"| {mean} [{low}, {high}] {test.verdict} |" in page
+    overall = " | ".join(f"**{against.verdict}**" for against in result.overall[0].against)
+    assert len(result.comparisons) == 15 and overall in page
+    assert all(line in (ROOT / "README.md").read_text("utf-8") for line in result.answer())

@@ -91,7 +91,7 @@ class RunRecord:
     engine: str
     precision: str
     device: str
-    versions: dict[str, str]
+    versions: dict[str, str]  # of the libraries; in newer runs, also the `processor`
     steps_per_epoch: int
     checkpoints: list[Checkpoint]
     diverged_at: float | None = None  # the epoch

@@ -64,6 +64,7 @@ def prepare(
     notes = remarks.ignored_rows(found) if isinstance(found, Tables) else []
     notes += remarks.class_sizes(examples.class_names, examples.labels[0])
     notes += [*division.notes, *examples.notes, *inputs.notes]
+    target_std = float(train.labels.std()) if is_regression else None
     if is_regression:
         notes.append(remarks.target_scale(train.labels))
         train, test = standardised(examples.source, train, test)
@@ -80,6 +81,7 @@ def prepare(
         data,
         train=train,
         test=test[~division.leaked] if division.leaked.any() else test,
+        target_std=target_std,
         notes=tuple(notes),
         reading=remarks.reading(examples, inputs.description),
         given_shape=examples.shape,

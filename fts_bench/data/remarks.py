@@ -67,8 +67,7 @@ def class_sizes(names: list[ClassName], labels: np.ndarray) -> list[str]:
 def target_scale(targets: np.ndarray) -> str:
     return (
         f"The training targets have mean {targets.mean():.6g} and standard deviation "
-        f"{targets.std():.6g}. For the mean squared error in their own units, multiply a loss "
-        f"by {targets.var():.6g}."
+        f"{targets.std():.6g}. The loss is on standardised targets."
     )
 
 

@@ -23,7 +23,7 @@ class Problem:
     dataset: Any = None  # None for the model's usual one
     metric: str | None = None  # None for the task's usual one
     usual: str = ""  # a named set that takes the place of the model's usual one
-    piloted: bool | None = False  # whether --lr is auto by default; None for a user's own data only
+    piloted: bool | None = False  # whether --lr is auto by default; None leaves it to the task
 
 
 class Budget(NamedTuple):
@@ -70,7 +70,9 @@ class Column:
 
     @property
     def label(self) -> str:
-        return self.model.label + f" ({title_of(self.data)})" * self.shares_model
+        if self.shares_model:
+            return f"{self.model.label} ({title_of(self.data)})"
+        return self.model.label
 
     @property
     def names(self) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from fts_bench import InputError
 from fts_bench.activations.modules import make_module, trainable
 from fts_bench.activations.parsing import parse_activation
 from fts_bench.execution.identity import code_identities
-from fts_bench.report.views.learned import learned_parameters, learned_tables
+from fts_bench.report.tables.learned import learned_parameters, learned_tables
 from fts_bench.studies import rows
 
 ASWISH = "aswish=a*x*sigmoid(b*x)"
@@ -185,8 +185,8 @@ def test_learned_values_are_reported_by_name(model):
         assert len(set(layer["b"])) > 1
     (table,) = learned_tables(study)
     names = ["a", "b, lowest of 3", "b, highest of 3", "d"]
-    assert [row[3] for row in table.rows if row[2] == "1"] == names
-    assert all("±" in row[4] for row in table.rows)
+    assert [row[3].value for row in table.rows if row[2].value == "1"] == names
+    assert all(row[4].spread for row in table.rows)
 
 
 def test_a_sweep_varies_the_parameter_without_a_value():

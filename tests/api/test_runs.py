@@ -115,7 +115,8 @@ def test_a_summary_shows_every_seed_and_recipe():
     add("a", **paper, seed=7, protocol=RECORD["protocol"] | {"epochs": 20, "batch_size": 64})
     add("b", **paper, seed=8)
     table, _ = list_runs("fts", "dfnn-5").blocks()
-    assert table.rows == [["mnist", "dfnn-5", "cpu", "fts ×9", "0–4, 7–8", "2", "47"]]
+    (row,) = ([cell.value for cell in row] for row in table.rows)
+    assert row == ["mnist", "dfnn-5", "cpu", "fts ×9", "0–4, 7–8", "2", "47"]
 
 
 def test_users_text_stays_text():
@@ -259,6 +260,9 @@ def test_a_pilots_score_is_not_shown_as_a_tests():
     study = fts_bench.compare("fts", **QUICK | {"lr": "auto", "seeds": 2})
     listed, pilots = list_runs(), len(study.to_json()["pilots"])
     assert sum(run.pilot for run in listed.runs) == pilots >= 18
-    assert listed.blocks()[0].rows[0][4::2] == ["0–1", f"4 + {pilots} pilots"]
-    scores = [row[-1] for row in list_runs(details=True).blocks()[0].rows]
-    assert scores.count("pilot") == pilots and len(scores) == pilots + 4
+    assert [cell.value for cell in listed.blocks()[0].rows[0][4::2]] == [
+        "0–1",
+        f"4 + {pilots} tuning",
+    ]
+    scores = [row[-1].value for row in list_runs(details=True).blocks()[0].rows]
+    assert scores.count("tuning run") == pilots and len(scores) == pilots + 4
