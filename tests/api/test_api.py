@@ -10,6 +10,7 @@ from support import QUICK, numbers
 from torch import nn
 
 import fts_bench
+from fts_bench.engines.trainer import train_job
 
 
 def by_run(result):
@@ -40,9 +41,12 @@ def test_the_callers_state_is_left_alone():
         generators = random.getstate(), np.random.get_state()[1].tobytes(), np.random.get_state()[2]
         return generators, torch.get_rng_state().tolist(), torch.get_num_threads()
 
+    class Noisy(nn.Module):
+        def forward(self, x):
+            return x * np.random.rand() * random.random() if self.training else x
+
     before = state()
-    noisy = [nn.RReLU, lambda x: x * np.random.rand() * random.random()]
-    fts_bench.train([*noisy, nn.PReLU], jobs=1, layers=True, **QUICK)
+    fts_bench.train([nn.RReLU, Noisy, nn.PReLU], jobs=1, layers=True, **QUICK)
     assert state() == before
 
 
@@ -111,7 +115,7 @@ def test_a_users_network_is_paired_and_stored():
         ({"activation": lambda x: x[:, :1]}, "keeps its input's shape"),
         ({"model": lambda activation: nn.Sequential(SHARED, activation())}, "made outside"),
         ({"activation": lambda x: x * SHARED.bias[0]}, "never be trained"),
-        ({"model": own_network, "batch_size": 95}, "batches of 95 or 1"),
+        ({"model": own_network, "batch_size": 95}, "no last batch of one"),
         ({"model": SHARED}, "finished network"),
         ({"activation": lambda x: x.rellu()}, r"at test_api\.py line"),
         ({"lr": "fast"}, "wrong type"),
@@ -135,14 +139,15 @@ def test_what_does_not_fit_in_memory_is_refused(monkeypatch):
         fts_bench.train(**QUICK | {"model": "15000-15000"})
 
 
-def test_one_failing_run_leaves_the_others():
-    def fragile(x):
-        if len(x) == 24:  # only the test set comes in a batch of this size
+def test_one_failing_run_leaves_the_others(monkeypatch):
+    def unlucky(job, *others):
+        if job.runs[0].activation.name == "fragile":
             raise ArithmeticError("no luck")
-        return centred(x)
+        return train_job(job, *others)
 
+    monkeypatch.setattr("fts_bench.execution.local.train_job", unlucky)
     with pytest.raises(fts_bench.Incomplete, match="no luck") as caught:
-        fts_bench.compare([fragile, "elu"], jobs=1, **QUICK)
+        fts_bench.compare({"fragile": centred, "ELU": "elu"}, jobs=1, **QUICK)
     result = caught.value.result
     assert [cell.mean is not None for cell in result.table] == [True, False, True]
     assert "fragile is untested against ReLU. Some runs failed." in result.conclusion
