@@ -131,3 +131,11 @@ def test_every_export_says_what_was_read(command, monkeypatch):
     assert result.to_json()["reading"] == result.run_rows()[0]["reading"] == reading
     assert {row["reading"] for row in csv_rows(result)} == {f"'{reading}"}
     assert reading in result.plot().get_label()
+
+
+def test_a_small_share_of_a_small_error_is_better_and_not_equivalent():
+    data = {"dataset": CASES / "smooth_signal.csv", "task": "regress", "keep_column": "time"}
+    result = fts_bench.compare("sin", "32-32", lr=0.01, until_decided=True, quiet=True, **data)
+    relu, sin = result.table
+    assert relu.mean < 0.01 and sin.mean < relu.mean / 5
+    assert result.comparisons[0].verdict == "better"
