@@ -13,7 +13,7 @@ from fts_bench.activations.notation import SYNONYMS, misspelling_hint
 from fts_bench.core.activation import Activation, Parameter
 from fts_bench.util import loading
 from fts_bench.util.errors import InputError
-from fts_bench.util.phrases import PASTED_SIGNS, printable
+from fts_bench.util.phrases import PASTED_SIGNS
 
 ActivationLike = str | Callable[..., Any]
 # An alias shows as it was typed, where that is not the catalogue's label.
@@ -41,7 +41,6 @@ def parse_activation(given: ActivationLike, short_name: str | None = None) -> Ac
 
 
 def renamed(row: Activation, name: str) -> Activation:
-    name = printable(name)
     if name.lower() in CATALOGUE and name.lower() != row.source:
         name = f"my {name}"  # it must not pass for the built-in one
     return replace(row, family=name, entry=row.entry and replace(row.entry, label=name))

@@ -8,7 +8,6 @@ from typing import Any, ClassVar, NamedTuple, Self
 from fts_bench.core.recipe import LEAST_STEPS, Recipe
 from fts_bench.core.task import Task
 from fts_bench.util.errors import InputError
-from fts_bench.util.phrases import printable
 
 
 class Size(NamedTuple):
@@ -84,7 +83,7 @@ class Architecture(ABC):
         return None
 
     def renamed(self, name: str) -> Self:
-        return replace(self, name=printable(name), source=self.source or self.name)
+        return replace(self, name=name, source=self.source or self.name)
 
     @property
     def usual_label(self) -> str:

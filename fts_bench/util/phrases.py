@@ -1,15 +1,9 @@
 """Numbers and lists, in words."""
 
-import re
 from collections.abc import Iterable
 
 # Minus and times, as they come out of a PDF.
 PASTED_SIGNS = str.maketrans(dict.fromkeys("−–—‐‑‒﹣－", "-") | dict.fromkeys("×·⋅∗", "*"))
-
-
-def printable(name: str) -> str:
-    """A name that every export can hold: each control character, as of a line end, is a space."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+", " ", name).strip()
 
 
 def count(number: int, noun: str) -> str:
