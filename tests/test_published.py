@@ -104,3 +104,17 @@ def test_the_suites_stored_runs_give_the_tables_in_the_docs(monkeypatch):
     overall = " | ".join(f"**{against.verdict}**" for against in result.overall[0].against)
     assert len(result.comparisons) == 15 and overall in page
     assert all(line in (ROOT / "README.md").read_text("utf-8") for line in result.answer())
+
+
+def test_a_task_that_only_the_correction_leaves_open_is_named():
+    options = {"store": shutil.copy(PUBLISHED, "."), "device": "cpu"}
+    alone = fts_bench.compare("swish", "all", **options)
+    among = fts_bench.compare(["swish", "fts", "fts:-0.1"], "all", **options)
+    assert [each.overall[0].verdict for each in (alone, among)] == ["mixed", "better"]
+    assert "Against ReLU, Swish may be worse on DFNN-5a." in among.conclusion
+
+
+def test_converge_also_says_where_the_candidate_is_slower():
+    result = fts_bench.converge(target=50, store=shutil.copy(PUBLISHED, "."), device="cpu")
+    assert "1.58× as fast" in result.conclusion
+    assert "It is slower to reach 50.00%" in result.conclusion

@@ -70,7 +70,8 @@ class Metric:
         # A loss has no upper bound, and on clean data it gets as close to 0 as it likes.
         if self.is_loss and 0 < abs(value) < 10**-self.digits:
             return f"{value:{sign}.1e}"
-        return f"{value:{sign}.{self.digits}f}" if abs(value) < 1e6 else f"{value:{sign}.2e}"
+        # `z` turns -0.00 into 0.00.
+        return f"{value:{sign}z.{self.digits}f}" if abs(value) < 1e6 else f"{value:{sign}.2e}"
 
     def with_unit(self, value: float) -> str:
         return self.spell(value) + self.unit

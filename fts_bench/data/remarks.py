@@ -16,7 +16,7 @@ _MOST_CLASSES = 10  # to list
 def reading(examples: Examples, inputs: str) -> str:
     """The caption's sentence on the labels, the inputs, and what was left out."""
     classes = len(examples.class_names)
-    labels = f"{classes:,} classes" if classes else "standardised targets"
+    labels = f"{classes:,} classes" if classes else "Standardised targets"
     if examples.label:
         labels += f" from {examples.label}"
     clauses = [labels, inputs]

@@ -27,7 +27,7 @@ class Against:
 class Overall:
     activation: str
     verdict: OverallVerdict | None  # the least favourable of those in `against`
-    fault: str | None  # where it diverged or did not learn, in words
+    fault: str | None  # in words: it diverged, did not learn, or had no baseline to be tested on
     against: list[Against]
 
     def fails(self, gate: str) -> bool:
@@ -95,4 +95,7 @@ def _fault(study: Study, tests: Sequence[Comparison]) -> str | None:
     for fault, where in places.items():
         if labels := list(dict.fromkeys(study.column_of(test).label for test in where)):
             faults.append(f"{fault} on {listing(labels)}")
+    for baseline in dict.fromkeys(test.baseline for test in tests):
+        if all(t.verdict == "baseline diverged" for t in tests if t.baseline == baseline):
+            faults.append(f"could not be tested, since {study.activation(baseline).label} diverged")
     return listing(faults) or None

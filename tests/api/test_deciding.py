@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import SMALL, blobs, stored_runs
+from support import QUICK, SMALL, blobs, stored_runs
 from typer.testing import CliRunner
 
 import fts_bench
@@ -233,3 +233,8 @@ def test_the_suites_columns(monkeypatch):
     ]
     with pytest.raises(InputError, match="no option 'model'"):
         fts_bench.suite("elu", model="gpt")
+
+
+def test_the_gate_fails_if_the_baseline_diverged_and_nothing_was_tested():
+    with pytest.raises(fts_bench.Rejected, match="could not be tested, since boom diverged"):
+        fts_bench.compare("fts", baseline="boom=exp(exp(9*x))", fail_on="worse", **QUICK)

@@ -66,7 +66,7 @@ def main(capability):
             fused_fts(x, threshold).sum().backward()
     for name, axis in (("fts", None), (learners[0], 1)):
         program, x = make_run(name).program, torch.zeros(9, 20)
-        bound = GpuBound(program, [x[0, 0], x[0]][: len(program.names)], axis, None)
+        bound = GpuBound(program, [x[0, 0], x[0]][: len(program.names)], axis)
         bound.slopes(x, bound.value(x))
     print(json.dumps(list(built.values())))
 

@@ -7,13 +7,14 @@ from pathlib import Path
 
 import psutil
 import pytest
+import torch
 from support import make_run, numbers, run_alone
 
 from fts_bench.activations.parsing import parse_activation
 from fts_bench.core.settings import Machine
-from fts_bench.engines import trial
 from fts_bench.execution import local, planning
 from fts_bench.execution.runner import Runner
+from fts_bench.user_code.checks import trial_run
 from fts_bench.util.listener import Listener
 
 
@@ -33,7 +34,7 @@ def test_later_rounds_reuse_the_checks_the_processes_and_the_store(engine, monke
     run = replace(make_run(epochs=1), activation=parse_activation(lambda x: x * x.tanh()))
     right = run_alone(on_seeds(run, *range(6)), engine=engine, no_cache=True)
     traces = counted(monkeypatch, planning, "program_of")
-    trials = counted(monkeypatch, trial, "check_network")
+    trials = counted(monkeypatch, trial_run, "check_network")
     processes = counted(monkeypatch, local, "Process")
     with closing(Runner(Machine(engine=engine, jobs=2), Listener())) as runner:
         rounds = [runner.run(on_seeds(run, *s)) for s in ((0, 1), (3, 1, 2), (0,), (), (4, 5))]
@@ -50,7 +51,7 @@ def test_later_rounds_reuse_the_checks_the_processes_and_the_store(engine, monke
 
 def test_a_failure_belongs_to_its_round():
     def fragile(x):
-        if len(x) == 140 and Path("break").exists():  # the test set
+        if not torch.is_grad_enabled() and Path("break").exists():  # in evaluation
             raise ArithmeticError("no luck")
         return (x - x.mean()).relu()
 

@@ -144,7 +144,7 @@ def test_an_undecided_loss_is_given_as_a_ratio_and_a_small_one_with_three_figure
     errors = {"relu": [0.00021, 0.00019, 0.0002], "elu": [0.00021, 0.00021, 0.00021]}
     study = invented_study(errors, name="mnist", metric=SQUARED_ERROR)
     result = CompareResult(study, study.activations[:1], None, [])
-    assert "Its test loss is 0.926 to 1.17 times ReLU's (95% interval)." in result.conclusion
+    assert "Its test loss is 1.050 times ReLU's (95% interval 0.926 to 1.17)." in result.conclusion
     assert "0.000200 ± 0.000010" in result.to_text()
 
 
@@ -173,7 +173,8 @@ def test_the_suite_gives_a_verdict_against_each_baseline_and_the_least_favourabl
     result = mixed_suite()
     assert result.ending().lines == [
         "Overall, FTS (T = 0.00) is better than ReLU. It is better on every task.",
-        "Overall, FTS (T = 0.00) is worse than GELU. It is worse on DFNN-5, and better on no task.",
+        "Overall, FTS (T = 0.00) is worse than GELU. It is worse on DFNN-5, and not shown to be "
+        "better on any.",
         "Overall, FTS (T = 0.00) is mixed against Swish. It is better on 2 of 3 tasks, and worse "
         "on DFNN-5.",
     ]

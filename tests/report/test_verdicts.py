@@ -83,8 +83,8 @@ def test_the_caption_names_the_rate_and_the_edge_of_a_grid_is_flagged():
     for command in (fts_bench.train, fts_bench.compare, fts_bench.converge):
         result = command("elu", lr=[0.1, 1e-6], **QUICK)
         for format in ("markdown", "latex", "html"):
-            assert "at the edge of those tried" in result.to_text(format)
-        assert "at the edge of those tried" in drawn_text(result.plot())
+            assert "The best learning rate was the" in result.to_text(format)
+        assert "The best learning rate was the" in drawn_text(result.plot())
         result.details = True
         assert "0.1 (highest tried)" in result.to_text("markdown")
         assert {row["lr_edge"] for row in csv_rows(result)} == {"highest"}

@@ -83,7 +83,7 @@ def test_a_comparison_that_the_cap_cannot_decide_stops_early_and_gives_its_inter
     (test,) = result.comparisons
     assert (test.verdict, test.out_of_reach) == ("inconclusive", True) and 10 <= test.seeds < 30
     assert f"stopped at {test.seeds} seeds, as 40 would hardly decide it" in result.to_text()
-    assert f"{test.ci[0]:+.2f} to {test.ci[1]:+.2f} points" in result.conclusion
+    assert f"interval {test.ci[0]:+.2f} to {test.ci[1]:+.2f})" in result.conclusion
 
 
 def test_verdicts_depend_on_neither_the_workers_nor_the_store():

@@ -34,7 +34,7 @@ def key_to_marks(study: Study, cells: Sequence[Cell], scored: bool = False) -> d
         way = ways.pop() if len(ways) == 1 else "better"
         key[BOLD_MARK] = f"{way} mean than it (not a significance test)"
         if scored:
-            key[BOLD_MARK] = f"{way} mean (not a test), which Score counts"
+            key[BOLD_MARK] = f"{way} mean than it (not a test), counted in Score"
     if any(cell.marks == NOT_LEARNED_MARK for cell in cells):
         key[NOT_LEARNED_MARK] = "did not learn"
     return key

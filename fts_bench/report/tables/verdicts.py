@@ -14,6 +14,7 @@ from fts_bench.studies.comparison import Comparison, Summary
 from fts_bench.studies.overall import Overall
 from fts_bench.util.phrases import count, listing
 
+HELD_BACK_NOTE = "After Holm's adjustment, an interval that leaves out 0 can be inconclusive."
 _NAMING = ("Activation", "Against", "Verdict")
 _LONGEST_HEADING = 16  # characters of a candidate's label, over its means
 _COUNTED = ("better", "worse", "equivalent", "inconclusive")
@@ -174,12 +175,11 @@ def _notes_on_intervals(findings: Findings, tasks: Sequence[Column]) -> list[str
     else:
         notes.append("Intervals cover the variation between seeds, on this test set.")
     if any(task.pilot_task for task in tasks):
-        notes.append("They are widened by what imperfect tuning may have cost each side.")
-    if (per_task := findings.comparisons_per_task) > 1:
-        notes.append(f"Verdicts are adjusted for making {per_task} comparisons on a task (Holm).")
+        notes.append("They also allow for error in the tuned learning rates.")
+    notes += _notes_on_verdicts(findings, tasks)
     if any(held_back_by_holm(t) for t in findings.tests if findings.study.column_of(t) in tasks):
-        notes.append("After that adjustment, an interval that leaves out 0 can be inconclusive.")
-    return notes + _notes_on_verdicts(findings, tasks)
+        notes.append(HELD_BACK_NOTE)
+    return notes
 
 
 def _notes_on_verdicts(findings: Findings, tasks: Sequence[Column]) -> list[str]:
@@ -189,4 +189,6 @@ def _notes_on_verdicts(findings: Findings, tasks: Sequence[Column]) -> list[str]
         notes.append(f"Equivalent: shown to differ by under {margins(findings, 'equivalent')}.")
     if "inconclusive" in found:
         notes.append("Inconclusive: shown neither to differ nor to be equivalent.")
+    if (per_task := findings.comparisons_per_task) > 1:
+        notes.append(f"Verdicts are adjusted for making {per_task} comparisons on a task (Holm).")
     return notes

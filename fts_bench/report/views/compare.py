@@ -148,7 +148,8 @@ class CompareResult(StudyResult):
         featured = self._featured()
         lines = [line for each in featured for line in conclusion.on_candidate(self.findings, each)]
         others = [each for each in self.overall if each not in featured]
-        return lines + conclusion.on_groups(self.findings, others)
+        lines += conclusion.on_groups(self.findings, others)
+        return lines + conclusion.doubts(self.findings)
 
     def _featured(self) -> list[Overall]:
         """All candidates if they are few, or else the few that are not established functions."""

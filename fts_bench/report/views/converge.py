@@ -122,7 +122,11 @@ class ConvergeResult(StudyResult):
 
         notes = [f"Reached counts the runs that got there. {unit.capitalize()}s are medians."]
         if any(arrival.speedup for arrival in found):
-            notes.append(f"The speed-up is in {unit}s, over {baseline}.")
+            notes.append(
+                f"The speed-up over {baseline} is the geometric mean of each seed's ratio."
+            )
+        if any(arrival.reached < arrival.runs for arrival in found):
+            notes.append("A target that some run missed has no speed-up.")
         title = f"Time to reach a test {task.metric.title} on {task.label}"
         return replace(Table.of(title, lines, ["Activation"]), key=key, notes=notes)
 
@@ -153,6 +157,10 @@ class ConvergeResult(StudyResult):
                 f"{activation.label} reaches {target} {_how_soon(arrival)} {baseline}. "
                 f"It is {arrival.speedup:.2f}× as fast in {unit}s ({doubt})."
             )
+        own = (e for e in self.arrivals if task.holds(e) and e.activation == activation.name)
+        slower = [metric.with_unit(each.target) for each in own if each.ci and each.ci[1] < 1]
+        if slower and not (arrival.ci and arrival.ci[1] < 1):
+            speed += f" It is slower to reach {listing(slower)}."
         # The weaker of the two sets the target, so one can be first there and yet end far behind.
         ours, theirs = (
             mean_cell(map(metric.of, study.runs(task, side)), metric.spell).number + metric.unit

@@ -4,9 +4,9 @@ from statistics import fmean
 from typing import TYPE_CHECKING
 
 from fts_bench.core.metric import Metric
-from fts_bench.report.findings import Findings
+from fts_bench.report.findings import Findings, held_back_by_holm
 from fts_bench.report.numbers import mean_cell
-from fts_bench.report.tables.verdicts import difference, verdict_cell
+from fts_bench.report.tables.verdicts import HELD_BACK_NOTE, difference, verdict_cell
 from fts_bench.studies.comparison import Comparison
 
 if TYPE_CHECKING:
@@ -25,6 +25,8 @@ def gap_figure(findings: Findings) -> tuple["Figure", str]:
     caption = "Paired differences."
     if study.testable:
         caption = "Paired differences with 95% intervals. A hollow dot is inconclusive."
+    if any(map(held_back_by_holm, findings.tests)):
+        caption += f" {HELD_BACK_NOTE}"
     return forest([_differences(findings, metric) for metric in study.metrics]), caption
 
 
@@ -63,7 +65,8 @@ def _differences(findings: Findings, metric: Metric) -> "Scale":
                 groups.setdefault(heading, []).append(dot)
     subject = f" of {labels[findings.overall[0].activation]}" if axis_names_it else ""
     other = "the baseline" if several_baselines else findings.baselines[0].label
-    axis = f"Test {metric.name}{subject} minus that of {other} ({metric.gap_unit})"
+    unit = f"{metric.gap_unit}, 95% intervals" if study.testable else metric.gap_unit
+    axis = f"Test {metric.name}{subject} minus that of {other} ({unit})"
     return Scale(axis, groups, metric.is_loss)
 
 

@@ -109,7 +109,7 @@ class SweepResult(CompareResult):
         for candidate in self.overall:
             if candidate.activation in winners:
                 lines += conclusion.on_candidate(self.findings, candidate)
-        return lines + self._tallies()
+        return lines + self._tallies() + conclusion.doubts(self.findings)
 
     def _on_best(self, best: Best) -> list[str]:
         tasks, winner = self._tasks_of(best), self.study.activation(best.activation)
@@ -137,6 +137,8 @@ class SweepResult(CompareResult):
                 f"{opening} {count(len(settings), 'setting')}, {_how_many(found['better'])} "
                 f"better than {baseline.label}, and {_how_many(found['worse'])} worse."
             )
+        if broken := sum(bool(each.fault) for each in settings):
+            lines.append(f"Of those settings, {broken} diverged or did not learn on some task.")
         return lines
 
     def rows(self) -> list[dict[str, Any]]:
@@ -159,7 +161,7 @@ class SweepResult(CompareResult):
         levels = "the baseline"
         if any(summary.best_rival for summary in self.table):
             levels += " and the best existing activation"
-        title = f"Mean ± standard deviation. Level lines are {levels}."
+        title = f"Means, with a band of one standard deviation. Level lines are {levels}."
         return captioned_figure(self.study, figure, title)
 
     def _panel(self, task: Column) -> "Panel":

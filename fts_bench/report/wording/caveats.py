@@ -59,11 +59,14 @@ def partial_notes(study: Study) -> list[str]:
 
 
 def _edge_notes(study: Study) -> list[str]:
-    template = "The rate is at the edge of those tried for {who}{where}."
-    if not (notes := about(study, at_edge(study), template)):
-        return []
-    remedy = "add another --lr there" if study.design.rates else "repeat --lr with values around it"
-    return [" ".join([*notes, f"A better learning rate may lie beyond: {remedy}."])]
+    notes = []
+    for edge, beyond in (("lowest", "lower"), ("highest", "higher")):
+        places = [place for place in at_edge(study) if study.rate_edge(*place) == edge]
+        template = f"The best learning rate was the {edge} tried for {{who}}{{where}}."
+        if sentences := about(study, places, template):
+            remedy = f"Add a {beyond} --lr" if study.design.rates else f"Give {beyond} --lr values"
+            notes.append(" ".join([*sentences, f"{remedy}, which may be better still."]))
+    return notes
 
 
 def _budget_notes(study: Study) -> list[str]:
@@ -151,11 +154,11 @@ def _causes(study: Study, places: list[Place]) -> list[str]:
     if not any(study.has_learned(*place) for place in on_same_data):
         causes += _causes_in_the_data(task)
     if not task.pilot_task:
-        causes.append("a learning rate that does not suit (--lr auto)")
+        causes.append("a learning rate that does not suit (try --lr auto)")
     if task.recipe.dropout:
-        causes.append("too much depth or dropout for the activation (--model, --dropout)")
+        causes.append("too much depth or dropout for the activation (change --model or --dropout)")
     else:
-        causes.append("a network that does not suit the activation (--model)")
+        causes.append("a network that does not suit the activation (change --model)")
     if not short:
         causes.append(f"a slow start (raise {budget})")
     return causes

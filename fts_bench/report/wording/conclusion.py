@@ -81,7 +81,11 @@ def _on_one_task(findings: Findings, test: Comparison) -> str:
         size = f"{metric.spell(abs(test.difference))} {metric.gap_unit}"
         return f"Its test {metric.name} is {size} {way}."
     if verdict == "equivalent":
-        return f"They differ by less than {test.margin:.2g} {metric.gap_unit}."
+        margin = f"They differ by less than {test.margin:.2g} {metric.gap_unit}"
+        if not test.ci_90:
+            return f"{margin}."
+        low, high = (metric.spell(end, "+") for end in test.ci_90)
+        return f"{margin} (90% interval {low} to {high})."
     if held_back_by_holm(test):
         doubt = f"Among {findings.comparisons_per_task} comparisons, that may be luck."
         return f"{interval_sentence(findings, test)} {doubt}"
@@ -91,17 +95,19 @@ def _on_one_task(findings: Findings, test: Comparison) -> str:
 
 
 def interval_sentence(findings: Findings, test: Comparison) -> str:
-    """What an undecided comparison has ruled out. For a loss, as a ratio."""
-    if not test.ci:
+    """An undecided comparison's estimate, and what it has ruled out. For a loss, as a ratio."""
+    if not test.ci or test.difference is None:
         return ""
     metric = findings.metric(test)
     if metric.is_loss and test.baseline_mean:
         low, high = (_ratio(end, test.baseline_mean) for end in test.ci)
         baseline = findings.labels[test.baseline]
-        span = f"{low} to {high}" if test.ci[0] > -test.baseline_mean else f"at most {high}"
-        return f"Its test loss is {span} times {baseline}'s (95% interval)."
+        span = f"{low} to {high}" if test.ci[0] > -test.baseline_mean else f"up to {high}"
+        ratio = _ratio(test.difference, test.baseline_mean)
+        return f"Its test loss is {ratio} times {baseline}'s (95% interval {span})."
     low, high = (metric.spell(end, "+") for end in test.ci)
-    return f"The difference is {low} to {high} {metric.gap_unit} (95% interval)."
+    estimate = f"{metric.spell(test.difference, '+')} {metric.gap_unit}"
+    return f"The difference is {estimate} (95% interval {low} to {high})."
 
 
 def _ratio(difference: float, baseline: float) -> str:
@@ -116,7 +122,7 @@ def _over_tasks(findings: Findings, against: Against, tests: Sequence[Comparison
             return "every task"
         if len(labels) > 1:
             return f"{len(labels)} of {len(tests)} tasks"
-        return labels[0] if labels else "no task"
+        return labels[0]
 
     if against.verdict == "equivalent":
         return "It is equivalent on every task."
@@ -125,10 +131,38 @@ def _over_tasks(findings: Findings, against: Against, tests: Sequence[Comparison
         first, second = ("worse", "better") if mostly_worse else ("better", "worse")
         if len(tests) in (against.better, against.worse):
             return f"It is {first} on {tasks(first)}."
+        if not (against.better and against.worse):
+            return f"It is {first} on {tasks(first)}, and not shown to be {second} on any."
         return f"It is {first} on {tasks(first)}, and {second} on {tasks(second)}."
+    if any(test.verdict == "diverged" for test in tests):
+        return f"It has no result on {tasks('diverged')}, where it diverged."
     if against.verdict == "inconclusive":
         return "No task shows a clear difference."
     return "No task shows that alone, but their combined evidence does."
+
+
+def doubts(findings: Findings) -> list[str]:
+    """Tasks that speak against an overall verdict, but that Holm's correction leaves undecided."""
+    study, lines = findings.study, []
+    for place, baseline in enumerate(findings.baselines):
+        for overall, opposite, sign in (("better", "worse", -1), ("worse", "better", 1)):
+            places = []
+            for candidate in findings.overall:
+                if candidate.against[place].verdict != overall:
+                    continue
+                for task in study.columns:
+                    test = findings.test(task, candidate.activation, baseline.name)
+                    gain = task.metric.merit(test.difference or 0)
+                    if held_back_by_holm(test) and sign * gain > 0:
+                        places.append((task, study.activation(candidate.activation)))
+            sentences = about(study, places, f"{{who}} may be {opposite}{{where}}.")
+            lines += [f"Against {baseline.label}, {sentence}" for sentence in sentences]
+    if lines:
+        lines.append(
+            f"Only the correction for {findings.comparisons_per_task} comparisons leaves that "
+            "inconclusive. With one comparison, the overall verdict may be mixed."
+        )
+    return lines
 
 
 def advice(findings: Findings) -> list[str]:
@@ -153,12 +187,12 @@ def advice(findings: Findings) -> list[str]:
         lines.append("More seeds could settle what is inconclusive: add --until-decided.")
     lines += told(
         needing("test examples"),
-        "More seeds cannot decide {who}{where}.",
+        "More seeds cannot settle the verdict on {who}{where}.",
         "That needs more test examples.",
     )
     lines += told(
         needing("finer tuning"),
-        "More seeds cannot decide {who}{where}.",
+        "More seeds cannot settle the verdict on {who}{where}.",
         "The difference is within the error of tuning: repeat --lr with closer values.",
     )
     if any(test.verdict == "both perfect" for test in findings.tests):

@@ -216,7 +216,7 @@ def _machines(study: Study) -> str:
         processor = versions.pop("processor", None)
         if device == "cpu":
             device = f"a CPU ({processor})" if processor else "a CPU"
-        machines.append(f"{device} in {run.precision} with the {run.engine} engine")
+        machines.append(f"{device} in {run.precision}, on fts-bench's {run.engine} engine")
         libraries += [f"{name} {number}" for name, number in versions.items()]
-    using = f", using {listing(_distinct(libraries))}" if libraries else ""
-    return f"Training ran on {listing(_distinct(machines))}{using}."
+    versions_used = f" The runs were trained with {listing(_distinct(libraries))}."
+    return f"Training ran on {listing(_distinct(machines))}.{versions_used if libraries else ''}"
