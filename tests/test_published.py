@@ -111,7 +111,7 @@ def test_a_task_that_only_the_correction_leaves_open_is_named():
     alone = fts_bench.compare("swish", "all", **options)
     among = fts_bench.compare(["swish", "fts", "fts:-0.1"], "all", **options)
     assert [each.overall[0].verdict for each in (alone, among)] == ["mixed", "better"]
-    assert "Against ReLU, Swish may be worse on DFNN-5a." in among.conclusion
+    assert "Swish may be worse than ReLU on DFNN-5a." in among.conclusion
 
 
 def test_converge_also_says_where_the_candidate_is_slower():

@@ -155,8 +155,8 @@ def doubts(findings: Findings) -> list[str]:
                     gain = task.metric.merit(test.difference or 0)
                     if held_back_by_holm(test) and sign * gain > 0:
                         places.append((task, study.activation(candidate.activation)))
-            sentences = about(study, places, f"{{who}} may be {opposite}{{where}}.")
-            lines += [f"Against {baseline.label}, {sentence}" for sentence in sentences]
+            label = baseline.label.replace("{", "{{").replace("}", "}}")  # it joins a template
+            lines += about(study, places, f"{{who}} may be {opposite} than {label}{{where}}.")
     if lines:
         lines.append(
             f"Only the correction for {findings.comparisons_per_task} comparisons leaves that "
