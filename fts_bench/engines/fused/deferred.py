@@ -30,9 +30,8 @@ class Deferred(Tensor):
 
     @staticmethod
     def of(source: Tensor | Pending, shape: torch.Size) -> "Deferred":
-        tensor: Any = Tensor._make_subclass(Deferred, torch.empty(shape, dtype=torch.float32))
+        tensor: Any = Tensor._make_wrapper_subclass(Deferred, shape, dtype=torch.float32)
         # It has no memory yet. Compiled code that asks for its address gets an error.
-        tensor.untyped_storage().resize_(0)
         torch._C._set_throw_on_mutable_data_ptr(tensor)
         tensor.source = source
         return tensor
