@@ -122,7 +122,13 @@ def planned(case: Case) -> tuple[bytes, Datasets]:
 def worked(message: bytes, datasets: Datasets) -> tuple[float, int]:
     """When the first step ended, and the peak of memory in bytes."""
     times: list[float] = []
-    train_job(*unpack(message, datasets), lambda share: times.extend([time.time()] * (share > 0)))
+
+    def advanced(share: float) -> None:
+        if share > 0:
+            times.append(time.time())
+
+    (job,) = unpack(message, datasets)
+    train_job(job, advanced)
     return times[0], 1024 * int(
         re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
     )

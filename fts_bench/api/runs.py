@@ -70,8 +70,10 @@ def merge_runs(files: Paths, *, store: PathLike | None = None) -> RunsResult:
     shared = {run.key for _, run in offered} & own.keys()
     richer = {run.key for row, run in offered if row[:2] not in plans} & shared
     headline = f"Added {count(len(new), 'run')} to {path}."
-    headline += f" It already had {len(shared):,}." * bool(shared)
-    headline += f" Of those, {len(richer):,} gained other measurements." * bool(richer)
+    if shared:
+        headline += f" It already had {len(shared):,}."
+    if richer:
+        headline += f" Of those, {len(richer):,} gained other measurements."
     return RunsResult(path, new.values(), headline, tabled=False)
 
 
@@ -124,7 +126,8 @@ def _nothing_in(path: Path) -> str:
 
 
 def _share(runs: list[StoredRun], stored: list[StoredRun]) -> str:
-    return f"{len(runs):,} of " * (len(runs) < len(stored)) + count(len(stored), "run")
+    whole = count(len(stored), "run")
+    return f"{len(runs):,} of {whole}" if len(runs) < len(stored) else whole
 
 
 def _agrees(question: str) -> bool:

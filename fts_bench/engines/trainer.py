@@ -27,7 +27,12 @@ _GPU = threading.Lock()
 
 
 def train_job(job: Job, advanced: Callable[[float], None] = lambda share: None) -> list[RunRecord]:
-    """Train the job's runs. `advanced` hears what share is done, and may raise to stop them."""
+    """Train the job's runs. `advanced` hears what share is done, and may raise to stop them.
+
+    A stack that does not fit in memory, or whose code conflicts with our kernels, is halved. A
+    single run with such a conflict is trained again on the reference engine.
+    """
+    conflict = ""
     try:
         with nullcontext() if job.backend.device == "cpu" else _GPU:
             advanced(0)
@@ -35,11 +40,11 @@ def train_job(job: Job, advanced: Callable[[float], None] = lambda share: None) 
     except MemoryError:
         if len(job.runs) == 1:
             raise
-    except KernelConflict as conflict:
-        reason = str(conflict)
+    except KernelConflict as error:
+        conflict = str(error)
     # Outside the handlers, whose traceback would keep the failed stack's memory.
-    if len(job.runs) == 1:
-        plain = replace(job.backend, engine=REFERENCE, reason=reason)
+    if conflict and len(job.runs) == 1:
+        plain = replace(job.backend, engine=REFERENCE, reason=conflict)
         return train_job(replace(job, backend=plain), advanced)
     first, second = job.halves()
     return train_job(first, lambda share: advanced(share / 2)) + train_job(
@@ -135,8 +140,9 @@ class _Trainer:
 
     def _record(self, index: int, final: dict[str, Any]) -> RunRecord:
         run, backend = self.job.runs[index], self.job.backend
-        libraries = {name: library_version(name) for name in backend.engine.libraries}
-        libraries["processor"] = processor_name()
+        versions = {"fts-bench": __version__, "python": platform.python_version()}
+        versions |= {name: library_version(name) for name in backend.engine.libraries}
+        versions["processor"] = processor_name()
         record = RunRecord(
             dataset=self.data.name,
             data_fingerprint=self.data.fingerprint,
@@ -150,7 +156,7 @@ class _Trainer:
             precision=backend.precision,
             device=backend.description,
             cores=backend.cores,
-            versions={"fts-bench": __version__, "python": platform.python_version(), **libraries},
+            versions=versions,
             steps_per_epoch=self.steps_per_epoch,
             checkpoints=self.curves[index],
         )

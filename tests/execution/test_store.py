@@ -250,7 +250,8 @@ def test_runs_outlast_another_programs_lock(held_from, let_go, monkeypatch):
             # A retry must not stall the study, but its last try is worth the whole wait.
             assert waits[-2:] == [15 if held_from == "writing" else 0.5, 15]
     assert stored_runs() == let_go
-    assert warnings[1:] == [f"The store {STORE} lacks 1 finished run of this study."] * (not let_go)
+    lost = f"The store {STORE} lacks 1 finished run of this study."
+    assert warnings[1:] == ([] if let_go else [lost])
 
 
 @pytest.mark.parametrize(

@@ -112,7 +112,7 @@ def gradient_for(x: Tensor | None, gradient: Tensor | None) -> Tensor | None:
 
 
 def _came_from_kernel(x: Tensor) -> bool:
-    """The network's own `autograd.Function` may return a deferred tensor too."""
+    """Being deferred is not enough: the network's own `autograd.Function` may have returned it."""
     return is_deferred(x) and hasattr(x.grad_fn, "takes_any_layout")
 
 
@@ -121,9 +121,8 @@ def run_channels_last(function: Callable[..., Any], *args: Any, **kwargs: Any) -
 
     The function must give one new tensor, whose values do not depend on its inputs' layout.
     """
-    if kwargs.get("out") is not None or not all(
-        map(has_default_layout, tensors_in((args, kwargs)))
-    ):
+    inputs = tensors_in((args, kwargs))
+    if kwargs.get("out") is not None or not all(map(has_default_layout, inputs)):
         return None
 
     def private(argument: Any) -> Any:

@@ -155,13 +155,15 @@ class Dataflow(Recorder):
         The outermost module calls that `whole` picks become single steps, unless there is an
         opaque one inside them.
         """
+
+        def is_one_step(call: ModuleCall) -> bool:
+            return call.module in self._opaque or (not call.has_opaque and whole(call))
+
         taken: set[ModuleCall | None] = set()  # the calls that are steps, and those inside them
         for call in self.module_calls:
             if call.parent in taken:
                 taken.add(call)
-            elif call.as_step and (
-                call.module in self._opaque or (not call.has_opaque and whole(call))
-            ):
+            elif call.as_step and is_one_step(call):
                 taken.add(call)
                 call.as_step.outputs[0].producer = call.as_step
         steps = list(_ancestors(self.output))
@@ -291,7 +293,7 @@ class Dataflow(Recorder):
 
 
 def is_empty_call(inputs: list[Tensor]) -> bool:
-    """Such calls are not counted: an expert that gets no example in this pass may in the next."""
+    """Whether it has no examples, as an idle expert's has. Such a call takes no `Site`."""
     return bool(inputs) and not nn.parameter.is_lazy(inputs[0]) and not inputs[0].numel()
 
 

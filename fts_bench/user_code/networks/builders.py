@@ -32,22 +32,24 @@ def build_network(
     network = call_builder(builder, factory, task, dropout)
     if factory_argument(builder):
         return network
-    structure = task.data.fingerprint, task.data.shape, _structure(network)
-    if structure not in adaptations:
-        # From one seed if possible, so that no run depends on which was built first.
+    structure = _structure(network)
+    key = task.data.fingerprint, task.data.shape, structure
+    if key not in adaptations:
+        # The twin has seed 0, so that no run depends on which seed was built first. Only a
+        # builder that draws its structure at random needs the run's own seed.
         for twin_seed in (0, seed):
             with seeded(twin_seed):
                 twin = call_builder(builder, factory, task, dropout)
-            if _structure(twin) == _structure(network):
+            if _structure(twin) == structure:
                 break
         require_no_shared_state(title, network, twin)
         example = as_inputs(as_tensor(task.data.train.inputs[:2]), task.data.shape)
         try:
-            adaptations[structure] = Adaptation(network, twin.float(), example, task.outputs)
+            adaptations[key] = Adaptation(network, twin.float(), example, task.outputs)
         except Exception as error:
             error.add_note(f"It is given examples of shape {list(task.data.shape)}.")
             raise
-    return ReadyMade(network, adaptations[structure], factory)
+    return ReadyMade(network, adaptations[key], factory)
 
 
 def _structure(network: nn.Module) -> tuple[object, ...]:
