@@ -18,7 +18,7 @@ from tabulate import tabulate
 from fts_bench.activations.parsing import parse_activation
 from fts_bench.core.dataset import Dataset
 from fts_bench.core.recipe import Recipe
-from fts_bench.core.records import Plan
+from fts_bench.core.records import MeasurementPlan
 from fts_bench.core.run import RunSpec
 from fts_bench.data.load import load_dataset
 from fts_bench.engines.contract import Backend, Job
@@ -61,7 +61,10 @@ class Work:
         (model,), task = parse_models(self.model, PAPER_MODELS), Classification(data)
         recipe = replace(self.recipe, epochs=epochs)
         parsed = [(parse_activation(name), seed) for name, seed in rows or [(self.activation, 0)]]
-        runs = (RunSpec(model, a, task, recipe, seed, Plan(1), program_of(a)) for a, seed in parsed)
+        runs = (
+            RunSpec(model, a, task, recipe, seed, MeasurementPlan(1), program_of(a))
+            for a, seed in parsed
+        )
         return Job(tuple(runs), backend, model.size(task))
 
     def __str__(self) -> str:

@@ -113,8 +113,8 @@ def peak_flops() -> float:
     """Fused multiply-adds on registers alone."""
     from numba import njit
 
-    from fts_bench.engines.cpu import simd
-    from fts_bench.engines.cpu.products import TILE_LINES
+    from fts_bench.kernels.cpu import simd
+    from fts_bench.kernels.cpu.sparse.products import TILE_LINES
 
     @njit
     def spin(address: int, rounds: int, factor: float) -> None:

@@ -85,12 +85,12 @@ def stores() -> Iterator[Call]:
 
 
 def tables() -> Iterator[Call]:
-    chance = np.random.default_rng(0)
+    generator = np.random.default_rng(0)
     for rows in (700, 70_000):
-        table = pd.DataFrame(chance.normal(size=(rows, 11)).round(3)).add_prefix("x")
-        table["colour"] = chance.choice(["red", "green", "blue", "grey"], rows)
+        table = pd.DataFrame(generator.normal(size=(rows, 11)).round(3)).add_prefix("x")
+        table["colour"] = generator.choice(["red", "green", "blue", "grey"], rows)
         score = table.x0 * table.x1 + np.sin(table.x2) + (table.colour == "red")
-        table["x3"] = table.x3.mask(chance.random(rows) < 0.1)
+        table["x3"] = table.x3.mask(generator.random(rows) < 0.1)
         for task, target in (("classes", np.where(score > 0, "yes", "no")), ("regression", score)):
             table.assign(target=target).to_csv(file := f"{task}-{rows}.csv", index=False)
             options = {"activation": "gelu", "model": "48-24", "dataset": file}

@@ -20,7 +20,7 @@ from fts_bench.engines.contract import Backend
 from fts_bench.engines.devices import choose_backend
 from fts_bench.engines.registry import CUDA
 from fts_bench.paper.presets import PAPER_RIVALS, PAPER_WIDTHS
-from fts_bench.util import chance
+from fts_bench.util import seeding
 
 ROWS = [*PAPER_RIVALS, *(f"fts:{0 - step / 20:g}" for step in range(9))]
 SEEDS = 10
@@ -60,7 +60,7 @@ def stacks(folder: Path, backend: Backend, models: list[str], names: list[str], 
     jax.config.update("jax_default_prng_impl", "unsafe_rbg")  # the GPU's own generator
     assert backend.device == "cpu" or jax.default_backend() == "gpu", "JAX does not see the GPU"
     data, rows = subset("mnist", folder, 64 * steps), []
-    orders = {seed: chance.batch_order(seed, 0, len(data.train)) for seed in range(SEEDS)}
+    orders = {seed: seeding.batch_order(seed, 0, len(data.train)) for seed in range(SEEDS)}
     for work in map(Work, models):
         stack = [(name, seed) for name in names for seed in orders]
         engine = CUDA.start(work.job(data, backend, rows=stack))

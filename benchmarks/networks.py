@@ -28,7 +28,7 @@ from cpu import peak_flops
 from fts_bench.activations.parsing import parse_activation
 from fts_bench.core.dataset import Dataset, Split
 from fts_bench.core.recipe import Recipe
-from fts_bench.core.records import Plan
+from fts_bench.core.records import MeasurementPlan
 from fts_bench.core.run import RunSpec
 from fts_bench.engines.contract import Job
 from fts_bench.engines.devices import choose_backend
@@ -69,7 +69,7 @@ class Case:
         data = Dataset("random", train, split(tests), self.shape, 65 if text else 10)
         (model,) = parse_models(self.model, ())
         task, recipe = (Text if text else Classification)(data), replace(self.recipe, epochs=epochs)
-        return RunSpec(model, parse_activation("fts:-0.2"), task, recipe, 0, Plan(1))
+        return RunSpec(model, parse_activation("fts:-0.2"), task, recipe, 0, MeasurementPlan(1))
 
 
 CASES = {

@@ -84,7 +84,7 @@ def simulate(curve: Curve, apart: float, given: tuple[float, ...], studies: int,
         losses, avoidable = [], []
         for best_rate in (first, second):
             tuning = tuned(curve, best_rate, given, random)
-            runs += sum(map(len, tuning.endings.values()))
+            runs += sum(map(len, tuning.results.values()))
             losses.append(curve.loss(tuning.rate, best_rate))
             avoidable.append(tuning.avoidable_share(LOSS) * losses[-1])
         differences = random.normal(losses[0] - losses[1], curve.noise * 2**0.5, max(SEEDS))

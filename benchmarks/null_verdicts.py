@@ -21,8 +21,8 @@ from unittest.mock import patch
 import numpy as np
 
 import fts_bench
+from fts_bench.core.example_scores import unpacked
 from fts_bench.core.metric import ACCURACY, LOSS, Metric
-from fts_bench.core.outcomes import unpacked
 from fts_bench.core.run import RunSpec
 from fts_bench.data.load import load_dataset
 from fts_bench.execution.batch import Outcome
@@ -80,7 +80,7 @@ def tuning(given: argparse.Namespace) -> None:
         ratios.append(result.table[1].lr / result.table[0].lr)
         for metric, seeds in product((ACCURACY, LOSS), FIXED_SEEDS):
             study = first_seeds(result.study, seeds, metric)
-            (test,) = against_baselines(study, study.columns[0], result.baselines, None)
+            (test,) = against_baselines(study, study.tasks[0], result.baselines, None)
             false[metric.name, seeds] += test.verdict in ("better", "worse")
     for (metric, seeds), count in false.items():
         print(f"--lr auto, by {metric} with {seeds} seeds: {count} of {given.studies} are false")
@@ -89,7 +89,7 @@ def tuning(given: argparse.Namespace) -> None:
 
 def first_seeds(study: Study, seeds: int, metric: Metric) -> Study:
     """The study as it would be with fewer seeds, judged by this metric."""
-    column = replace(study.columns[0], metric=metric)
+    column = replace(study.tasks[0], metric=metric)
     tunings = {(column, name): each for (_, name), each in study.tunings.items()}
     records = [run for run in study.records if run.seed in study.seeds[:seeds]]
     return replace(study, columns=[column], records=records, tunings=tunings)

@@ -19,7 +19,7 @@ from common import Work
 from fts_bench.core.dataset import Dataset
 from fts_bench.core.recipe import Recipe
 from fts_bench.data.load import load_dataset
-from fts_bench.engines.updates import rule_of
+from fts_bench.kernels.update_rules import rule_of
 
 FUNCTIONS: dict[str, Callable[[Any, float], Any]] = {
     "relu": lambda x, t: jax.nn.relu(x),

@@ -135,11 +135,11 @@ def own_activation_calls(run: RunSpec) -> int:
     """Calls of the outermost modules that are named like an activation."""
     asks_for_factory = "act_layer" in run.model.name
     network = run.model.builder(*([nn.ReLU] if asks_for_factory else []), CLASSES).eval()
-    endings = ("lu", "lu6", "swish", "mish", "activation", "gelutanh")
+    results = ("lu", "lu6", "swish", "mish", "activation", "gelutanh")
     names = [
         name
         for name, module in network.named_modules()
-        if type(module).__name__.lower().endswith(endings)
+        if type(module).__name__.lower().endswith(results)
         and not any(each.dim() > 1 for each in module.parameters())
     ]
     calls = Counter[str]()

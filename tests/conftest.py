@@ -51,7 +51,7 @@ def auto_is_the_cpu(request, monkeypatch):
 def no_pilots_by_default(request, monkeypatch):
     """They would be most of the runs of every test that compares on its own small data."""
     if not request.node.get_closest_marker("pilots"):
-        monkeypatch.setattr("fts_bench.studies.problem.piloted_by_default", lambda *_: False)
+        monkeypatch.setattr("fts_bench.studies.loading.piloted_by_default", lambda *_: False)
 
 
 @pytest.fixture(autouse=True)
@@ -64,7 +64,7 @@ def own_folder(tmp_path, monkeypatch):
 def any_size(monkeypatch):
     """The fused engine's kernels take even what is too small to gain by them."""
     least = """linear.LEAST_WORK attention.LEAST_WORK layer_norm.LEAST_VALUES gate.LEAST_VALUES
-    cpu_activation.CpuBound.least_values engine._LEAST_VALUES batch_norm.LEAST_VALUES
-    deferred.LEAST_VALUES"""
+    activation.CpuBound.least_values engine._LEAST_VALUES batch_norm.LEAST_VALUES"""
+    monkeypatch.setattr("fts_bench.engines.fused.deferred.LEAST_VALUES", 0)
     for name in least.split():
-        monkeypatch.setattr(f"fts_bench.engines.fused.{name}", 0)
+        monkeypatch.setattr(f"fts_bench.engines.fused.cpu.{name}", 0)

@@ -13,7 +13,7 @@ from fts_bench.activations.parsing import parse_activation
 from fts_bench.core.dataset import Dataset, Split
 from fts_bench.core.metric import ACCURACY
 from fts_bench.core.recipe import Recipe
-from fts_bench.core.records import Checkpoint, Plan, RunRecord
+from fts_bench.core.records import Checkpoint, MeasurementPlan, RunRecord
 from fts_bench.core.run import RunSpec
 from fts_bench.core.settings import Machine
 from fts_bench.data.named import is_own
@@ -23,10 +23,10 @@ from fts_bench.execution.planning import Planner
 from fts_bench.execution.runner import Runner
 from fts_bench.paper.models import PAPER_MODELS
 from fts_bench.report.tables.learned import learned_tables
-from fts_bench.studies.column import Column, Problem
 from fts_bench.studies.design import Design
 from fts_bench.studies.model_names import parse_models
 from fts_bench.studies.study import Study
+from fts_bench.studies.task import StudyTask, TaskSpec
 from fts_bench.tasks.classification import Classification
 from fts_bench.tasks.regression import Regression
 from fts_bench.user_code.activations.programs import program_of
@@ -77,7 +77,7 @@ def make_run(activation="fts", model="33-17", seed=0, task=TASK, **recipe):
 def make_job(backend, runs, data, plan=None):
     """The runs as one job, on this data and under this plan."""
     task = (Regression if data.task == "regress" else Classification)(data)
-    runs = tuple(replace(run, task=task, plan=plan or Plan()) for run in runs)
+    runs = tuple(replace(run, task=task, plan=plan or MeasurementPlan()) for run in runs)
     return Job(runs, backend, runs[0].model.size(task))
 
 
@@ -101,7 +101,7 @@ def planned(activation="relu", model="12-10", seeds=2, seed=0, **recipe):
         Classification(random_data(70, 9, 3)),
     )
     runs = design.runs(
-        [Column(m, task, ACCURACY, {"epochs": 20} | recipe) for m in models], design.seeds
+        [StudyTask(m, task, ACCURACY, {"epochs": 20} | recipe) for m in models], design.seeds
     )
     return Planner(CPU, True, Listener()).plan(runs)
 
@@ -185,9 +185,9 @@ def invented_study(curves, models=("dfnn-5",), name="invented", validation=None,
     data = Dataset(name, split, split, (1,), 10, split[:] if validation else None)
     seeds = range(max(record.seed for record in records) + 1)
     task = Classification(data, is_own(data))
-    columns = [Column(parse_models(model, PAPER_MODELS)[0], task, metric) for model in models]
+    columns = [StudyTask(parse_models(model, PAPER_MODELS)[0], task, metric) for model in models]
     rows = [parse_activation(row) for row in curves]
-    design = Design([Problem(column.model) for column in columns], rows, seeds)
+    design = Design([TaskSpec(column.model) for column in columns], rows, seeds)
     return Study(design, columns, records, [])
 
 

@@ -22,7 +22,7 @@ def only_stored_runs(monkeypatch):
     # A key holds only the data's fingerprint, so a stand-in under MNIST's will do.
     mnist = random_data(64, 784, 10)
     vars(mnist).update(name="mnist", fingerprint=NAMED_SETS["mnist"].fingerprint)
-    monkeypatch.setattr("fts_bench.studies.problem.load_dataset", lambda *_: mnist)
+    monkeypatch.setattr("fts_bench.studies.loading.load_dataset", lambda *_: mnist)
     monkeypatch.setattr("fts_bench.execution.local.train_job", None)  # nothing may be trained
 
 
@@ -91,13 +91,13 @@ def test_the_suites_stored_runs_give_the_tables_in_the_docs(monkeypatch):
             return replace(load_dataset("text-sample"), name=name)
         return replace(random_data(200, 784, 10), name=name, shape=(1, 28, 28))
 
-    monkeypatch.setattr("fts_bench.studies.problem.load_dataset", stand_in)
+    monkeypatch.setattr("fts_bench.studies.loading.load_dataset", stand_in)
     monkeypatch.setattr("fts_bench.studies.running.Runner", PublishedSuite)
     result, page = fts_bench.suite("fts"), (ROOT / "docs/results.md").read_text("utf-8")
-    for task in result.study.columns:
+    for task in result.study.tasks:
         metric, cells = task.metric, [cell for cell in result.table if task.holds(cell)]
         assert " | ".join(summary_cell(cell, metric).number for cell in cells) in page
-        assert not task.pilot_task or ", ".join(f"{cell.lr:g}" for cell in cells) in page
+        assert not task.tuning_objective or ", ".join(f"{cell.lr:g}" for cell in cells) in page
         for test in filter(task.holds, result.comparisons):
             mean, low, high = (metric.spell(value, "+") for value in (test.difference, *test.ci))
             assert f"| {mean} [{low}, {high}] {test.verdict} |" in page

@@ -26,7 +26,7 @@ from fts_bench.api.requests import (
 from fts_bench.core.activation import Activation
 from fts_bench.core.architecture import Architecture
 from fts_bench.core.options import as_list
-from fts_bench.core.records import Plan
+from fts_bench.core.records import MeasurementPlan
 from fts_bench.core.settings import Machine
 from fts_bench.paper.folder import checked_folder, files_in, write_folder
 from fts_bench.paper.models import PAPER_MODELS
@@ -43,13 +43,13 @@ from fts_bench.report.views.suite import SuiteResult
 from fts_bench.report.views.sweep import SweepResult
 from fts_bench.report.views.train import TrainResult
 from fts_bench.report.wording.conclusion import for_the_gate
-from fts_bench.studies import rows
-from fts_bench.studies.column import Column, Problem
+from fts_bench.studies import choices as rows
 from fts_bench.studies.design import Design
-from fts_bench.studies.problem import read_own_data
+from fts_bench.studies.loading import read_own_data
 from fts_bench.studies.running import run_study
 from fts_bench.studies.study import Study
 from fts_bench.studies.suite import suite_problems
+from fts_bench.studies.task import StudyTask, TaskSpec
 from fts_bench.user_code.networks.architecture import UsersNetwork
 from fts_bench.util.errors import Incomplete, InputError, Interrupted, Rejected, require
 from fts_bench.util.files import refuse_to_overwrite
@@ -83,7 +83,7 @@ def command(request: Callable[P, Q]) -> Callable[[Callable[[Q], R]], Callable[P,
 @command(Train)
 def train(request: Train) -> TrainResult:
     """Train FTS, or the activations given, with loss and accuracy by epoch."""
-    table, plan = rows.distinct(_rows(request)), Plan(1, request.layers)
+    table, plan = rows.distinct(_rows(request)), MeasurementPlan(1, request.layers)
     design = _design(request, _problems(request), table, watch=lambda *_: plan)
     return _run(request, design, TrainResult, _writer(request))
 
@@ -133,7 +133,7 @@ def sweep(request: Sweep) -> SweepResult:
 def converge(request: Converge) -> ConvergeResult:
     """The paper's Fig. 7: the epochs that each row needs to reach common test accuracies."""
     table, (base,) = rows.with_baselines(_rows(request), request.baseline)
-    plan = Plan(request.evals_per_epoch, timed=True)
+    plan = MeasurementPlan(request.evals_per_epoch, timed=True)
 
     def conclude(study: Study) -> ConvergeResult:
         return ConvergeResult(study, base, as_list(request.target))
@@ -149,9 +149,9 @@ def reproduce(request: Reproduce) -> ReproduceResult:
     *rivals, fts = rows.listed(Sweep.activation)
     swept = rows.settings(fts, None, None, None)
 
-    def watch(model: Architecture, row: Activation) -> Plan:
+    def watch(model: Architecture, row: Activation) -> MeasurementPlan:
         watched = model.name == CONVERGENCE_MODEL and row.name in CONVERGENCE_ROWS
-        return Plan(Converge.evals_per_epoch * watched, timed=watched, by_example=True)
+        return MeasurementPlan(Converge.evals_per_epoch * watched, timed=watched, by_example=True)
 
     def conclude(study: Study) -> ReproduceResult:
         return ReproduceResult(study, swept)
@@ -166,7 +166,7 @@ def reproduce(request: Reproduce) -> ReproduceResult:
             Display(request.quiet).note(f"The report is {folder / 'report.html'}.")
 
         problems = [
-            Problem(model, request.recipe, request.datasets[0], request.metric)
+            TaskSpec(model, request.recipe, request.datasets[0], request.metric)
             for model in PAPER_MODELS
         ]
         table = [*rivals, *swept]
@@ -189,7 +189,7 @@ def _rows(request: WithRows) -> list[Activation]:
 
 
 def _origin(
-    request: Request, table: Iterable[Activation], problems: Iterable[Problem] = ()
+    request: Request, table: Iterable[Activation], problems: Iterable[TaskSpec] = ()
 ) -> Origin:
     code = [(row.source, row.definition) for row in table if not row.is_formula]
     networks = (each.model for each in problems if isinstance(each.model, UsersNetwork))
@@ -231,7 +231,7 @@ def _protect_code_and_store(request: Request, origin: Origin) -> None:
     refuse_to_overwrite(_outputs(request), [machine.store_path], "the store of runs")
 
 
-def _problems(request: WithColumns, piloted: bool | None = False) -> list[Problem]:
+def _problems(request: WithColumns, piloted: bool | None = False) -> list[TaskSpec]:
     """Each model on each data set."""
     usual_models = rows.models(request.model, PAPER_MODELS)
     problems = []
@@ -244,13 +244,13 @@ def _problems(request: WithColumns, piloted: bool | None = False) -> list[Proble
                 models = rows.models(TABLE_MODEL, PAPER_MODELS)
         for model in models:
             problems.append(
-                Problem(model, request.recipe, dataset, request.metric, piloted=piloted)
+                TaskSpec(model, request.recipe, dataset, request.metric, piloted=piloted)
             )
     return problems
 
 
 def _design(
-    request: StudyRequest, problems: list[Problem], table: list[Activation], **more: Any
+    request: StudyRequest, problems: list[TaskSpec], table: list[Activation], **more: Any
 ) -> Design:
     more["auto_rate"] = request.auto_rate
     return Design(problems, table, request.seed_range, request.rates, **more)
@@ -266,7 +266,7 @@ def _require_a_candidate(who: str, table: list[Activation], baselines: list[Acti
 
 def _judge(
     request: WithVerdicts,
-    problems: list[Problem],
+    problems: list[TaskSpec],
     table: list[Activation],
     baselines: list[Activation],
     conclude: Callable[[Study], V],
@@ -276,7 +276,7 @@ def _judge(
         request,
         problems,
         table,
-        watch=lambda *_: Plan(by_example=True),
+        watch=lambda *_: MeasurementPlan(by_example=True),
         baselines=baselines,
         margin=request.margin,
         most_seeds=request.most_seeds,
@@ -303,19 +303,19 @@ def _run(
     conclude: Callable[[Study], R],
     finish: Callable[[R], None],
 ) -> R:
-    def check(columns: list[Column]) -> None:
+    def check(columns: list[StudyTask]) -> None:
         request.check({c.metric for c in columns}, {c.smoke for c in columns})
         for column in columns:
             refuse_to_overwrite(_outputs(request), column.data.files, "the data")
 
     # Now, since the user may edit the code while it trains.
-    origin = _origin(request, design.activations, design.problems)
+    origin = _origin(request, design.activations, design.tasks)
     _protect_code_and_store(request, origin)
 
     def shown(study: Study) -> R:
         result = conclude(study)
         result.origin, result.details = origin, request.details
-        data_files = [file for column in study.columns for file in column.data.files]
+        data_files = [file for column in study.tasks for file in column.data.files]
         result.inputs = [*data_files, *_code_files(origin), request.store_path]
         return result
 

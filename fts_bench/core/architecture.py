@@ -23,7 +23,7 @@ class Architecture(ABC):
     dataset: ClassVar[str] = "mnist"  # its usual one
     tasks: ClassVar[tuple[str, ...]] = ("classify", "regress")
     # The user's code: tried before training, and known by what it is seen to compute.
-    foreign: ClassVar[bool] = False
+    user_supplied: ClassVar[bool] = False
 
     @abstractmethod
     def build(self, activation: Callable[..., Any], task: Task, recipe: Recipe, seed: int) -> Any:
@@ -59,7 +59,9 @@ class Architecture(ABC):
     def recipe(self, task: Task, given: Mapping[str, Any]) -> Recipe:
         """Its usual recipe, under the options that the user gave."""
         if given.get("dropout") and not self.takes_dropout:
-            remedy = "Give its function a `dropout` argument" if self.foreign else "Leave it out"
+            remedy = (
+                "Give its function a `dropout` argument" if self.user_supplied else "Leave it out"
+            )
             raise InputError(f"--dropout cannot reach {self.name}. {remedy}.")
         if given.get("augment") and len(task.data.shape) != 3:
             raise InputError(

@@ -19,7 +19,7 @@ def milestones(epochs: int) -> range:
 
 
 @dataclass(frozen=True)
-class Plan:
+class MeasurementPlan:
     """What to measure along a run. It never changes the run's result."""
 
     evaluations_per_epoch: int = 0  # 0: only after the last epoch
@@ -142,7 +142,7 @@ class RunRecord:
         ours, theirs = ([(c.loss, c.test_accuracy) for c in r.checkpoints] for r in (self, other))
         return ours == theirs
 
-    def under(self, plan: Plan) -> "RunRecord | None":
+    def under(self, plan: MeasurementPlan) -> "RunRecord | None":
         """The record as `plan` would have left it, or None if it measured too little."""
         steps = set(plan.steps(self.protocol, self.steps_per_epoch))
         if self.diverged_at is not None:

@@ -8,7 +8,7 @@ from fts_bench.core.architecture import Architecture
 from fts_bench.core.dataset import Dataset
 from fts_bench.core.program import Program
 from fts_bench.core.recipe import Recipe
-from fts_bench.core.records import Plan
+from fts_bench.core.records import MeasurementPlan
 from fts_bench.core.task import Task
 
 
@@ -19,7 +19,7 @@ class RunSpec:
     task: Task
     recipe: Recipe
     seed: int
-    plan: Plan = field(default_factory=Plan)
+    plan: MeasurementPlan = field(default_factory=MeasurementPlan)
     program: Program | None = None  # the activation's trace, once it is made and trusted
 
     @property
@@ -40,14 +40,14 @@ class RunSpec:
         return self.model.dense_widths(self.task) or ()
 
     @property
-    def foreign(self) -> bool:
+    def has_user_code(self) -> bool:
         """Whether its network holds any of the user's code."""
-        return self.model.foreign or not self.activation.is_formula
+        return self.model.user_supplied or not self.activation.is_formula
 
     def identity(self) -> dict[str, Any]:
         """What decides its numbers, but for the activation's code and the engine."""
         own: dict[str, Any] = {"seed": self.seed, "protocol": self.recipe.identity()}
         # The data's fingerprint leaves out the shape, and the user's code shows it by itself.
-        if self.recipe.augment or not (self.dense_widths or self.model.foreign):
+        if self.recipe.augment or not (self.dense_widths or self.model.user_supplied):
             own["shape"] = self.data.shape
         return self.task.identity() | self.model.identity() | own

@@ -8,7 +8,7 @@ import numpy as np
 
 from fts_bench.core.dataset import Dataset
 from fts_bench.core.metric import Metric
-from fts_bench.util import chance
+from fts_bench.util import seeding
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Task(ABC):
 
     def order(self, seed: int, epoch: int, batch_size: int) -> np.ndarray:
         """An epoch's training examples, as the rows that `batch` takes."""
-        return chance.batch_order(seed, epoch, len(self.data.train))
+        return seeding.batch_order(seed, epoch, len(self.data.train))
 
     def batch(self, inputs: Any, targets: Any, rows: Any) -> tuple[Any, Any]:
         """Those rows of the training part, from tensors to tensors."""

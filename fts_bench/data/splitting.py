@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fts_bench.util.chance import generator
 from fts_bench.util.errors import InputError
 from fts_bench.util.phrases import count
+from fts_bench.util.seeding import generator
 
 FEW_VALUES = 50
 _TEST_SHARE = 0.2

@@ -9,7 +9,7 @@ from fts_bench.activations.modules import trainable, value_and_slope
 from fts_bench.core.records import LayerStatistics
 from fts_bench.core.run import RunSpec
 from fts_bench.engines.contract import Engine
-from fts_bench.engines.fused.streams import Streams
+from fts_bench.engines.fused.gpu.streams import Streams
 from fts_bench.engines.reference import ReferenceEngine
 from fts_bench.user_code.analysis.units import unit_axis
 from fts_bench.user_code.isolation import on_cpu

@@ -21,7 +21,7 @@ from fts_bench.user_code.networks.inputs import (
     evaluation_batches,
 )
 from fts_bench.user_code.networks.network import Network
-from fts_bench.util import chance
+from fts_bench.util import seeding
 
 _PRODUCTS = r"\b(Linear|_ConvNd|Embedding|RNNBase)\b"
 
@@ -31,8 +31,8 @@ class ReferenceEngine:
 
     def __init__(self, run: RunSpec, backend: Backend) -> None:
         self.run, self.backend = run, backend
-        self.key = chance.dropout_key(run.seed)
-        self._augmentation_key = chance.augmentation_key(run.seed)
+        self.key = seeding.dropout_key(run.seed)
+        self._augmentation_key = seeding.augmentation_key(run.seed)
         self._settings = partial(torch_settings, backend.device, backend.precision)
         self.inputs, self.labels = self._on_device(run.data.train)
         with self._settings(self.key):
@@ -61,8 +61,10 @@ class ReferenceEngine:
         scores = []
         with self._settings():
             for step, rows in enumerate(order.split(self.run.recipe.batch_size), first_step):
-                if self.run.foreign:  # so that the user's random layers ignore where slices end
-                    reseed(order.device, chance.stir(self.key, step))
+                if (
+                    self.run.has_user_code
+                ):  # so that the user's random layers ignore where slices end
+                    reseed(order.device, seeding.stir(self.key, step))
                 scores.append(self.step(step, rows))
         return _collect(scores)
 
@@ -81,7 +83,7 @@ class ReferenceEngine:
         """A batch, without waiting for the device. In a graph, `step` is an integer tensor."""
         inputs, targets = self.run.task.batch(self.inputs, self.labels, rows)
         if self.run.recipe.augment:
-            key = chance.stir(self._augmentation_key, step)
+            key = seeding.stir(self._augmentation_key, step)
             inputs = augmented(inputs, self.run.data.shape, key, rows)
         return inputs, targets
 
@@ -89,7 +91,9 @@ class ReferenceEngine:
         return self.run.recipe.lr * self.run.recipe.rate_share(step, self.run.steps)
 
     def update(self, rate: float) -> None:
-        if self.run.foreign:  # Adam and weight decay take no sparse gradient, as of an embedding
+        if (
+            self.run.has_user_code
+        ):  # Adam and weight decay take no sparse gradient, as of an embedding
             for parameter in self.network.parameters():
                 if parameter.grad is not None and parameter.grad.is_sparse:
                     parameter.grad = parameter.grad.to_dense()
@@ -101,7 +105,9 @@ class ReferenceEngine:
 
     def _batches(self, split: Split) -> list[np.ndarray]:
         rows = (
-            USER_CODE_EVALUATION_ROWS if self.run.foreign else self.backend.engine.evaluation_rows
+            USER_CODE_EVALUATION_ROWS
+            if self.run.has_user_code
+            else self.backend.engine.evaluation_rows
         )
         return evaluation_batches(len(split), rows)
 

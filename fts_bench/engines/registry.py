@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from fts_bench.core.run import RunSpec
 from fts_bench.engines.contract import Backend, Engine, EngineFault, EngineKind, Job
-from fts_bench.engines.updates import rule_of
+from fts_bench.kernels.update_rules import rule_of
 from fts_bench.util.errors import summary
 from fts_bench.util.phrases import listing
 
@@ -45,7 +45,7 @@ class Fused(Reference):
     revision = 1
 
     def start(self, job: Job) -> Engine:
-        from fts_bench.engines.fused.engine import FusedEngine
+        from fts_bench.engines.fused.cpu.engine import FusedEngine
 
         (run,) = job.runs
         return FusedEngine(run, job.backend)
@@ -59,7 +59,7 @@ class FusedOnGpu(Fused):
     largest_stack = 8  # a card has eight queues for streams
 
     def start(self, job: Job) -> Engine:
-        from fts_bench.engines.fused.streams import Streams
+        from fts_bench.engines.fused.gpu.streams import Streams
 
         return Streams(job)
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from fts_bench.core.dataset import Split
+from fts_bench.core.example_scores import packed
 from fts_bench.core.metric import ACCURACY, LOSS, Part
-from fts_bench.core.outcomes import packed
 from fts_bench.core.records import Checkpoint, RunRecord
 from fts_bench.engines.contract import Job, KernelConflict
 from fts_bench.engines.registry import REFERENCE

@@ -21,13 +21,13 @@ from fts_bench.util.phrases import count
 _FIXED_COST = 50_000
 
 
-Ending = RunRecord | Failure
+RunResult = RunRecord | Failure
 
 
 class Outcome(NamedTuple):
     records: list[RunRecord]
     failures: list[Failure]
-    endings: list[Ending | None]  # of each run in turn; None only if the runner was stopped
+    results: list[RunResult | None]  # of each run in turn; None only if the runner was stopped
 
 
 class Batch:

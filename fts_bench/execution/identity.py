@@ -17,7 +17,7 @@ def code_identities(run: RunSpec, backend: Backend, seeds: Sequence[int]) -> Map
     activation, program = run.activation, run.program
     if backend.engine.trains_programs and program:
         return dict.fromkeys(seeds, program.identity(activation))
-    if not run.foreign:
+    if not run.has_user_code:
         parameters = parameters_identity(activation.learning, activation.starts)
         own = parameters if activation.parameters else (False, None)
         return dict.fromkeys(seeds, (activation.definition, *own))

@@ -98,7 +98,9 @@ class Planner:
                 codes = code_identities(cell.run, cell.backend, seeds)
                 cell.codes |= {seed: codes.get(seed) for seed in seeds}
                 model, row = cell.run.model, cell.run.activation
-                unidentified |= {} if codes else {model.name if model.foreign else row.family: 0}
+                unidentified |= (
+                    {} if codes else {model.name if model.user_supplied else row.family: 0}
+                )
         if names := [name for name in unidentified if name not in self._unidentified]:
             self._unidentified.update(names)
             self.listener.warn(

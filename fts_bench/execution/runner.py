@@ -35,7 +35,7 @@ class Runner:
             self.close = held.pop_all().close
 
     def are_stored(self, runs: Sequence[RunSpec]) -> list[bool]:
-        return list(map(bool, self._batch(runs).outcome.endings))
+        return list(map(bool, self._batch(runs).outcome.results))
 
     def _batch(self, runs: Sequence[RunSpec]) -> Batch:
         return Batch(self.planner.plan(runs), self.store, self.listener)

@@ -12,7 +12,7 @@ from pathlib import Path, PurePath
 from typing import Literal, NamedTuple
 
 from fts_bench.core.recipe import Recipe
-from fts_bench.core.records import Plan, RunRecord
+from fts_bench.core.records import MeasurementPlan, RunRecord
 from fts_bench.util.digests import digest
 from fts_bench.util.errors import InputError
 from fts_bench.util.files import supports_locks
@@ -184,7 +184,9 @@ class Store:
             )
         self._failing = True
 
-    def find(self, key: str, plan: Plan, recipe: Recipe | None = None) -> RunRecord | None:
+    def find(
+        self, key: str, plan: MeasurementPlan, recipe: Recipe | None = None
+    ) -> RunRecord | None:
         """`recipe` is the one behind the key, whose class a row does not keep."""
         texts = []
         try:
@@ -195,7 +197,7 @@ class Store:
         records = (RunRecord.from_fields(json.loads(text), recipe).under(plan) for text in texts)
         return next(filter(None, records), None)
 
-    def save(self, runs: Sequence[tuple[str, Plan, RunRecord]]) -> None:
+    def save(self, runs: Sequence[tuple[str, MeasurementPlan, RunRecord]]) -> None:
         """Take runs, each with its key and plan. Call it often, with none too: writes are paced."""
         for key, plan, record in runs:
             text = json.dumps(asdict(record), separators=(",", ":"))

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fts_bench.util import chance
+from fts_bench.util import seeding
 
 
 class PairedDropout(nn.Module):
@@ -17,7 +17,7 @@ class PairedDropout(nn.Module):
 
     def __init__(self, rate: float, seed: int, layer: int) -> None:
         super().__init__()
-        self.rate, self.key, self.layer = rate, chance.dropout_key(seed), layer
+        self.rate, self.key, self.layer = rate, seeding.dropout_key(seed), layer
         self.step = 0
 
     def forward(self, x: Tensor) -> Tensor:
@@ -26,9 +26,9 @@ class PairedDropout(nn.Module):
         # On a CPU, NumPy does these many small operations several times faster.
         count: Any = np.arange if x.is_cpu else partial(torch.arange, device=x.device)
         rows, units = (count(n, dtype=np.int32 if x.is_cpu else torch.int32) for n in x.shape)
-        key = chance.stir(chance.stir(self.key, self.step), self.layer)
-        bits = chance.stir(chance.stir(key, rows)[:, None], units)
-        kept = torch.as_tensor(bits >= chance.dropout_cutoff(self.rate)).view(torch.uint8)
+        key = seeding.stir(seeding.stir(self.key, self.step), self.layer)
+        bits = seeding.stir(seeding.stir(key, rows)[:, None], units)
+        kept = torch.as_tensor(bits >= seeding.dropout_cutoff(self.rate)).view(torch.uint8)
         return x * kept.to(x.dtype).mul_(1 / (1 - self.rate))
 
 

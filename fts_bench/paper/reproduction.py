@@ -51,7 +51,7 @@ class ReproduceResult(StudyResult):
         self.claims = [] if self.not_judged else scorecard(study)
 
     def _part(self, model: str, names: tuple[str, ...]) -> Study:
-        tasks = [task for task in self.study.columns if task.model.name == model]
+        tasks = [task for task in self.study.tasks if task.model.name == model]
         return self.study.narrowed(tasks, list(map(self.study.activation, names)))
 
     @property

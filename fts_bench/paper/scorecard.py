@@ -46,7 +46,7 @@ class Claim:
 def why_not_judged(study: Study) -> str | None:
     if study.smoke:
         return "it is a smoke run on a small sample"
-    data = study.columns[0].data
+    data = study.tasks[0].data
     if data.name != "mnist":
         return "the data is not MNIST"
     if study.metrics != [ACCURACY]:
@@ -98,7 +98,7 @@ def scorecard(study: Study) -> list[Claim]:
 class _Scorecard:
     def __init__(self, study: Study) -> None:
         self.study, self.claims = study, list[Claim]()
-        self.models = {column.model.name: column for column in study.columns}
+        self.models = {column.model.name: column for column in study.tasks}
         self.rows = {activation.name: activation for activation in study.activations}
         self.swept = [name for name in self.rows if name not in PAPER_RIVALS]
 
@@ -130,7 +130,7 @@ class _Scorecard:
 
     def best_rival(self) -> None:
         rivals = [self.rows[name] for name in PAPER_RIVALS]
-        cells = [cell for m in self.study.columns for cell in summarise(self.study, m, rivals)]
+        cells = [cell for m in self.study.tasks for cell in summarise(self.study, m, rivals)]
         gaps = {
             f"against {rival.label} on {column.label}": self.lead_on(model, PAPER_FTS, rival.name)
             for model, column in self.models.items()
@@ -143,9 +143,9 @@ class _Scorecard:
         def lead(name: str) -> Estimate | None:
             study = self.study
             ours, theirs = (
-                over_columns(study, study.columns, self.rows[n]) for n in (PAPER_FTS, name)
+                over_columns(study, study.tasks, self.rows[n]) for n in (PAPER_FTS, name)
             )
-            return gap(ours, theirs, study.columns[0].resolution())
+            return gap(ours, theirs, study.tasks[0].resolution())
 
         others = [name for name in self.swept if name != PAPER_FTS]
         gaps = {f"against T = {self.rows[name].setting}": lead(name) for name in others}

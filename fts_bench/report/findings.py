@@ -8,10 +8,10 @@ from fts_bench.core.activation import Activation
 from fts_bench.core.metric import Metric
 from fts_bench.report.numbers import shown_metrics
 from fts_bench.stats.paired import ALPHA
-from fts_bench.studies.column import Column
 from fts_bench.studies.comparison import Comparison
 from fts_bench.studies.overall import Overall
 from fts_bench.studies.study import Study
+from fts_bench.studies.task import StudyTask
 
 
 def held_back_by_holm(test: Comparison) -> bool:
@@ -33,7 +33,7 @@ class Findings:
     @property
     def several_tasks(self) -> bool:
         """Also if the study was stopped before its second one."""
-        return len(self.study.design.problems) > 1
+        return len(self.study.design.tasks) > 1
 
     @property
     def comparisons_per_task(self) -> int:
@@ -45,20 +45,20 @@ class Findings:
         return {activation.name: activation.label for activation in self.study.activations}
 
     @cached_property
-    def metrics(self) -> dict[Column, Metric]:
+    def metrics(self) -> dict[StudyTask, Metric]:
         return shown_metrics(self.study)
 
     def metric(self, test: Comparison) -> Metric:
-        return self.metrics[self.study.column_of(test)]
+        return self.metrics[self.study.task_of(test)]
 
     @cached_property
-    def _by_names(self) -> dict[tuple[Column, str, str], Comparison]:
-        return {(self.study.column_of(t), t.activation, t.baseline): t for t in self.tests}
+    def _by_names(self) -> dict[tuple[StudyTask, str, str], Comparison]:
+        return {(self.study.task_of(t), t.activation, t.baseline): t for t in self.tests}
 
-    def test(self, task: Column, candidate: str, baseline: str) -> Comparison:
+    def test(self, task: StudyTask, candidate: str, baseline: str) -> Comparison:
         return self._by_names[task, candidate, baseline]
 
-    def on(self, task: Column, candidate: str) -> list[Comparison]:
+    def on(self, task: StudyTask, candidate: str) -> list[Comparison]:
         """Against each baseline in turn."""
         return [self.test(task, candidate, baseline.name) for baseline in self.baselines]
 
@@ -66,6 +66,6 @@ class Findings:
         """Or why it has none."""
         if test.verdict:
             return test.verdict
-        failures = filter(self.study.column_of(test).holds, self.study.failures)
+        failures = filter(self.study.task_of(test).holds, self.study.failures)
         failed = {failure.activation for failure in failures}
         return "failed" if failed & {test.activation, test.baseline} else "too few seeds"

@@ -7,16 +7,16 @@ from statistics import fmean, stdev
 
 from fts_bench.core.metric import Metric
 from fts_bench.report.blocks import Cell
-from fts_bench.studies.column import Column
 from fts_bench.studies.study import Study
+from fts_bench.studies.task import StudyTask
 
 _MOST_DECIMALS = 7
 
 
-def shown_metrics(study: Study) -> dict[Column, Metric]:
+def shown_metrics(study: Study) -> dict[StudyTask, Metric]:
     """Each task's metric, with enough decimals for three figures of its smallest mean loss."""
     metrics = {}
-    for task in study.columns:
+    for task in study.tasks:
         by_seed = filter(None, (study.values(task, each) for each in study.activations))
         smallest = min((fmean(values.values()) for values in by_seed), default=0)
         metrics[task] = task.metric
@@ -41,7 +41,7 @@ def p_value(p: float | None) -> str:
     return f"{p:.5f}" if round(p, 3) == 0.05 else f"{p:.3f}"
 
 
-def counts_steps(task: Column, within_epochs: bool) -> bool:
+def counts_steps(task: StudyTask, within_epochs: bool) -> bool:
     """Whether time on this task is given in steps, and not in epochs.
 
     It is if the budget is in steps, or if it is one epoch and is measured `within_epochs`.

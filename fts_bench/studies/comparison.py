@@ -10,14 +10,14 @@ from typing import Literal
 import numpy as np
 
 from fts_bench.core.activation import Activation
+from fts_bench.core.example_scores import unpacked
 from fts_bench.core.metric import Part
-from fts_bench.core.outcomes import unpacked
 from fts_bench.stats.anytime import Anytime
 from fts_bench.stats.examples import Sampling
 from fts_bench.stats.paired import Allowance, Estimate
 from fts_bench.stats.verdicts import Finding, Need, judge
-from fts_bench.studies.column import Column
 from fts_bench.studies.study import Study, paired
+from fts_bench.studies.task import StudyTask
 
 Verdict = Literal[
     "better",
@@ -77,7 +77,7 @@ class Comparison:
     tuning_allowance: tuple[float, float] | None = None  # added to each end of the intervals
 
 
-def summarise(study: Study, column: Column, rivals: Sequence[Activation]) -> list[Summary]:
+def summarise(study: Study, column: StudyTask, rivals: Sequence[Activation]) -> list[Summary]:
     cells = []
     for activation in study.activations:
         runs = study.runs(column, activation)
@@ -148,19 +148,19 @@ def gap(
 
 
 def sampling(
-    study: Study, column: Column, row: Activation, other: Activation, part: Part = "test"
+    study: Study, column: StudyTask, row: Activation, other: Activation, part: Part = "test"
 ) -> Sampling:
     """What the choice of examples adds to a difference. On a named set, nothing."""
     pairs, key = paired(study.runs(column, row), study.runs(column, other)), column.metric.key(part)
     known = len(pairs) > 1 and all(run.outcomes for pair in pairs for run in pair)
-    if not column.task.own_data or not known or all(a.repeats(b) for a, b in pairs):
+    if not column.objective.own_data or not known or all(a.repeats(b) for a, b in pairs):
         return Sampling()
     gaps = np.stack([unpacked(a.outcomes[key]) - unpacked(b.outcomes[key]) for a, b in pairs])
     return Sampling.of(gaps, column.resolution(part) * gaps.shape[1], column.copies.get(part))
 
 
 def tuning_allowance(
-    study: Study, columns: Sequence[Column], ours: Activation, theirs: Activation
+    study: Study, columns: Sequence[StudyTask], ours: Activation, theirs: Activation
 ) -> Allowance:
     """For the mean difference over these tasks, which share a metric. Zero where none is tuned."""
     our_gain, their_gain = (
@@ -171,7 +171,9 @@ def tuning_allowance(
     return Allowance(below=our_gain, above=their_gain)
 
 
-def difference(study: Study, column: Column, row: Activation, other: Activation) -> Estimate | None:
+def difference(
+    study: Study, column: StudyTask, row: Activation, other: Activation
+) -> Estimate | None:
     ours, theirs = study.values(column, row), study.values(column, other)
     pairs = paired(study.runs(column, row), study.runs(column, other))
     if all(a.repeats(b) for a, b in pairs):  # the same function, so there is nothing to doubt
@@ -187,7 +189,7 @@ def difference(study: Study, column: Column, row: Activation, other: Activation)
 
 
 def against_baselines(
-    study: Study, column: Column, baselines: Sequence[Activation], margin: float | None
+    study: Study, column: StudyTask, baselines: Sequence[Activation], margin: float | None
 ) -> list[Comparison]:
     """Each candidate against each baseline, under one correction for the whole task."""
     names, design = {baseline.name for baseline in baselines}, study.design
@@ -200,7 +202,7 @@ def against_baselines(
         counted.append(replace(comparison, margin=margins[-1]))
         testable = not comparison.verdict
         estimates.append(difference(shared, column, candidate, baseline) if testable else None)
-    direction, tasks = column.metric.direction, len(design.problems)
+    direction, tasks = column.metric.direction, len(design.tasks)
     judgements = judge(estimates, margins, direction, tasks, design.most_seeds)
 
     comparisons = []
@@ -226,7 +228,7 @@ def _bounded(interval: tuple[float, float]) -> tuple[float, float] | None:
     return interval if all(map(math.isfinite, interval)) else None
 
 
-def _counted(study: Study, column: Column, row: Activation, baseline: Activation) -> Comparison:
+def _counted(study: Study, column: StudyTask, row: Activation, baseline: Activation) -> Comparison:
     """What can be said without a test."""
     metric, ours, theirs = column.metric, study.runs(column, row), study.runs(column, baseline)
     pairs = [(metric.of(a), metric.of(b)) for a, b in paired(ours, theirs)]

@@ -12,8 +12,8 @@ from fts_bench.core.metric import Metric
 from fts_bench.core.records import RunRecord
 from fts_bench.core.task import Trivial
 from fts_bench.stats.paired import Estimate
-from fts_bench.studies.column import Column
 from fts_bench.studies.study import Study, paired
+from fts_bench.studies.task import StudyTask
 
 # Each target lies this share of the way back from the top to the trivial predictor, and is
 # rounded to this many of the metric's margins.
@@ -50,7 +50,7 @@ def reach(runs: Sequence[RunRecord], metric: Metric) -> float | None:
     return metric.worst(metric.best(map(metric.of, run.checkpoints)) for run in runs)
 
 
-def headline(study: Study, column: Column, row: Activation, other: Activation) -> float | None:
+def headline(study: Study, column: StudyTask, row: Activation, other: Activation) -> float | None:
     """The reach of two rows together, if that is worth reaching.
 
     A target from one row's peaks alone is sure for that row but comes late, and the other is timed
@@ -63,7 +63,7 @@ def headline(study: Study, column: Column, row: Activation, other: Activation) -
     return target if target is not None and column.trivial.beaten_by(target) else None
 
 
-def _comparable(study: Study, column: Column, *rows: Activation) -> bool:
+def _comparable(study: Study, column: StudyTask, *rows: Activation) -> bool:
     trained = not study.smoke and all(study.runs(column, row) for row in rows)
     return trained and {study.has_learned(column, row) for row in rows} != {False}
 
@@ -92,7 +92,7 @@ def _median(values: list[float]) -> float | None:
 
 
 def arrivals(
-    study: Study, column: Column, baseline: Activation, extra: Sequence[float] = ()
+    study: Study, column: StudyTask, baseline: Activation, extra: Sequence[float] = ()
 ) -> list[Arrival]:
     rows = {row.name: runs for row in study.activations if (runs := study.runs(column, row))}
     base = rows.get(baseline.name, [])

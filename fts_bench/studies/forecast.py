@@ -6,15 +6,15 @@ from copy import copy
 from dataclasses import replace
 from itertools import pairwise
 
-from fts_bench.core.records import Plan
+from fts_bench.core.records import MeasurementPlan
 from fts_bench.core.run import RunSpec
 from fts_bench.execution.runner import Runner
-from fts_bench.studies.column import Column
-from fts_bench.studies.course import Course
+from fts_bench.studies.schedule import Course
+from fts_bench.studies.task import StudyTask
 from fts_bench.studies.tuning import Tuning
 from fts_bench.util.phrases import count
 
-RunSeconds = Mapping[tuple[Column, str], float]  # of one run, by task and activation
+RunSeconds = Mapping[tuple[StudyTask, str], float]  # of one run, by task and activation
 _USUAL_RATES = 3.5  # that a search tries
 _LAPS_IN_A_RUN = 500
 _TIMED_LAPS = 6  # the quickest counts, since the first ones compile and other work disturbs some
@@ -41,7 +41,7 @@ def _seconds_per_step(run: RunSpec, runner: Runner) -> float | None:
         run,
         task=replace(run.task, data=replace(run.data, test=run.data.test[:2], validation=None)),
         recipe=replace(run.recipe, steps=_TIMED_LAPS * lap).fitted(examples, firm_warmup=False),
-        plan=Plan(laps_per_epoch, timed=True, metric="loss", pilot=True),
+        plan=MeasurementPlan(laps_per_epoch, timed=True, metric="loss", pilot=True),
     )
     paces = [
         (after.seconds - before.seconds) / (after.step - before.step)
@@ -57,7 +57,7 @@ def runs_left(course: Course, runner: Runner) -> Mapping[str, float]:
     left: dict[str, float] = {}
     for name, tuning in tunings.items():
         if not _replayed(tuning, runner):
-            rates_to_try = len(tuning.given) or max(_USUAL_RATES - len(tuning.endings), 1)
+            rates_to_try = len(tuning.given) or max(_USUAL_RATES - len(tuning.results), 1)
             left[name] = rates_to_try * tuning.seeds + len(design.seeds)
     rates = {name: tuning.rate for name, tuning in tunings.items() if name not in left}
     known = [each for each in design.activations if each.name not in left]
@@ -72,7 +72,7 @@ def _replayed(tuning: Tuning, runner: Runner) -> bool:
         runs = [run for rate in rates for run in tuning.runs(rate)]
         if not all(runner.are_stored(runs)):
             return False
-        tuning.take(rates, runner.run(runs, "Tuning runs").endings)
+        tuning.take(rates, runner.run(runs, "Tuning runs").results)
     return True
 
 

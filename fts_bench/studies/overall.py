@@ -56,7 +56,7 @@ def overall_verdicts(study: Study, comparisons: Sequence[Comparison]) -> list[Ov
 def _task_results(study: Study, tests: Sequence[Comparison]) -> list[TaskResult]:
     results = []
     for test in tests:
-        column = study.column_of(test)
+        column = study.task_of(test)
         if test.p_value is None:
             results.append(TaskResult(test.verdict))
             continue
@@ -64,15 +64,15 @@ def _task_results(study: Study, tests: Sequence[Comparison]) -> list[TaskResult]
         shared = study.on_shared_seeds(column, pair)
         differences = paired_differences(*(shared.values(column, side) for side in pair))
         gains = [column.metric.merit(difference) for difference in differences]
-        sample = column.data.fingerprint if column.task.own_data else None
+        sample = column.data.fingerprint if column.objective.own_data else None
         results.append(TaskResult(test.verdict, test.p_value, gains, sample))
-    not_begun = len(study.design.problems) - len(study.columns)
+    not_begun = len(study.design.tasks) - len(study.tasks)
     return results + [TaskResult()] * not_begun
 
 
 def _against(study: Study, tests: Sequence[Comparison], verdict: OverallVerdict) -> Against:
     broke_down = any(test.baseline_has_learned and not test.has_learned for test in tests)
-    stopped_early = len(study.columns) < len(study.design.problems)
+    stopped_early = len(study.tasks) < len(study.design.tasks)
     if verdict == "better" and (broke_down or stopped_early):  # it may be worse on such a task
         verdict = "inconclusive"
     counts = Counter(test.verdict for test in tests)
@@ -93,7 +93,7 @@ def _fault(study: Study, tests: Sequence[Comparison]) -> str | None:
     }
     faults = []
     for fault, where in places.items():
-        if labels := list(dict.fromkeys(study.column_of(test).label for test in where)):
+        if labels := list(dict.fromkeys(study.task_of(test).label for test in where)):
             faults.append(f"{fault} on {listing(labels)}")
     for baseline in dict.fromkeys(test.baseline for test in tests):
         if all(t.verdict == "baseline diverged" for t in tests if t.baseline == baseline):

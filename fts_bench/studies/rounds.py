@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from fts_bench.core.records import RunRecord
 from fts_bench.core.run import RunSpec
-from fts_bench.execution.batch import Ending
+from fts_bench.execution.batch import RunResult
 from fts_bench.execution.planning import Planner
 from fts_bench.execution.runner import Runner
 from fts_bench.util.errors import Incomplete, Interrupted
@@ -22,7 +22,7 @@ class Round(NamedTuple):
     ahead: Iterable[RunSpec] = ()  # what may be asked for next, for workers that would be idle
 
 
-Procedure = Generator[Round, list[Ending], T]
+Procedure = Generator[Round, list[RunResult], T]
 
 
 class Rounds:
@@ -31,10 +31,10 @@ class Rounds:
     def __init__(self, runner: Runner) -> None:
         self.runner = runner
         self._planners: set[Planner] = set()  # the runner takes a new one with another engine
-        self._endings: dict[Hashable, Ending] = {}
+        self._endings: dict[Hashable, RunResult] = {}
         self._seconds: dict[Hashable, float] = {}  # of each cell's last run; 0 if it was stored
 
-    def ending(self, run: RunSpec) -> Ending | None:
+    def ending(self, run: RunSpec) -> RunResult | None:
         return self._endings.get(_name(run))
 
     @property
@@ -76,10 +76,10 @@ class Rounds:
         runs = self._filled(runs, (run for run in ahead if not self.ending(run)))
         title = "; ".join(dict.fromkeys(each.status for each in rounds if each.status))
         try:
-            self._keep(runs, self.runner.run(runs, title).endings)
+            self._keep(runs, self.runner.run(runs, title).results)
             self._planners.add(self.runner.planner)
         except (Interrupted, Incomplete) as stop:
-            self._keep(runs, stop.result.endings if stop.result else [])
+            self._keep(runs, stop.result.results if stop.result else [])
             raise
 
     def _filled(self, runs: list[RunSpec], ahead: Iterator[RunSpec]) -> list[RunSpec]:
@@ -98,8 +98,8 @@ class Rounds:
             idle -= seconds(run) >= long
         return sorted(runs, key=lambda run: seconds(run) < long)
 
-    def _keep(self, runs: list[RunSpec], endings: Sequence[Ending | None]) -> None:
-        for run, ending in zip(runs, endings, strict=False):
+    def _keep(self, runs: list[RunSpec], results: Sequence[RunResult | None]) -> None:
+        for run, ending in zip(runs, results, strict=False):
             if ending:
                 self._endings[_name(run)] = ending
             if isinstance(ending, RunRecord):

@@ -6,15 +6,15 @@ from dataclasses import replace
 
 from fts_bench.core.recipe import BUDGETS, LEAST_STEPS
 from fts_bench.core.settings import DataSource, Machine
-from fts_bench.execution.batch import Ending
+from fts_bench.execution.batch import RunResult
 from fts_bench.execution.runner import Runner
-from fts_bench.studies.column import Column
-from fts_bench.studies.course import Course
 from fts_bench.studies.design import Design
 from fts_bench.studies.forecast import RunSeconds, in_words, runs_left, seconds_left, timed
-from fts_bench.studies.problem import load_columns
+from fts_bench.studies.loading import load_columns
 from fts_bench.studies.rounds import Rounds
+from fts_bench.studies.schedule import Course
 from fts_bench.studies.study import Study
+from fts_bench.studies.task import StudyTask
 from fts_bench.util.errors import Incomplete, Interrupted
 from fts_bench.util.listener import Listener
 
@@ -24,7 +24,7 @@ def run_study(
     source: DataSource,
     machine: Machine,
     listener: Listener,
-    check: Callable[[list[Column]], None] = lambda columns: None,
+    check: Callable[[list[StudyTask]], None] = lambda columns: None,
 ) -> Study:
     """If it is stopped, the exception holds the study of the seeds that are complete.
 
@@ -42,7 +42,9 @@ def run_study(
         return carry_out(design, columns, runner, listener)
 
 
-def carry_out(design: Design, columns: list[Column], runner: Runner, listener: Listener) -> Study:
+def carry_out(
+    design: Design, columns: list[StudyTask], runner: Runner, listener: Listener
+) -> Study:
     rounds, stages = Rounds(runner), list[list[Course]]()
     courses = [Course(design, column, listener) for column in columns]
     try:
@@ -61,11 +63,11 @@ def carry_out(design: Design, columns: list[Column], runner: Runner, listener: L
         stop = worded or Interrupted(f"Stopped. {runner.settle()}")
         study = _gathered(design, columns, stages, rounds)
         begun = [column for column in columns if any(map(column.holds, study.records))]
-        stop.result = replace(study, columns=begun, partial=True) if begun else None
+        stop.result = replace(study, tasks=begun, partial=True) if begun else None
         raise stop from None
     if rounds.changed_engine:  # one gave out on the way, and a table never mixes two
         return carry_out(design, columns, runner, listener)
-    if design.most_seeds or any(column.pilot_task for column in columns):
+    if design.most_seeds or any(column.tuning_objective for column in columns):
         listener.note(rounds.tally)
     return replace(_gathered(design, columns, stages, rounds), run_seconds=run_seconds)
 
@@ -84,8 +86,8 @@ def _stages(
     return [[course] for course in sorted(courses, key=seconds.__getitem__)]
 
 
-def _longer_budget(column: Column) -> str:
-    recipe, usual = column.recipe, column.model.usual_recipe(column.task)
+def _longer_budget(column: StudyTask) -> str:
+    recipe, usual = column.recipe, column.model.usual_recipe(column.objective)
     if column.given.keys() & BUDGETS or recipe.steps or recipe.epochs <= usual.epochs:
         return ""
     return (
@@ -95,24 +97,24 @@ def _longer_budget(column: Column) -> str:
 
 
 def _gathered(
-    design: Design, columns: list[Column], stages: list[list[Course]], rounds: Rounds
+    design: Design, columns: list[StudyTask], stages: list[list[Course]], rounds: Rounds
 ) -> Study:
-    endings: list[Ending] = []
+    results: list[RunResult] = []
     for courses in stages:
         asked = [(run.seed, rounds.ending(run)) for course in courses for run in course.asked]
         unfinished = {seed for seed, ending in asked if not ending}
         if design.most_seeds and unfinished:  # its test takes the seeds in order, with no gap
             unfinished = {seed for seed, _ in asked if seed >= min(unfinished)}
-        endings += [ending for seed, ending in asked if ending and seed not in unfinished]
+        results += [ending for seed, ending in asked if ending and seed not in unfinished]
     tunings = {
         (course.column, row): tuning
         for courses in stages
         for course in courses
         for row, tuning in course.tunings.items()
     }
-    endings += [
+    results += [
         replace(failure, seed=design.seeds[0], error=f"in a tuning run, {failure.error}")
         for tuning in tunings.values()
         if (failure := tuning.failure)
     ]
-    return replace(Study.of(design, columns, endings), tunings=tunings)
+    return replace(Study.of(design, columns, results), tunings=tunings)

@@ -10,9 +10,9 @@ from fts_bench.core.activation import Activation
 from fts_bench.core.metric import Part
 from fts_bench.stats.examples import Sampling
 from fts_bench.stats.paired import ALPHA
-from fts_bench.studies.column import Column
 from fts_bench.studies.comparison import gap, sampling, tuning_allowance
 from fts_bench.studies.study import Study
+from fts_bench.studies.task import StudyTask
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Best:
 
 
 def over_columns(
-    study: Study, columns: Sequence[Column], row: Activation, part: Part = "test"
+    study: Study, columns: Sequence[StudyTask], row: Activation, part: Part = "test"
 ) -> dict[int, float] | None:
     """By seed, the mean over columns of one metric. None unless every run ended well."""
     cells = [study.values(column, row, part) or {} for column in columns]
@@ -38,7 +38,7 @@ def over_columns(
 
 
 def best_setting(
-    study: Study, columns: Sequence[Column], rows: Sequence[Activation]
+    study: Study, columns: Sequence[StudyTask], rows: Sequence[Activation]
 ) -> Best | None:
     """None in a smoke run, or if the best mean has learned in no column: luck picked that one."""
     (metric,), datasets = {c.metric for c in columns}, {c.data.name for c in columns}

@@ -12,7 +12,7 @@ from itertools import islice
 from fts_bench.core.metric import LOSS, Metric
 from fts_bench.core.records import Failure, RunRecord
 from fts_bench.core.run import RunSpec
-from fts_bench.execution.batch import Ending
+from fts_bench.execution.batch import RunResult
 from fts_bench.stats import rates
 from fts_bench.studies.rounds import Procedure, Round
 
@@ -30,7 +30,7 @@ class Tuning:
     seeds: int
     trivial_loss: float  # a run must beat this to have learned
     given: Sequence[float] = ()  # the rates to choose from; with none, they are searched for
-    endings: dict[float, list[Ending]] = field(default_factory=dict)  # by rate, and then by seed
+    results: dict[float, list[RunResult]] = field(default_factory=dict)  # by rate, and then by seed
 
     def runs(self, rate: float) -> list[RunSpec]:
         template = replace(self.template, recipe=replace(self.template.recipe, lr=rate))
@@ -40,32 +40,32 @@ class Tuning:
     def next_rates(self) -> list[float]:
         """The learning rates to try now. Empty once the tuning is done."""
         start = self.template.recipe.lr
-        if not self.endings:
+        if not self.results:
             return sorted(self.given) or [rates.on_grid(start, step) for step in (-1, 0, 1)]
         if self.given or self.failure:
             return []
         further = []
         for direction in rates.directions_to_grow(self.errors(LOSS), self.trivial_loss):
-            edge = max(self.endings) if direction > 0 else min(self.endings)
+            edge = max(self.results) if direction > 0 else min(self.results)
             step = round(math.log2(edge / start)) + direction
             if abs(step) <= _MOST_DOUBLINGS:
                 further.append(rates.on_grid(start, step))
         return further
 
-    def take(self, tried: Sequence[float], endings: Iterable[Ending | None]) -> None:
-        """Keeps the next endings, which are those of the `runs` at these rates, in order."""
-        finished = filter(None, endings)
+    def take(self, tried: Sequence[float], results: Iterable[RunResult | None]) -> None:
+        """Keeps the next results, which are those of the `runs` at these rates, in order."""
+        finished = filter(None, results)
         for rate in tried:
-            self.endings[rate] = list(islice(finished, self.seeds))
+            self.results[rate] = list(islice(finished, self.seeds))
 
     def errors(self, metric: Metric) -> rates.Errors:
         """How far each run ended from a perfect score. Infinite if it diverged or failed."""
 
-        def error(ending: Ending) -> float:
+        def error(ending: RunResult) -> float:
             value = metric.of(ending) if isinstance(ending, RunRecord) else None
             return math.inf if value is None else metric.error(value)
 
-        return {rate: list(map(error, endings)) for rate, endings in self.endings.items()}
+        return {rate: list(map(error, results)) for rate, results in self.results.items()}
 
     @property
     def rate(self) -> float:
@@ -83,19 +83,19 @@ class Tuning:
     @property
     def edge(self) -> str | None:
         """`lowest` or `highest`, if a better learning rate may lie beyond those tried."""
-        edges = {min(self.endings): "lowest", max(self.endings): "highest"}
+        edges = {min(self.results): "lowest", max(self.results): "highest"}
         return None if self.failure else edges.get(rates.best_tried(self.errors(LOSS)))
 
     @property
     def failure(self) -> Failure | None:
-        endings = (ending for by_seed in self.endings.values() for ending in by_seed)
-        return next((ending for ending in endings if isinstance(ending, Failure)), None)
+        results = (ending for by_seed in self.results.values() for ending in by_seed)
+        return next((ending for ending in results if isinstance(ending, Failure)), None)
 
 
 def tune(tunings: Sequence[Tuning]) -> Procedure[None]:
     """Asks for the tuning runs of all these activations, side by side, until each is done."""
     while wanted := [(tuning, rate) for tuning in tunings for rate in tuning.next_rates()]:
         runs = [run for tuning, rate in wanted for run in tuning.runs(rate)]
-        endings = iter((yield Round(runs, "Tuning runs")))
+        results = iter((yield Round(runs, "Tuning runs")))
         for tuning, rate in wanted:
-            tuning.take([rate], endings)
+            tuning.take([rate], results)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fts_bench.util import chance
+from fts_bench.util import seeding
 
 _PADDING = 4
 
@@ -12,7 +12,7 @@ _PADDING = 4
 def augmented(inputs: Tensor, shape: tuple[int, ...], key: int | Tensor, rows: Tensor) -> Tensor:
     """Flat images, each moved by a hash of the key and its row. Nothing waits for the device."""
     channels, height, width = shape
-    draws, places = chance.stir(key, rows)[:, None], 2 * _PADDING + 1
+    draws, places = seeding.stir(key, rows)[:, None], 2 * _PADDING + 1
     down, across = (torch.arange(side, device=inputs.device) for side in (height, width))
     down = down + draws // 2 % places
     across = torch.where(draws % 2 == 1, across.flip(0), across) + draws // (2 * places) % places

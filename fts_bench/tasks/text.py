@@ -6,7 +6,7 @@ import numpy as np
 
 from fts_bench.core.metric import ACCURACY, LOSS
 from fts_bench.tasks.classification import Classification
-from fts_bench.util import chance
+from fts_bench.util import seeding
 
 
 class Text(Classification):
@@ -22,7 +22,7 @@ class Text(Classification):
         """Where each window starts: at any character, and in whole batches."""
         train = self.data.train
         windows = -(-len(train) // batch_size) * batch_size
-        return chance.window_starts(seed, epoch, train.inputs[1:].size + 1, windows)
+        return seeding.window_starts(seed, epoch, train.inputs[1:].size + 1, windows)
 
     def batch(self, inputs: Any, targets: Any, rows: Any) -> tuple[Any, Any]:
         context = self.data.features

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from fts_bench.core.run import RunSpec
-from fts_bench.util import chance
+from fts_bench.util import seeding
 
 # Held by any thread that uses the shared state, or PyTorch's tracer.
 GLOBAL_STATE = threading.RLock()
@@ -36,7 +36,7 @@ def torch_settings(where: str, precision: str, seed: int = 0) -> Iterator[None]:
 
 def on_cpu(run: RunSpec) -> AbstractContextManager[None]:
     """The settings under which an engine builds this run's network, to look at it beforehand."""
-    return torch_settings("cpu", "fp32", chance.dropout_key(run.seed))
+    return torch_settings("cpu", "fp32", seeding.dropout_key(run.seed))
 
 
 @contextmanager

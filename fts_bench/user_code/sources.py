@@ -60,7 +60,7 @@ def _possible_imports(content: bytes) -> tuple[str, ...]:
 
 
 def _imported_modules(tree: ast.AST) -> Iterator[str]:
-    """As paths from the file's folder, without their endings."""
+    """As paths from the file's folder, without their results."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name.replace(".", "/") for alias in node.names)

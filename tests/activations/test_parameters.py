@@ -16,7 +16,7 @@ from fts_bench.activations.modules import make_module, trainable
 from fts_bench.activations.parsing import parse_activation
 from fts_bench.execution.identity import code_identities
 from fts_bench.report.tables.learned import learned_parameters, learned_tables
-from fts_bench.studies import rows
+from fts_bench.studies import choices as rows
 
 ASWISH = "aswish=a*x*sigmoid(b*x)"
 X = torch.linspace(-4, 4, 33)

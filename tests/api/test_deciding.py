@@ -12,11 +12,11 @@ from typer.testing import CliRunner
 import fts_bench
 from fts_bench import InputError, Rejected
 from fts_bench.cli.commands import app
-from fts_bench.core.outcomes import unpacked
+from fts_bench.core.example_scores import unpacked
 from fts_bench.data.load import load_dataset
-from fts_bench.studies import rows
-from fts_bench.studies.column import Problem
-from fts_bench.studies.course import Course
+from fts_bench.studies import choices as rows
+from fts_bench.studies.schedule import Course
+from fts_bench.studies.task import TaskSpec
 
 pytestmark = pytest.mark.pilots
 OWN = SMALL | {"model": "12", "dropout": 0, "seeds": 3}
@@ -43,10 +43,10 @@ def test_on_own_data_each_row_gets_its_rate_from_pilots_that_are_never_judged():
     result = fts_bench.compare(["lrelu:0", "steep=20*relu(x)"], **OWN)
     relu, twin, steep = (cell.lr for cell in result.table)
     assert relu == twin > steep
-    document, (column,) = result.to_json(), result.study.columns
+    document, (column,) = result.to_json(), result.study.tasks
     assert not {run["seed"] for run in document["pilots"]} & set(document["seeds"])
     assert len(document["runs"]) == 9 and document["examples"]["validation"] == 0
-    pilot_data = column.pilot_task.data
+    pilot_data = column.tuning_objective.data
     assert len(pilot_data.train) + len(pilot_data.test) == len(column.data.train)
     assert "at tuned learning rates" in result.setting()
 
@@ -72,7 +72,7 @@ def test_when_there_are_pilots(command, options, piloted):
 
 def test_a_gpt_is_tuned_by_default_on_one_seed_but_not_at_a_given_rate(monkeypatch):
     sample = replace(load_dataset("text-sample"), name="shakespeare")
-    monkeypatch.setattr("fts_bench.studies.problem.load_dataset", lambda *_: sample)
+    monkeypatch.setattr("fts_bench.studies.loading.load_dataset", lambda *_: sample)
 
     def tunings(**options):
         def see(design, columns, runner, listener):
@@ -187,7 +187,7 @@ def small_suite(monkeypatch):
 
     def problems(given, metric, presets):
         dear, cheap = rows.models(["16-16", "12"], presets)
-        usual = Problem(cheap, {"epochs": 2, "batch_size": 8, "dropout": 0}, rings(600))
+        usual = TaskSpec(cheap, {"epochs": 2, "batch_size": 8, "dropout": 0}, rings(600))
         return [replace(usual, model=dear, piloted=True), usual]
 
     monkeypatch.setattr("fts_bench.api.commands.suite_problems", problems)
@@ -219,7 +219,7 @@ def test_the_suites_columns(monkeypatch):
         pass
 
     def see(design, *others):
-        raise Seen(design.problems)
+        raise Seen(design.tasks)
 
     monkeypatch.setattr("fts_bench.api.commands.run_study", see)
     with pytest.raises(Seen) as seen:

@@ -20,13 +20,13 @@ BRIEF = {"steps": 2, "seeds": 2, "jobs": 1, "quiet": True}
 
 
 def models_of(result):
-    return [column.model.name for column in result.study.columns]
+    return [column.model.name for column in result.study.tasks]
 
 
 @pytest.mark.parametrize("command", ["train", "compare", "sweep", "converge"])
 def test_a_table_takes_a_small_network(command):
     result = getattr(fts_bench, command)("fts", dataset=TABLE, **BRIEF)
-    assert models_of(result) == ["128-128"] and len(result.study.design.problems) == 1
+    assert models_of(result) == ["128-128"] and len(result.study.design.tasks) == 1
 
 
 def test_images_and_a_named_model_are_as_they_were():

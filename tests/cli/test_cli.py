@@ -146,14 +146,14 @@ def test_a_signal_leaves_a_partial_table_and_no_process(number, engine):
 
 def test_kill_9_at_random_moments_changes_no_number():
     line = "compare -a fts -m 128 --epochs 10 --device cpu --format json"
-    chance = random.Random(0)
+    generator = random.Random(0)
     stored = 0  # remembered, as a store cannot be counted read-only just after a kill
     for attempt in range(16):
         # Every other kill falls in start-up, and the rest after a write. The study is too
         # long for any machine to finish first.
         process = start_and_wait(f"{line} -j 2 --seeds 2000", attempt % 2 * (stored + 1))
         stored = max(stored, stored_runs())
-        time.sleep(chance.uniform(0, 0.25 if attempt % 2 else 0.8))
+        time.sleep(generator.uniform(0, 0.25 if attempt % 2 else 0.8))
         assert process.poll() is None, process.communicate()[1]
         process.kill()
         process.communicate()

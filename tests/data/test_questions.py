@@ -254,7 +254,7 @@ def test_noise_is_not_learned_once_the_patients_are_kept_apart():
     options = {"group_column": "patient_id", "lr": 0.01, "steps": 1000, "seeds": 3, "jobs": 1}
     result = fts_bench.compare("gelu", "32-32", dataset=CASES / "groups.csv", **options, quiet=True)
     assert [row.verdict for row in result.comparisons] == ["not learned"]
-    assert len(set(result.study.columns[0].data.test.groups)) == 4
+    assert len(set(result.study.tasks[0].data.test.groups)) == 4
 
 
 def test_a_categorical_label_holds_classes_even_with_fractions():

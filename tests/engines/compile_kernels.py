@@ -20,7 +20,7 @@ from fts_bench.activations.catalogue import CATALOGUE
 from fts_bench.activations.fts.fused import fused_fts
 from fts_bench.engines.contract import Backend
 from fts_bench.engines.cuda import self_check
-from fts_bench.engines.fused.gpu_activation import GpuBound
+from fts_bench.engines.fused.gpu.activation import GpuBound
 from fts_bench.engines.registry import CUDA
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from support import CPU, REFERENCE, TASK, make_run, random_data
 
-from fts_bench.core.records import Plan
+from fts_bench.core.records import MeasurementPlan
 from fts_bench.engines.contract import Backend, Job
 from fts_bench.engines.registry import CUDA
 from fts_bench.tasks.classification import Classification
@@ -31,7 +31,7 @@ def test_a_stack_may_mix_activations_seeds_and_rates():
         {"batch_size": 9},
         {"dropout": 0.1},
         {"init": "he"},
-        {"plan": Plan(1)},
+        {"plan": MeasurementPlan(1)},
     ],
     ids=lambda change: next(iter(change)),
 )

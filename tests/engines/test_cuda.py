@@ -88,7 +88,7 @@ def test_the_self_check_finds_a_faulty_kernel_even_in_tf32(
     kernel, fault, found, batch_size, monkeypatch
 ):
     backend = cuda_backend("tf32")
-    from fts_bench.engines.cuda import kernels
+    from fts_bench.kernels.cuda import dense_step as kernels
 
     monkeypatch.setattr(kernels, kernel, Sabotaged(getattr(kernels, kernel), fault))
     runs = [make_run(name, "33", batch_size=batch_size) for name in ("pfts", "relu")]
@@ -100,7 +100,7 @@ def test_a_damaged_cache_of_tritons_is_passed_over(monkeypatch):
     backend = cuda_backend()
     import triton
 
-    from fts_bench.engines.cuda import kernels
+    from fts_bench.kernels.cuda import dense_step as kernels
 
     def reads_its_cache(given, launch):
         if triton.knobs.cache.dir == usual and not passed_over:

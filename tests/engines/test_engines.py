@@ -21,9 +21,9 @@ from support import (
 )
 
 from fts_bench.activations.catalogue import CATALOGUE
-from fts_bench.core.records import Plan
+from fts_bench.core.records import MeasurementPlan
 from fts_bench.engines.trainer import train_job
-from fts_bench.util import chance
+from fts_bench.util import seeding
 
 ACTIVATIONS = [*CATALOGUE, "x*tanh(exp(x))", "x + sin(t*x)**2:0.7", "sqrt(x*x + 1) - atan(x)"]
 EPSILON = np.finfo(np.float32).eps
@@ -45,7 +45,9 @@ def reference_weights(run, data, order, dtype):
 
 def assert_agree(backend, runs, data, examples):
     """The engine may be a few times further from float64 than PyTorch's float32 is."""
-    orders = {run.seed: chance.batch_order(run.seed, 0, len(data.train))[:examples] for run in runs}
+    orders = {
+        run.seed: seeding.batch_order(run.seed, 0, len(data.train))[:examples] for run in runs
+    }
     fast = start_engine(backend, runs, data)
     trained, tested = fast.train(orders, 0), fast.evaluate(data.test)
     for index, run in enumerate(runs):
@@ -118,7 +120,7 @@ def test_cores_that_share_a_run_change_no_bit(widths, batch_size, cores, activat
     def outcome(backend):
         engine, scores = start_engine(backend, [run], data), []
         for epoch in range(3):
-            scores += engine.train({0: chance.batch_order(0, epoch, len(data.train))}, 13 * epoch)
+            scores += engine.train({0: seeding.batch_order(0, epoch, len(data.train))}, 13 * epoch)
             scores += engine.evaluate(data.test)
         return [*scores, *engine.weights(0), engine.learned(0)]
 
@@ -147,8 +149,8 @@ def test_cuda_engine_takes_awkward_shapes(model, batch_size, classes, dropout):
 def test_a_diverging_run_leaves_its_neighbours_alone():
     data, backend = random_data(100), cuda_backend()
     sound, wild = make_run("pfts", epochs=2), make_run("relu2", epochs=2, lr=1e20)
-    (alone,) = train_job(make_job(backend, [sound], data, Plan(1)))
-    broken, beside = train_job(make_job(backend, [wild, sound], data, Plan(1)))
+    (alone,) = train_job(make_job(backend, [sound], data, MeasurementPlan(1)))
+    broken, beside = train_job(make_job(backend, [wild, sound], data, MeasurementPlan(1)))
     assert broken.status == "diverged" and broken.test_accuracy is None
     assert numbers(beside) == numbers(alone)
 
@@ -174,14 +176,18 @@ def test_a_stack_that_does_not_fit_is_split(monkeypatch):
 @pytest.mark.parametrize("backend", [CPU, REFERENCE], ids=["cpu", "reference"])
 def test_evaluating_often_changes_nothing(backend):
     data, run = random_data(700), make_run("fts", epochs=3)
-    (rare,), (often,) = (train_job(make_job(backend, [run], data, Plan(n))) for n in (0, 5))
+    (rare,), (often,) = (
+        train_job(make_job(backend, [run], data, MeasurementPlan(n))) for n in (0, 5)
+    )
     assert len(often.history) == 15 and len(rare.history) == 1
-    assert numbers(often.under(Plan())) == numbers(rare)
+    assert numbers(often.under(MeasurementPlan())) == numbers(rare)
 
 
 @pytest.mark.parametrize("backend", [CPU, REFERENCE], ids=["cpu", "reference"])
 def test_divergence_is_recorded(backend):
-    (record,) = train_job(make_job(backend, [make_run("relu2", lr=1e6)], random_data(), Plan(1)))
+    (record,) = train_job(
+        make_job(backend, [make_run("relu2", lr=1e6)], random_data(), MeasurementPlan(1))
+    )
     assert record.status == "diverged" and record.test_accuracy is None
     assert 0 < record.diverged_at <= 2
 
@@ -189,7 +195,7 @@ def test_divergence_is_recorded(backend):
 def test_layer_statistics_agree_between_engines():
     data, run = random_data(), make_run("pfts", epochs=1)
     (fast,), (slow,) = (
-        train_job(make_job(b, [run], data, Plan(1, True))) for b in (CPU, REFERENCE)
+        train_job(make_job(b, [run], data, MeasurementPlan(1, True))) for b in (CPU, REFERENCE)
     )
     assert len(fast.layers) == 2
     for ours, theirs in zip(fast.layers, slow.layers, strict=True):

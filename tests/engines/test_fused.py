@@ -23,7 +23,7 @@ from torch import nn
 
 import fts_bench
 from fts_bench.engines.contract import Backend
-from fts_bench.engines.fused import attention
+from fts_bench.engines.fused.cpu import attention
 from fts_bench.engines.registry import FUSED
 
 CPU = Backend(FUSED, "cpu", "cpu")

@@ -27,8 +27,8 @@ from fts_bench.activations.modules import make_module
 from fts_bench.activations.parsing import parse_activation
 from fts_bench.core.architecture import Size
 from fts_bench.engines.contract import Backend, Job, KernelFault
-from fts_bench.engines.fused import graph, streams
 from fts_bench.engines.fused.activation_layer import ActivationLayer
+from fts_bench.engines.fused.gpu import graph, streams
 from fts_bench.engines.registry import FUSED_ON_GPU
 from fts_bench.engines.trainer import train_job
 
@@ -65,7 +65,7 @@ def stand_in(monkeypatch):
 @pytest.mark.parametrize("name", [LEARNER, "pfts", *(["gelu", "fts", "mish"] if ON_CARD else [])])
 @pytest.mark.parametrize("shape", [(3, 150), (2, 5, 3, 7)])
 def test_the_activation_on_awkward_shapes(name, shape):
-    from fts_bench.engines.fused.gpu_activation import GpuBound
+    from fts_bench.engines.fused.gpu.activation import GpuBound
 
     run = run_of("12", name)
     torch.manual_seed(0)
@@ -114,7 +114,7 @@ def test_a_graph_that_goes_wrong_is_caught(stand_in, monkeypatch):
         held[-1].given[2:] = 0
         return replay(self, seed)
 
-    from fts_bench.engines.fused.gpu_engine import GpuEngine
+    from fts_bench.engines.fused.gpu.engine import GpuEngine
 
     replay, record, held = graph.Graph.replay, GpuEngine._record, []
     monkeypatch.setattr(GpuEngine, "_record", lambda self: held.append(self) or record(self))
@@ -128,7 +128,7 @@ def test_without_triton_a_study_stays_on_its_device(monkeypatch):
     def no_compiler(*_):
         raise RuntimeError("Failed to find C compiler")
 
-    monkeypatch.setattr("fts_bench.engines.fused.gpu_activation.GpuBound.value", no_compiler)
+    monkeypatch.setattr("fts_bench.engines.fused.gpu.activation.GpuBound.value", no_compiler)
     monkeypatch.setattr("fts_bench.execution.local.choose_backend", lambda *_: GPU)
     result = fts_bench.compare("fts", **QUICK | {"jobs": 1, "epochs": 1})
     assert {(run.engine, run.device) for run in result.runs} == {("reference", "test")}

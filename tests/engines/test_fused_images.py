@@ -11,11 +11,11 @@ from torch import nn
 from torch.nn import functional
 
 from fts_bench.activations.modules import make_module
-from fts_bench.engines.fused import convolution
 from fts_bench.engines.fused.activation_layer import ActivationLayer
-from fts_bench.engines.fused.batch_norm import Normalised
-from fts_bench.engines.fused.cpu_activation import CpuBound
-from fts_bench.engines.fused.cpu_kernels import KERNELS
+from fts_bench.engines.fused.cpu import convolution
+from fts_bench.engines.fused.cpu.activation import CpuBound
+from fts_bench.engines.fused.cpu.batch_norm import Normalised
+from fts_bench.engines.fused.cpu.handlers import KERNELS
 from fts_bench.engines.fused.kernel_mode import KernelMode
 from fts_bench.models.resnet import ResNet
 

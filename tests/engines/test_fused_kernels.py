@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from fts_bench.engines.fused.cpu_kernels import KERNELS
+from fts_bench.engines.fused.cpu.handlers import KERNELS
 from fts_bench.engines.fused.kernel_mode import KernelMode
 
 

@@ -264,9 +264,9 @@ def test_a_conflict_is_noticed_on_a_late_step_or_in_evaluation(any_size, when):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_a_random_network_gives_pytorchs_numbers(any_size, seed):
-    chance = random.Random(seed)
-    steps = chance.choices(list(STEPS.values()), k=chance.randint(2, 6))
-    sources = [chance.randint(0, place) for place in range(len(steps))]
+    generator = random.Random(seed)
+    steps = generator.choices(list(STEPS.values()), k=generator.randint(2, 6))
+    sources = [generator.randint(0, place) for place in range(len(steps))]
     assert follows_reference(steps, sources).engine == "fused"
 
 

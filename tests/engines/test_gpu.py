@@ -9,7 +9,7 @@ import pytest
 from support import PUBLISHED, cuda_backend, make_job, make_run, numbers, random_data, start_engine
 
 import fts_bench
-from fts_bench.core.records import Plan
+from fts_bench.core.records import MeasurementPlan
 from fts_bench.engines.devices import choose_backend
 from fts_bench.engines.trainer import train_job
 
@@ -30,10 +30,12 @@ def test_the_same_numbers_twice_in_any_stack_and_from_any_thread():
     data, backend = random_data(3000, 784, 10), choose_backend("cuda", "auto", "auto")
     names = ("relu", "pfts", "gelu", "fts")
     runs = tuple(make_run(a, "dfnn-5", seed, epochs=2) for a in names for seed in (0, 1))
-    first, second = (train_job(make_job(backend, runs, data, Plan(1))) for _ in range(2))
+    first, second = (train_job(make_job(backend, runs, data, MeasurementPlan(1))) for _ in range(2))
     assert list(map(numbers, first)) == list(map(numbers, second))
     with ThreadPoolExecutor(4) as pool:
-        alone = pool.map(lambda run: train_job(make_job(backend, [run], data, Plan(1)))[0], runs)
+        alone = pool.map(
+            lambda run: train_job(make_job(backend, [run], data, MeasurementPlan(1)))[0], runs
+        )
         assert list(map(numbers, alone)) == list(map(numbers, first))
 
 

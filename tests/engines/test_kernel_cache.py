@@ -7,7 +7,7 @@ import pytest
 from support import QUICK, numbers
 
 import fts_bench
-from fts_bench.engines.cpu import compiled
+from fts_bench.kernels.cpu import compilation as compiled
 from fts_bench.util import cache
 
 

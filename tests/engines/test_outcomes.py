@@ -17,8 +17,8 @@ from support import (
 )
 
 from fts_bench.core.dataset import TEXT_SAMPLE
-from fts_bench.core.outcomes import unpacked
-from fts_bench.core.records import Plan
+from fts_bench.core.example_scores import unpacked
+from fts_bench.core.records import MeasurementPlan
 from fts_bench.data.load import load_dataset
 from fts_bench.data.prepare import with_validation
 from fts_bench.tasks.classification import Classification
@@ -59,7 +59,7 @@ def quantities():
 )
 def test_outcomes_average_to_the_runs_values_and_come_back_from_the_store(model, task, engine):
     run = make_run("relu", model, task=(task := task()), epochs=1, steps=2, batch_size=4)
-    run = replace(run, plan=Plan(metric="loss"))
+    run = replace(run, plan=MeasurementPlan(metric="loss"))
     (fresh,), (stored,) = (run_alone([run], engine=engine) for _ in range(2))
     assert stored.cached and stored.outcomes == fresh.outcomes
     assert len(fresh.outcomes) == len(task.metrics) * (2 if task.data.validation else 1)
@@ -73,5 +73,7 @@ def test_a_run_that_lacks_them_is_trained_again_only_when_they_are_needed():
     own = replace(without, task=Classification(without.data, True))
     (old,) = run_alone([without])
     assert not old.outcomes and run_alone([own])[0].cached
-    (new,), (again,) = (run_alone([replace(own, plan=Plan(by_example=True))]) for _ in range(2))
+    (new,), (again,) = (
+        run_alone([replace(own, plan=MeasurementPlan(by_example=True))]) for _ in range(2)
+    )
     assert new.outcomes and new.repeats(old) and not new.cached and again.cached

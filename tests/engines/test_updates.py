@@ -21,12 +21,12 @@ from torch import nn
 from torch.optim import lr_scheduler
 
 import fts_bench
-from fts_bench.core.records import Plan
+from fts_bench.core.records import MeasurementPlan
 from fts_bench.engines import trainer
 from fts_bench.engines.contract import EngineFault
 from fts_bench.models.mlp import PairedDropout
 from fts_bench.user_code.networks.network import Network
-from fts_bench.util import chance
+from fts_bench.util import seeding
 
 COSINE = {"lr_schedule": "cosine", "warmup": 3, "final_lr": 0.1}
 RECIPES = {
@@ -83,7 +83,7 @@ def assert_follows_torch_optim(backend, runs, data):
     """In two slices, so that the schedule and the moments must carry on."""
     job = make_job(backend, runs, data)
     engine, cut = backend.engine.start(job), 2 * job.shared.batch_size
-    orders = {run.seed: chance.batch_order(run.seed, 0, len(data.train)) for run in runs}
+    orders = {run.seed: seeding.batch_order(run.seed, 0, len(data.train)) for run in runs}
     engine.train({seed: order[:cut] for seed, order in orders.items()}, 0)
     engine.train({seed: order[cut:] for seed, order in orders.items()}, 2)
     for index, run in enumerate(job.runs):
@@ -126,7 +126,7 @@ def test_clipping_follows_torch_and_takes_the_reference_engine():
 
 def test_the_self_check_finds_moments_that_are_not_kept(monkeypatch):
     backend = cuda_backend("tf32")
-    from fts_bench.engines.cuda import kernels
+    from fts_bench.kernels.cuda import dense_step as kernels
 
     monkeypatch.setitem(kernels.RULES, "adam", kernels.RULES["momentum"])
     with pytest.raises(EngineFault, match="gives wrong weights"):
@@ -137,9 +137,9 @@ def test_the_self_check_finds_moments_that_are_not_kept(monkeypatch):
 def test_neither_slices_nor_cores_change_a_bit(name, monkeypatch):
     data = with_blank_inputs(400, 150)
     run = make_run(LEARNERS, "300-200", epochs=3, batch_size=40, **RECIPES[name])
-    (whole,) = trainer.train_job(make_job(CPU, [run], data, Plan(1)))
+    (whole,) = trainer.train_job(make_job(CPU, [run], data, MeasurementPlan(1)))
     monkeypatch.setattr(trainer, "_SLICE_SECONDS", 0)
-    (shared,) = trainer.train_job(make_job(replace(CPU, cores=3), [run], data, Plan(1)))
+    (shared,) = trainer.train_job(make_job(replace(CPU, cores=3), [run], data, MeasurementPlan(1)))
     assert numbers(shared) == numbers(whole)
 
 

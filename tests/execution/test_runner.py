@@ -39,7 +39,7 @@ def test_later_rounds_reuse_the_checks_the_processes_and_the_store(engine, monke
     with closing(Runner(Machine(engine=engine, jobs=2), Listener())) as runner:
         rounds = [runner.run(on_seeds(run, *s)) for s in ((0, 1), (3, 1, 2), (0,), (), (4, 5))]
         pids = [process.pool.submit(os.getpid).result() for process in processes]
-    assert not any(each.failures or None in each.endings for each in rounds)
+    assert not any(each.failures or None in each.results for each in rounds)
     records = [record for each in rounds for record in each.records]
     assert [record.seed for record in records] == [0, 1, 3, 1, 2, 0, 4, 5]
     assert [record.seed for record in records if record.cached] == [1, 0]

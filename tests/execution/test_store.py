@@ -18,7 +18,7 @@ from support import QUICK, TESTS, blobs, invented_record, numbers, stored_runs
 
 import fts_bench
 from fts_bench.core.recipe import Recipe
-from fts_bench.core.records import Plan
+from fts_bench.core.records import MeasurementPlan
 from fts_bench.execution.store import FORMAT_VERSION, Store
 
 STORE = Path("runs.sqlite")
@@ -215,8 +215,8 @@ def test_writes_leave_room_for_other_commands(write_seconds, least_gap, monkeypa
     with closing(Store(STORE, pytest.fail)) as store:
         while len(times) < 6:
             keys.append(str(len(keys)))
-            store.save([(keys[-1], Plan(), record)])
-            assert store.find(keys[-1], Plan())
+            store.save([(keys[-1], MeasurementPlan(), record)])
+            assert store.find(keys[-1], MeasurementPlan())
     assert min(times[2] - times[1], times[4] - times[3]) > least_gap
     assert run_sql("SELECT key FROM runs ORDER BY rowid") == [(key,) for key in keys]
 
@@ -240,9 +240,9 @@ def test_runs_outlast_another_programs_lock(held_from, let_go, monkeypatch):
         reach("opening")
         with closing(Store(STORE, warnings.append)) as store:
             reach("reading")
-            assert not store.find("a", Plan())
+            assert not store.find("a", MeasurementPlan())
             reach("writing")
-            store.save([("a", Plan(), invented_record(50))])
+            store.save([("a", MeasurementPlan(), invented_record(50))])
             assert len(warnings) == 1 and "End the program that holds it" in warnings[0]
             if let_go:
                 other.rollback()
@@ -263,13 +263,13 @@ def test_runs_outlast_another_programs_lock(held_from, let_go, monkeypatch):
     ],
 )
 def test_a_store_spoilt_in_mid_study_is_left_untouched_until_it_is_moved(spoil, cause):
-    runs, warnings = [("a", Plan(), invented_record(50))], []
+    runs, warnings = [("a", MeasurementPlan(), invented_record(50))], []
     with closing(Store(STORE, pytest.fail)) as store:
         store.save(runs)
     with closing(Store(STORE, warnings.append)) as store:
         spoil()
         before = STORE.read_bytes()
-        store.save([*runs, ("b", Plan(), invented_record(60))])
+        store.save([*runs, ("b", MeasurementPlan(), invented_record(60))])
         assert STORE.rename("moved").read_bytes() == before
     assert len(warnings) == 1 and cause in warnings[0] and stored_runs() == 2
 
@@ -279,7 +279,7 @@ def test_a_long_wait_for_the_lock_holds_later_runs_back_only_briefly(monkeypatch
     monkeypatch.setattr("fts_bench.execution.store.time", clock)
     with closing(Store(STORE, pytest.fail)) as store:
         for key in "ab":
-            store.save([(key, Plan(), invented_record(50))])
+            store.save([(key, MeasurementPlan(), invented_record(50))])
         assert stored_runs() == 2
 
 
@@ -287,7 +287,7 @@ def test_a_stop_between_rounds_saves_the_runs_and_says_how_to_go_on(monkeypatch)
     def stop(*arguments):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("fts_bench.studies.course.against_baselines", stop)
+    monkeypatch.setattr("fts_bench.studies.schedule.against_baselines", stop)
     with pytest.raises(KeyboardInterrupt, match=r"Stopped\. Finished runs are stored") as caught:
         fts_bench.compare("fts", until_decided=True, **QUICK | {"seeds": 5})
     assert stored_runs() == len(caught.value.result.runs) == 10
@@ -315,7 +315,7 @@ def test_a_store_of_each_released_format_opens_whole(version):
     saved = json.loads((fixtures / f"format-{version}.json").read_text())
     with closing(Store(STORE, pytest.fail)) as store:
         for entry in saved:
-            found = asdict(store.find(entry["key"], Plan(**entry["plan"])))
+            found = asdict(store.find(entry["key"], MeasurementPlan(**entry["plan"])))
             if version == 1:  # it kept no test loss
                 assert {point.pop("test_loss") for point in found["checkpoints"]} <= {None}
             # A later option of the recipe is at its default.

@@ -13,10 +13,10 @@ from scipy.special import log_softmax
 from support import CPU, QUICK, TESTS, make_run, random_data, run_alone, start_engine
 
 import fts_bench
-from fts_bench.core.records import Plan
+from fts_bench.core.records import MeasurementPlan
 from fts_bench.data.prepare import with_validation
 from fts_bench.tasks.classification import Classification
-from fts_bench.util import chance
+from fts_bench.util import seeding
 
 STORE = Path("runs.sqlite")
 # The study behind the first run in each of tests/stores.
@@ -42,10 +42,10 @@ def cross_entropy(weights, split):
 @pytest.mark.parametrize("engine", ["auto", "reference"])
 def test_the_test_loss_is_the_mean_cross_entropy_and_is_stored(engine):
     data = with_validation(random_data(), 20)
-    run = replace(make_run("relu", task=Classification(data), epochs=3), plan=Plan(1))
+    run = replace(make_run("relu", task=Classification(data), epochs=3), plan=MeasurementPlan(1))
     twin, right = start_engine(CPU, [run], data), []
     for epoch in range(3):
-        twin.train({0: chance.batch_order(0, epoch, 130)}, 3 * epoch)
+        twin.train({0: seeding.batch_order(0, epoch, 130)}, 3 * epoch)
         right.append(cross_entropy(twin.weights(0), data.test))
     (fresh,), (stored,) = (run_alone([run], engine=engine) for _ in range(2))
     assert [point.test_loss for point in fresh.history] == pytest.approx(right, rel=1e-5)
@@ -71,7 +71,7 @@ def test_an_old_run_is_trained_again_only_for_its_loss_and_the_old_rows_stay():
     shutil.copy(TESTS / "stores/format-1.sqlite", STORE)
     _, before = contents()
     study = fts_bench.train(**FIRST).study
-    (old,), (run,) = study.records, study.design.runs(study.columns, [0])
+    (old,), (run,) = study.records, study.design.runs(study.tasks, [0])
     by_loss = replace(run, plan=replace(run.plan, metric="loss"))
 
     (new,) = run_alone([by_loss])

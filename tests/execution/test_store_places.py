@@ -9,7 +9,7 @@ import pytest
 from support import invented_record, stored_runs
 
 from fts_bench import InputError
-from fts_bench.core.records import Plan
+from fts_bench.core.records import MeasurementPlan
 from fts_bench.execution import store
 from fts_bench.util.files import check_writable
 
@@ -51,7 +51,7 @@ def test_without_locks_the_advice_names_what_a_killed_command_left(without_locks
     with closing(store.Store(Path("runs.sqlite"), warnings.append)) as runs:
         monkeypatch.setattr(store, "_LOCK_SECONDS", 0)
         Path("runs.sqlite.lock").mkdir()
-        runs.save([("key", Plan(), invented_record(50))])
+        runs.save([("key", MeasurementPlan(), invented_record(50))])
         Path("runs.sqlite.lock").rmdir()
     assert f"remove {Path('runs.sqlite.lock').resolve()}" in warnings[0] and stored_runs() == 1
 

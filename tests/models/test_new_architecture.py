@@ -15,10 +15,10 @@ from fts_bench.core.recipe import Recipe
 from fts_bench.core.settings import DataSource, Machine
 from fts_bench.models.architectures import Dense
 from fts_bench.report.views.compare import CompareResult
-from fts_bench.studies import rows
-from fts_bench.studies.column import Problem
+from fts_bench.studies import choices as rows
 from fts_bench.studies.design import Design
 from fts_bench.studies.running import run_study
+from fts_bench.studies.task import Problem
 from fts_bench.util.listener import Listener
 
 

@@ -20,7 +20,7 @@ from fts_bench.report.views.compare import CompareResult
 from fts_bench.report.views.converge import ConvergeResult
 from fts_bench.report.views.suite import SuiteResult
 from fts_bench.report.views.sweep import SweepResult
-from fts_bench.studies.column import Budget
+from fts_bench.studies.task import Budget
 
 
 def papers_study(thresholds, models):

@@ -109,7 +109,7 @@ def test_the_command_in_json_gives_the_same_protocol(given, monkeypatch):
 
     def decisive(request):
         design = replace(study.design, rates=request.rates)
-        column = replace(study.columns[0], given=request.recipe)
+        column = replace(study.tasks[0], given=request.recipe)
         datasets = list(map(str, request.datasets))
         return design.recipe(column), design.rates, request.validation, datasets
 

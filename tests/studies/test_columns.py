@@ -17,10 +17,10 @@ from fts_bench.report.views.compare import CompareResult
 from fts_bench.report.views.converge import ConvergeResult
 from fts_bench.report.views.sweep import SweepResult
 from fts_bench.report.views.train import TrainResult
-from fts_bench.studies import rows
-from fts_bench.studies.column import Problem
+from fts_bench.studies import choices as rows
 from fts_bench.studies.design import Design
 from fts_bench.studies.running import run_study
+from fts_bench.studies.task import TaskSpec
 from fts_bench.util.listener import Listener
 
 MACHINE = {"jobs": 1, "device": "cpu", "engine": "reference"}
@@ -34,7 +34,7 @@ def study(tmp_path_factory):
     np.savez(folder / "amounts.npz", x=x, y=y + 0.5)
     given = {"steps": 60, "batch_size": 8, "optimizer": "adam", "lr": 0.03, "dropout": 0}
     problems = [
-        Problem(Dense("12", (12,)), given, folder / n) for n in ("kinds.npz", "amounts.npz")
+        TaskSpec(Dense("12", (12,)), given, folder / n) for n in ("kinds.npz", "amounts.npz")
     ]
     design = Design(problems, rows.listed(["tanh(t*x):0", "tanh(t*x):1"]), range(3))
     return run_study(design, DataSource(), Machine(no_cache=True, **MACHINE), Listener())

@@ -23,7 +23,7 @@ def test_with_no_true_difference_few_columns_claim_one_and_intervals_cover():
     for _ in range(columns):
         values = (97 + random.normal(0, 0.1, 5) + random.normal(0, 0.12, (9, 5))).round(2)
         study = invented_study(dict(zip(names, values.tolist(), strict=True)))
-        rows = against_baselines(study, study.columns[0], study.activations[:1], 1.0)
+        rows = against_baselines(study, study.tasks[0], study.activations[:1], 1.0)
         false_alarms += any(row.verdict in ("better", "worse") for row in rows)
         covered += sum(row.ci[0] <= 0 <= row.ci[1] for row in rows)
     assert 0.02 < false_alarms / columns < 0.06
@@ -96,7 +96,7 @@ def test_equivalent_always_has_its_90_percent_interval_inside_the_margin():
             base + random.randint(0, random.choice([1, 2, 9]), seeds) * random.choice([-1, 1]) / 100
         )
         study = invented_study({"relu": base.tolist(), "elu": row.tolist()})
-        (result,) = against_baselines(study, study.columns[0], study.activations[:1], margin)
+        (result,) = against_baselines(study, study.tasks[0], study.activations[:1], margin)
         if result.verdict == "equivalent":
             found += 1
             spread = stats.t.ppf(0.95, seeds - 1) * stats.sem(row - base)

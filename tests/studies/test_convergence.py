@@ -10,7 +10,7 @@ from fts_bench.studies.convergence import arrivals
 
 def test_arriving_at_the_same_evaluation_is_no_certainty():
     study = invented_study({"relu": [[20, 90]] * 3, "elu": [[30, 95]] * 3})
-    *_, last = (r for r in arrivals(study, study.columns[0], study.activations[0]) if r.headline)
+    *_, last = (r for r in arrivals(study, study.tasks[0], study.activations[0]) if r.headline)
     assert last.ci[0] < 0.8 and last.speedup == 1 and last.ci[1] > 1.2
 
 
@@ -19,7 +19,7 @@ def test_convergence_by_hand():
     quick = [[30, 90, 95, 95, 95, 95], [30, 50, 90, 91, 92, 92]]
     stuck = [[30, 90, 90, 90, 90, 90], [30, 50, 60, 60, 60, 60]]
     study = invented_study({"relu": slow, "fts:-0.2": quick, "elu": stuck})
-    found = arrivals(study, study.columns[0], study.activations[0], [25])
+    found = arrivals(study, study.tasks[0], study.activations[0], [25])
     at = {(row.activation, row.target): row for row in found}
     # Each row shares a target with the baseline, so a weak third row does not lower FTS's.
     headlines = {key for key, row in at.items() if row.headline}
@@ -44,7 +44,7 @@ def test_between_equals_there_is_a_headline_and_it_favours_neither():
     for _ in range(300):
         study = invented_study({"relu": noisy_curves(random), "elu": noisy_curves(random)})
         ours, theirs = (
-            next(r for r in arrivals(study, study.columns[0], base) if r.headline and r.speedup)
+            next(r for r in arrivals(study, study.tasks[0], base) if r.headline and r.speedup)
             for base in study.activations
         )
         assert ours.target == theirs.target and ours.speedup * theirs.speedup == pytest.approx(1)

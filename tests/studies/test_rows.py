@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from fts_bench.activations.parsing import parse_activation
-from fts_bench.studies import rows
+from fts_bench.studies import choices as rows
 
 
 def test_rows_keep_different_code_apart():

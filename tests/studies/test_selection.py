@@ -25,7 +25,7 @@ def test_equal_settings_are_seldom_told_apart():
     random, split = np.random.RandomState(0), 0
     for _ in range(400):
         study = invented_study({f"fts:{t}": random.normal(97, 0.1, 5).tolist() for t in range(9)})
-        split += len(best_setting(study, study.columns, study.activations).indistinguishable) < 8
+        split += len(best_setting(study, study.tasks, study.activations).indistinguishable) < 8
     assert 0.01 < split / 400 < 0.07
 
 

@@ -45,26 +45,26 @@ def bowl(best, noise=0.0, random=None):
 
 def test_each_activation_finds_its_rate_to_two_figures_and_the_grid_stops_growing():
     tunings = tuned([bowl(0.123), bowl(0.9), bowl(0.0171), bowl(100)])
-    assert [(each.rate, each.edge, len(each.endings)) for each in tunings] == [
+    assert [(each.rate, each.edge, len(each.results)) for each in tunings] == [
         (0.12, None, 3),
         (0.9, None, 6),
         (0.017, None, 6),
         (26, "highest", 10),
     ]
-    assert all(float(f"{rate:.2g}") == rate for each in tunings for rate in each.endings)
+    assert all(float(f"{rate:.2g}") == rate for each in tunings for rate in each.results)
 
 
 def test_given_rates_are_all_that_is_tried_or_chosen():
     given = (0.3, 0.1234, 0.03)
     tunings = tuned([bowl(0.09), bowl(5)], given)
     assert [(each.rate, each.edge) for each in tunings] == [(0.1234, None), (0.3, "highest")]
-    assert all(set(each.endings) == set(given) for each in tunings)
+    assert all(set(each.results) == set(given) for each in tunings)
 
 
 @pytest.mark.parametrize("seed", [0, 2**32 - 1])
 def test_tuning_has_seeds_of_its_own_even_in_the_32_bits_that_pytorch_reads(seed):
     (tuning,) = tuned([bowl(0.1)], seed=seed, seeds=3)
-    seeds = {run.seed for runs in tuning.endings.values() for run in runs}
+    seeds = {run.seed for runs in tuning.results.values() for run in runs}
     assert len(seeds) == 3
     assert all(each < 2**32 and (each - seed) % 2**32 > 100_000 for each in seeds)
 
@@ -80,7 +80,7 @@ def test_equals_seldom_get_a_verdict_and_take_few_runs(apart):
         allowance = Allowance(*(0.3 * each.avoidable_share(LOSS) for each in tunings))
         differences = random.normal(ours - theirs, 0.004 * 2**0.5, 20)
         false.append(Estimate.of(differences, allowance=allowance).p_value < 0.05)
-        runs += [len(each.endings) for each in tunings]
+        runs += [len(each.results) for each in tunings]
     assert np.mean(false) < 0.06 and np.mean(runs) < 4
 
 
@@ -94,4 +94,4 @@ def test_a_tuning_run_that_fails_stops_only_its_activation():
     failure = Failure("", "", "", 0, "no memory")
     tunings = tuned([bowl(0.2), lambda rate: failure, bowl(0.05)])
     assert [each.failure for each in tunings] == [None, failure, None]
-    assert (tunings[0].rate, len(tunings[1].endings), tunings[2].rate) == (0.2, 3, 0.05)
+    assert (tunings[0].rate, len(tunings[1].results), tunings[2].rate) == (0.2, 3, 0.05)

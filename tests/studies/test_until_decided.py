@@ -33,17 +33,17 @@ class Invented:
         return self.means[row] + self.spread * np.random.default_rng(words).normal()
 
     def run(self, runs, title=""):
-        endings = []
+        results = []
         self.batches.append([])
         for run in runs:
             model, row, seed = name = run.model.name, run.activation.name, run.seed
             if len(self.stored) == self.stop_after:
-                raise Interrupted("Stopped.", Outcome([], [], endings))
+                raise Interrupted("Stopped.", Outcome([], [], results))
             fields = {"dataset": run.data.name, "model": model, "activation": row, "seed": seed}
-            endings.append(invented_record(self.value(*name), cached=name in self.stored, **fields))
+            results.append(invented_record(self.value(*name), cached=name in self.stored, **fields))
             self.batches[-1] += [name] * (name not in self.stored)
             self.stored.add(name)
-        return Outcome([], [], endings)
+        return Outcome([], [], results)
 
 
 @cache
@@ -56,7 +56,7 @@ def decide(runner, cap=40, baselines=1, models=("dfnn-5",), listener=None):
     bases = study.activations[:baselines]
     design = replace(study.design, seeds=range(5), baselines=bases, most_seeds=cap)
     design.require_room_for_a_verdict()
-    study = carry_out(design, study.columns, runner, listener or Listener())
+    study = carry_out(design, study.tasks, runner, listener or Listener())
     return CompareResult(study, bases, None, bases)
 
 

@@ -10,7 +10,7 @@ from torch import nn
 
 import fts_bench
 from fts_bench import InputError
-from fts_bench.core.outcomes import unpacked
+from fts_bench.core.example_scores import unpacked
 
 CASES = TESTS / "cases/networks"
 ALONE = {"jobs": 1, "quiet": True}

@@ -41,15 +41,13 @@ def test_ids_reach_an_embedding_unchanged(form, cast):
     result = train(embedding_network(seen, cast), (IDS, LABELS) if form == "arrays" else form)
     assert seen[-1].dtype == torch.int64
     assert {tuple(row) for batch in seen for row in batch.tolist()} >= set(map(tuple, IDS.tolist()))
-    assert "64 inputs, unscaled, as ids." in result.study.columns[0].data.reading
+    assert "64 inputs, unscaled, as ids." in result.study.tasks[0].data.reading
 
 
 def test_ids_beside_measurements_stay_floats_and_columns_can_be_dropped():
     table = np.column_stack([IDS[:, :3], IDS[:, 3] + 0.5])
     result = train(embedding_network([], torch.Tensor.long), (table, LABELS), drop_column=1)
-    assert set(map(tuple, result.study.columns[0].data.test.inputs)) <= set(
-        map(tuple, table[:, 1:])
-    )
+    assert set(map(tuple, result.study.tasks[0].data.test.inputs)) <= set(map(tuple, table[:, 1:]))
 
 
 def test_what_cannot_be_given_unchanged_is_refused():

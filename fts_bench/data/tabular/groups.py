@@ -9,7 +9,7 @@ from fts_bench.data.raw import Column, column_names, has_fractions
 from fts_bench.data.splitting import originals
 from fts_bench.data.tabular.columns import Roles, is_headed_as_id
 from fts_bench.data.tabular.encoding import comparable, side_by_side
-from fts_bench.util.chance import generator
+from fts_bench.util.seeding import generator
 
 _LEAST_VALUES = 20
 # "Far better": a row of the same value makes at most this share of the error of a neighbour's.

@@ -10,11 +10,11 @@ import numpy as np
 from fts_bench.core.dataset import Split
 from fts_bench.core.run import RunSpec
 from fts_bench.engines.contract import Backend, Scores
-from fts_bench.engines.cpu.compiled import advance, compiled_activation, compiled_update
-from fts_bench.engines.cpu.layout import Workspace
-from fts_bench.engines.cpu.simd import LANES
-from fts_bench.engines.updates import coefficients, only_adds, rule_of
-from fts_bench.util import chance
+from fts_bench.kernels.cpu.compilation import advance, compiled_activation, compiled_update
+from fts_bench.kernels.cpu.simd import LANES
+from fts_bench.kernels.cpu.sparse.workspace import Workspace
+from fts_bench.kernels.update_rules import coefficients, only_adds, rule_of
+from fts_bench.util import seeding
 
 
 class CpuEngine:
@@ -28,7 +28,7 @@ class CpuEngine:
         self.layers = range(1, len(widths))
         for layer in self.layers:
             shape = widths[layer], widths[layer - 1]
-            weights = chance.initial_weights(run.seed, layer - 1, shape, recipe.init)
+            weights = seeding.initial_weights(run.seed, layer - 1, shape, recipe.init)
             self.space.set_weights(layer, weights)
         for layer in self.layers[:-1]:
             starts = run.program.layer_starts(run.activation, layer - 1, widths[layer])
@@ -39,8 +39,8 @@ class CpuEngine:
         settings = self.space.settings
         settings["activation"] = self.activation.address
         settings["update"] = 0 if only_adds(recipe) else compiled_update(rule_of(recipe)).address
-        settings["key"] = chance.dropout_key(run.seed)
-        settings["cutoff"] = chance.dropout_cutoff(recipe.dropout)
+        settings["key"] = seeding.dropout_key(run.seed)
+        settings["cutoff"] = seeding.dropout_cutoff(recipe.dropout)
         settings["keep_scale"] = 1 / (1 - recipe.dropout)
         settings["batch_size"] = self.batch_size
         settings["regresses"] = run.task.name == "regress"

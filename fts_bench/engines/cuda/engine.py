@@ -13,11 +13,11 @@ from torch import Tensor
 from fts_bench.core.dataset import Split
 from fts_bench.engines.contract import Job, Scores
 from fts_bench.engines.cuda import self_check
-from fts_bench.engines.cuda.activate import rows_of
 from fts_bench.engines.cuda.stack import Stack
-from fts_bench.engines.updates import coefficients
+from fts_bench.kernels.cuda.activation import rows_of
+from fts_bench.kernels.update_rules import coefficients
 from fts_bench.user_code.networks.inputs import as_tensor
-from fts_bench.util import chance
+from fts_bench.util import seeding
 from fts_bench.util.errors import summary
 
 GRAPH_STEPS = (16, 1)
@@ -82,7 +82,7 @@ class CudaEngine:
     def _trial_step(self, training: bool, rows: int) -> tuple[Tensor, Tensor, Tensor]:
         split, stack = self.data.train if training else self.data.test, self.stack
         seeds = stack.seeds if training else [0]
-        orders = np.stack([chance.batch_order(seed, 0, len(split))[:rows] for seed in seeds])
+        orders = np.stack([seeding.batch_order(seed, 0, len(split))[:rows] for seed in seeds])
         self._advance(split, orders, self_check.STEP, training)
         sources = stack.by_seed if training else stack.shared
         examples = torch.from_numpy(orders).to(self.device)[sources]

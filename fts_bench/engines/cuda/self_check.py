@@ -13,11 +13,11 @@ from torch import Tensor
 
 from fts_bench.core.program import PRIMITIVES, Program
 from fts_bench.engines.contract import EngineFault
-from fts_bench.engines.cuda.activate import NO_ACTIVATION, rows_of
-from fts_bench.engines.cuda.kernels import BY_UNIT
 from fts_bench.engines.cuda.stack import Layer, Stack
-from fts_bench.engines.updates import rules_for
-from fts_bench.util import chance
+from fts_bench.kernels.cuda.activation import NO_ACTIVATION, rows_of
+from fts_bench.kernels.cuda.dense_step import BY_UNIT
+from fts_bench.kernels.update_rules import rules_for
+from fts_bench.util import seeding
 
 # Takes step number STEP, in training or not, on that many examples. Gives each run's inputs,
 # labels and (loss, correct).
@@ -98,8 +98,8 @@ class _Trial:
 
     def _kept(self, index: int, layer: Layer) -> Tensor:
         rows, units = (torch.arange(n, device=self.stack.device) for n in (self.rows, layer.width))
-        key = chance.stir(chance.stir(int(self.stack.keys[self.run]), STEP), index)
-        bits = chance.stir(chance.stir(key, rows)[:, None], units)
+        key = seeding.stir(seeding.stir(int(self.stack.keys[self.run]), STEP), index)
+        bits = seeding.stir(seeding.stir(key, rows)[:, None], units)
         return (bits >= self.stack.cutoff).double() * self.stack.keep_scale
 
     def _forward(self) -> None:

@@ -10,10 +10,10 @@ from triton import cdiv, next_power_of_2
 
 from fts_bench.core.program import Program
 from fts_bench.engines.contract import Job
-from fts_bench.engines.cuda import kernels
-from fts_bench.engines.cuda.activate import dispatcher, rows_of
-from fts_bench.engines.updates import COEFFICIENTS, only_adds, rule_of
-from fts_bench.util import chance
+from fts_bench.kernels.cuda import dense_step as kernels
+from fts_bench.kernels.cuda.activation import dispatcher, rows_of
+from fts_bench.kernels.update_rules import COEFFICIENTS, only_adds, rule_of
+from fts_bench.util import seeding
 
 ROWS, UNITS = 64, 64
 
@@ -63,7 +63,7 @@ class Stack:
         self.batch_size = job.shared.batch_size
         self.evaluation_rows = backend.engine.evaluation_rows
         self.height = ROWS * cdiv(max(self.batch_size, self.evaluation_rows), ROWS)
-        self.cutoff = chance.dropout_cutoff(recipe.dropout)
+        self.cutoff = seeding.dropout_cutoff(recipe.dropout)
         self.keep_scale = 1 / (1 - recipe.dropout)
         self.tf32 = backend.precision == "tf32"
         precision = "tf32" if self.tf32 else "ieee"
@@ -83,7 +83,7 @@ class Stack:
         self.activate, self._kinds = dispatcher(self.programs, self.learners)
 
         self.kinds = self._ints(self._kinds)
-        self.keys = self._ints([chance.dropout_key(run.seed) for run in runs])
+        self.keys = self._ints([seeding.dropout_key(run.seed) for run in runs])
         self.own, self.shared = self._ints(range(self.count)), self._ints([0] * self.count)
         self.by_seed = self._ints([self.seeds.index(run.seed) for run in runs])
         self.rates = self._zeros(self.count)
@@ -116,7 +116,7 @@ class Stack:
         for index, (below, layer) in enumerate(pairwise(self.layers)):
             shape = layer.width, below.width
             for place, seed in enumerate(self.seeds):
-                start = chance.initial_weights(seed, index, shape, self.init)
+                start = seeding.initial_weights(seed, index, shape, self.init)
                 where = self.by_seed == place, slice(below.width), slice(layer.width)
                 layer.weights[0][where] = torch.from_numpy(start).to(self.device).T
         for place, (program, run) in enumerate(zip(self.programs, self.runs, strict=True)):

@@ -63,7 +63,7 @@ class KernelEngine(ReferenceEngine):
         except (KernelConflict, MemoryError, torch.OutOfMemoryError):
             raise
         except Exception as error:
-            if not (self.run.foreign and self.mode):
+            if not (self.run.has_user_code and self.mode):
                 raise
             cause = textwrap.shorten(summary(error), 120, placeholder="...")
             raise KernelConflict(f"{self._users_code} fails with our kernels ({cause})") from error

@@ -38,8 +38,8 @@ def learned_parameters(study: Study, record: RunRecord) -> list[Layer]:
     activation = study.activation(record.activation)
     if activation.is_formula:
         return [_of_formula(activation, values) for values in record.learned]
-    task = study.column_of(record)
-    run = RunSpec(task.model, activation, task.task, record.protocol, record.seed)
+    task = study.task_of(record)
+    run = RunSpec(task.model, activation, task.objective, record.protocol, record.seed)
     return _of_code(run, record.learned)
 
 

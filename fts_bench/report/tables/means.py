@@ -8,9 +8,9 @@ from fts_bench.core.activation import Activation
 from fts_bench.core.metric import Metric
 from fts_bench.report.blocks import BEST_MARK, BOLD_MARK, NOT_LEARNED_MARK, Cell, Table
 from fts_bench.report.numbers import mean_cell, shown_metrics
-from fts_bench.studies.column import Column
 from fts_bench.studies.comparison import Summary
 from fts_bench.studies.study import Study
+from fts_bench.studies.task import StudyTask
 
 
 def summary_cell(summary: Summary, metric: Metric) -> Cell:
@@ -46,11 +46,11 @@ def means_table(
     """The paper's. Where the spreads do not fit a screen, they are left out."""
     metrics, mixed = shown_metrics(study), len(study.metrics) > 1
     header = ["Activation"]
-    for task in study.columns:
+    for task in study.tasks:
         header.append(f"{task.label}, {task.metric.title}" if mixed else task.label)
     rows = {activation.name: [Cell(activation.label)] for activation in study.activations}
     for summary in summaries:
-        rows[summary.activation].append(summary_cell(summary, metrics[study.column_of(summary)]))
+        rows[summary.activation].append(summary_cell(summary, metrics[study.task_of(summary)]))
     if scores:
         header.append("Score")
         for name, row in rows.items():
@@ -76,7 +76,7 @@ def means_table(
 
 def errors_in_target_units(study: Study) -> list[Table]:
     """For regression, whose loss is on standardised targets."""
-    scales = {task: std for task in study.columns if (std := task.data.target_std)}
+    scales = {task: std for task in study.tasks if (std := task.data.target_std)}
     if not scales:
         return []
     rows = [[Cell(activation.label)] for activation in study.activations]
@@ -94,10 +94,10 @@ def errors_in_target_units(study: Study) -> list[Table]:
 
 def learning_rates(study: Study) -> list[Table]:
     """On the tasks where they were tuned."""
-    if not (tasks := [task for task in study.columns if task.pilot_task]):
+    if not (tasks := [task for task in study.tasks if task.tuning_objective]):
         return []
 
-    def cell(task: Column, activation: Activation) -> Cell:
+    def cell(task: StudyTask, activation: Activation) -> Cell:
         rate, edge = study.rate(task, activation), study.rate_edge(task, activation)
         if not rate:
             return Cell("failed")

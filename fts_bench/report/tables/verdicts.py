@@ -9,9 +9,9 @@ from fts_bench.report.findings import Findings, held_back_by_holm
 from fts_bench.report.numbers import p_value
 from fts_bench.report.tables.means import key_to_marks, summary_cell
 from fts_bench.report.wording.setting import margins
-from fts_bench.studies.column import Column
 from fts_bench.studies.comparison import Comparison, Summary
 from fts_bench.studies.overall import Overall
+from fts_bench.studies.task import StudyTask
 from fts_bench.util.phrases import count, listing
 
 HELD_BACK_NOTE = "After Holm's adjustment, an interval that leaves out 0 can be inconclusive."
@@ -32,7 +32,7 @@ def difference(findings: Findings, test: Comparison) -> str:
     return "" if test.difference is None else findings.metric(test).spell(test.difference, "+")
 
 
-def comparisons_table(findings: Findings, task: Column, in_full: bool) -> Table:
+def comparisons_table(findings: Findings, task: StudyTask, in_full: bool) -> Table:
     """Each comparison on one task, with its interval. `in_full` adds the seeds won."""
     records = []
     for candidate in findings.overall:
@@ -59,10 +59,10 @@ def comparisons_with_means(findings: Findings, summaries: Sequence[Summary]) -> 
     candidates = {candidate.activation for candidate in findings.overall}
     heading = study.metrics[0].heading() if len(study.metrics) == 1 else "Test result"
     for summary in summaries:
-        task = study.column_of(summary)
+        task = study.task_of(summary)
         means.append(summary_cell(summary, findings.metrics[task]))
         start = {"Activation": Cell(findings.labels[summary.activation]), heading: means[-1]}
-        if len(study.columns) > 1 and summary.activation == study.activations[0].name:
+        if len(study.tasks) > 1 and summary.activation == study.activations[0].name:
             name = task.label if len(study.metrics) == 1 else f"{task.label}, {task.metric.title}"
             records.append({"Activation": Cell(name, bold=True)})
         if summary.activation not in candidates:
@@ -73,7 +73,7 @@ def comparisons_with_means(findings: Findings, summaries: Sequence[Summary]) -> 
             records[-1]["Verdict"] = Cell(verdict=findings.verdict(test))
             start = {}
     title = f"Mean ± standard deviation, and the difference from {_baselines(findings)}"
-    notes = _notes_on_intervals(findings, study.columns)
+    notes = _notes_on_intervals(findings, study.tasks)
     return replace(Table.of(title, records, _NAMING), key=key_to_marks(study, means), notes=notes)
 
 
@@ -84,7 +84,7 @@ def candidate_table(findings: Findings, candidate: Overall, summaries: Sequence[
     for summary in summaries:
         if summary.activation != candidate.activation:
             continue
-        task = study.column_of(summary)
+        task = study.task_of(summary)
         measure = "loss, lower is better" if task.metric.is_loss else task.metric.title
         unranked = replace(summary, best_rival=False, beats_best_rival=False)
         means.append(summary_cell(unranked, findings.metrics[task]))
@@ -99,10 +99,10 @@ def candidate_table(findings: Findings, candidate: Overall, summaries: Sequence[
     overall = [Cell(verdict=against.verdict or "") for against in candidate.against]
     notes = [
         "Test results are mean ± standard deviation, then the difference from a baseline.",
-        *_notes_on_verdicts(findings, study.columns),
+        *_notes_on_verdicts(findings, study.tasks),
     ]
     return Table(
-        f"{label} on {count(len(study.columns), 'task')}",
+        f"{label} on {count(len(study.tasks), 'task')}",
         header,
         rows,
         prose=tuple(place for place in range(len(header)) if place != 1),
@@ -121,13 +121,13 @@ def verdict_matrix(findings: Findings, place: int) -> Table:
     rows, counts = [], []
     for candidate in findings.overall:
         against, name = candidate.against[place], Cell(findings.labels[candidate.activation])
-        tests = [findings.test(t, candidate.activation, baseline.name) for t in study.columns]
+        tests = [findings.test(t, candidate.activation, baseline.name) for t in study.tasks]
         cells = [Cell(verdict=findings.verdict(test)) for test in tests]
         overall = Cell(verdict=against.verdict or "")
         rows.append([name, *cells, overall])
         counts.append([name, *(Cell(str(getattr(against, word))) for word in _COUNTED), overall])
 
-    notes = _notes_on_verdicts(findings, study.columns)
+    notes = _notes_on_verdicts(findings, study.tasks)
     compact = Table(
         f"Verdicts against {baseline.label}, as numbers of tasks (--details names the tasks)",
         ["Activation", *(word.capitalize() for word in _COUNTED), "Overall"],
@@ -135,7 +135,7 @@ def verdict_matrix(findings: Findings, place: int) -> Table:
         prose=(0, len(_COUNTED) + 1),
         notes=notes,
     )
-    header = ["Activation", *(task.label for task in study.columns), "Overall"]
+    header = ["Activation", *(task.label for task in study.tasks), "Overall"]
     title, prose = f"Verdicts against {baseline.label}", tuple(range(len(header)))
     return Table(title, header, rows, prose, notes=notes, compact=compact)
 
@@ -166,24 +166,24 @@ def _evidence(findings: Findings, test: Comparison) -> dict[str, Cell]:
     }
 
 
-def _notes_on_intervals(findings: Findings, tasks: Sequence[Column]) -> list[str]:
+def _notes_on_intervals(findings: Findings, tasks: Sequence[StudyTask]) -> list[str]:
     notes = []
     if any(task.metric.is_loss for task in tasks):
         notes.append("A negative difference is a lower loss, which is better.")
-    if any(task.task.own_data for task in tasks):
+    if any(task.objective.own_data for task in tasks):
         notes.append("Intervals cover the variation between seeds and between test examples.")
     else:
         notes.append("Intervals cover the variation between seeds, on this test set.")
-    if any(task.pilot_task for task in tasks):
+    if any(task.tuning_objective for task in tasks):
         notes.append("They also allow for error in the tuned learning rates.")
     notes += _notes_on_verdicts(findings, tasks)
-    if any(held_back_by_holm(t) for t in findings.tests if findings.study.column_of(t) in tasks):
+    if any(held_back_by_holm(t) for t in findings.tests if findings.study.task_of(t) in tasks):
         notes.append(HELD_BACK_NOTE)
     return notes
 
 
-def _notes_on_verdicts(findings: Findings, tasks: Sequence[Column]) -> list[str]:
-    found = {test.verdict for test in findings.tests if findings.study.column_of(test) in tasks}
+def _notes_on_verdicts(findings: Findings, tasks: Sequence[StudyTask]) -> list[str]:
+    found = {test.verdict for test in findings.tests if findings.study.task_of(test) in tasks}
     notes = []
     if "equivalent" in found:
         notes.append(f"Equivalent: shown to differ by under {margins(findings, 'equivalent')}.")

@@ -41,7 +41,7 @@ class CompareResult(StudyResult):
         super().__init__(study)
         self.baselines, self.baseline, self.rivals = baselines, baselines[0], rivals
         self.table, self.comparisons = [], []
-        for task in study.columns:
+        for task in study.tasks:
             self.table += summarise(study, task, rivals)
             self.comparisons += against_baselines(study, task, baselines, margin)
         self.scores = {
@@ -99,7 +99,7 @@ class CompareResult(StudyResult):
         return tables + self._comparison_tables(in_full=True)
 
     def _comparison_tables(self, in_full: bool) -> list[Table]:
-        tasks = self.study.columns
+        tasks = self.study.tasks
         return [verdicts.comparisons_table(self.findings, task, in_full) for task in tasks]
 
     def _tables_for_print(self) -> list[Table]:
@@ -137,7 +137,7 @@ class CompareResult(StudyResult):
 
     def _nothing_learned(self) -> list[str]:
         lines = ["The task was not learned, so no activation can be ranked."]
-        for trivial in (task.trivial for task in self.study.columns):
+        for trivial in (task.trivial for task in self.study.tasks):
             level = trivial.metric.with_unit(trivial.level)
             lines.append(
                 f"{capitalised(trivial.doing)} scores {level}, and none clearly beats that."
@@ -174,10 +174,10 @@ class CompareResult(StudyResult):
 
     def to_json(self) -> dict[str, Any]:
         document = super().to_json()
-        means = {(self.study.column_of(s), s.activation): s.mean for s in self.table}
+        means = {(self.study.task_of(s), s.activation): s.mean for s in self.table}
         margins = [
             {"margin": self._margin or task.metric.margin_at(means[task, self.baseline.name])}
-            for task in self.study.columns
+            for task in self.study.tasks
         ]
         return document | {
             **records.common(margins),

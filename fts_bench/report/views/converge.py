@@ -17,9 +17,9 @@ from fts_bench.report.views.curves import (
     time_unit,
 )
 from fts_bench.report.views.study_result import StudyResult
-from fts_bench.studies.column import Column
 from fts_bench.studies.convergence import Arrival, arrivals, reach
 from fts_bench.studies.study import Study
+from fts_bench.studies.task import StudyTask
 from fts_bench.util.phrases import listing
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class ConvergeResult(StudyResult):
         super().__init__(study)
         self.baseline = baseline
         self.arrivals = [
-            each for task in study.columns for each in arrivals(study, task, baseline, targets)
+            each for task in study.tasks for each in arrivals(study, task, baseline, targets)
         ]
         self._metrics = shown_metrics(study)
         # A stored run's seconds may be another machine's, or from a busier hour.
@@ -47,7 +47,7 @@ class ConvergeResult(StudyResult):
 
     def tables(self, in_full: bool) -> list[Block]:
         blocks: list[Block] = []
-        for task in self.study.columns:
+        for task in self.study.tasks:
             for measure, heading in measures_of(task.metric).items():
                 if in_full or measure == task.metric.key():
                     blocks += self._drawing(task, measure, heading)
@@ -73,7 +73,7 @@ class ConvergeResult(StudyResult):
             "divided by the activation's, with a 95% t interval on the logarithms.",
         ]
 
-    def _drawing(self, task: Column, measure: str, heading: str) -> list[Curves]:
+    def _drawing(self, task: StudyTask, measure: str, heading: str) -> list[Curves]:
         unit, per_epoch = time_unit(self.study, task)
         lines = {}
         for activation in self.study.activations:
@@ -91,10 +91,10 @@ class ConvergeResult(StudyResult):
 
     def timing_tables(self) -> list[Table]:
         """One for each task that has runs."""
-        tasks = [task for task in self.study.columns if any(map(task.holds, self.arrivals))]
+        tasks = [task for task in self.study.tasks if any(map(task.holds, self.arrivals))]
         return [self._timing_table(task) for task in tasks]
 
-    def _timing_table(self, task: Column) -> Table:
+    def _timing_table(self, task: StudyTask) -> Table:
         study, found = self.study, [each for each in self.arrivals if task.holds(each)]
         unit, per_epoch = time_unit(study, task)
         baseline, lines, key = self.baseline.label, [], {}
@@ -132,11 +132,11 @@ class ConvergeResult(StudyResult):
 
     def answer(self) -> list[str]:
         candidates = [each for each in self.study.activations if each.name != self.baseline.name]
-        return [self._finding(task, each) for task in self.study.columns for each in candidates]
+        return [self._finding(task, each) for task in self.study.tasks for each in candidates]
 
-    def _finding(self, task: Column, activation: Activation) -> str:
+    def _finding(self, task: StudyTask, activation: Activation) -> str:
         study, metric, baseline = self.study, self._metrics[task], self.baseline.label
-        where = f" on {task.label}" if len(study.columns) > 1 else ""
+        where = f" on {task.label}" if len(study.tasks) > 1 else ""
         headlines = (each for each in self.arrivals if each.headline and task.holds(each))
         arrival = next((each for each in headlines if each.activation == activation.name), None)
         if not arrival:
@@ -168,7 +168,7 @@ class ConvergeResult(StudyResult):
         )
         return f"{speed} It ends at {ours}, and {baseline} at {theirs}."
 
-    def _obstacle(self, task: Column, pair: list[Activation]) -> str:
+    def _obstacle(self, task: StudyTask, pair: list[Activation]) -> str:
         """Why these two have no target in common."""
         study, trivial = self.study, task.trivial
         reached = {each.label: reach(study.runs(task, each), task.metric) for each in pair}
@@ -183,7 +183,7 @@ class ConvergeResult(StudyResult):
         study, rows = self.study, []
         starts = {(t, a.name): records.of_activation(study, t, a) for t, a, _ in study.cells()}
         for arrival in self.arrivals:
-            row = starts[study.column_of(arrival), arrival.activation] | asdict(arrival)
+            row = starts[study.task_of(arrival), arrival.activation] | asdict(arrival)
             low, high = row.pop("ci") or (None, None)
             rows.append(row | {"baseline": self.baseline.name, "ci_low": low, "ci_high": high})
         return rows

@@ -9,9 +9,9 @@ from fts_bench.core.metric import LOSS, Metric, Part
 from fts_bench.core.records import RunRecord
 from fts_bench.report.numbers import counts_steps
 from fts_bench.report.views.study_result import captioned_figure
-from fts_bench.studies.column import Column
 from fts_bench.studies.convergence import Arrival
 from fts_bench.studies.study import Study
+from fts_bench.studies.task import StudyTask
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -32,7 +32,7 @@ def measures_of(metric: Metric) -> dict[str, str]:
     return {metric.key(part): metric.heading(part) for part in _PARTS}
 
 
-def time_unit(study: Study, task: Column) -> tuple[str, int]:
+def time_unit(study: Study, task: StudyTask) -> tuple[str, int]:
     """`step` or `epoch`, and how many of it make an epoch."""
     runs = [run for run in study.records if task.holds(run)]
     if runs and counts_steps(task, any(len(run.checkpoints) > 1 for run in runs)):
@@ -57,7 +57,7 @@ def curve_figure(
     from fts_bench.report.render.plots import line_chart
 
     panels = []
-    for task in study.columns:
+    for task in study.tasks:
         for measure, heading in measured(task.metric).items():
             timed = [each for each in arrivals if task.holds(each) and measure == task.metric.key()]
             panels.append(_panel(study, task, measure, heading, timed))
@@ -69,7 +69,7 @@ def curve_figure(
 
 
 def _panel(
-    study: Study, task: Column, measure: str, heading: str, arrivals: Sequence[Arrival]
+    study: Study, task: StudyTask, measure: str, heading: str, arrivals: Sequence[Arrival]
 ) -> "Panel":
     from fts_bench.report.render.plots import Line, Panel, colour_of
 
@@ -93,5 +93,5 @@ def _panel(
     headlines = {each.target for each in arrivals if each.headline}
     targets = {each.target: each.target in headlines for each in arrivals}
     metric = task.metric if measure in measures_of(task.metric) else LOSS
-    title = task.label if len(study.columns) > 1 else ""
+    title = task.label if len(study.tasks) > 1 else ""
     return Panel(title, unit.capitalize(), heading, lines, metric, targets)

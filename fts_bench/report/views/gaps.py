@@ -35,7 +35,7 @@ def _means(findings: Findings, metric: Metric) -> "Scale":
     from fts_bench.report.render.plots import colour_of
 
     study, groups = findings.study, {}
-    for task in (task for task in study.columns if task.metric == metric):
+    for task in (task for task in study.tasks if task.metric == metric):
         dots = []
         for activation in study.activations:
             value, remark = None, "no result"
@@ -43,7 +43,7 @@ def _means(findings: Findings, metric: Metric) -> "Scale":
                 value = fmean(by_seed.values())
                 remark = mean_cell(by_seed.values(), findings.metrics[task].spell).number
             dots.append(Dot(activation.label, colour_of(activation), value, remark))
-        groups[task.label if len(study.columns) > 1 else ""] = dots
+        groups[task.label if len(study.tasks) > 1 else ""] = dots
     return Scale(metric.heading(), groups, metric.is_loss)
 
 
@@ -51,10 +51,10 @@ def _differences(findings: Findings, metric: Metric) -> "Scale":
     from fts_bench.report.render.forest import Scale
 
     study, labels = findings.study, findings.labels
-    several_tasks, several_baselines = len(study.columns) > 1, len(findings.baselines) > 1
+    several_tasks, several_baselines = len(study.tasks) > 1, len(findings.baselines) > 1
     axis_names_it = several_tasks and len(findings.overall) == 1
     groups: dict[str, list[Dot]] = {}
-    for task in (task for task in study.columns if task.metric == metric):
+    for task in (task for task in study.tasks if task.metric == metric):
         for candidate in findings.overall:
             for test in findings.on(task, candidate.activation):
                 words = [] if axis_names_it else [labels[test.activation]]

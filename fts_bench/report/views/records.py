@@ -9,8 +9,8 @@ from fts_bench.core.records import RunRecord
 from fts_bench.report.tables.learned import learned_parameters
 from fts_bench.report.wording import caveats
 from fts_bench.report.wording.names import Place
-from fts_bench.studies.column import Column
 from fts_bench.studies.study import Study
+from fts_bench.studies.task import StudyTask
 
 _RUN_FIELDS = """dataset model activation seed status test_accuracy validation_accuracy diverged_at
 engine precision device cached"""
@@ -18,7 +18,7 @@ engine precision device cached"""
 
 def notes(study: Study) -> list[str]:
     """What was decided for the user about the data and the networks."""
-    found = (note for task in study.columns for note in (*task.data.notes, *task.notes))
+    found = (note for task in study.tasks for note in (*task.data.notes, *task.notes))
     return list(dict.fromkeys(found))
 
 
@@ -33,12 +33,12 @@ def common(records: Sequence[dict[str, Any]]) -> dict[str, Any]:
 
 def of_study(study: Study) -> dict[str, Any]:
     """The part of the JSON that every command has."""
-    tasks = [_of_task(task) for task in study.columns]
+    tasks = [_of_task(task) for task in study.tasks]
     at_the_top = {key: value for key, value in common(tasks).items() if key != "model"}
     return {
         **at_the_top,
         "columns": tasks,
-        "models": {task.model.name: task.model.layout(task.task) for task in study.columns},
+        "models": {task.model.name: task.model.layout(task.objective) for task in study.tasks},
         "activations": {each.name: each.argument or None for each in study.activations},
         "seeds": study.seeds,
         "smoke_run": study.smoke,
@@ -54,12 +54,12 @@ def of_study(study: Study) -> dict[str, Any]:
     }
 
 
-def of_activation(study: Study, task: Column, activation: Activation) -> dict[str, Any]:
+def of_activation(study: Study, task: StudyTask, activation: Activation) -> dict[str, Any]:
     """The fields that say what a line of CSV is about."""
     runs = study.runs(task, activation)
     return {
         **task.names,
-        "widths": task.model.layout(task.task),
+        "widths": task.model.layout(task.objective),
         "activation": activation.name,
         **(asdict(runs[0].protocol) if runs else {}),
         "seeds": len(runs or study.seeds),
@@ -79,7 +79,7 @@ def of_run(study: Study, run: RunRecord) -> dict[str, Any]:
     return {
         **{name: getattr(run, name) for name in _RUN_FIELDS.split()},
         **asdict(run.protocol),
-        **_context(study.column_of(run)),
+        **_context(study.task_of(run)),
         "test_loss": run.test_loss,
         "validation_loss": run.validation_loss,
     }
@@ -93,11 +93,11 @@ def _names(places: list[Place]) -> list[dict[str, str]]:
     return [task.names | {"activation": activation.name} for task, activation in places]
 
 
-def _context(task: Column) -> dict[str, Any]:
+def _context(task: StudyTask) -> dict[str, Any]:
     """What JSON and each CSV say of a task, so that a figure can be judged there."""
     metric = task.metric
     return {
-        "task": task.task.name,
+        "task": task.objective.name,
         "metric": metric.name,
         "steps": task.budget.steps,
         "recipe_steps": task.budget.recipe_steps,
@@ -109,7 +109,7 @@ def _context(task: Column) -> dict[str, Any]:
     }
 
 
-def _of_task(task: Column) -> dict[str, Any]:
+def _of_task(task: StudyTask) -> dict[str, Any]:
     parts = ("train", "validation", "test")
     examples = {part: len(getattr(task.data, part) or ()) for part in parts}
     return task.names | _context(task) | {"examples": examples}
@@ -126,8 +126,8 @@ def _runs(study: Study) -> list[dict[str, Any]]:
 def _tuning_runs(study: Study) -> list[dict[str, Any]]:
     found = []
     for (task, name), tuning in study.tunings.items():
-        for rate, endings in tuning.endings.items():
-            for run in endings:
+        for rate, results in tuning.results.items():
+            for run in results:
                 if isinstance(run, RunRecord):
                     outcome = {"seed": run.seed, "held_out_loss": run.test_loss}
                     names = task.names | {"activation": name, "lr": rate}

@@ -40,7 +40,7 @@ def standing_alone(study: Study, tables: Sequence[Table], notes: Sequence[str] =
     """Tables for a paper, with all that a reader of them alone must know."""
     first, *others = tables
     first = replace(first, title=f"{first.title}, on {setting.data_title(study)}")
-    changes = [note for task in study.columns for note in task.notes]
+    changes = [note for task in study.tasks for note in task.notes]
     lines = [*notes, *setting.tuned_rates(study), *caveats.warnings(study), *changes]
     return framed(study, [first, *others, Notes(lines)])
 

@@ -18,7 +18,7 @@ class SuiteResult(CompareResult):
         seconds = self.study.run_seconds
         pairs = [
             (seconds[task, activation.name], seconds[task, self.baseline.name])
-            for task in self.study.columns
+            for task in self.study.tasks
             if (task, activation.name) in seconds and (task, self.baseline.name) in seconds
         ]
         if not pairs:

@@ -15,9 +15,9 @@ from fts_bench.report.tables.means import means_table
 from fts_bench.report.views.compare import CompareResult
 from fts_bench.report.views.study_result import captioned_figure
 from fts_bench.report.wording import conclusion
-from fts_bench.studies.column import Column
 from fts_bench.studies.selection import Best, best_setting, over_columns
 from fts_bench.studies.study import Study
+from fts_bench.studies.task import StudyTask
 from fts_bench.util.phrases import count
 
 if TYPE_CHECKING:
@@ -42,11 +42,11 @@ class SweepResult(CompareResult):
         rivals = [each for each in study.activations if each.name not in varied]
         super().__init__(study, baselines, margin, rivals)
         self.swept = swept
-        scopes = [[task] for task in study.columns]
+        scopes = [[task] for task in study.tasks]
         # A mean over the tasks needs them all in one unit.
-        self._pooled = len(study.columns) > 1 and len(study.metrics) == 1
+        self._pooled = len(study.tasks) > 1 and len(study.metrics) == 1
         if self._pooled:
-            scopes.append(study.columns)
+            scopes.append(study.tasks)
         found = [best_setting(study, scope, settings) for settings in swept for scope in scopes]
         self.best: list[Best] = [best for best in found if best]
 
@@ -79,9 +79,9 @@ class SweepResult(CompareResult):
         notes = super()._notes_for_print()
         return [*notes, _FLATTERS] if self._picked_on_test else notes
 
-    def _tasks_of(self, best: Best) -> list[Column]:
+    def _tasks_of(self, best: Best) -> list[StudyTask]:
         """The one on which it is best, or all if it is best on average."""
-        return [task for task in self.study.columns if task.holds(best)] or self.study.columns
+        return [task for task in self.study.tasks if task.holds(best)] or self.study.tasks
 
     def best_table(self) -> Table:
         study, rows = self.study, []
@@ -114,7 +114,7 @@ class SweepResult(CompareResult):
     def _on_best(self, best: Best) -> list[str]:
         tasks, winner = self._tasks_of(best), self.study.activation(best.activation)
         where = ""
-        if len(self.study.columns) > 1:
+        if len(self.study.tasks) > 1:
             where = f" on {tasks[0].label}" if len(tasks) == 1 else f" over {len(tasks)} tasks"
         measure = f"{best.picked_on} {tasks[0].metric.name}"
         line = f"The best setting is {winner.label}, by mean {measure}{where}."
@@ -157,14 +157,14 @@ class SweepResult(CompareResult):
     def _figure(self) -> "Figure":
         from fts_bench.report.render.plots import line_chart
 
-        figure = line_chart([self._panel(task) for task in self.study.columns], across=3)
+        figure = line_chart([self._panel(task) for task in self.study.tasks], across=3)
         levels = "the baseline"
         if any(summary.best_rival for summary in self.table):
             levels += " and the best existing activation"
         title = f"Means, with a band of one standard deviation. Level lines are {levels}."
         return captioned_figure(self.study, figure, title)
 
-    def _panel(self, task: Column) -> "Panel":
+    def _panel(self, task: StudyTask) -> "Panel":
         from fts_bench.report.render.plots import Line, Panel, colour_of
 
         summaries = {each.activation: each for each in self.table if task.holds(each)}
@@ -182,7 +182,7 @@ class SweepResult(CompareResult):
             if summary.mean is not None and (summary.best_rival or rival in self.baselines):
                 lines.append(Line(rival.label, colour_of(rival), None, summary.mean, level=True))
         symbols = " or ".join(dict.fromkeys(settings[0].symbol for settings in self.swept))
-        title = task.label if len(self.study.columns) > 1 else ""
+        title = task.label if len(self.study.tasks) > 1 else ""
         return Panel(title, symbols, task.metric.heading(), lines)
 
 

@@ -18,8 +18,8 @@ from fts_bench.report.views.curves import (
     time_unit,
 )
 from fts_bench.report.views.study_result import StudyResult
-from fts_bench.studies.column import Column
 from fts_bench.studies.study import Study
+from fts_bench.studies.task import StudyTask
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -46,7 +46,7 @@ class TrainResult(StudyResult):
             return [self._progress(*cells[0])]
         lines = []
         for task, activation, runs in cells:
-            line = {"Task": Cell(task.label)} if len(study.columns) > 1 else {}
+            line = {"Task": Cell(task.label)} if len(study.tasks) > 1 else {}
             line["Activation"] = Cell(activation.label)
             for measure, heading in measures_of(task.metric).items():
                 line[heading] = Cell("diverged" if runs else "failed")
@@ -71,7 +71,7 @@ class TrainResult(StudyResult):
                 )
         return lines
 
-    def _progress(self, task: Column, activation: Activation, runs: list[RunRecord]) -> Table:
+    def _progress(self, task: StudyTask, activation: Activation, runs: list[RunRecord]) -> Table:
         """The measures at up to 20 points of the training."""
         unit, per_epoch = time_unit(self.study, task)
         measures, shown = _measures(task.metric), milestones(runs[0].protocol.epochs)
@@ -94,7 +94,7 @@ class TrainResult(StudyResult):
         header = [unit.capitalize(), *measures.values()]
         return Table(title, header, rows, prose=(), notes=[averaging_note(runs)])
 
-    def _layers(self, task: Column, activation: Activation, runs: list[RunRecord]) -> Table:
+    def _layers(self, task: StudyTask, activation: Activation, runs: list[RunRecord]) -> Table:
         rows = []
         by_layer = zip(*(run.layers or () for run in runs), strict=False)
         for number, by_seed in enumerate(by_layer, 1):
@@ -102,7 +102,7 @@ class TrainResult(StudyResult):
             dead = mean_cell((layer.dead_units for layer in by_seed), "{:.1f}".format)
             zeros = mean_cell((layer.zero_gradients for layer in by_seed), "{:.1f}".format)
             rows.append([Cell(str(number)), mean, dead, zeros])
-        where = f" on {task.label}" if len(self.study.columns) > 1 else ""
+        where = f" on {task.label}" if len(self.study.tasks) > 1 else ""
         title = f"Layers of {activation.label}{where} after training, on the test set"
         if runs[0].protocol.dropout:
             title += " without dropout"

@@ -7,8 +7,8 @@ from fts_bench.core.records import RunRecord
 from fts_bench.data.named import NAMED_SETS, USUAL_TEXT
 from fts_bench.report.numbers import counts_steps
 from fts_bench.report.wording.names import Place, about, briefly, capitalised
-from fts_bench.studies.column import Column
 from fts_bench.studies.study import Study
+from fts_bench.studies.task import StudyTask
 from fts_bench.util.phrases import abridged, count
 
 _FEW_TO_TEST = 100
@@ -52,8 +52,8 @@ def partial_notes(study: Study) -> list[str]:
     if not study.partial:
         return []
     design = study.design
-    if design.in_turn or len(study.columns) < len(design.problems):
-        return [f"Partial result: {len(study.columns)} of {len(design.problems)} tasks have runs."]
+    if design.in_turn or len(study.tasks) < len(design.tasks):
+        return [f"Partial result: {len(study.tasks)} of {len(design.tasks)} tasks have runs."]
     planned = f"at most {design.most_seeds}" if design.most_seeds else len(design.seeds)
     return [f"Partial result: {len(study.seeds)} of {planned} seeds are complete."]
 
@@ -71,7 +71,7 @@ def _edge_notes(study: Study) -> list[str]:
 
 def _budget_notes(study: Study) -> list[str]:
     shares = []
-    for budget in (task.budget for task in study.columns if task.budget.short):
+    for budget in (task.budget for task in study.tasks if task.budget.short):
         if budget.in_steps:
             shares.append(f"{budget.steps:,} of {budget.recipe_steps:,} steps")
         else:
@@ -82,7 +82,7 @@ def _budget_notes(study: Study) -> list[str]:
     return [f"{short} A full run may come out otherwise."]
 
 
-def _overfits(study: Study, task: Column, activation: Activation) -> bool:
+def _overfits(study: Study, task: StudyTask, activation: Activation) -> bool:
     """Unlike accuracy, a loss can get far worse than doing nothing while a network memorises."""
     if not task.metric.is_loss or not (losses := study.values(task, activation)):
         return False
@@ -94,7 +94,7 @@ def _overfitting_notes(study: Study) -> list[str]:
     """A tuned learning rate has been weighed against overfitting. A given one has not."""
     if study.smoke:
         return []
-    untuned = [(task, a) for task, a, _ in study.cells() if not task.pilot_task]
+    untuned = [(task, a) for task, a, _ in study.cells() if not task.tuning_objective]
     places = [place for place in untuned if _overfits(study, *place)]
     template = "Test loss is over twice training loss for {who}{where}."
     if not (notes := about(study, places, template)):
@@ -115,7 +115,7 @@ def divergence_notes(study: Study) -> list[str]:
     return notes
 
 
-def _when_diverged(task: Column, run: RunRecord) -> str:
+def _when_diverged(task: StudyTask, run: RunRecord) -> str:
     epoch = run.diverged_at or 0
     if counts_steps(task, within_epochs=True):
         return f"seed {run.seed} at step {round(epoch * run.steps_per_epoch):,}"
@@ -126,7 +126,7 @@ def learning_notes(study: Study) -> list[str]:
     """For each data set on which something did not learn: what that means, and likely causes."""
     by_data: dict[object, list[Place]] = {}
     for task, activation in not_learned(study):
-        by_data.setdefault(task.task, []).append((task, activation))
+        by_data.setdefault(task.objective, []).append((task, activation))
     notes = []
     for places in by_data.values():
         trivial = places[0][0].trivial
@@ -150,10 +150,10 @@ def _causes(study: Study, places: list[Place]) -> list[str]:
     short = any(each.budget.short for each, _ in places)
     if short:
         causes.append(f"too few steps (leave out {budget})")
-    on_same_data = [(each, a) for each, a, _ in study.cells() if each.task is task.task]
+    on_same_data = [(each, a) for each, a, _ in study.cells() if each.objective is task.objective]
     if not any(study.has_learned(*place) for place in on_same_data):
         causes += _causes_in_the_data(task)
-    if not task.pilot_task:
+    if not task.tuning_objective:
         causes.append("a learning rate that does not suit (try --lr auto)")
     if task.recipe.dropout:
         causes.append("too much depth or dropout for the activation (change --model or --dropout)")
@@ -164,23 +164,23 @@ def _causes(study: Study, places: list[Place]) -> list[str]:
     return causes
 
 
-def _causes_in_the_data(task: Column) -> list[str]:
+def _causes_in_the_data(task: StudyTask) -> list[str]:
     causes = [task.trivial.doubt] if task.trivial.doubt else []
     if (tested := task.data.test.labels.size) < _FEW_TO_TEST:
         causes.append(f"only {count(tested, 'test example')} (add data)")
-    if task.task.own_data and task.task.name != "text":
+    if task.objective.own_data and task.objective.name != "text":
         causes.append("inputs that do not predict the label (check what was read)")
     return causes
 
 
 def smoke_note(study: Study) -> str:
-    tasks = [task for task in study.columns if task.smoke]
+    tasks = [task for task in study.tasks if task.smoke]
     steps = max(task.budget.steps for task in tasks)
     sentences = [
         f"This is a smoke run of {count(steps, 'step')} on a small sample.",
         "It shows only that everything runs, and its rankings do not carry over.",
     ]
-    wanted = (USUAL_TEXT if task.task.name == "text" else task.model.dataset for task in tasks)
+    wanted = (USUAL_TEXT if task.objective.name == "text" else task.model.dataset for task in tasks)
     for name in dict.fromkeys(wanted):
         known = NAMED_SETS[name]
         run = "run" if study.design.in_turn else f"run with --dataset {name}"

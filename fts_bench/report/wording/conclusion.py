@@ -39,7 +39,7 @@ def on_candidate(findings: Findings, candidate: Overall) -> list[str]:
         label, baseline = findings.labels[candidate.activation], findings.labels[against.baseline]
         tests = [
             findings.test(task, candidate.activation, against.baseline)
-            for task in findings.study.columns
+            for task in findings.study.tasks
         ]
         if findings.several_tasks:
             answer = f"Overall, {label} is {_relation(against.verdict, baseline)}."
@@ -59,7 +59,7 @@ def on_groups(findings: Findings, candidates: Sequence[Overall]) -> list[str]:
         for candidate in candidates:
             verdict: str | None = candidate.against[place].verdict
             if not findings.several_tasks:
-                (task,) = findings.study.columns
+                (task,) = findings.study.tasks
                 verdict = findings.test(task, candidate.activation, baseline.name).verdict
             kind = verdict if verdict in _RELATIONS else ""
             groups.setdefault(kind, []).append(findings.labels[candidate.activation])
@@ -117,7 +117,7 @@ def _ratio(difference: float, baseline: float) -> str:
 
 def _over_tasks(findings: Findings, against: Against, tests: Sequence[Comparison]) -> str:
     def tasks(verdict: str) -> str:
-        labels = [findings.study.column_of(t).label for t in tests if t.verdict == verdict]
+        labels = [findings.study.task_of(t).label for t in tests if t.verdict == verdict]
         if len(labels) == len(tests) > 1:
             return "every task"
         if len(labels) > 1:
@@ -150,7 +150,7 @@ def doubts(findings: Findings) -> list[str]:
             for candidate in findings.overall:
                 if candidate.against[place].verdict != overall:
                     continue
-                for task in study.columns:
+                for task in study.tasks:
                     test = findings.test(task, candidate.activation, baseline.name)
                     gain = task.metric.merit(test.difference or 0)
                     if held_back_by_holm(test) and sign * gain > 0:
@@ -171,7 +171,7 @@ def advice(findings: Findings) -> list[str]:
     undecided = [test for test in findings.tests if test.verdict == "inconclusive"]
 
     def told(tests: Sequence[Comparison], template: str, remedy: str) -> list[str]:
-        places = [(study.column_of(test), study.activation(test.activation)) for test in tests]
+        places = [(study.task_of(test), study.activation(test.activation)) for test in tests]
         sentences = about(study, list(dict.fromkeys(places)), template)
         return [" ".join([*sentences, remedy])] if sentences else []
 
@@ -207,7 +207,7 @@ def _given_up(findings: Findings, test: Comparison) -> str:
     cap = findings.study.design.most_seeds or 0
     subject = f"{findings.labels[test.activation]} against {findings.labels[test.baseline]}"
     if findings.several_tasks:
-        subject += f" on {findings.study.column_of(test).label}"
+        subject += f" on {findings.study.task_of(test).label}"
     ending = f"reached the limit of {count(cap, 'seed')}."
     if test.seeds < cap:
         ending = f"stopped at {test.seeds} seeds, as {cap} would hardly decide it."

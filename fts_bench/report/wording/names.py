@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 
 from fts_bench.core.activation import Activation
-from fts_bench.studies.column import Column
 from fts_bench.studies.study import Study
+from fts_bench.studies.task import StudyTask
 from fts_bench.util.phrases import abridged, by_places
 
-Place = tuple[Column, Activation]  # an activation on a task
+Place = tuple[StudyTask, Activation]  # an activation on a task
 _MOST_SENTENCES = 3
 
 
@@ -26,7 +26,7 @@ def about(study: Study, places: Sequence[Place], template: str) -> list[str]:
     It takes `{who}` and `{where}`, and has at most ten words of its own.
     """
     labels = [activation.label for _, activation in places]
-    if len(study.columns) == 1:
+    if len(study.tasks) == 1:
         return [template.format(who=briefly(labels, 14), where="")] if places else []
     groups = by_places((activation.label, task.label) for task, activation in places)
     if len(groups) > _MOST_SENTENCES:
@@ -34,7 +34,7 @@ def about(study: Study, places: Sequence[Place], template: str) -> list[str]:
     sentences = []
     for names in groups.values():
         tasks = [task.label for task, activation in places if activation.label == names[0]]
-        everywhere = len(set(tasks)) == len(study.columns)
+        everywhere = len(set(tasks)) == len(study.tasks)
         where = " on every task" if everywhere else f" on {briefly(tasks, 5)}"
         sentences.append(template.format(who=briefly(names, 8), where=where))
     return sentences

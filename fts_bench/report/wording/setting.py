@@ -7,8 +7,8 @@ from fts_bench.core.recipe import Recipe
 from fts_bench.data.named import title_of
 from fts_bench.report.findings import Findings
 from fts_bench.report.wording.formulas import formula_of, parameters_of
-from fts_bench.studies.column import Column
 from fts_bench.studies.study import Study
+from fts_bench.studies.task import StudyTask
 from fts_bench.util.phrases import count, listing
 
 
@@ -16,16 +16,16 @@ def _distinct(texts: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(filter(None, texts)))
 
 
-def _grouped(study: Study, words: Callable[[Column], str]) -> dict[str, list[Column]]:
+def _grouped(study: Study, words: Callable[[StudyTask], str]) -> dict[str, list[StudyTask]]:
     """The tasks that each text describes."""
-    groups: dict[str, list[Column]] = {}
-    for task in study.columns:
+    groups: dict[str, list[StudyTask]] = {}
+    for task in study.tasks:
         groups.setdefault(words(task), []).append(task)
     return groups
 
 
 def data_title(study: Study) -> str:
-    return listing(_distinct(title_of(task.data) for task in study.columns))
+    return listing(_distinct(title_of(task.data) for task in study.tasks))
 
 
 def title_prefix(study: Study) -> str:
@@ -38,17 +38,17 @@ def caption(study: Study) -> list[str]:
     """Each way of training, then the seeds and the device, and then what was read."""
     lines = []
     for tasks in _grouped(study, lambda t: f"{t.data.name} {_training(study, t)}").values():
-        networks = ", ".join(f"{t.model.label} ({t.model.layout(t.task)})" for t in tasks)
+        networks = ", ".join(f"{t.model.label} ({t.model.layout(t.objective)})" for t in tasks)
         lines.append(f"{title_of(tasks[0].data)} · {networks} · {_training(study, tasks[0])}")
     devices = ", ".join(_distinct(f"{run.device} ({run.precision})" for run in study.records))
     common = [lines.pop()] if len(lines) == 1 else []
     lines.append(" · ".join(filter(None, [*common, _seeds(study), devices])))
-    return lines + _distinct(task.data.reading for task in study.columns)
+    return lines + _distinct(task.data.reading for task in study.tasks)
 
 
-def _training(study: Study, task: Column) -> str:
+def _training(study: Study, task: StudyTask) -> str:
     """With the changes from a built-in network's recipe, or else from the paper's."""
-    usual = Recipe() if task.model.foreign else task.model.usual_recipe(task.task)
+    usual = Recipe() if task.model.user_supplied else task.model.usual_recipe(task.objective)
     optimizer = f"{task.recipe.optimizer_name} at {_learning_rate(study, task)}"
     parts = [f"{task.budget} of {optimizer}", *task.recipe.in_words(usual)]
     if held_out := task.data.validation:
@@ -56,9 +56,9 @@ def _training(study: Study, task: Column) -> str:
     return ", ".join(parts)
 
 
-def _learning_rate(study: Study, task: Column) -> str:
+def _learning_rate(study: Study, task: StudyTask) -> str:
     several = len(study.activations) > 1
-    if not task.pilot_task:
+    if not task.tuning_objective:
         shared = "a shared" if several else "a"
         return f"{shared} learning rate of {study.design.recipe(task).lr:g}"
     if not several and (rate := study.rate(task, study.activations[0])):
@@ -110,17 +110,17 @@ def _activations(study: Study) -> str:
 def _recipes(study: Study) -> list[str]:
     sentences = []
     for recipe, tasks in _grouped(study, lambda task: _recipe(study, task)).items():
-        networks = listing([f"{t.model.label} ({t.model.layout(t.task)})" for t in tasks])
+        networks = listing([f"{t.model.label} ({t.model.layout(t.objective)})" for t in tasks])
         sentences.append(f"{networks} {'was' if len(tasks) == 1 else 'were'} trained {recipe}")
     return sentences
 
 
-def _recipe(study: Study, task: Column) -> str:
+def _recipe(study: Study, task: StudyTask) -> str:
     data, budget = task.data, task.budget
     splits = {"training": data.train, "held-out": data.validation, "test": data.test}
     sizes = listing([f"{len(split):,} {role}" for role, split in splits.items() if split])
-    kind = f"windows of {data.features} characters" if task.task.name == "text" else "examples"
-    if task.task.own_data:
+    kind = f"windows of {data.features} characters" if task.objective.name == "text" else "examples"
+    if task.objective.own_data:
         kind += f"; fingerprint {data.fingerprint}"
     length = str(budget) if budget.in_steps else f"{budget} ({count(budget.steps, 'step')})"
     optimizer = f"{task.recipe.optimizer_name} at {_learning_rate(study, task)}"
@@ -155,10 +155,10 @@ def _tuning(study: Study) -> list[str]:
 def tuned_rates(study: Study) -> list[str]:
     """A sentence for each task that has them."""
     sentences = []
-    for task in study.columns:
+    for task in study.tasks:
         labels: dict[float, list[str]] = {}
         for activation in study.activations:
-            if task.pilot_task and (rate := study.rate(task, activation)):
+            if task.tuning_objective and (rate := study.rate(task, activation)):
                 labels.setdefault(rate, []).append(activation.label)
         if labels:
             rates = ", ".join(f"{rate:g} for {listing(names)}" for rate, names in labels.items())
@@ -181,7 +181,7 @@ def statistical_test(findings: Findings) -> list[str]:
         "Equivalence required the 90% interval to lie within the margin, which was "
         f"{margins(findings)}.",
     ]
-    if any(task.task.own_data for task in study.columns):
+    if any(task.objective.own_data for task in study.tasks):
         sentences.append("Tests and intervals also allowed for the sampling of test examples.")
     if study.tunings:
         sentences.append(

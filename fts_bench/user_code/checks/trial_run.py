@@ -63,14 +63,14 @@ def check_network(run: RunSpec) -> Size:
 
         with _explained(name):
             _require_gradient(layer_inputs, run.activation.family)
-            if run.model.foreign:
+            if run.model.user_supplied:
                 surveys = surveys_of(network, run)
                 require_tested_activations(run, network, surveys)
                 _require_unbounded_output(run, surveys)
             independence.wake_faint_parameters(network)
             independence.require_repeatable_evaluation(run, network, name)
             independence.require_separate_examples(run, network, name)
-            if run.model.foreign and run.task.name == "text":
+            if run.model.user_supplied and run.task.name == "text":
                 independence.require_causal(run, network, name)
     return size
 
@@ -83,7 +83,7 @@ def _training_batch_sizes(run: RunSpec) -> list[int]:
 
 def _contract(run: RunSpec) -> str:
     """What to tell a user whose network fails on a batch."""
-    if not run.model.foreign:
+    if not run.model.user_supplied:
         return ""
     if run.task.name == "regress":
         wanted = "one number for each"
@@ -234,9 +234,9 @@ def _watched(network: Network, name: str) -> Iterator[dict[nn.Module, Tensor]]:
 
 
 def _require_unbounded_output(run: RunSpec, surveys: list[Survey]) -> None:
-    endings = {operator for survey in surveys for operator in _last_operators(survey)}
+    results = {operator for survey in surveys for operator in _last_operators(survey)}
     if run.task.name == "regress":
-        if bounded := endings & _BOUNDED.keys():
+        if bounded := results & _BOUNDED.keys():
             raise InputError(
                 f"{run.model.name} has a bounded output, but the targets are standardised, and lie "
                 f"on both sides of 0 at any distance. Remove the last {_BOUNDED[min(bounded)]}."
@@ -245,8 +245,8 @@ def _require_unbounded_output(run: RunSpec, surveys: list[Survey]) -> None:
     for output in filter(None, (survey.flow.output for survey in surveys)):
         y = output.tensor
         if (y >= 0).all() and ((y.sum(-1) - 1).abs() < 1e-4).all():
-            endings.add("_softmax")
-    if squashed := endings & _PROBABILITIES.keys():
+            results.add("_softmax")
+    if squashed := results & _PROBABILITIES.keys():
         raise InputError(
             f"{run.model.name} returns probabilities, but the loss takes logits and applies "
             f"softmax itself, in evaluation too. Remove the last {_PROBABILITIES[min(squashed)]}."

@@ -16,7 +16,7 @@ from fts_bench.util import loading
 @dataclass(frozen=True)
 class UsersNetwork(Architecture):
     builder: Callable[..., Any]
-    foreign = True
+    user_supplied = True
     tasks = ("classify", "regress", "text")
 
     def build(self, activation: Callable[..., Any], task: Task, recipe: Recipe, seed: int) -> Any:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fts_bench.core.run import RunSpec
-from fts_bench.util import chance
+from fts_bench.util import seeding
 
 _SAMPLE_ROWS = 4
 # With user code the batches may matter, as to batch statistics, so every engine takes this size.
@@ -38,5 +38,5 @@ def evaluation_batches(examples: int, most_rows: int) -> list[np.ndarray]:
 
     A file is often sorted, and batch statistics of similar rows would spoil the scores.
     """
-    order = chance.batch_order(0, 0, examples)
+    order = seeding.batch_order(0, 0, examples)
     return np.array_split(order, math.ceil(examples / most_rows))

@@ -13,7 +13,7 @@ from fts_bench.user_code.isolation import seeded
 from fts_bench.user_code.networks.inputs import as_inputs, sample_batch
 from fts_bench.user_code.networks.ready_made import logits_of
 from fts_bench.user_code.python_state import rewound
-from fts_bench.util import chance
+from fts_bench.util import seeding
 from fts_bench.util.errors import InputError
 
 _WEIGHTED = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
@@ -40,7 +40,7 @@ class Network(nn.Module):
                 )
             units = None if width is None or isinstance(width, bool) else int(width)
             # Its own random stream, or a random start would shift the next layer's weights.
-            with seeded(chance.stir(chance.dropout_key(run.seed), -1 - len(made))):
+            with seeded(seeding.stir(seeding.dropout_key(run.seed), -1 - len(made))):
                 made.append(make_module(run.activation, units))
             setattr(made[-1], _MARK, True)
             return on_units(made[-1], units, only_matrices=bool(run.dense_widths))
@@ -75,7 +75,7 @@ class Network(nn.Module):
             )
         for place, module in enumerate(layers):
             shape = tuple(module.weight.shape)
-            weights = chance.initial_weights(run.seed, place, shape, run.recipe.init)
+            weights = seeding.initial_weights(run.seed, place, shape, run.recipe.init)
             module.weight.data.copy_(torch.from_numpy(weights))
             if module.bias is not None:
                 nn.init.zeros_(module.bias)

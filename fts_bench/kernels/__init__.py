@@ -1,0 +1,1 @@
+"""Arithmetic only: the kernels that the engines call."""

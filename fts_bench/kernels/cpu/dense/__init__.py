@@ -1,0 +1,1 @@
+"""Kernels for single layers: matrix products, attention and normalisation."""

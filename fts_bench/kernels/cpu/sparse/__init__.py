@@ -1,0 +1,1 @@
+"""The training step of a dense network, which skips exact zeros."""
