@@ -54,7 +54,12 @@ class Request(Options):
     def command(self) -> str | None:
         """The line that gives this result again. None if Python gave what no line can say."""
         placing = (*DataSource.declared(), *Machine.declared())
-        idle = {"quiet", "plot", "output", *(each.name for each in placing if not each.repeated)}
+        idle = {
+            "quiet",
+            "plot",
+            "output",
+            *(each.name for each in placing if not each.in_rerun_command),
+        }
         words = ["fts-bench", self._name or type(self).__name__.lower()]
         for each in (each for each in self.declared() if each.name in self.given - idle):
             given = getattr(self, each.name)
@@ -67,7 +72,7 @@ class Request(Options):
             if isinstance(given, Mapping) or not all(isinstance(v, plain) for v in values):
                 return None
             for value in values:
-                words += [each.flag] * value if each.kind is bool else [each.flag, str(value)]
+                words += [each.flag] * value if each.value_type is bool else [each.flag, str(value)]
         return shlex.join(words)
 
 
@@ -79,8 +84,7 @@ class StudyRequest(Request, Recipe, DataSource, Machine):
         None,
         "",
         "What to judge by.",
-        usual="accuracy; for text and regression, loss",
-        repeated=True,
+        default_text="accuracy; for text and regression, loss",
     )
     details: bool = option(False, "", "Print every table and note, and not only a summary.")
     quiet: bool = option(False, "", "Show no progress.", short="-q")
@@ -151,7 +155,7 @@ class WithVerdicts(WithColumns):
         None,
         "NUMBER",
         "The largest difference that counts as equivalent.",
-        usual="0.1 points of accuracy; for a loss, 2.5% of the baseline's, and at most 0.01",
+        default_text="0.1 points of accuracy; for a loss, 2.5% of the baseline's, and at most 0.01",
         must=(lambda value: 0 < value <= 100, "above 0 and at most 100"),
     )
     until_decided: bool = option(False, "", "Add seeds until each comparison has a verdict.")
@@ -213,10 +217,10 @@ class Sweep(WithVerdicts):
     model: Models = "all"
     _: KW_ONLY
     t_min: float | None = option(
-        None, "NUMBER", "The lowest value.", usual="-0.4, or the activation's own range"
+        None, "NUMBER", "The lowest value.", default_text="-0.4, or the activation's own range"
     )
-    t_max: float | None = option(None, "NUMBER", "The highest value.", usual="0")
-    step: float | None = option(None, "NUMBER", "From one value to the next.", usual="0.05")
+    t_max: float | None = option(None, "NUMBER", "The highest value.", default_text="0")
+    step: float | None = option(None, "NUMBER", "From one value to the next.", default_text="0.05")
 
 
 @dataclass(frozen=True)
@@ -254,7 +258,9 @@ class Converge(WithColumns):
     activation: Rows | None = PAPER_FTS
     model: Models = CONVERGENCE_MODEL
     _: KW_ONLY
-    baseline: Code = option("relu", "TEXT", "The row that the others are set against.", once=True)
+    baseline: Code = option(
+        "relu", "TEXT", "The row that the others are set against.", refuse_repeats=True
+    )
     target: float | Iterable[float] | None = option(
         None,
         "NUMBER",

@@ -68,15 +68,17 @@ def _flag(option: Option) -> Any:
     """As Typer takes it. It is None unless it is typed, so that the request's default holds."""
 
     def number_or_word(text: str) -> float | str:
-        return text if text.lower() in option.words else number(text)
+        return text if text.lower() in option.keywords else number(text)
 
     number_or_word.__name__ = "number"  # which an error message quotes
-    kind = list[option.kind] if option.many or option.once or option.listed else option.kind  # type: ignore[name-defined]
+    kind = (
+        list[option.value_type] if option.repeatable or option.refuse_repeats else option.value_type
+    )  # type: ignore[name-defined]
     flag = typer.Option(
         *filter(None, [option.flag, option.short]),
         metavar="|".join(option.choices) or option.metavar or None,
         help=option.explanation,
-        parser=number_or_word if option.kind is float else None,
+        parser=number_or_word if option.value_type is float else None,
     )
     return Annotated[kind | None, flag]
 

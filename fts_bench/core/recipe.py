@@ -39,75 +39,86 @@ class Recipe(Options):
         20,
         "N",
         "Passes over the training examples.",
-        usual="20, or the network's own budget; "
+        default_text="20, or the network's own budget; "
         f"on your own data, more if needed to make {LEAST_STEPS:,} steps",
         within=(1, MAX_EPOCHS),
     )
-    batch_size: int = option(64, "N", "Examples in a step.", within=(1, MAX_BATCH), says="batch {}")
+    batch_size: int = option(
+        64, "N", "Examples in a step.", within=(1, MAX_BATCH), caption="batch {}"
+    )
     lr: float = option(
         0.1,
         "RATE",
         "The learning rate. With auto, tuning runs find each activation's own. Repeat it, and they "
         "choose among those values.",
-        usual="0.1; with Adam or AdamW, 0.001; or the network's own. For verdicts on a ResNet, a "
-        "GPT or your own data, auto",
-        words=("auto",),
+        default_text="0.1; with Adam or AdamW, 0.001; or the network's own. For verdicts on a "
+        "ResNet, a GPT or your own data, auto",
+        keywords=("auto",),
         must=(lambda value: 0 < value < 1e38, "a finite number above 0"),
     )
     dropout: float = option(
-        0.5, "RATE", "After each hidden layer.", must=_A_SHARE, says="dropout {}"
+        0.5, "RATE", "After each hidden layer.", must=_A_SHARE, caption="dropout {}"
     )
     optimizer: Literal["sgd", "adam", "adamw"] = option("sgd", "", "The update rule.")
     momentum: float = option(
-        0.0, "NUMBER", "For SGD.", must=_A_SHARE, says="momentum {}", only_if_set=True
+        0.0, "NUMBER", "For SGD.", must=_A_SHARE, caption="momentum {}", caption_only_if_set=True
     )
     weight_decay: float = option(
         0.0,
         "NUMBER",
         "For matrices and kernels only. AdamW shrinks them, and the others add an L2 term to the "
         "gradient.",
-        usual="0; with AdamW, 0.01",
+        default_text="0; with AdamW, 0.01",
         must=(lambda value: 0 <= value < 1e38, "0 or more"),
-        says="weight decay {}",
-        only_if_set=True,
+        caption="weight decay {}",
+        caption_only_if_set=True,
     )
     # "own" leaves a network as its code made it.
     init: Literal["xavier", "he", "own"] = option(
         "xavier",
         "",
         "Initial weights, both uniform.",
-        usual="xavier, or your network's",
-        says="{} initialisation",
+        default_text="xavier, or your network's",
+        caption="{} initialisation",
     )
     beta2: float = option(
-        0.999, "NUMBER", "Adam's second decay.", must=_A_SHARE, says="beta2 {}", only_if_set=True
+        0.999,
+        "NUMBER",
+        "Adam's second decay.",
+        must=_A_SHARE,
+        caption="beta2 {}",
+        caption_only_if_set=True,
     )
     clip: float | None = option(
         None,
         "NORM",
         "The largest norm of the whole gradient.",
         must=(lambda value: 0 < value < 1e38, "a finite number above 0"),
-        says="gradient clipped at {}",
-        only_if_set=True,
+        caption="gradient clipped at {}",
+        caption_only_if_set=True,
     )
     lr_schedule: Literal["constant", "cosine"] = option(
-        "constant", "", "The rate after any warm-up.", says="{} schedule", only_if_set=True
+        "constant",
+        "",
+        "The rate after any warm-up.",
+        caption="{} schedule",
+        caption_only_if_set=True,
     )
     warmup: int = option(
         0,
         "N",
         "Steps over which the rate rises linearly.",
         within=(0, _MAX_STEPS),
-        says="{} warm-up steps",
-        only_if_set=True,
+        caption="{} warm-up steps",
+        caption_only_if_set=True,
     )
     final_lr: float = option(
         0.0,
         "SHARE",
         "Where the cosine ends, as a share of --lr.",
         must=(lambda value: 0 <= value <= 1, "a share of --lr, from 0 to 1"),
-        says="ending at {} of the peak learning rate",
-        only_if_set=True,
+        caption="ending at {} of the peak learning rate",
+        caption_only_if_set=True,
     )
     steps: int | None = option(
         None, "N", "The budget, in place of --epochs.", within=(1, _MAX_STEPS)
@@ -116,8 +127,8 @@ class Recipe(Options):
         False,
         "",
         "Crop each training image at random after padding it by 4, and flip half of them.",
-        says="augmented",
-        only_if_set=True,
+        caption="augmented",
+        caption_only_if_set=True,
     )
 
     def overridden(self, given: Mapping[str, Any]) -> "Recipe":
@@ -196,9 +207,11 @@ class Recipe(Options):
                 if each.name == "weight_decay" and self.optimizer == "adamw" != usual.optimizer:
                     worth_saying = True  # even 0, which is not AdamW's usual one
             else:
-                worth_saying = bool(value) and (value != each.default or not each.only_if_set)
-            if each.says and worth_saying:
-                phrases.append(each.says.format(f"{value:g}" if type(value) is float else value))
+                worth_saying = bool(value) and (
+                    value != each.default or not each.caption_only_if_set
+                )
+            if each.caption and worth_saying:
+                phrases.append(each.caption.format(f"{value:g}" if type(value) is float else value))
         return phrases
 
     def identity(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The options that say where a study's data comes from, and where it trains."""
+"""The options that every study shares: where its data comes from, and where it trains."""
 
 import re
 from collections.abc import Iterable
@@ -11,94 +11,116 @@ from platformdirs import user_data_path
 from fts_bench.core.options import Options, lists_several, option
 from fts_bench.util.files import PathLike
 
-Columns = str | Iterable[str | int] | int | None  # by heading, or by number from 1
+Columns = str | Iterable[str | int] | int | None  # of a table: by heading, or by number from 1
 
 
 @dataclass(frozen=True, kw_only=True)
 class DataSource(Options):
+    """Which data to train on, and how to read it."""
+
     dataset: Any = option(
         None,
         "NAME|PATH",
         "mnist, fashion-mnist, kmnist, cifar-10, svhn, shakespeare, mnist-5k, or your own IDX, "
         ".npz, CSV, Excel, Parquet, image or text files. Repeatable. In Python, also arrays or "
-        "frames.",
-        usual="mnist; for resnet-N, fashion-mnist; for a language model, shakespeare",
-        repeated=True,
-        listed=True,
+        "data frames.",
+        default_text="mnist; for resnet-N, fashion-mnist; for a language model, shakespeare",
+        repeatable=True,
     )
     task: Literal["classify", "regress", "text"] | None = option(
-        None, "", "What to learn, where the data and the model leave doubt.", repeated=True
+        None, "", "What to learn from the data. Needed only if that is ambiguous."
     )
     data_dir: PathLike | None = option(
-        None, "DIR", "Where named sets are kept.", variable="FTS_BENCH_DATA_DIR", repeated=True
+        None, "DIR", "The folder for named data sets such as mnist.", env_var="FTS_BENCH_DATA_DIR"
     )
     label_column: str | int | None = option(
-        None, "NAME|N", "Which column of a table holds the labels.", repeated=True
+        None, "NAME|N", "The column of a table that holds the labels."
     )
-    drop_column: Columns = option(
-        None, "NAME|N", "Leave this column out. Repeatable.", repeated=True
-    )
+    drop_column: Columns = option(None, "NAME|N", "Leave this column out. Repeatable.")
     keep_column: Columns = option(
         None,
         "NAME|N",
-        "Use this column as it is, though it would be left out or asked about. Repeatable.",
-        repeated=True,
+        "Use this column as an input, even if it looks like an id or a leak. Repeatable.",
     )
     group_column: str | int | None = option(
         None,
         "NAME|N",
-        "Keep rows with the same value in this column on one side of every split. It is no input.",
-        repeated=True,
-        once=True,
+        "Keep rows with the same value in this column on one side of every split. The column is "
+        "not used as an input.",
+        refuse_repeats=True,
     )
     image_size: int | None = option(
-        None, "N", "Resize your images to N×N pixels.", within=(1, 4096), repeated=True
+        None, "N", "Resize your images to N×N pixels.", within=(1, 4096)
     )
     validation: int | None = option(
         None,
         "N",
-        "Hold out N training examples to choose T and --lr on.",
+        "Hold out N training examples. A sweep's best value and tuned learning rates are chosen "
+        "on them.",
         within=(1, 2**31),
-        repeated=True,
     )
-    offline: bool = option(False, "", "Never download.", variable="FTS_BENCH_OFFLINE")
-    mirror: str | None = option(None, "URL", "Download a named set from here.")
+    offline: bool = option(
+        False, "", "Never download.", env_var="FTS_BENCH_OFFLINE", in_rerun_command=False
+    )
+    mirror: str | None = option(
+        None, "URL", "Download a named data set from this address.", in_rerun_command=False
+    )
 
     @property
     def datasets(self) -> list[Any]:
-        """Each once. None stands for a model's usual one."""
+        """The data sets that were given, without repeats. None stands for the model's default."""
         given = self.dataset if lists_several(self.dataset) else [self.dataset]
-        by_name = {str(each) if isinstance(each, str | Path) else id(each): each for each in given}
-        return list(by_name.values())
+        distinct = {}
+        for dataset in given:
+            key = str(dataset) if isinstance(dataset, str | Path) else id(dataset)
+            distinct[key] = dataset
+        return list(distinct.values())
 
 
 @dataclass(frozen=True, kw_only=True)
 class Machine(Options):
+    """Which hardware trains the runs, and where they are stored."""
+
     device: str = option(
         "auto",
         "DEVICE",
         "auto, cpu, cuda, cuda:N or mps.",
         must=(re.compile(r"auto|cpu|mps|cuda(:\d+)?").fullmatch, "auto, cpu, cuda, cuda:N or mps"),
-        repeated=True,
     )
     engine: Literal["auto", "fused", "reference"] = option(
-        "auto", "", "reference is plain PyTorch, and fused adds our kernels.", repeated=True
+        "auto",
+        "",
+        "How to train. auto picks the fastest way, reference is plain PyTorch, and fused is "
+        "PyTorch with faster kernels.",
     )
     precision: Literal["auto", "fp32"] = option(
-        "auto", "", "auto is TF32 on a GPU that has it, and else fp32.", repeated=True
+        "auto", "", "auto is TF32 on a GPU that has it, and otherwise fp32."
     )
     jobs: int | None = option(
-        None, "N", "CPU cores to use.", short="-j", usual="all", within=(1, 4096)
+        None,
+        "N",
+        "How many CPU cores to use.",
+        short="-j",
+        default_text="all",
+        within=(1, 4096),
+        in_rerun_command=False,
     )
     scheduler: Any = option(
         None,
         "ADDRESS",
         "Train on this Dask scheduler's workers. In Python, also a Client.",
+        in_rerun_command=False,
     )
     store: PathLike | None = option(
-        None, "FILE", "The database of finished runs.", variable="FTS_BENCH_STORE"
+        None,
+        "FILE",
+        "The database in which finished runs are stored for reuse.",
+        env_var="FTS_BENCH_STORE",
+        in_rerun_command=False,
     )
-    no_cache: bool = option(False, "", "Neither read nor write the store.")
+    no_cache: bool = option(
+        False, "", "Train every run again, and store none.", in_rerun_command=False
+    )
 
     @property
     def store_path(self) -> Path:
@@ -107,5 +129,5 @@ class Machine(Options):
 
     @property
     def store_file(self) -> Path | None:
-        """The store to read and write, if any."""
+        """The store to read and write, or None with --no-cache."""
         return None if self.no_cache else self.store_path

@@ -19,8 +19,8 @@ class Cooled(Recipe):
         "N",
         "Steps of falling rate.",
         within=(0, 99),
-        says="{} cool-down steps",
-        only_if_set=True,
+        caption="{} cool-down steps",
+        caption_only_if_set=True,
     )
 
 

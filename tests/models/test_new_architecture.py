@@ -24,7 +24,9 @@ from fts_bench.util.listener import Listener
 
 @dataclass(frozen=True, kw_only=True)
 class ConvRecipe(Recipe):
-    kernel: int = option(1, "N", "Inputs that a filter sees.", says="kernel {}", only_if_set=True)
+    kernel: int = option(
+        1, "N", "Inputs that a filter sees.", caption="kernel {}", caption_only_if_set=True
+    )
 
 
 @dataclass(frozen=True)
