@@ -18,7 +18,7 @@ import numpy as np
 from common import CORES, REPEATS, Work, median_seconds, parser, print_machine, print_table, subset
 
 from fts_bench.core.dataset import Dataset
-from fts_bench.engines.contract import Backend, EngineKind
+from fts_bench.engines.contract import Backend, EngineDescriptor
 from fts_bench.engines.registry import CPU, REFERENCE
 from fts_bench.engines.trainer import train_job
 from fts_bench.paper.presets import PAPER_WIDTHS
@@ -52,7 +52,7 @@ SUITES = {
 }
 
 
-def ours(work: Work, data: Dataset, engine: EngineKind, ready: Callable[[], object]) -> float:
+def ours(work: Work, data: Dataset, engine: EngineDescriptor, ready: Callable[[], object]) -> float:
     """The product's own trainer, which times each epoch apart from its evaluation."""
     backend, data = Backend(engine, "cpu", "cpu"), replace(data, test=data.test[:1])
     train_job(work.job(replace(data, train=data.train[:64]), backend))

@@ -125,7 +125,7 @@ def trainer(run: RunSpec, inputs: np.ndarray, labels: np.ndarray) -> Callable[[]
     def steps() -> None:
         nonlocal state
         for index, batch in enumerate(batches):
-            state, loss = step(state, *batch, recipe.lr * recipe.rate_share(index, run.steps))
+            state, loss = step(state, *batch, recipe.lr * recipe.lr_factor(index, run.steps))
         assert jnp.isfinite(loss)
 
     return steps

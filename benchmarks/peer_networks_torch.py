@@ -56,7 +56,7 @@ def trainer(
             if recipe.clip:
                 nn.utils.clip_grad_norm_(parameters, recipe.clip, foreach=True)
             for group in optimizer.param_groups:
-                group["lr"] = recipe.lr * recipe.rate_share(step, run.steps)
+                group["lr"] = recipe.lr * recipe.lr_factor(step, run.steps)
             optimizer.step()
         assert loss.isfinite()
 

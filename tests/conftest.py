@@ -64,7 +64,7 @@ def own_folder(tmp_path, monkeypatch):
 def any_size(monkeypatch):
     """The fused engine's kernels take even what is too small to gain by them."""
     least = """linear.LEAST_WORK attention.LEAST_WORK layer_norm.LEAST_VALUES gate.LEAST_VALUES
-    activation.CpuBound.least_values engine._LEAST_VALUES batch_norm.LEAST_VALUES"""
-    monkeypatch.setattr("fts_bench.engines.fused.deferred.LEAST_VALUES", 0)
+    activation.CpuActivation.min_values engine._MIN_VALUES_PER_CALL batch_norm.LEAST_VALUES"""
+    monkeypatch.setattr("fts_bench.engines.fused.deferred.MIN_DEFERRED_VALUES", 0)
     for name in least.split():
         monkeypatch.setattr(f"fts_bench.engines.fused.cpu.{name}", 0)

@@ -174,7 +174,7 @@ class Recipe(Options):
         require(self.warmup < total, "warmup", self.warmup, f"under a run's {count(total, 'step')}")
         return recipe
 
-    def rate_share(self, step: int, steps: int) -> float:
+    def lr_factor(self, step: int, steps: int) -> float:
         """The rate at a step, counted from 0, as a share of `lr`."""
         if step < self.warmup:
             return (step + 1) / self.warmup

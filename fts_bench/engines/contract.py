@@ -61,17 +61,17 @@ class Engine(Protocol):
 
 
 @dataclass(frozen=True)
-class EngineKind(ABC):
+class EngineDescriptor(ABC):
     """An engine's description of itself, which needs none of its libraries."""
 
     name: ClassVar[str]
-    evaluation_rows: ClassVar[int]  # in a batch
+    evaluation_batch_size: ClassVar[int]  # in a batch
     libraries: ClassVar[tuple[str, ...]] = ("numpy", "torch")
     trains_programs: ClassVar[bool] = False  # the activation's trace, in place of its code
     uses_programs: ClassVar[bool] = False  # the trace as well as the code, where there is one
     revision: ClassVar[int] = 0  # raised with any change to the numbers of this engine alone
     largest_stack: ClassVar[int] = 1024
-    own_arithmetic: ClassVar[bool] = False  # no library's version can change its rounding
+    rounding_is_fixed: ClassVar[bool] = False  # no library's version can change its rounding
     needs_a_process: ClassVar[bool] = False  # it holds Python's lock, so threads gain nothing
 
     @abstractmethod
@@ -89,7 +89,7 @@ class EngineKind(ABC):
         """Runs with one key may share a job. None for a run that trains alone."""
         return None
 
-    def seconds(self, job: "Job") -> tuple[float, float]:
+    def estimate_seconds(self, job: "Job") -> tuple[float, float]:
         """Roughly, for sizing stacks: the time that the job's runs add, and any job's least."""
         return 0, 0
 
@@ -100,7 +100,7 @@ class EngineKind(ABC):
 
 @dataclass(frozen=True)
 class Backend:
-    engine: EngineKind
+    engine: EngineDescriptor
     device: str  # as torch names it
     description: str  # "cpu", or the card's name
     precision: str = "fp32"
@@ -125,7 +125,7 @@ class Job:
             raise ValueError(f"the {self.backend.engine.name} engine cannot stack these runs")
 
     @property
-    def shared(self) -> RunSpec:
+    def first_run(self) -> RunSpec:
         """A run to read the model, task, plan and recipe from, but for the rate."""
         return self.runs[0]
 

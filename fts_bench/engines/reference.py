@@ -75,7 +75,7 @@ class ReferenceEngine:
         loss, correct = self.run.task.score(self.outputs(inputs), targets)
         self.optimizer.zero_grad()
         (loss / len(rows)).backward()
-        self.update(self.rate(step))
+        self.update(self.learning_rate(step))
         self.idle = {n: ps for n, ps in self.idle.items() if ps and all(p.grad is None for p in ps)}
         return loss.detach(), correct
 
@@ -87,8 +87,8 @@ class ReferenceEngine:
             inputs = augmented(inputs, self.run.data.shape, key, rows)
         return inputs, targets
 
-    def rate(self, step: int) -> float:
-        return self.run.recipe.lr * self.run.recipe.rate_share(step, self.run.steps)
+    def learning_rate(self, step: int) -> float:
+        return self.run.recipe.lr * self.run.recipe.lr_factor(step, self.run.steps)
 
     def update(self, rate: float) -> None:
         if (
@@ -107,7 +107,7 @@ class ReferenceEngine:
         rows = (
             USER_CODE_EVALUATION_ROWS
             if self.run.has_user_code
-            else self.backend.engine.evaluation_rows
+            else self.backend.engine.evaluation_batch_size
         )
         return evaluation_batches(len(split), rows)
 

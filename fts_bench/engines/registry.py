@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import ClassVar
 
 from fts_bench.core.run import RunSpec
-from fts_bench.engines.contract import Backend, Engine, EngineFault, EngineKind, Job
+from fts_bench.engines.contract import Backend, Engine, EngineDescriptor, EngineFault, Job
 from fts_bench.kernels.update_rules import rule_of
 from fts_bench.util.errors import summary
 from fts_bench.util.phrases import listing
@@ -13,11 +13,11 @@ from fts_bench.util.phrases import listing
 _NOT_DENSE = "the dense engines have no such network or task"
 
 
-class Reference(EngineKind):
+class Reference(EngineDescriptor):
     """Plain PyTorch, which runs anything."""
 
     name = "reference"
-    evaluation_rows = 500
+    evaluation_batch_size = 500
     needs_a_process = True
     _PROCESS_BYTES = 700_000_000
 
@@ -28,9 +28,9 @@ class Reference(EngineKind):
         return ReferenceEngine(run, job.backend)
 
     def bytes_needed(self, job: Job) -> int:
-        run, size = job.shared, job.size
+        run, size = job.first_run, job.size
         in_training = 3 * run.batch_size * size.kept // 2
-        in_evaluation = 3 * min(self.evaluation_rows, len(run.data.test)) * size.widest
+        in_evaluation = 3 * min(self.evaluation_batch_size, len(run.data.test)) * size.widest
         floats = 6 * size.weights + max(in_training, in_evaluation)
         return 4 * floats + self._PROCESS_BYTES + 2 * run.data.train.inputs.nbytes
 
@@ -39,7 +39,7 @@ class Fused(Reference):
     """PyTorch's modules and autograd, with our kernels where we have them."""
 
     name = "fused"
-    evaluation_rows = 64  # more would only leave the cache, and raise the peak of memory
+    evaluation_batch_size = 64  # more would only leave the cache, and raise the peak of memory
     libraries = ("numpy", "torch", "numba")
     uses_programs = True
     revision = 1
@@ -54,7 +54,7 @@ class Fused(Reference):
 class FusedOnGpu(Fused):
     """With a CUDA graph of each run's step, and several runs at once."""
 
-    evaluation_rows = Reference.evaluation_rows
+    evaluation_batch_size = Reference.evaluation_batch_size
     libraries = ("numpy", "torch", "triton")
     largest_stack = 8  # a card has eight queues for streams
 
@@ -69,7 +69,7 @@ class FusedOnGpu(Fused):
         return id(run.model), code, run.task, run.plan, replace(run.recipe, lr=1)
 
 
-class _Specialised(EngineKind):
+class _Specialised(EngineDescriptor):
     """Dense networks. A field that is added to the recipe is beyond it until it says so."""
 
     trains_programs = True
@@ -87,9 +87,9 @@ class _Specialised(EngineKind):
 
 class Cpu(_Specialised):
     name = "cpu"
-    evaluation_rows = 128
+    evaluation_batch_size = 128
     libraries = ("numpy", "torch", "numba")
-    own_arithmetic = True
+    rounding_is_fixed = True
     _TASKS = ("classify", "regress")
     # Cores that share a run pass weights to one another, which only enough arithmetic makes up for.
     _WEIGHTS_PER_CORE, _LEAST_BATCH, _MOST_CORES = 40_000, 32, 4
@@ -101,13 +101,15 @@ class Cpu(_Specialised):
         return CpuEngine(run, job.backend)
 
     def bytes_needed(self, job: Job) -> int:
-        rows = max(job.shared.batch_size, self.evaluation_rows)
-        learned = len(job.shared.program.learned) if job.shared.program else 0
-        copies = 3 + rule_of(job.shared.recipe).moments
-        return 4 * (copies * job.size.weights + (5 + learned) * rows * sum(job.shared.dense_widths))
+        rows = max(job.first_run.batch_size, self.evaluation_batch_size)
+        learned = len(job.first_run.program.learned) if job.first_run.program else 0
+        copies = 3 + rule_of(job.first_run.recipe).moments
+        return 4 * (
+            copies * job.size.weights + (5 + learned) * rows * sum(job.first_run.dense_widths)
+        )
 
     def cores_for(self, job: Job, offered: int) -> int:
-        run = job.shared
+        run = job.first_run
         if run.plan.timed or run.recipe.batch_size < self._LEAST_BATCH:
             return 1
         weights_per_layer = job.size.weights // (len(run.dense_widths) - 1)
@@ -116,7 +118,7 @@ class Cpu(_Specialised):
 
 class Cuda(_Specialised):
     name = "cuda"
-    evaluation_rows = 256
+    evaluation_batch_size = 256
     libraries = ("numpy", "torch", "triton")
     # Weights that a multiprocessor trains on 64 rows in a second, on a card with slow memory.
     _PACE = 0.65e9
@@ -140,8 +142,8 @@ class Cuda(_Specialised):
         several = bool(run.program and len(run.program.learned) > 1)
         return run.model, run.task, run.plan, replace(run.recipe, lr=1), several
 
-    def seconds(self, job: Job) -> tuple[float, float]:
-        run = job.shared
+    def estimate_seconds(self, job: Job) -> tuple[float, float]:
+        run = job.first_run
         work: float = len(job.runs) * run.steps * -(-run.batch_size // 64) * job.size.weights
         work *= 1 + 2 * rule_of(run.recipe).moments / 3  # each is read and written
         least = run.steps * (len(run.dense_widths) - 1) * self._LAYER_SECONDS

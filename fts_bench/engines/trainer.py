@@ -54,11 +54,11 @@ def train_job(job: Job, advanced: Callable[[float], None] = lambda share: None) 
 
 class _Trainer:
     def __init__(self, job: Job, advanced: Callable[[float], None]) -> None:
-        self.job, self.data, self.advanced = job, job.shared.data, advanced
-        self.recipe = job.shared.recipe
+        self.job, self.data, self.advanced = job, job.first_run.data, advanced
+        self.recipe = job.first_run.recipe
         self.engine = job.backend.engine.start(job)
         self.steps_per_epoch = self.recipe.steps_per_epoch(len(self.data.train))
-        self.stops = job.shared.plan.steps(self.recipe, self.steps_per_epoch)
+        self.stops = job.first_run.plan.steps(self.recipe, self.steps_per_epoch)
         self.step, self.examples, self.seconds, self.stride = 0, 0, 0.0, 1
         self.loss, self.correct = np.zeros((2, len(job.runs)))
         self.diverged_at = np.zeros(len(job.runs), int)  # a step, counted from 1; 0 for none
@@ -81,11 +81,11 @@ class _Trainer:
 
     def _train_slice(self, stop: int) -> None:
         epoch, position = divmod(self.step, self.steps_per_epoch)
-        task, size = self.job.shared.task, self.job.shared.batch_size
+        task, size = self.job.first_run.task, self.job.first_run.batch_size
         if position == 0:
             seeds = {run.seed for run in self.job.runs}
             self.orders = {seed: task.order(seed, epoch, size) for seed in seeds}
-        examples = len(self.orders[self.job.shared.seed])
+        examples = len(self.orders[self.job.first_run.seed])
         steps = min(self.stride, stop - self.step, self.steps_per_epoch - position)
         part = slice(position * size, min((position + steps) * size, examples))
         began = time.perf_counter()
@@ -119,7 +119,7 @@ class _Trainer:
         loss, correct = (sums.sum(axis=1, dtype=float) for sums in self.engine.evaluate(split))
         loss = np.where(np.isfinite(loss), loss, np.inf)
         totals = {LOSS.name: loss, ACCURACY.name: 100 * correct}
-        metrics = self.job.shared.task.metrics
+        metrics = self.job.first_run.task.metrics
         return [
             {each.key(part): float(totals[each.name][index] / len(split)) for each in metrics}
             for index in range(len(loss))
@@ -127,7 +127,7 @@ class _Trainer:
 
     def _outcomes(self) -> list[dict[str, str]]:
         """Kept on a user's own data whatever the plan, so that `train`'s runs serve `compare`."""
-        task, outcomes = self.job.shared.task, [dict[str, str]() for _ in self.job.runs]
+        task, outcomes = self.job.first_run.task, [dict[str, str]() for _ in self.job.runs]
         parts: tuple[Part, ...] = ("test", "validation")
         for part in parts if task.own_data and not self.diverged_at.all() else ():
             if split := getattr(self.data, part):
@@ -162,7 +162,7 @@ class _Trainer:
         )
         if self.diverged_at[index]:
             return replace(record, diverged_at=int(self.diverged_at[index]) / self.steps_per_epoch)
-        if self.job.shared.plan.layers:
+        if self.job.first_run.plan.layers:
             from fts_bench.engines.inspection import layer_statistics
 
             record = replace(record, layers=layer_statistics(self.engine, index, run))

@@ -71,7 +71,7 @@ class Batch:
             return tell(f"{counts}.")
         jobs = [job_of([missing[number] for number in stack]) for stack in stacks]
         costs = [
-            len(job.runs) * job.shared.steps * (job.size.weights + _FIXED_COST) for job in jobs
+            len(job.runs) * job.first_run.steps * (job.size.weights + _FIXED_COST) for job in jobs
         ]
         where, futures = workers.start(jobs)
         tell(f"{counts} on {where}.")

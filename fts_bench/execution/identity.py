@@ -31,7 +31,7 @@ def run_key(run: RunSpec, backend: Backend, code: object) -> str:
         "numerics": NUMERICS_VERSION,
         "code": code,
         "backend": [backend.engine.name, backend.precision, backend.description],
-        "libraries": [] if backend.engine.own_arithmetic else [backend.software],
+        "libraries": [] if backend.engine.rounding_is_fixed else [backend.software],
     }
     if backend.engine.revision:
         decisive["revision"] = backend.engine.revision

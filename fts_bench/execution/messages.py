@@ -16,7 +16,7 @@ Datasets = Mapping[int, Dataset]  # by their ids in the process that holds the s
 
 
 def datasets_of(jobs: Sequence[Job]) -> dict[int, Dataset]:
-    return {id(job.shared.data): job.shared.data for job in jobs}
+    return {id(job.first_run.data): job.first_run.data for job in jobs}
 
 
 def pack(jobs: Sequence[Job]) -> bytes:
@@ -40,7 +40,7 @@ def unpack(message: bytes, datasets: Datasets) -> list[Job]:
 
 def _without_needless_code(job: Job) -> Job:
     """With only the program to train, a worker can lack what the user's code imports."""
-    if not job.backend.engine.trains_programs or job.shared.plan.layers:
+    if not job.backend.engine.trains_programs or job.first_run.plan.layers:
         return job
     runs = (replace(run, activation=replace(run.activation, definition="")) for run in job.runs)
     return replace(job, runs=tuple(runs))

@@ -44,7 +44,7 @@ class Runner:
         """How many such runs the workers train in about the time of one."""
         job = job_of(self.planner.plan([run]))
         engine = job.backend.engine
-        each, least = engine.seconds(job)
+        each, least = engine.estimate_seconds(job)
         most = 1 if engine.stack_key(run) is None else engine.largest_stack
         return self.workers.slots(job.backend) * (max(int(least / each), 1) if each else most)
 

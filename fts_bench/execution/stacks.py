@@ -20,7 +20,7 @@ def stacks_of(planned: Mapping[int, Planned], devices: int) -> list[list[int]]:
     """The runs' numbers, in rounds of whole seeds: each round adds to a complete table."""
     keys = {number: each.backend.engine.stack_key(each.run) for number, each in planned.items()}
     stacked = {number: planned[number] for number, key in keys.items() if key is not None}
-    times = {n: each.backend.engine.seconds(job_of([each])) for n, each in stacked.items()}
+    times = {n: each.backend.engine.estimate_seconds(job_of([each])) for n, each in stacked.items()}
     # To split what is bound by launches would only repeat their time.
     allowed = max([_ROUND_SECONDS, *(2 * least for _, least in times.values())])
     shares = {number: seconds / allowed for number, (seconds, _) in times.items()}

@@ -49,7 +49,7 @@ def adamw(w: Any, g: Any, m: Any, v: Any, rate: Any, decay: Any, a: Any, b: Any,
 # fmt: on
 
 
-class Rule(NamedTuple):
+class UpdateRule(NamedTuple):
     name: str
     moments: int  # that it keeps for each weight
 
@@ -57,10 +57,10 @@ class Rule(NamedTuple):
 COEFFICIENTS = 5  # from `rate` to `c`
 
 
-def rule_of(recipe: Recipe) -> Rule:
+def rule_of(recipe: Recipe) -> UpdateRule:
     if recipe.optimizer != "sgd":
-        return Rule(recipe.optimizer, 2)
-    return Rule("momentum", 1) if recipe.momentum else Rule("sgd", 0)
+        return UpdateRule(recipe.optimizer, 2)
+    return UpdateRule("momentum", 1) if recipe.momentum else UpdateRule("sgd", 0)
 
 
 def only_adds(recipe: Recipe) -> bool:
@@ -72,7 +72,7 @@ def coefficients(run: RunSpec, first_step: int, steps: int) -> np.ndarray:
     """As [step, coefficient], with the rate as a multiple of the run's own."""
     recipe, total, numbers = run.recipe, run.steps, range(first_step, first_step + steps)
     table = np.zeros((steps, COEFFICIENTS))
-    table[:, 0] = [recipe.rate_share(step, total) for step in numbers]
+    table[:, 0] = [recipe.lr_factor(step, total) for step in numbers]
     table[:, 1:3] = recipe.weight_decay, recipe.momentum
     if rule_of(recipe).moments == 2:
         table[:, 2:4] = 1 - BETA1, 1 - recipe.beta2

@@ -20,7 +20,7 @@ from fts_bench.activations.catalogue import CATALOGUE
 from fts_bench.activations.fts.fused import fused_fts
 from fts_bench.engines.contract import Backend
 from fts_bench.engines.cuda import self_check
-from fts_bench.engines.fused.gpu.activation import GpuBound
+from fts_bench.engines.fused.gpu.activation import GpuActivation
 from fts_bench.engines.registry import CUDA
 
 
@@ -66,8 +66,8 @@ def main(capability):
             fused_fts(x, threshold).sum().backward()
     for name, axis in (("fts", None), (learners[0], 1)):
         program, x = make_run(name).program, torch.zeros(9, 20)
-        bound = GpuBound(program, [x[0, 0], x[0]][: len(program.names)], axis)
-        bound.slopes(x, bound.value(x))
+        bound = GpuActivation(program, [x[0, 0], x[0]][: len(program.names)], axis)
+        bound.backward(x, bound.forward(x))
     print(json.dumps(list(built.values())))
 
 

@@ -65,7 +65,7 @@ def stand_in(monkeypatch):
 @pytest.mark.parametrize("name", [LEARNER, "pfts", *(["gelu", "fts", "mish"] if ON_CARD else [])])
 @pytest.mark.parametrize("shape", [(3, 150), (2, 5, 3, 7)])
 def test_the_activation_on_awkward_shapes(name, shape):
-    from fts_bench.engines.fused.gpu.activation import GpuBound
+    from fts_bench.engines.fused.gpu.activation import GpuActivation
 
     run = run_of("12", name)
     torch.manual_seed(0)
@@ -73,7 +73,7 @@ def test_the_activation_on_awkward_shapes(name, shape):
     x, incoming = torch.randn(2, *shape, device=CUDA_DEVICE)
     moving, site = (
         [x.requires_grad_(), *layer.parameters()],
-        ActivationLayer(layer, run, GpuBound, x.device.type),
+        ActivationLayer(layer, run, GpuActivation, x.device.type),
     )
     found, wanted = (
         [y, *torch.autograd.grad(y, moving, incoming)]
@@ -128,7 +128,7 @@ def test_without_triton_a_study_stays_on_its_device(monkeypatch):
     def no_compiler(*_):
         raise RuntimeError("Failed to find C compiler")
 
-    monkeypatch.setattr("fts_bench.engines.fused.gpu.activation.GpuBound.value", no_compiler)
+    monkeypatch.setattr("fts_bench.engines.fused.gpu.activation.GpuActivation.value", no_compiler)
     monkeypatch.setattr("fts_bench.execution.local.choose_backend", lambda *_: GPU)
     result = fts_bench.compare("fts", **QUICK | {"jobs": 1, "epochs": 1})
     assert {(run.engine, run.device) for run in result.runs} == {("reference", "test")}

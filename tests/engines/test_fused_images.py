@@ -13,7 +13,7 @@ from torch.nn import functional
 from fts_bench.activations.modules import make_module
 from fts_bench.engines.fused.activation_layer import ActivationLayer
 from fts_bench.engines.fused.cpu import convolution
-from fts_bench.engines.fused.cpu.activation import CpuBound
+from fts_bench.engines.fused.cpu.activation import CpuActivation
 from fts_bench.engines.fused.cpu.batch_norm import Normalised
 from fts_bench.engines.fused.cpu.handlers import KERNELS
 from fts_bench.engines.fused.kernel_mode import KernelMode
@@ -128,7 +128,7 @@ def test_a_mistake_gets_pytorchs_error(call):
 
 def mode_for(network, run):
     modules = [module for module in network.modules() if hasattr(module, "marked")]
-    layers = [ActivationLayer(module, run, CpuBound, "cpu") for module in modules]
+    layers = [ActivationLayer(module, run, CpuActivation, "cpu") for module in modules]
     return KernelMode(KERNELS | {layer.offer: layer.operation for layer in layers})
 
 

@@ -82,7 +82,7 @@ def by_torch_optim(run, order, dtype):
 def assert_follows_torch_optim(backend, runs, data):
     """In two slices, so that the schedule and the moments must carry on."""
     job = make_job(backend, runs, data)
-    engine, cut = backend.engine.start(job), 2 * job.shared.batch_size
+    engine, cut = backend.engine.start(job), 2 * job.first_run.batch_size
     orders = {run.seed: seeding.batch_order(run.seed, 0, len(data.train)) for run in runs}
     engine.train({seed: order[:cut] for seed, order in orders.items()}, 0)
     engine.train({seed: order[cut:] for seed, order in orders.items()}, 2)

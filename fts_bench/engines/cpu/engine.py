@@ -23,7 +23,7 @@ class CpuEngine:
         self.run, self.data, self.program = run, run.data, run.program
         recipe, widths = run.recipe, run.dense_widths
         self.batch_size = run.batch_size
-        rows = max(self.batch_size, backend.engine.evaluation_rows)
+        rows = max(self.batch_size, backend.engine.evaluation_batch_size)
         self.space = Workspace(widths, rows, run.program, rule_of(recipe).moments, backend.cores)
         self.layers = range(1, len(widths))
         for layer in self.layers:

@@ -27,7 +27,7 @@ class CudaEngine:
     """On a CPU device it runs under Triton's interpreter, without graphs, for tests."""
 
     def __init__(self, job: Job) -> None:
-        self.device, self.data = torch.device(job.backend.device), job.shared.data
+        self.device, self.data = torch.device(job.backend.device), job.first_run.data
         self.job = job
         self.graphs: dict[int, torch.cuda.CUDAGraph] = {}
         with self._on_device():
@@ -41,7 +41,9 @@ class CudaEngine:
             if self.device.type == "cuda":
                 self._record_graphs()
             self_check.check(
-                self.stack, self._trial_step, min(len(self.data.test), self.stack.evaluation_rows)
+                self.stack,
+                self._trial_step,
+                min(len(self.data.test), self.stack.evaluation_batch_size),
             )
             self.stack.start()
 
@@ -91,7 +93,9 @@ class CudaEngine:
 
     def _advance(self, split: Split, orders: np.ndarray, first_step: int, training: bool) -> Scores:
         stack, (seeds, examples) = self.stack, orders.shape
-        left = batches = -(-examples // (stack.batch_size if training else stack.evaluation_rows))
+        left = batches = -(
+            -examples // (stack.batch_size if training else stack.evaluation_batch_size)
+        )
         with self._on_device():
             stack.orders[:seeds, :examples] = torch.from_numpy(orders).to(self.device)
             stack.clock.copy_(torch.tensor([0, first_step, examples], device="cpu"))
@@ -106,7 +110,7 @@ class CudaEngine:
     def train(self, orders: Mapping[int, np.ndarray], first_step: int) -> Scores:
         stacked = np.stack([orders[seed] for seed in self.stack.seeds])
         steps = -(-stacked.shape[1] // self.stack.batch_size)
-        table = torch.from_numpy(coefficients(self.job.shared, first_step, steps))
+        table = torch.from_numpy(coefficients(self.job.first_run, first_step, steps))
         with self._on_device():
             self.stack.schedule[:steps] = table.float().to(self.device)
         return self._advance(self.data.train, stacked, first_step, True)
@@ -115,7 +119,7 @@ class CudaEngine:
         return self._advance(split, np.arange(len(split), dtype=np.int32)[None], 0, False)
 
     def evaluate_each(self, split: Split) -> Scores:
-        size, last = self.stack.evaluation_rows, self.stack.layers[-1]
+        size, last = self.stack.evaluation_batch_size, self.stack.layers[-1]
 
         def logits(start: int) -> np.ndarray:
             rows = np.arange(start, min(start + size, len(split)), dtype=np.int32)
@@ -123,7 +127,7 @@ class CudaEngine:
             return last.values[:, : len(rows), : last.width].numpy(force=True)
 
         batches = map(logits, range(0, len(split), size))
-        return Scores.of_outputs(self.job.shared.task, batches, split.labels)
+        return Scores.of_outputs(self.job.first_run.task, batches, split.labels)
 
     def weights(self, index: int) -> list[np.ndarray]:
         layers = self.stack.trained(index)

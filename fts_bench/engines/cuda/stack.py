@@ -55,14 +55,19 @@ class Layer:
 
 class Stack:
     def __init__(self, job: Job) -> None:
-        runs, backend, data, recipe = job.runs, job.backend, job.shared.data, job.shared.recipe
+        runs, backend, data, recipe = (
+            job.runs,
+            job.backend,
+            job.first_run.data,
+            job.first_run.recipe,
+        )
         self.device, self.count = torch.device(backend.device), len(runs)
         self.runs, self.init = runs, recipe.init
         self.programs = [run.program for run in runs if run.program]
         self.seeds = sorted({run.seed for run in runs})
-        self.batch_size = job.shared.batch_size
-        self.evaluation_rows = backend.engine.evaluation_rows
-        self.height = ROWS * cdiv(max(self.batch_size, self.evaluation_rows), ROWS)
+        self.batch_size = job.first_run.batch_size
+        self.evaluation_batch_size = backend.engine.evaluation_batch_size
+        self.height = ROWS * cdiv(max(self.batch_size, self.evaluation_batch_size), ROWS)
         self.cutoff = seeding.dropout_cutoff(recipe.dropout)
         self.keep_scale = 1 / (1 - recipe.dropout)
         self.tf32 = backend.precision == "tf32"
@@ -93,10 +98,12 @@ class Stack:
         self.clock = self._zeros(3, dtype=torch.int32)
         self.orders = self._zeros(len(self.seeds), longest, dtype=torch.int32)
         self.batch_labels = self._zeros(len(self.seeds), self.height, dtype=torch.int32)
-        batches = max(cdiv(len(data.train), self.batch_size), cdiv(longest, self.evaluation_rows))
+        batches = max(
+            cdiv(len(data.train), self.batch_size), cdiv(longest, self.evaluation_batch_size)
+        )
         self.scores = self._zeros(batches, self.count, 2)
         self.schedule = self._zeros(batches, COEFFICIENTS)
-        self.layers = self._layers(job.shared.dense_widths)
+        self.layers = self._layers(job.first_run.dense_widths)
 
     def clear(self) -> None:
         """Give each run its activation and rate, and no weights. Graphs keep their addresses."""
@@ -167,7 +174,7 @@ class Stack:
     # fmt: off
     def step(self, inputs: Tensor, labels: Tensor, training: bool) -> None:
         """Score the batch that the clock points to, train on it if asked, and move the clock."""
-        size = self.batch_size if training else self.evaluation_rows
+        size = self.batch_size if training else self.evaluation_batch_size
         tiles, first, last = cdiv(size, ROWS), self.layers[0], self.layers[-1]
         sources, orders = (self.by_seed, len(self.seeds)) if training else (self.shared, 1)
         kernels.gather[cdiv(first.pitch, UNITS), tiles, orders](

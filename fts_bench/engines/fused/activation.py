@@ -12,29 +12,29 @@ from fts_bench.engines.fused.deferred import channels_last, in_default_layout, i
 from fts_bench.engines.fused.operation import Gradients, Operation
 
 
-class Bound(ABC):
+class BoundActivation(ABC):
     """A program's kernels with one layer's parameters, which have one value or one for each unit.
 
     `axis` is the units', if any parameter tells them apart.
     """
 
-    least_values: ClassVar[int] = 0  # on fewer, the layer's own code is quicker
+    min_values: ClassVar[int] = 0  # on fewer, the layer's own code is quicker
 
     def __init__(self, program: Program, parameters: Sequence[Tensor], axis: int | None) -> None:
         self.program, self.parameters, self.axis = program, parameters, axis
 
     @abstractmethod
-    def value(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor) -> Tensor:
         """`x` is contiguous, with any units along its last axis."""
 
     @abstractmethod
-    def slopes(self, x: Tensor, gradient: Tensor) -> Gradients:
+    def backward(self, x: Tensor, gradient: Tensor) -> Gradients:
         """The gradients of `x` and of each parameter."""
 
     def operation_on(self, x: Tensor) -> Operation:
         return Activate(x, self)
 
-    def gradients(self, sums: Tensor) -> Gradients:
+    def parameter_gradients(self, sums: Tensor) -> Gradients:
         """Each parameter's, from a row of partial sums for each that learns."""
         found: list[Tensor | None] = [None] * len(self.parameters)
         for row, place in enumerate(self.program.learned):
@@ -46,7 +46,7 @@ class Bound(ABC):
 class Activate(Operation):
     """It keeps no slopes: to compute them again costs less than to store and fetch them."""
 
-    def __init__(self, x: Tensor, activation: Bound) -> None:
+    def __init__(self, x: Tensor, activation: BoundActivation) -> None:
         self.inputs, self.activation = (x, *activation.parameters), activation
         self.is_private = is_deferred(x)
         self.x = channels_last(x) if self.is_private else x
@@ -61,7 +61,7 @@ class Activate(Operation):
         return x.permute(back).detach() if back else x
 
     def forward(self) -> Tensor:
-        value = self._restored(self.activation.value(self._arranged(self.x)))
+        value = self._restored(self.activation.forward(self._arranged(self.x)))
         if self.is_private:
             return in_default_layout(value)
         # An elementwise function keeps its input's layout, and the network may count on that.
@@ -70,7 +70,7 @@ class Activate(Operation):
         return value
 
     def backward(self, gradient: Tensor) -> Gradients:
-        first, *rest = self.activation.slopes(*map(self._arranged, (self.x, gradient)))
+        first, *rest = self.activation.backward(*map(self._arranged, (self.x, gradient)))
         assert first is not None
         return self._restored(first), *rest
 

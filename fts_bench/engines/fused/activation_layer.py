@@ -17,9 +17,9 @@ from torch.overrides import handle_torch_function, has_torch_function_unary
 from fts_bench.activations.modules import Formula
 from fts_bench.activations.trace.slots import Layer, Slot, slots_of
 from fts_bench.core.run import RunSpec
-from fts_bench.engines.fused.activation import Activate, Bound
+from fts_bench.engines.fused.activation import Activate, BoundActivation
 from fts_bench.engines.fused.deferred import is_deferred
-from fts_bench.engines.fused.operation import Operation, ordinary
+from fts_bench.engines.fused.operation import Operation, are_plain_fp32
 from fts_bench.user_code.activations.agreement import Probe, ProgramRun, Results, by_autograd
 from fts_bench.user_code.isolation import seeded
 from fts_bench.user_code.python_state import snapshot
@@ -39,7 +39,9 @@ class _Fit(NamedTuple):
 class ActivationLayer:
     """It makes the module's `forward` a function that a `KernelMode` can take over."""
 
-    def __init__(self, module: nn.Module, run: RunSpec, bound: type[Bound], device: str) -> None:
+    def __init__(
+        self, module: nn.Module, run: RunSpec, bound: type[BoundActivation], device: str
+    ) -> None:
         assert run.program
         self.module, self.activation, self.program = module, run.activation, run.program
         self.bound, self.device = bound, device
@@ -56,9 +58,9 @@ class ActivationLayer:
 
     def operation(self, x: Tensor) -> Operation | None:
         """The kernels' version of the layer's call on `x`, if they agree with it."""
-        if not isinstance(x, Tensor) or x.dim() < 2 or not ordinary(x, device=self.device):
+        if not isinstance(x, Tensor) or x.dim() < 2 or not are_plain_fp32(x, device=self.device):
             return None
-        if x.numel() < self.bound.least_values and not is_deferred(x):
+        if x.numel() < self.bound.min_values and not is_deferred(x):
             return None
         fits, case = (
             self.fits[self.module.training],
@@ -69,11 +71,13 @@ class ActivationLayer:
         if not (fit := fits.get(case)):
             return None
         bound = self._bind(fit)
-        if not all(ordinary(p, device=self.device) and p.is_contiguous() for p in bound.parameters):
+        if not all(
+            are_plain_fp32(p, device=self.device) and p.is_contiguous() for p in bound.parameters
+        ):
             return None
         return bound.operation_on(x)
 
-    def _bind(self, fit: _Fit) -> Bound:
+    def _bind(self, fit: _Fit) -> BoundActivation:
         tensors = Layer(self.module, (0, 0)).tensors
         parameters = [slot.part_of(tensors[slot.name]) for slot in fit.slots]
         # A program always has a `t`, even if it does not use it.

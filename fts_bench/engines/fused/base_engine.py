@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from fts_bench.engines.contract import KernelConflict
-from fts_bench.engines.fused.activation import Bound
+from fts_bench.engines.fused.activation import BoundActivation
 from fts_bench.engines.fused.activation_layer import ActivationLayer
 from fts_bench.engines.fused.kernel_mode import Handler, KernelMode
 from fts_bench.engines.reference import ReferenceEngine
@@ -21,7 +21,7 @@ class KernelEngine(ReferenceEngine):
 
     mode: KernelMode | None
 
-    def use_kernels(self, kernels: Mapping[Any, Handler], bound: type[Bound]) -> None:
+    def use_kernels(self, kernels: Mapping[Any, Handler], bound: type[BoundActivation]) -> None:
         modules = self.network.activations if self.run.program else []
         self.layers = [
             ActivationLayer(m, self.run, bound, self.inputs.device.type) for m in modules

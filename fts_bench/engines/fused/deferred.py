@@ -15,7 +15,7 @@ from torch import Tensor
 
 from fts_bench.user_code.recorder import tensors_in
 
-LEAST_VALUES = 20_000  # for fewer, a copy costs less than the Python that would save it
+MIN_DEFERRED_VALUES = 20_000  # for fewer, a copy costs less than the Python that would save it
 
 
 class Pending(Protocol):
@@ -99,7 +99,11 @@ def channels_last(x: Tensor) -> Tensor:
 
 def in_default_layout(values: Tensor) -> Tensor:
     """What the network gets for a kernel's result."""
-    if values.dim() != 4 or values.numel() < LEAST_VALUES or values.dtype is not torch.float32:
+    if (
+        values.dim() != 4
+        or values.numel() < MIN_DEFERRED_VALUES
+        or values.dtype is not torch.float32
+    ):
         return values.clone(memory_format=torch.contiguous_format)
     return Deferred.of(values.detach().contiguous(memory_format=torch.channels_last), values.shape)
 

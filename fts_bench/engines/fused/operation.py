@@ -30,11 +30,11 @@ class Operation(ABC):
 
     def result(self) -> Tensor:
         if torch.is_grad_enabled():
-            return Node.apply(self, None, *self.inputs)
+            return OperationFunction.apply(self, None, *self.inputs)
         return self.forward()
 
 
-class Node(torch.autograd.Function):
+class OperationFunction(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, operation: Any, overwritten: Deferred | None, *inputs: Any) -> Tensor:
         """If the operation is in place, it becomes the source of the `overwritten` tensor."""
@@ -60,7 +60,7 @@ class Node(torch.autograd.Function):
         return None, None, *map(gradient_for, inputs, gradients)
 
 
-def ordinary(*tensors: Any, device: str = "cpu") -> bool:
+def are_plain_fp32(*tensors: Any, device: str = "cpu") -> bool:
     """Whether a kernel can read each one's memory as fp32. None stands for one that is left out."""
     for x in tensors:
         if x is not None and not (

@@ -13,7 +13,7 @@ from numba.core import caching, ccallback, compiler, serialize, sigutils
 from fts_bench.core.program import PRIMITIVES, Program
 from fts_bench.kernels.cpu import simd
 from fts_bench.kernels.cpu.sparse import step
-from fts_bench.kernels.update_rules import Rule, rules_for
+from fts_bench.kernels.update_rules import UpdateRule, rules_for
 from fts_bench.util.cache import recall, remember
 from fts_bench.util.digests import digest, source_digest
 from fts_bench.util.generated import generated_module
@@ -108,7 +108,7 @@ def compiled_activation(program: Program) -> Any:
     return compiled_function(generated_module(source).function, simd.ACTIVATE)
 
 
-def compiled_update(rule: Rule) -> Any:
+def compiled_update(rule: UpdateRule) -> Any:
     source = _UPDATE.format(**rule._asdict())
     return compiled_function(generated_module(source).function, simd.UPDATE)
 

@@ -10,7 +10,7 @@ from numba import types
 from torch import Tensor
 
 from fts_bench.core.program import PRIMITIVES, Program
-from fts_bench.engines.fused.activation import Bound
+from fts_bench.engines.fused.activation import BoundActivation
 from fts_bench.engines.fused.cpu.batch_norm import Normalised, not_yet_computed
 from fts_bench.engines.fused.operation import Gradients, Operation
 from fts_bench.kernels.cpu.compilation import compiled_function
@@ -81,10 +81,10 @@ def _kernels(program: Program) -> tuple[Any, Any]:
     )
 
 
-class CpuBound(Bound):
+class CpuActivation(BoundActivation):
     """Other kernels may call these two by their addresses, on any piece that starts a row."""
 
-    least_values = 30_000
+    min_values = 30_000
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -108,14 +108,14 @@ class CpuBound(Bound):
     def new_sums(self) -> Tensor:
         return torch.zeros(len(self.program.learned), self.width, dtype=torch.float32)
 
-    def value(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor) -> Tensor:
         out = torch.empty_like(x)
         self._value.ctypes(x.data_ptr(), out.data_ptr(), x.numel(), self.width, self.table)
         return out
 
-    def slopes(self, x: Tensor, gradient: Tensor) -> Gradients:
+    def backward(self, x: Tensor, gradient: Tensor) -> Gradients:
         out = torch.empty_like(x)
         sums = self.new_sums() if self.program.learned else out  # which nothing is added to
         places = x.data_ptr(), gradient.data_ptr(), out.data_ptr()
         self._slopes.ctypes(*places, x.numel(), self.width, self.table, sums.data_ptr())
-        return out, *self.gradients(sums)
+        return out, *self.parameter_gradients(sums)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from fts_bench.engines.fused.cpu.linear import LEAST_WORK
-from fts_bench.engines.fused.operation import Gradients, Operation, ordinary
+from fts_bench.engines.fused.operation import Gradients, Operation, are_plain_fp32
 from fts_bench.kernels.cpu.dense.products import (
     Matrix,
     described,
@@ -163,7 +163,7 @@ def attention(
     fits = (
         attn_mask is None
         and not dropout_p
-        and ordinary(*inputs)
+        and are_plain_fp32(*inputs)
         and all(x.dim() == 4 and x.stride(3) == 1 and min(x.stride()[:3]) > 1 for x in inputs)
         and key.shape == value.shape
         and (query.shape[:2], query.shape[3]) == (key.shape[:2], key.shape[3])

@@ -12,7 +12,12 @@ from fts_bench.engines.fused.deferred import (
     has_default_layout,
     in_default_layout,
 )
-from fts_bench.engines.fused.operation import Gradients, Node, Operation, ordinary
+from fts_bench.engines.fused.operation import (
+    Gradients,
+    Operation,
+    OperationFunction,
+    are_plain_fp32,
+)
 from fts_bench.kernels.cpu.dense import batch_norm as kernels
 from fts_bench.kernels.cpu.simd import LANES
 
@@ -38,7 +43,7 @@ def batch_norm(
     eps: float = 1e-5,
 ) -> "Normalised | None":
     vectors = weight, bias, running_mean, running_var
-    if not (ordinary(input, *vectors) and input.dim() == 4 and eps > 0):
+    if not (are_plain_fp32(input, *vectors) and input.dim() == 4 and eps > 0):
         return None
     channels, running = input.shape[1], [x for x in vectors[2:] if x is not None]
     if (
@@ -65,14 +70,14 @@ def add(x: Tensor, other: Tensor) -> "Normalised | None":
 
 def add_in_place(x: Tensor, other: Tensor) -> Tensor | None:
     total = _sum(x, other)
-    return Node.apply(total, x, *total.inputs) if total else None
+    return OperationFunction.apply(total, x, *total.inputs) if total else None
 
 
 def _sum(x: Tensor, other: Tensor) -> "Normalised | None":
     first = not_yet_computed(x)
     if not first or len(first.terms) > 1 or other is x or not isinstance(other, Tensor):
         return None
-    if not (ordinary(other) and other.shape == x.shape and has_default_layout(other)):
+    if not (are_plain_fp32(other) and other.shape == x.shape and has_default_layout(other)):
         return None
     second = not_yet_computed(other)
     if second and len(second.terms) == 1:
@@ -148,4 +153,4 @@ class Normalised(Operation):
                 where = address(term.x), address(term.norm), x.nbytes, 4 * channels
                 kernels.backward_input(*where, address(before), address(dw), share, address(dx))
             found += dx, None if weight is None else dw, None if bias is None else db
-        return *found, *(a.gradients(learned) if a else ())
+        return *found, *(a.parameter_gradients(learned) if a else ())

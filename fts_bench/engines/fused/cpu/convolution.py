@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from fts_bench.engines.fused.cpu.channels_last import address, arranged, empty
 from fts_bench.engines.fused.deferred import channels_last, has_default_layout, in_default_layout
-from fts_bench.engines.fused.operation import Gradients, Operation, ordinary
+from fts_bench.engines.fused.operation import Gradients, Operation, are_plain_fp32
 from fts_bench.kernels.cpu.conv import direct as conv_direct
 from fts_bench.kernels.cpu.conv import plans as conv_plans
 from fts_bench.kernels.cpu.conv import winograd as conv_winograd
@@ -29,7 +29,7 @@ def conv2d(
     dilation: Any = 1,
     groups: int = 1,
 ) -> Operation | None:
-    if not (ordinary(input, weight, bias) and input.dim() == weight.dim() == 4):
+    if not (are_plain_fp32(input, weight, bias) and input.dim() == weight.dim() == 4):
         return None
     if not (has_default_layout(input) and has_default_layout(weight)):
         return None

@@ -11,20 +11,20 @@ from torch import Tensor
 from fts_bench.core.run import RunSpec
 from fts_bench.engines.contract import Backend
 from fts_bench.engines.fused.base_engine import KernelEngine
-from fts_bench.engines.fused.cpu.activation import CpuBound
+from fts_bench.engines.fused.cpu.activation import CpuActivation
 from fts_bench.engines.fused.cpu.handlers import KERNELS
 from fts_bench.engines.fused.cpu.optimizer import Optimizer
 from fts_bench.engines.reference import matrices
 
 # For each call of the network's. If the kernels get fewer, looking costs more than they save.
-_LEAST_VALUES = 2000
+_MIN_VALUES_PER_CALL = 2000
 
 
 class FusedEngine(KernelEngine):
     def __init__(self, run: RunSpec, backend: Backend) -> None:
         super().__init__(run, backend)
         _keep_freed_memory()
-        self.use_kernels(KERNELS, CpuBound)
+        self.use_kernels(KERNELS, CpuActivation)
 
     def make_optimizer(self) -> Any:
         parameters: list[Tensor] = list(self.network.parameters())
@@ -35,7 +35,7 @@ class FusedEngine(KernelEngine):
 
     def step(self, step: int, rows: Tensor) -> tuple[Tensor, Tensor]:
         scores, mode = super().step(step, rows), self.mode
-        if step == 0 and mode and mode.values < _LEAST_VALUES * mode.calls:
+        if step == 0 and mode and mode.values < _MIN_VALUES_PER_CALL * mode.calls:
             self.mode = None
         return scores
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from fts_bench.engines.fused.operation import Gradients, Operation, ordinary
+from fts_bench.engines.fused.operation import Gradients, Operation, are_plain_fp32
 from fts_bench.kernels.cpu.native import native
 from fts_bench.kernels.cpu.simd import AHEAD, LANES, load_part, prefetch, store_part
 
@@ -46,7 +46,7 @@ def gate(input: Tensor, other: Tensor) -> Operation | None:
     fits = (
         isinstance(other, Tensor)
         and input.numel() >= LEAST_VALUES
-        and ordinary(input, other)
+        and are_plain_fp32(input, other)
         and input.shape == other.shape
         and all(x.requires_grad and x.is_contiguous() for x in (input, other))
     )

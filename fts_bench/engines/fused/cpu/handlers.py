@@ -15,7 +15,7 @@ from fts_bench.engines.fused.cpu.layer_norm import layer_norm
 from fts_bench.engines.fused.cpu.linear import bmm, linear, matmul
 from fts_bench.engines.fused.deferred import is_deferred, run_channels_last
 from fts_bench.engines.fused.kernel_mode import Handler
-from fts_bench.engines.fused.operation import Operation, ordinary
+from fts_bench.engines.fused.operation import Operation, are_plain_fp32
 
 
 def _first_of(*handlers: Handler) -> Handler:
@@ -30,7 +30,11 @@ def _first_of(*handlers: Handler) -> Handler:
 
 def _pytorchs_convolution(input: Tensor, weight: Tensor, *args: Any, **kwargs: Any) -> Any:
     """It is faster channels last too, whatever the layout that its input came in."""
-    if ordinary(input, weight) and input.dim() == 4 and input.numel() >= deferred.LEAST_VALUES:
+    if (
+        are_plain_fp32(input, weight)
+        and input.dim() == 4
+        and input.numel() >= deferred.MIN_DEFERRED_VALUES
+    ):
         return run_channels_last(torch.conv2d, input, weight, *args, **kwargs)
     return None
 

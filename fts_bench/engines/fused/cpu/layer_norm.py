@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from fts_bench.engines.fused.operation import Gradients, Operation, ordinary
+from fts_bench.engines.fused.operation import Gradients, Operation, are_plain_fp32
 from fts_bench.kernels.cpu.native import native
 from fts_bench.kernels.cpu.simd import (
     AHEAD,
@@ -127,7 +127,7 @@ def layer_norm(
     shape = torch.Size(normalized_shape)
     fits = (
         input.numel() >= LEAST_VALUES
-        and ordinary(input, weight, bias)
+        and are_plain_fp32(input, weight, bias)
         and input.shape[-1:] == shape
         and all(x is None or (x.shape == shape and x.is_contiguous()) for x in (weight, bias))
     )

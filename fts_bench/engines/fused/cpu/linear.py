@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from fts_bench.engines.fused.operation import Gradients, Operation, ordinary
+from fts_bench.engines.fused.operation import Gradients, Operation, are_plain_fp32
 from fts_bench.kernels.cpu.dense.products import Strided, product, product_into
 
 # Multiplications. With fewer, PyTorch is done before Python has called a kernel.
@@ -68,7 +68,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Operati
     fits = (
         weight.dim() == 2
         and input.numel() * weight.shape[0] >= LEAST_WORK
-        and ordinary(input, weight, bias)
+        and are_plain_fp32(input, weight, bias)
         and input.shape[-1:] == weight.shape[1:]
         and (bias is None or (bias.shape == weight.shape[:1] and bias.is_contiguous()))
     )
@@ -76,7 +76,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Operati
 
 
 def matmul(input: Tensor, other: Tensor) -> Operation | None:
-    if input is None or other is None or not ordinary(input, other):
+    if input is None or other is None or not are_plain_fp32(input, other):
         return None
     if other.dim() == 2:
         return linear(input, other.t())

@@ -9,7 +9,7 @@ import triton.language as tl
 from torch import Tensor
 
 from fts_bench.core.program import Program
-from fts_bench.engines.fused.activation import Bound
+from fts_bench.engines.fused.activation import BoundActivation
 from fts_bench.engines.fused.operation import Gradients
 from fts_bench.kernels.cuda.activation import dispatcher, rows_of
 
@@ -54,16 +54,16 @@ def _function(program: Program) -> tuple[Any, int]:
     return function, kind
 
 
-class GpuBound(Bound):
-    def value(self, x: Tensor) -> Tensor:
+class GpuActivation(BoundActivation):
+    def forward(self, x: Tensor) -> Tensor:
         self.pitch = max(parameter.numel() for parameter in self.parameters)
         rows = [self.parameters[place].reshape(-1) for place in rows_of(self.program)]
         self.ts = torch.cat([row.expand(self.pitch) for row in rows]) if rows[1:] else rows[0]
         return self._launch(x, None)[0]
 
-    def slopes(self, x: Tensor, gradient: Tensor) -> Gradients:
+    def backward(self, x: Tensor, gradient: Tensor) -> Gradients:
         out, sums = self._launch(x, gradient)
-        return out, *self.gradients(sums)
+        return out, *self.parameter_gradients(sums)
 
     def _launch(self, x: Tensor, gradient: Tensor | None) -> tuple[Tensor, Tensor]:
         width = _MOST_UNITS if self.axis is None else self.pitch

@@ -13,7 +13,7 @@ from fts_bench.core.run import RunSpec
 from fts_bench.engines.contract import Backend, KernelFault
 from fts_bench.engines.fused.base_engine import KernelEngine
 from fts_bench.engines.fused.gpu import graph
-from fts_bench.engines.fused.gpu.activation import GpuBound
+from fts_bench.engines.fused.gpu.activation import GpuActivation
 from fts_bench.user_code.isolation import reseed
 from fts_bench.user_code.networks.inputs import as_tensor
 from fts_bench.user_code.networks.network import Network
@@ -34,7 +34,7 @@ class GpuEngine(KernelEngine):
         self.splits = splits
         super().__init__(run, backend)
         self.use_kernels(
-            {} if run.model.user_supplied else {functional.batch_norm: _batch_norm}, GpuBound
+            {} if run.model.user_supplied else {functional.batch_norm: _batch_norm}, GpuActivation
         )
         self.recordable, self.whole_batches = steady and self.fusable, 0
         self.graph: graph.Graph | None = None
@@ -58,7 +58,7 @@ class GpuEngine(KernelEngine):
             group.update(fused=True, foreach=False)  # which reads the rate on the card
         return optimizer
 
-    def rate(self, step: Any) -> Any:
+    def learning_rate(self, step: Any) -> Any:
         return self.current[1].float() if self.fusable else self.current[1].item()
 
     def update(self, rate: Any) -> None:
@@ -75,7 +75,7 @@ class GpuEngine(KernelEngine):
         """What `advance` is to be given for each step of a slice, sent to the card at once."""
         order, size, parts = orders[self.run.seed], self.run.batch_size, list[Any]()
         for step, first in enumerate(range(0, len(order), size), first_step):
-            parts += [[step, super().rate(step)], order[first : first + size]]
+            parts += [[step, super().learning_rate(step)], order[first : first + size]]
         self.network.train()
         if self.graph and not self._in_place():
             self._without_graph("its tensors move")

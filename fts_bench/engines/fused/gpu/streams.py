@@ -93,10 +93,10 @@ def _has_graphs(device: torch.device) -> bool:
 def _require_triton(device: torch.device) -> None:
     x = torch.arange(300.0, device=device).view(3, -1)
     try:
-        from fts_bench.engines.fused.gpu.activation import GpuBound
+        from fts_bench.engines.fused.gpu.activation import GpuActivation
 
-        square = GpuBound(_SQUARE, [x[0, 0]], None)
-        value, (slope, _) = square.value(x), square.slopes(x, x)
+        square = GpuActivation(_SQUARE, [x[0, 0]], None)
+        value, (slope, _) = square.forward(x), square.backward(x, x)
         right = torch.equal(value, x * x) and slope is not None and torch.equal(slope, 2 * x * x)
     except Exception as error:  # no Triton, no C compiler, or a card that Triton does not serve
         raise KernelFault(f"the fused engine cannot run here ({summary(error)})") from error
