@@ -85,8 +85,8 @@ class Awkward(nn.Module):
 
 
 def test_hooks_subclasses_shared_weights_and_pytorchs_own_transformer(any_size, monkeypatch):
-    seen, forward = [], attention.Attention.forward
-    monkeypatch.setattr(attention.Attention, "forward", lambda x: seen.append(1) or forward(x))
+    seen, forward = [], attention.FusedAttention.forward
+    monkeypatch.setattr(attention.FusedAttention, "forward", lambda x: seen.append(1) or forward(x))
     engine = assert_follows_reference(CPU, [run_of(Awkward, LEARNER)], 1e-4)
     assert fitted(engine) == [[True], [True]] and seen
 

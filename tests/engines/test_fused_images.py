@@ -14,7 +14,7 @@ from fts_bench.activations.modules import make_module
 from fts_bench.engines.fused.activation_layer import ActivationLayer
 from fts_bench.engines.fused.cpu import convolution
 from fts_bench.engines.fused.cpu.activation import CpuActivation
-from fts_bench.engines.fused.cpu.batch_norm import Normalised
+from fts_bench.engines.fused.cpu.batch_norm import FusedBatchNorm
 from fts_bench.engines.fused.cpu.handlers import KERNELS
 from fts_bench.engines.fused.kernel_mode import KernelMode
 from fts_bench.models.resnet import ResNet
@@ -152,8 +152,8 @@ CHAINS = [
 @pytest.mark.parametrize("seed", range(42))
 def test_batch_norm_with_what_follows(seed, monkeypatch):
     random, run, fills = np.random.default_rng(seed), make_run(LEARNING), []
-    values = Normalised.values
-    monkeypatch.setattr(Normalised, "values", lambda norm: fills.append(1) or values(norm))
+    values = FusedBatchNorm.values
+    monkeypatch.setattr(FusedBatchNorm, "values", lambda norm: fills.append(1) or values(norm))
     channels, flat = int(random.choice([16, 48, 560])), seed % 5 == 0
     shape = random.integers(5, 9), channels, *((1, 1) if flat else random.integers(1, 12, 2))
     options = {"affine": seed % 4 > 0, "track_running_stats": seed % 9 > 0}

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fts_bench.core.program import PRIMITIVES, Program
 from fts_bench.engines.fused.activation import BoundActivation
-from fts_bench.engines.fused.cpu.batch_norm import Normalised, not_yet_computed
+from fts_bench.engines.fused.cpu.batch_norm import FusedBatchNorm, pending_batch_norm
 from fts_bench.engines.fused.operation import Gradients, Operation
 from fts_bench.kernels.cpu.compilation import compiled_function
 from fts_bench.util.generated import generated_module
@@ -100,9 +100,9 @@ class CpuActivation(BoundActivation):
         return ctypes.addressof(self._addresses)
 
     def operation_on(self, x: Tensor) -> Operation:
-        norm = not_yet_computed(x)
+        norm = pending_batch_norm(x)
         if norm and self.axis in (None, 1):
-            return Normalised(norm.terms, self)
+            return FusedBatchNorm(norm.terms, self)
         return super().operation_on(x)
 
     def new_sums(self) -> Tensor:

@@ -128,7 +128,7 @@ def _attend(
             multiply(of_query, nothing, turned(slopes), key, (some, width, seen), room)
 
 
-class Attention(Operation):
+class FusedAttention(Operation):
     def __init__(self, inputs: tuple[Tensor, ...], causal: bool, scale: float) -> None:
         self.inputs, self.causal, self.scale = inputs, causal, scale
 
@@ -172,4 +172,4 @@ def attention(
     )
     if not fits:
         return None
-    return Attention(inputs, is_causal, query.shape[3] ** -0.5 if scale is None else scale)
+    return FusedAttention(inputs, is_causal, query.shape[3] ** -0.5 if scale is None else scale)

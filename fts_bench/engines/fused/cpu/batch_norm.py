@@ -41,7 +41,7 @@ def batch_norm(
     training: bool = False,
     momentum: float = 0.1,
     eps: float = 1e-5,
-) -> "Normalised | None":
+) -> "FusedBatchNorm | None":
     vectors = weight, bias, running_mean, running_var
     if not (are_plain_fp32(input, *vectors) and input.dim() == 4 and eps > 0):
         return None
@@ -60,10 +60,10 @@ def batch_norm(
     norm = x.new_empty(4, channels)
     where = address(x), x.nbytes, 4 * channels, *map(address, (norm, *vectors))
     kernels.prepare(*where, bool(training), float(momentum), float(eps))
-    return Normalised([_Term((input, weight, bias), x, norm, training, True)])
+    return FusedBatchNorm([_Term((input, weight, bias), x, norm, training, True)])
 
 
-def add(x: Tensor, other: Tensor) -> "Normalised | None":
+def add(x: Tensor, other: Tensor) -> "FusedBatchNorm | None":
     """`x + other`, as one operation with the batch norm that is to give either."""
     return _sum(x, other) or _sum(other, x)
 
@@ -73,27 +73,29 @@ def add_in_place(x: Tensor, other: Tensor) -> Tensor | None:
     return OperationFunction.apply(total, x, *total.inputs) if total else None
 
 
-def _sum(x: Tensor, other: Tensor) -> "Normalised | None":
-    first = not_yet_computed(x)
+def _sum(x: Tensor, other: Tensor) -> "FusedBatchNorm | None":
+    first = pending_batch_norm(x)
     if not first or len(first.terms) > 1 or other is x or not isinstance(other, Tensor):
         return None
     if not (are_plain_fp32(other) and other.shape == x.shape and has_default_layout(other)):
         return None
-    second = not_yet_computed(other)
+    second = pending_batch_norm(other)
     if second and len(second.terms) == 1:
-        return Normalised(first.terms + second.terms)
+        return FusedBatchNorm(first.terms + second.terms)
     values = channels_last(other)
     identity = values.new_zeros(4, values.shape[1])
     identity[1:3] = 1
-    return Normalised([*first.terms, _Term((other, None, None), values, identity, False, False)])
+    return FusedBatchNorm(
+        [*first.terms, _Term((other, None, None), values, identity, False, False)]
+    )
 
 
-def not_yet_computed(x: object) -> "Normalised | None":
+def pending_batch_norm(x: object) -> "FusedBatchNorm | None":
     """The batch norm that is to give `x`, if a later operation may take it in.
 
     That operation joins autograd at the norm's inputs, so they must be as the norm found them.
     """
-    if not isinstance(x, Deferred) or not isinstance(norm := x.source, Normalised):
+    if not isinstance(x, Deferred) or not isinstance(norm := x.source, FusedBatchNorm):
         return None
     needs_gradient = any(each is not None and each.requires_grad for each in norm.inputs)
     same_grad_mode = x.requires_grad == (needs_gradient and torch.is_grad_enabled())
@@ -104,7 +106,7 @@ def _versions(tensors: tuple[Tensor | None, ...]) -> list[int]:
     return [tensor._version for tensor in tensors if tensor is not None]
 
 
-class Normalised(Operation):
+class FusedBatchNorm(Operation):
     """It keeps only its inputs: to compute the rest again costs less than to store and fetch it."""
 
     def __init__(self, terms: list[_Term], activation: Any = None) -> None:
