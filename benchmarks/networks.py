@@ -33,8 +33,8 @@ from fts_bench.core.run import RunSpec
 from fts_bench.engines.contract import Job
 from fts_bench.engines.devices import choose_backend
 from fts_bench.engines.trainer import train_job
-from fts_bench.execution.messages import Datasets, datasets_of, pack, unpack
 from fts_bench.execution.planning import Planner
+from fts_bench.execution.workers.serialization import Datasets, datasets_of, pack, unpack
 from fts_bench.studies.model_names import parse_models
 from fts_bench.tasks.classification import Classification
 from fts_bench.tasks.text import Text

@@ -21,12 +21,12 @@ from unittest.mock import patch
 import numpy as np
 
 import fts_bench
-from fts_bench.core.example_scores import unpacked
+from fts_bench.core.example_scores import unpack_scores
 from fts_bench.core.metric import ACCURACY, LOSS, Metric
 from fts_bench.core.run import RunSpec
 from fts_bench.data.load import load_dataset
-from fts_bench.execution.batch import Outcome
 from fts_bench.execution.runner import Runner
+from fts_bench.execution.submission import FinishedRuns
 from fts_bench.stats.anytime import Anytime
 from fts_bench.stats.examples import Sampling
 from fts_bench.stats.paired import Estimate
@@ -64,7 +64,7 @@ def mirror_at_higher_rates() -> Iterator[None]:
             return run
         return replace(run, recipe=replace(run.recipe, lr=SHIFT * run.recipe.lr))
 
-    def run(runner: Runner, runs: Sequence[RunSpec], title: str = "") -> Outcome:
+    def run(runner: Runner, runs: Sequence[RunSpec], title: str = "") -> FinishedRuns:
         return usual(runner, list(map(shifted, runs)), title)
 
     with patch.object(Runner, "run", run):
@@ -114,7 +114,7 @@ def examples(given: argparse.Namespace) -> None:
     options = SMALL | {"steps": 3000, "seeds": POOL_SEEDS, "jobs": given.jobs}
     runs = fts_bench.train(["elu", "fts"], dataset=parts, **options).runs
     for metric in (ACCURACY, LOSS):
-        scores = np.stack([unpacked(run.outcomes[metric.key()]) for run in runs])
+        scores = np.stack([unpack_scores(run.outcomes[metric.key()]) for run in runs])
         pool = balanced(scores[:POOL_SEEDS] - scores[POOL_SEEDS:], random)
         print(f"{metric.name}: a difference of {pool.mean():.5f} on {pool.shape[1]:,} digits")
         for seeds in (5, 60):

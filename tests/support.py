@@ -88,7 +88,8 @@ def start_engine(backend, runs, data):
 def run_alone(runs, **machine):
     """The records from a runner that is asked nothing else."""
     with closing(Runner(Machine(jobs=1, **machine), Listener())) as runner:
-        records, failures, _ = runner.run(runs)
+        finished = runner.run(runs)
+    records, failures = finished.records, finished.failures
     assert not failures
     return records
 

@@ -13,7 +13,7 @@ import fts_bench
 from fts_bench.core.records import RunRecord
 from fts_bench.data.load import load_dataset
 from fts_bench.data.named import NAMED_SETS
-from fts_bench.execution.batch import Outcome
+from fts_bench.execution.submission import FinishedRuns
 from fts_bench.report.tables.means import summary_cell
 
 
@@ -23,7 +23,8 @@ def only_stored_runs(monkeypatch):
     mnist = random_data(64, 784, 10)
     vars(mnist).update(name="mnist", fingerprint=NAMED_SETS["mnist"].fingerprint)
     monkeypatch.setattr("fts_bench.studies.loading.load_dataset", lambda *_: mnist)
-    monkeypatch.setattr("fts_bench.execution.local.train_job", None)  # nothing may be trained
+    # Nothing may be trained.
+    monkeypatch.setattr("fts_bench.execution.workers.local.train_job", None)
 
 
 def test_the_papers_sweep_computes_the_keys_of_all_published_runs():
@@ -77,7 +78,7 @@ class PublishedSuite:
     def run(self, runs, title=""):
         names = [(r.data.name, r.model.name, r.activation.name, r.recipe.lr, r.seed) for r in runs]
         records = [replace(self.records[name], cached=True) for name in names]
-        return Outcome(records, [], records)
+        return FinishedRuns(records)
 
     def close(self):
         pass

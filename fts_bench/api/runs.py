@@ -8,8 +8,8 @@ from rich.console import Console
 
 from fts_bench.core.options import as_list
 from fts_bench.core.settings import Machine
-from fts_bench.execution import inventory
-from fts_bench.execution.inventory import StoredRun
+from fts_bench.execution.store import maintenance
+from fts_bench.execution.store.stored_run import StoredRun
 from fts_bench.paper.models import PAPER_MODELS
 from fts_bench.report.progress import Display
 from fts_bench.report.render.terminal import show
@@ -38,7 +38,7 @@ def list_runs(
 ) -> RunsResult:
     """The stored runs that match one value of each filter. It never makes or changes a store."""
     filters, path = _filters(activation, model, dataset, seed, engine), _path(store)
-    if not (stored := _distinct(inventory.read(path).values())):
+    if not (stored := _distinct(maintenance.read_runs(path).values())):
         return RunsResult(path, [], _nothing_in(path))
     for miss in filters.misses(stored):
         _warn(miss)
@@ -55,9 +55,9 @@ def merge_runs(files: Paths, *, store: PathLike | None = None) -> RunsResult:
         if not source.exists() or (source.is_file() and not source.stat().st_size):
             raise InputError(f"There is no store in {source}. Check the path. Nothing was changed.")
     # All is checked before the store is made or locked.
-    offered = [pair for source in sources for pair in inventory.read(source, True).items()]
-    before = inventory.read(path, True)
-    inventory.merge(path, sources)
+    offered = [pair for source in sources for pair in maintenance.read_runs(source, True).items()]
+    before = maintenance.read_runs(path, True)
+    maintenance.merge_stores(path, sources)
     own, plans = {run.key: run for run in before.values()}, {row[:2] for row in before}
     new = {run.key: run for _, run in reversed(offered) if run.key not in own}
     kept = own | new
@@ -91,7 +91,7 @@ def delete_runs(
     """Show the runs that `list_runs` would, ask unless `yes`, and delete exactly those."""
     filters, path = _filters(activation, model, dataset, seed, engine), _path(store)
     require(isinstance(yes, bool), "yes", repr(yes), "True or False")
-    contents = inventory.read(path, thorough=True)
+    contents = maintenance.read_runs(path, thorough=True)
     stored = _distinct(contents.values())
     if misses := filters.misses(stored) if stored else [_nothing_in(path)]:
         raise InputError(" ".join([*misses, "Nothing was deleted."]))
@@ -101,7 +101,7 @@ def delete_runs(
     show(RunsResult(path, runs, title, details, whole=True).blocks(), Console(stderr=True))
     if not (yes or _agrees(f"Delete {count(len(runs), 'run')} for good?")):
         return RunsResult(path, [], "Nothing was deleted.")
-    inventory.delete(path, doomed)
+    maintenance.delete_rows(path, doomed)
     return RunsResult(path, runs, f"Deleted {count(len(runs), 'run')} from {path}.", tabled=False)
 
 

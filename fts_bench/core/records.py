@@ -172,10 +172,10 @@ class RunRecord:
         }
 
     @classmethod
-    def from_fields(cls, fields: dict[str, Any], recipe: Recipe | None = None) -> "RunRecord":
-        """The inverse of `dataclasses.asdict`. Only a plain `Recipe` can be left to the fields."""
+    def from_fields(cls, fields: dict[str, Any]) -> "RunRecord":
+        """The inverse of `dataclasses.asdict`."""
         nested: dict[str, Any] = {
-            "protocol": recipe or Recipe(**fields["protocol"]),
+            "protocol": Recipe(**fields["protocol"]),
             "checkpoints": [Checkpoint(**point) for point in fields["checkpoints"]],
             "layers": fields["layers"] and [LayerStatistics(**row) for row in fields["layers"]],
         }
@@ -194,3 +194,6 @@ class Failure:
     activation: str
     seed: int
     error: str
+
+
+RunResult = RunRecord | Failure

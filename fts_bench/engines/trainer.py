@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fts_bench.core.dataset import Split
-from fts_bench.core.example_scores import packed
+from fts_bench.core.example_scores import pack_scores
 from fts_bench.core.metric import ACCURACY, LOSS, Part
 from fts_bench.core.records import Checkpoint, RunRecord
 from fts_bench.engines.contract import Job, KernelConflict
@@ -135,7 +135,7 @@ class _Trainer:
                     loss, correct = self.engine.evaluate_each(split)
                 scores = {LOSS.name: loss, ACCURACY.name: 100 * correct}
                 for index, own in enumerate(outcomes):
-                    own |= {m.key(part): packed(scores[m.name][index]) for m in task.metrics}
+                    own |= {m.key(part): pack_scores(scores[m.name][index]) for m in task.metrics}
         return outcomes
 
     def _record(self, index: int, final: dict[str, Any]) -> RunRecord:

@@ -10,7 +10,7 @@ from fts_bench.core.program import NotElementwise, Program
 from fts_bench.core.run import RunSpec
 from fts_bench.engines.contract import Backend
 from fts_bench.engines.registry import backend_for
-from fts_bench.execution.identity import code_identities, run_key
+from fts_bench.execution.keys import code_identities, run_key
 from fts_bench.user_code.activations.programs import program_of
 from fts_bench.util.errors import InputError
 from fts_bench.util.listener import Listener
@@ -21,7 +21,7 @@ Shapes = tuple[tuple[int, int], ...]
 
 
 @dataclass(frozen=True)
-class Planned:
+class PlannedRun:
     run: RunSpec
     backend: Backend
     size: Size
@@ -53,7 +53,7 @@ class Planner:
         """Whether every run planned so far can be stored."""
         return self.keyed and not self._unidentified
 
-    def plan(self, runs: Sequence[RunSpec]) -> list[Planned]:
+    def plan(self, runs: Sequence[RunSpec]) -> list[PlannedRun]:
         groups = defaultdict(list)
         for run in runs:
             groups[_cell_of(run)].append(run)
@@ -114,7 +114,7 @@ def _cell_of(run: RunSpec) -> Hashable:
     return id(run.model), id(run.activation), run.task, *(vars(run.recipe) | {"lr": 0}).values()
 
 
-def _planned(run: RunSpec, cell: _Cell) -> Planned:
+def _planned(run: RunSpec, cell: _Cell) -> PlannedRun:
     run, code = replace(run, program=cell.run.program), cell.codes.get(run.seed)
     if run.program and run.program.starts_vary and cell.backend.engine.trains_programs:
         from fts_bench.engines.inspection import parameter_starts
@@ -122,7 +122,9 @@ def _planned(run: RunSpec, cell: _Cell) -> Planned:
         starts = parameter_starts(run)
         run = replace(run, program=replace(run.program, by_layer=starts))
         code = code and (code, starts)
-    return Planned(run, cell.backend, cell.size, run_key(run, cell.backend, code) if code else None)
+    return PlannedRun(
+        run, cell.backend, cell.size, run_key(run, cell.backend, code) if code else None
+    )
 
 
 def _hidden_shapes(runs: list[RunSpec]) -> Shapes:

@@ -6,17 +6,17 @@ from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 from fts_bench.engines.contract import Job
-from fts_bench.execution.planning import Planned
+from fts_bench.execution.planning import PlannedRun
 
 T = TypeVar("T")
 _ROUND_SECONDS = 150
 
 
-def job_of(stack: Sequence[Planned]) -> Job:
+def job_of(stack: Sequence[PlannedRun]) -> Job:
     return Job(tuple(each.run for each in stack), stack[0].backend, stack[0].size)
 
 
-def stacks_of(planned: Mapping[int, Planned], devices: int) -> list[list[int]]:
+def stacks_of(planned: Mapping[int, PlannedRun], devices: int) -> list[list[int]]:
     """The runs' numbers, in rounds of whole seeds: each round adds to a complete table."""
     keys = {number: each.backend.engine.stack_key(each.run) for number, each in planned.items()}
     stacked = {number: planned[number] for number, key in keys.items() if key is not None}

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from fts_bench.core.activation import Activation
-from fts_bench.core.example_scores import unpacked
+from fts_bench.core.example_scores import unpack_scores
 from fts_bench.core.metric import Part
 from fts_bench.stats.anytime import Anytime
 from fts_bench.stats.examples import Sampling
@@ -155,7 +155,9 @@ def sampling(
     known = len(pairs) > 1 and all(run.outcomes for pair in pairs for run in pair)
     if not column.objective.own_data or not known or all(a.repeats(b) for a, b in pairs):
         return Sampling()
-    gaps = np.stack([unpacked(a.outcomes[key]) - unpacked(b.outcomes[key]) for a, b in pairs])
+    gaps = np.stack(
+        [unpack_scores(a.outcomes[key]) - unpack_scores(b.outcomes[key]) for a, b in pairs]
+    )
     return Sampling.of(gaps, column.resolution(part) * gaps.shape[1], column.copies.get(part))
 
 

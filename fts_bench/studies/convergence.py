@@ -43,7 +43,7 @@ class _Time:
     last_short: float = 0.0  # the epoch of the evaluation before, or 0 if there was none
 
 
-def reach(runs: Sequence[RunRecord], metric: Metric) -> float | None:
+def best_common_level(runs: Sequence[RunRecord], metric: Metric) -> float | None:
     """The best level that every run reaches. None unless all ended well."""
     if not runs or any(run.status != "ok" for run in runs):
         return None
@@ -59,7 +59,7 @@ def headline(study: Study, column: StudyTask, row: Activation, other: Activation
     ours, theirs = study.runs(column, row), study.runs(column, other)
     if not _comparable(study, column, row, other):
         return None
-    target = reach([*ours, *theirs], column.metric)
+    target = best_common_level([*ours, *theirs], column.metric)
     return target if target is not None and column.trivial.beaten_by(target) else None
 
 
@@ -99,7 +99,7 @@ def arrivals(
     others = {row.name: row for row in study.activations if row.name != baseline.name}
     headlines = {name: headline(study, column, row, baseline) for name, row in others.items()}
     metric, trivial = column.metric, column.trivial
-    tops = [top for runs in rows.values() if (top := reach(runs, metric)) is not None]
+    tops = [top for runs in rows.values() if (top := best_common_level(runs, metric)) is not None]
     # With no round target, the table still shows that nothing got anywhere.
     rungs = ladder(metric.best(tops or [metric.perfect]), trivial) or ladder(
         metric.perfect, trivial

@@ -12,7 +12,7 @@ from fts_bench.core.architecture import Architecture
 from fts_bench.core.dataset import SAMPLES
 from fts_bench.core.options import as_list
 from fts_bench.data.named import NAMED_SETS, plain_name
-from fts_bench.execution.inventory import StoredRun
+from fts_bench.execution.store.stored_run import StoredRun
 from fts_bench.models.architectures import Dense
 from fts_bench.studies.model_names import parse_models
 from fts_bench.util.errors import InputError, require, require_count, suggestion

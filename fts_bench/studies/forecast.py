@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from copy import copy
 from dataclasses import replace
 from itertools import pairwise
 
@@ -22,13 +21,10 @@ _TIMED_LAPS = 6  # the quickest counts, since the first ones compile and other w
 
 def timed(courses: Sequence[Course], runner: Runner) -> RunSeconds:
     """Without the activations whose first steps diverge or fail."""
-    # A stored probe would hold the speed of another day, or of another machine.
-    storeless = copy(runner)
-    storeless.store = None
     seconds = {}
     for course in courses:
         for run in course.design.runs([course.column], course.design.seeds[:1]):
-            if pace := _seconds_per_step(run, storeless):
+            if pace := _seconds_per_step(run, runner):
                 seconds[course.column, run.activation.name] = pace * run.steps
     return seconds
 
@@ -43,9 +39,11 @@ def _seconds_per_step(run: RunSpec, runner: Runner) -> float | None:
         recipe=replace(run.recipe, steps=_TIMED_LAPS * lap).fitted(examples, firm_warmup=False),
         plan=MeasurementPlan(laps_per_epoch, timed=True, metric="loss", pilot=True),
     )
+    # A stored probe would hold the speed of another day, or of another machine.
+    finished = runner.run([probe], "Timing a few steps", use_store=False)
     paces = [
         (after.seconds - before.seconds) / (after.step - before.step)
-        for record in runner.run([probe], "Timing a few steps").records
+        for record in finished.records
         for before, after in pairwise(record.checkpoints)
     ]
     return min(paces, default=None)
@@ -82,7 +80,7 @@ def seconds_left(course: Course, run_seconds: RunSeconds, runner: Runner) -> flo
         return 0
     total = sum(runs * run_seconds.get((course.column, name), 0) for name, runs in left.items())
     first_run = course.design.runs([course.column], course.design.seeds[:1])[0]
-    return total / min(runner.width(first_run), sum(left.values()))
+    return total / min(runner.runs_at_once(first_run), sum(left.values()))
 
 
 def in_words(seconds: float) -> str:

@@ -5,9 +5,8 @@ from collections.abc import Generator, Hashable, Iterable, Iterator, Sequence
 from itertools import chain, zip_longest
 from typing import NamedTuple, TypeVar
 
-from fts_bench.core.records import RunRecord
+from fts_bench.core.records import RunRecord, RunResult
 from fts_bench.core.run import RunSpec
-from fts_bench.execution.batch import RunResult
 from fts_bench.execution.planning import Planner
 from fts_bench.execution.runner import Runner
 from fts_bench.util.errors import Incomplete, Interrupted
@@ -91,7 +90,7 @@ class Rounds:
         slowest = max(runs, key=seconds)
         if not seconds(slowest):
             return runs
-        width, long = self.runner.width(slowest), seconds(slowest) / 2
+        width, long = self.runner.runs_at_once(slowest), seconds(slowest) / 2
         idle = -sum(seconds(run) >= long for run in runs) % width
         while idle and (run := next(ahead, None)):
             runs.append(run)

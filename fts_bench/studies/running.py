@@ -5,8 +5,8 @@ from contextlib import closing
 from dataclasses import replace
 
 from fts_bench.core.recipe import BUDGETS, LEAST_STEPS
+from fts_bench.core.records import RunResult
 from fts_bench.core.settings import DataSource, Machine
-from fts_bench.execution.batch import RunResult
 from fts_bench.execution.runner import Runner
 from fts_bench.studies.design import Design
 from fts_bench.studies.forecast import RunSeconds, in_words, runs_left, seconds_left, timed
@@ -60,7 +60,7 @@ def carry_out(
             run_seconds = timed(courses, runner)
     except (KeyboardInterrupt, Incomplete) as error:
         worded = error if isinstance(error, Interrupted | Incomplete) else None
-        stop = worded or Interrupted(f"Stopped. {runner.settle()}")
+        stop = worded or Interrupted(f"Stopped. {runner.save_after_stop()}")
         study = _gathered(design, columns, stages, rounds)
         begun = [column for column in columns if any(map(column.holds, study.records))]
         stop.result = replace(study, tasks=begun, partial=True) if begun else None

@@ -7,8 +7,7 @@ from statistics import fmean
 
 from fts_bench.core.activation import Activation
 from fts_bench.core.metric import Metric, Part
-from fts_bench.core.records import Failure, RunRecord
-from fts_bench.execution.batch import RunResult
+from fts_bench.core.records import Failure, RunRecord, RunResult
 from fts_bench.studies.design import Design
 from fts_bench.studies.task import StudyTask
 from fts_bench.studies.tuning import Tuning

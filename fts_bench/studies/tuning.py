@@ -10,9 +10,8 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from fts_bench.core.metric import LOSS, Metric
-from fts_bench.core.records import Failure, RunRecord
+from fts_bench.core.records import Failure, RunRecord, RunResult
 from fts_bench.core.run import RunSpec
-from fts_bench.execution.batch import RunResult
 from fts_bench.stats import rates
 from fts_bench.studies.rounds import Procedure, Round
 

@@ -14,7 +14,7 @@ import fts_bench
 from fts_bench import InputError
 from fts_bench.activations.modules import make_module, trainable
 from fts_bench.activations.parsing import parse_activation
-from fts_bench.execution.identity import code_identities
+from fts_bench.execution.keys import code_identities
 from fts_bench.report.tables.learned import learned_parameters, learned_tables
 from fts_bench.studies import choices as rows
 

@@ -145,7 +145,7 @@ def test_one_failing_run_leaves_the_others(monkeypatch):
             raise ArithmeticError("no luck")
         return train_job(job, *others)
 
-    monkeypatch.setattr("fts_bench.execution.local.train_job", unlucky)
+    monkeypatch.setattr("fts_bench.execution.workers.local.train_job", unlucky)
     with pytest.raises(fts_bench.Incomplete, match="no luck") as caught:
         fts_bench.compare({"fragile": centred, "ELU": "elu"}, jobs=1, **QUICK)
     result = caught.value.result

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 import fts_bench
 from fts_bench import InputError, Rejected
 from fts_bench.cli.commands import app
-from fts_bench.core.example_scores import unpacked
+from fts_bench.core.example_scores import unpack_scores
 from fts_bench.data.load import load_dataset
 from fts_bench.studies import choices as rows
 from fts_bench.studies.schedule import Course
@@ -103,7 +103,7 @@ def test_a_small_test_set_bars_a_verdict_and_no_more_seeds_are_trained():
 def test_intervals_on_own_data_are_wider_than_those_of_the_seeds_alone():
     result = fts_bench.compare("x", **RINGS)
     ours, theirs = (
-        np.stack([unpacked(run.outcomes["test_accuracy"]) for run in runs])
+        np.stack([unpack_scores(run.outcomes["test_accuracy"]) for run in runs])
         for runs in (result.runs[5:], result.runs[:5])
     )
     (test,), gaps = result.comparisons, ours - theirs

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 import pytest
-from support import CPU, make_run, numbers, run_alone
+from support import CPU, make_run
 
 from fts_bench import InputError
 from fts_bench.core.options import option
@@ -48,16 +48,6 @@ def test_a_new_field_is_checked_and_captioned():
     assert Cooled(cooldown=5).in_words(Recipe()) == ["5 cool-down steps"]
     with pytest.raises(InputError, match="--cooldown"):
         Cooled(cooldown=100)
-
-
-@pytest.mark.parametrize(
-    ("saved", "asked"),
-    [(Cooled(cooldown=5), Cooled(cooldown=5)), (Recipe(), Cooled()), (Cooled(), Recipe())],
-    ids=["set", "old run", "new run"],
-)
-def test_a_run_comes_back_from_the_store_with_the_recipe_asked_for(saved, asked):
-    (first,), (second,) = (run_alone([replace(make_run(), recipe=r)]) for r in (saved, asked))
-    assert second.cached and second.protocol == asked and numbers(second) == numbers(first)
 
 
 def test_another_default_for_an_old_field_is_still_a_departure():

@@ -116,9 +116,9 @@ def test_a_damaged_cache_of_tritons_is_passed_over(monkeypatch):
 
 def test_a_study_trains_one_stack_for_each_model(monkeypatch):
     backend, stacks = cuda_backend(), []
-    monkeypatch.setattr("fts_bench.execution.local.choose_backend", lambda *_: backend)
+    monkeypatch.setattr("fts_bench.execution.workers.local.choose_backend", lambda *_: backend)
     monkeypatch.setattr(
-        "fts_bench.execution.local.train_job",
+        "fts_bench.execution.workers.local.train_job",
         lambda job, *rest: stacks.append(len(job.runs)) or train_job(job, *rest),
     )
     data = random_data(40)

@@ -17,7 +17,7 @@ from support import (
 )
 
 from fts_bench.core.dataset import TEXT_SAMPLE
-from fts_bench.core.example_scores import unpacked
+from fts_bench.core.example_scores import unpack_scores
 from fts_bench.core.records import MeasurementPlan
 from fts_bench.data.load import load_dataset
 from fts_bench.data.prepare import with_validation
@@ -64,8 +64,8 @@ def test_outcomes_average_to_the_runs_values_and_come_back_from_the_store(model,
     assert stored.cached and stored.outcomes == fresh.outcomes
     assert len(fresh.outcomes) == len(task.metrics) * (2 if task.data.validation else 1)
     for name, text in fresh.outcomes.items():
-        assert len(unpacked(text)) == len(getattr(task.data, name.split("_")[0]))
-        assert unpacked(text).mean() == pytest.approx(getattr(fresh, name), rel=1e-5)
+        assert len(unpack_scores(text)) == len(getattr(task.data, name.split("_")[0]))
+        assert unpack_scores(text).mean() == pytest.approx(getattr(fresh, name), rel=1e-5)
 
 
 def test_a_run_that_lacks_them_is_trained_again_only_when_they_are_needed():

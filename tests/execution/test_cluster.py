@@ -131,7 +131,7 @@ def test_a_lost_scheduler_leaves_a_partial_table(impatient):
 
 
 def test_a_wrong_address_is_refused(monkeypatch):
-    monkeypatch.setattr("fts_bench.execution.cluster._CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr("fts_bench.execution.workers.cluster._CONNECT_SECONDS", 0.3)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         with pytest.raises(fts_bench.InputError, match="No Dask scheduler answers"):

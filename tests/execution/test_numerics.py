@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import fts_bench
-from fts_bench.execution.identity import NUMERICS_VERSION
+from fts_bench.execution.keys import NUMERICS_VERSION
 
 # Not the catalogue itself: a new entry changes no stored run.
 RELEASED = """relu lrelu elu softplus swish frelu fts pfts prelu gelu mish selu hardswish tanh

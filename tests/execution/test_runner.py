@@ -12,8 +12,9 @@ from support import make_run, numbers, run_alone
 
 from fts_bench.activations.parsing import parse_activation
 from fts_bench.core.settings import Machine
-from fts_bench.execution import local, planning
+from fts_bench.execution import planning
 from fts_bench.execution.runner import Runner
+from fts_bench.execution.workers import local
 from fts_bench.user_code.checks import trial_run
 from fts_bench.util.listener import Listener
 
@@ -35,7 +36,7 @@ def test_later_rounds_reuse_the_checks_the_processes_and_the_store(engine, monke
     right = run_alone(on_seeds(run, *range(6)), engine=engine, no_cache=True)
     traces = counted(monkeypatch, planning, "program_of")
     trials = counted(monkeypatch, trial_run, "check_network")
-    processes = counted(monkeypatch, local, "Process")
+    processes = counted(monkeypatch, local, "ChildProcess")
     with closing(Runner(Machine(engine=engine, jobs=2), Listener())) as runner:
         rounds = [runner.run(on_seeds(run, *s)) for s in ((0, 1), (3, 1, 2), (0,), (), (4, 5))]
         pids = [process.pool.submit(os.getpid).result() for process in processes]

@@ -8,7 +8,7 @@ from support import CPU, make_run, random_data
 
 from fts_bench.engines.contract import Backend
 from fts_bench.engines.registry import CUDA
-from fts_bench.execution.planning import Planned
+from fts_bench.execution.planning import PlannedRun
 from fts_bench.execution.stacks import stacks_of
 from fts_bench.paper.presets import PAPER_WIDTHS
 from fts_bench.tasks.classification import Classification
@@ -22,7 +22,7 @@ def study(multiprocessors, seeds, models=PAPER_WIDTHS, rows=16, **recipe):
     card = Backend(CUDA, "cuda:0", "", multiprocessors=multiprocessors)
     runs = [make_run(model=model, task=MNIST, **recipe) for model in models]
     runs = [replace(run, seed=seed) for seed in range(seeds) for run in runs for _ in range(rows)]
-    planned = (Planned(run, card, run.model.size(MNIST), "") for run in runs)
+    planned = (PlannedRun(run, card, run.model.size(MNIST), "") for run in runs)
     return dict(enumerate(planned))
 
 

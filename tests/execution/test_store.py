@@ -19,7 +19,7 @@ from support import QUICK, TESTS, blobs, invented_record, numbers, stored_runs
 import fts_bench
 from fts_bench.core.recipe import Recipe
 from fts_bench.core.records import MeasurementPlan
-from fts_bench.execution.store import FORMAT_VERSION, Store
+from fts_bench.execution.store.run_store import FORMAT_VERSION, Store
 
 STORE = Path("runs.sqlite")
 # Short runs, but so many that a test always stops the study before its end.
@@ -276,7 +276,7 @@ def test_a_store_spoilt_in_mid_study_is_left_untouched_until_it_is_moved(spoil, 
 
 def test_a_long_wait_for_the_lock_holds_later_runs_back_only_briefly(monkeypatch):
     clock = SimpleNamespace(monotonic=partial(next, iter([0, 0, 14, 17, 17, 17])))
-    monkeypatch.setattr("fts_bench.execution.store.time", clock)
+    monkeypatch.setattr("fts_bench.execution.store.run_store.time", clock)
     with closing(Store(STORE, pytest.fail)) as store:
         for key in "ab":
             store.save([(key, MeasurementPlan(), invented_record(50))])
@@ -297,7 +297,7 @@ def test_a_stop_promises_no_resuming_of_runs_without_a_key(monkeypatch):
     def stop(*arguments):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("fts_bench.execution.batch.Batch.train", stop)
+    monkeypatch.setattr("fts_bench.execution.submission.Submission.train", stop)
     with pytest.raises(KeyboardInterrupt, match="Some runs could not be stored"):
         fts_bench.train(counting_across_runs(), **QUICK)
 

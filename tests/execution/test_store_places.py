@@ -10,7 +10,7 @@ from support import invented_record, stored_runs
 
 from fts_bench import InputError
 from fts_bench.core.records import MeasurementPlan
-from fts_bench.execution import store
+from fts_bench.execution.store import run_store as store
 from fts_bench.util.files import check_writable
 
 

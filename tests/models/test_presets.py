@@ -11,7 +11,7 @@ from fts_bench import InputError
 from fts_bench.activations.parsing import parse_activation
 from fts_bench.core.run import RunSpec
 from fts_bench.data.load import load_dataset
-from fts_bench.execution.identity import run_key
+from fts_bench.execution.keys import run_key
 from fts_bench.paper.models import PAPER_MODELS
 from fts_bench.studies.model_names import parse_models
 from fts_bench.tasks.classification import Classification

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from support import invented_record, invented_study
 
-from fts_bench.execution.batch import Outcome
+from fts_bench.execution.submission import FinishedRuns
 from fts_bench.report.views.compare import CompareResult
 from fts_bench.studies.running import carry_out
 from fts_bench.util.errors import InputError, Interrupted
@@ -25,7 +25,7 @@ class Invented:
         self.means, self.workers, self.world, self.spread = means, workers, world, spread
         self.stored, self.stop_after, self.batches = set(stored), stop_after, []
 
-    def width(self, run):
+    def runs_at_once(self, run):
         return self.workers
 
     def value(self, model, row, seed):
@@ -38,12 +38,12 @@ class Invented:
         for run in runs:
             model, row, seed = name = run.model.name, run.activation.name, run.seed
             if len(self.stored) == self.stop_after:
-                raise Interrupted("Stopped.", Outcome([], [], results))
+                raise Interrupted("Stopped.", FinishedRuns(results))
             fields = {"dataset": run.data.name, "model": model, "activation": row, "seed": seed}
             results.append(invented_record(self.value(*name), cached=name in self.stored, **fields))
             self.batches[-1] += [name] * (name not in self.stored)
             self.stored.add(name)
-        return Outcome([], [], results)
+        return FinishedRuns(results)
 
 
 @cache

@@ -10,7 +10,7 @@ from torch import nn
 
 import fts_bench
 from fts_bench import InputError
-from fts_bench.core.example_scores import unpacked
+from fts_bench.core.example_scores import unpack_scores
 
 CASES = TESTS / "cases/networks"
 ALONE = {"jobs": 1, "quiet": True}
@@ -107,7 +107,7 @@ def test_batch_statistics_are_evaluated_on_mixed_batches_alike_on_every_engine()
     )
     assert fast.test_accuracy > 95
     np.testing.assert_allclose(
-        *(unpacked(run.outcomes["test_loss"]) for run in (fast, plain)), atol=1e-3
+        *(unpack_scores(run.outcomes["test_loss"]) for run in (fast, plain)), atol=1e-3
     )
 
 

@@ -10,7 +10,7 @@ from support import QUICK
 from torch import nn
 
 import fts_bench
-from fts_bench.execution import local
+from fts_bench.execution.workers import local
 from fts_bench.util import memory
 
 linux = pytest.mark.skipif(not psutil.LINUX, reason="needs ulimit")

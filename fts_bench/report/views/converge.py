@@ -17,7 +17,7 @@ from fts_bench.report.views.curves import (
     time_unit,
 )
 from fts_bench.report.views.study_result import StudyResult
-from fts_bench.studies.convergence import Arrival, arrivals, reach
+from fts_bench.studies.convergence import Arrival, arrivals, best_common_level
 from fts_bench.studies.study import Study
 from fts_bench.studies.task import StudyTask
 from fts_bench.util.phrases import listing
@@ -171,7 +171,9 @@ class ConvergeResult(StudyResult):
     def _obstacle(self, task: StudyTask, pair: list[Activation]) -> str:
         """Why these two have no target in common."""
         study, trivial = self.study, task.trivial
-        reached = {each.label: reach(study.runs(task, each), task.metric) for each in pair}
+        reached = {
+            each.label: best_common_level(study.runs(task, each), task.metric) for each in pair
+        }
         if broken := [label for label, level in reached.items() if level is None]:
             return f"Runs of {listing(broken)} diverged or failed"
         if unlearned := [each.label for each in pair if not study.has_learned(task, each)]:

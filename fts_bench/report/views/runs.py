@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from fts_bench.core.metric import ACCURACY, LOSS
 from fts_bench.core.recipe import Recipe
-from fts_bench.execution.inventory import StoredRun
+from fts_bench.execution.store.stored_run import StoredRun
 from fts_bench.report.blocks import Block, Cell, Notes, Table
 from fts_bench.report.views.result import Result
 from fts_bench.util.errors import InputError

@@ -17,9 +17,9 @@ from fts_bench.core.settings import Machine
 from fts_bench.engines.contract import Backend, Job
 from fts_bench.engines.devices import choose_backend
 from fts_bench.engines.trainer import train_job
-from fts_bench.execution.messages import Datasets, datasets_of, pack
-from fts_bench.execution.process import Process
-from fts_bench.execution.workers import Stopped
+from fts_bench.execution.workers.child_process import ChildProcess
+from fts_bench.execution.workers.interface import Stopped
+from fts_bench.execution.workers.serialization import Datasets, datasets_of, pack
 from fts_bench.util.memory import available_memory, require_memory
 from fts_bench.util.phrases import count
 
@@ -32,8 +32,8 @@ class LocalWorkers:
         self.shares: dict[int, float] = {}
         self._stopping = threading.Event()
         self._threads: ThreadPoolExecutor | None = None
-        self._processes: list[Process] = []
-        self._idle: deque[Process] = deque()
+        self._processes: list[ChildProcess] = []
+        self._idle: deque[ChildProcess] = deque()
 
     def backend(self) -> Backend:
         return choose_backend(self.machine.device, self.machine.engine, self.machine.precision)
@@ -83,7 +83,7 @@ class LocalWorkers:
         try:
             process = self._idle.pop()
         except IndexError:
-            self._processes.append(process := Process())
+            self._processes.append(process := ChildProcess())
         alive = True
         try:
             return process.train(message, datasets, advanced)

@@ -17,9 +17,9 @@ from fts_bench.core.settings import Machine
 from fts_bench.engines.contract import Backend, Job
 from fts_bench.engines.devices import choose_backend
 from fts_bench.engines.trainer import train_job
-from fts_bench.execution.identity import NUMERICS_VERSION
-from fts_bench.execution.messages import datasets_of, pack, unpack
-from fts_bench.execution.workers import Stopped
+from fts_bench.execution.keys import NUMERICS_VERSION
+from fts_bench.execution.workers.interface import Stopped
+from fts_bench.execution.workers.serialization import datasets_of, pack, unpack
 from fts_bench.util.errors import Incomplete, InputError, summary
 from fts_bench.util.listener import Listener
 from fts_bench.util.phrases import count
@@ -60,7 +60,7 @@ class ClusterWorkers:
 
     def _check_releases(self) -> None:
         def release() -> str:  # nested, so that it travels by value and runs on any worker
-            from fts_bench.execution.identity import NUMERICS_VERSION
+            from fts_bench.execution.keys import NUMERICS_VERSION
             from fts_bench.util.versions import __version__
 
             return f"{__version__} (numerics {NUMERICS_VERSION})"

@@ -3,16 +3,16 @@
 import queue
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-from fts_bench.core.records import Failure, RunRecord
+from fts_bench.core.records import Failure, RunRecord, RunResult
 from fts_bench.engines.contract import EngineFault
-from fts_bench.execution.planning import Planned
+from fts_bench.execution.planning import PlannedRun
 from fts_bench.execution.stacks import job_of, stacks_of
-from fts_bench.execution.store import Store
-from fts_bench.execution.workers import Workers
+from fts_bench.execution.store.run_store import Store
+from fts_bench.execution.workers.interface import Workers
 from fts_bench.util.errors import summary
 from fts_bench.util.listener import Listener
 from fts_bench.util.phrases import count
@@ -21,25 +21,34 @@ from fts_bench.util.phrases import count
 _FIXED_COST = 50_000
 
 
-RunResult = RunRecord | Failure
+@dataclass(frozen=True)
+class FinishedRuns:
+    """What `Runner.run` returns."""
+
+    # One for each run, in the order asked for. None only if the runner was stopped before it.
+    results: Sequence[RunResult | None]
+
+    @property
+    def records(self) -> list[RunRecord]:
+        return [result for result in self.results if isinstance(result, RunRecord)]
+
+    @property
+    def failures(self) -> list[Failure]:
+        return [result for result in self.results if isinstance(result, Failure)]
 
 
-class Outcome(NamedTuple):
-    records: list[RunRecord]
-    failures: list[Failure]
-    results: list[RunResult | None]  # of each run in turn; None only if the runner was stopped
-
-
-class Batch:
+class Submission:
     """`records` and `failures` are by the run's number, and stay usable after an interrupt."""
 
-    def __init__(self, planned: Sequence[Planned], store: Store | None, listener: Listener) -> None:
+    def __init__(
+        self, planned: Sequence[PlannedRun], store: Store | None, listener: Listener
+    ) -> None:
         self.planned, self.store, self.listener = planned, store, listener
         self.records: dict[int, RunRecord] = {}
         self.failures: dict[int, Failure] = {}
         for number, each in enumerate(planned):
             run = each.run
-            if store and each.key and (record := store.find(each.key, run.plan, run.recipe)):
+            if store and each.key and (record := store.find(each.key, run.plan)):
                 # A run that the planned engine gave up on has its own reason.
                 as_planned = record.engine == each.backend.engine.name
                 reason = each.backend.reason if as_planned else record.engine_reason
@@ -54,10 +63,8 @@ class Batch:
                 )
 
     @property
-    def outcome(self) -> Outcome:
-        return Outcome(
-            [self.records[number] for number in sorted(self.records)],
-            [self.failures[number] for number in sorted(self.failures)],
+    def outcome(self) -> FinishedRuns:
+        return FinishedRuns(
             [self.records.get(n) or self.failures.get(n) for n in range(len(self.planned))],
         )
 

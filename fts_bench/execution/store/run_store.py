@@ -11,7 +11,6 @@ from itertools import chain
 from pathlib import Path, PurePath
 from typing import Literal, NamedTuple
 
-from fts_bench.core.recipe import Recipe
 from fts_bench.core.records import MeasurementPlan, RunRecord
 from fts_bench.util.digests import digest
 from fts_bench.util.errors import InputError
@@ -184,17 +183,14 @@ class Store:
             )
         self._failing = True
 
-    def find(
-        self, key: str, plan: MeasurementPlan, recipe: Recipe | None = None
-    ) -> RunRecord | None:
-        """`recipe` is the one behind the key, whose class a row does not keep."""
+    def find(self, key: str, plan: MeasurementPlan) -> RunRecord | None:
         texts = []
         try:
             texts = _records(self._reader, key) if self._reader else []
         except FAULTS as error:
             self._stop_reading(error)
         texts += [row.record for row in self._unsaved.get(key, ())]
-        records = (RunRecord.from_fields(json.loads(text), recipe).under(plan) for text in texts)
+        records = (RunRecord.from_fields(json.loads(text)).under(plan) for text in texts)
         return next(filter(None, records), None)
 
     def save(self, runs: Sequence[tuple[str, MeasurementPlan, RunRecord]]) -> None:

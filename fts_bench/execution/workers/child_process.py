@@ -15,14 +15,14 @@ import loky
 from fts_bench.core.dataset import Dataset
 from fts_bench.core.records import RunRecord
 from fts_bench.engines.trainer import train_job
-from fts_bench.execution.messages import Datasets, unpack
+from fts_bench.execution.workers.serialization import Datasets, unpack
 
 # In the child:
 _held: dict[str, Any] = {}
 _datasets: dict[int, Dataset] = {}
 
 
-class Process:
+class ChildProcess:
     """A pool of one, so that a crash costs one run."""
 
     def __init__(self) -> None:

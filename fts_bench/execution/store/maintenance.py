@@ -1,16 +1,14 @@
 """A store as a whole: what it holds, adding other stores to it, and taking runs out."""
 
-import json
-import math
 import sqlite3
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
-from fts_bench.execution import store
-from fts_bench.execution.store import Row
+from fts_bench.execution.store import run_store as store
+from fts_bench.execution.store.run_store import Row
+from fts_bench.execution.store.stored_run import StoredRun
 from fts_bench.util.errors import Incomplete, InputError
 
 # A reader keeps writers waiting, so it lets go after each page.
@@ -18,57 +16,10 @@ _PAGE = """SELECT rowid, key, plan, CAST(record AS BLOB), checksum FROM runs
            WHERE rowid > ? ORDER BY rowid LIMIT 500"""
 
 
-@dataclass(frozen=True, slots=True)
-class StoredRun:
-    """A record without its curves, read several times faster than a `RunRecord`."""
-
-    dataset: str
-    model: str
-    widths: list[int]
-    activation: str
-    seed: int
-    engine: str
-    precision: str
-    device: str
-    status: Literal["ok", "diverged"]
-    test_accuracy: float | None
-    test_loss: float | None
-    pilot: bool
-    protocol: dict[str, Any]
-    key: str
-
-    @classmethod
-    def of(cls, row: Row) -> "StoredRun":
-        record = json.loads(row.record)
-        finished = record["diverged_at"] is None
-        last = record["checkpoints"][-1] if finished else {}
-        loss = last.get("test_loss")
-        names = "dataset", "model", "widths", "activation", "seed", "engine", "precision", "device"
-        return cls(
-            **{name: record[name] for name in names},
-            status="ok" if finished else "diverged",
-            test_accuracy=last.get("test_accuracy"),
-            test_loss=loss if loss is not None and math.isfinite(loss) else None,
-            pilot=json.loads(row.plan).get("pilot", False),
-            protocol=record["protocol"],
-            key=row.key,
-        )
-
-    @property
-    def identity(self) -> tuple[str, str, str, str]:
-        """Shared by its rows under several plans. Names are no part of a key, but of a filter."""
-        return self.dataset, self.model, self.activation, self.key
-
-    def contradicts(self, other: "StoredRun") -> bool:
-        if self.test_accuracy is None:  # otherwise one may be of format 1, which has no loss
-            return (other.test_accuracy, other.test_loss) != (None, self.test_loss)
-        return self.test_accuracy != other.test_accuracy
-
-
 Contents = dict[tuple[str, str, str], StoredRun]  # by each row's key, plan and checksum
 
 
-def read(path: Path, thorough: bool = False) -> Contents:
+def read_runs(path: Path, thorough: bool = False) -> Contents:
     """Every row is held against its checksum. `thorough` also checks SQLite's own structure."""
     if not path.exists():
         return {}
@@ -80,7 +31,7 @@ def read(path: Path, thorough: bool = False) -> Contents:
         return {(row.key, row.plan, row.checksum): StoredRun.of(row) for row in _rows(database)}
 
 
-def merge(path: Path, sources: Sequence[Path]) -> None:
+def merge_stores(path: Path, sources: Sequence[Path]) -> None:
     """In one transaction. A row that the store has stays as it is."""
     with _writing(path, "rwc") as database:
         for source in sources:
@@ -96,7 +47,7 @@ def merge(path: Path, sources: Sequence[Path]) -> None:
                 store.raise_format(database, version)
 
 
-def delete(path: Path, rows: Iterable[tuple[str, str, str]]) -> None:
+def delete_rows(path: Path, rows: Iterable[tuple[str, str, str]]) -> None:
     """In one transaction, and only these very rows, whatever was saved since they were read."""
     with _writing(path, "rw") as database:
         database.executemany("DELETE FROM runs WHERE key = ? AND plan = ? AND checksum = ?", rows)
