@@ -22,7 +22,6 @@ from fts_bench.core.records import MeasurementPlan
 from fts_bench.core.run import RunSpec
 from fts_bench.data.load import load_dataset
 from fts_bench.engines.contract import Backend, Job
-from fts_bench.paper.models import PAPER_MODELS
 from fts_bench.studies.model_names import parse_models
 from fts_bench.tasks.classification import Classification
 from fts_bench.user_code.activations.programs import program_of
@@ -52,13 +51,13 @@ class Work:
         return usual.overridden(OPTIMIZERS[self.optimizer])
 
     def widths(self, data: Dataset) -> tuple[int, ...]:
-        return parse_models(self.model, PAPER_MODELS)[0].dense_widths(Classification(data))
+        return parse_models(self.model)[0].dense_widths(Classification(data))
 
     def job(
         self, data: Dataset, backend: Backend, epochs: int = 1, rows: Sequence[tuple[str, int]] = ()
     ) -> Job:
         """One run, or a stack with one for each activation and seed in `rows`."""
-        (model,), task = parse_models(self.model, PAPER_MODELS), Classification(data)
+        (model,), task = parse_models(self.model), Classification(data)
         recipe = replace(self.recipe, epochs=epochs)
         parsed = [(parse_activation(name), seed) for name, seed in rows or [(self.activation, 0)]]
         runs = (

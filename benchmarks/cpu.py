@@ -21,7 +21,7 @@ from fts_bench.core.dataset import Dataset
 from fts_bench.engines.contract import Backend, EngineDescriptor
 from fts_bench.engines.registry import CPU, REFERENCE
 from fts_bench.engines.trainer import train_job
-from fts_bench.paper.presets import PAPER_WIDTHS
+from fts_bench.models.registry import PAPER_WIDTHS
 
 EPOCH = 60_000
 # Weights times examples in a pass: a second or two for the peers, whatever the model.

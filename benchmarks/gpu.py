@@ -19,7 +19,8 @@ import fts_bench
 from fts_bench.engines.contract import Backend
 from fts_bench.engines.devices import choose_backend
 from fts_bench.engines.registry import CUDA
-from fts_bench.paper.presets import PAPER_RIVALS, PAPER_WIDTHS
+from fts_bench.models.registry import PAPER_WIDTHS
+from fts_bench.paper.presets import PAPER_RIVALS
 from fts_bench.util import seeding
 
 ROWS = [*PAPER_RIVALS, *(f"fts:{0 - step / 20:g}" for step in range(9))]

@@ -29,7 +29,6 @@ from fts_bench.data.load import load_dataset
 from fts_bench.engines.contract import Backend
 from fts_bench.engines.registry import CPU
 from fts_bench.execution.planning import Planner
-from fts_bench.paper.models import PAPER_MODELS
 from fts_bench.studies.model_names import parse_models
 from fts_bench.tasks.classification import Classification
 from fts_bench.util.errors import InputError
@@ -104,7 +103,7 @@ def main() -> None:
     library = importlib.import_module("torch_activation")
     warnings.simplefilter("ignore")
 
-    (model,), task = parse_models(MODEL, PAPER_MODELS), Classification(load_dataset("mnist-5k"))
+    (model,), task = parse_models(MODEL), Classification(load_dataset("mnist-5k"))
     outcomes = {
         name: outcome(
             RunSpec(model, parse_activation(getattr(library, name), name), task, Recipe(), 0)

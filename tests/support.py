@@ -21,7 +21,6 @@ from fts_bench.engines import registry
 from fts_bench.engines.contract import Backend, Job
 from fts_bench.execution.planning import Planner
 from fts_bench.execution.runner import Runner
-from fts_bench.paper.models import PAPER_MODELS
 from fts_bench.report.tables.learned import learned_tables
 from fts_bench.studies.design import Design
 from fts_bench.studies.model_names import parse_models
@@ -70,7 +69,7 @@ TASK = Classification(random_data())
 
 
 def make_run(activation="fts", model="33-17", seed=0, task=TASK, **recipe):
-    row, (model,) = parse_activation(activation), parse_models(model, PAPER_MODELS)
+    row, (model,) = parse_activation(activation), parse_models(model)
     return RunSpec(model, row, task, Recipe(**recipe), seed, program=program_of(row))
 
 
@@ -96,7 +95,7 @@ def run_alone(runs, **machine):
 
 def planned(activation="relu", model="12-10", seeds=2, seed=0, **recipe):
     """Each seed's engine, size and key, without training."""
-    models, rows = parse_models(model, PAPER_MODELS), [parse_activation(activation)]
+    models, rows = parse_models(model), [parse_activation(activation)]
     design, task = (
         Design([], rows, range(seed, seed + seeds)),
         Classification(random_data(70, 9, 3)),
@@ -186,7 +185,7 @@ def invented_study(curves, models=("dfnn-5",), name="invented", validation=None,
     data = Dataset(name, split, split, (1,), 10, split[:] if validation else None)
     seeds = range(max(record.seed for record in records) + 1)
     task = Classification(data, is_own(data))
-    columns = [StudyTask(parse_models(model, PAPER_MODELS)[0], task, metric) for model in models]
+    columns = [StudyTask(parse_models(model)[0], task, metric) for model in models]
     rows = [parse_activation(row) for row in curves]
     design = Design([TaskSpec(column.model) for column in columns], rows, seeds)
     return Study(design, columns, records, [])

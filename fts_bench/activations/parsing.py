@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from fts_bench.activations import formula
-from fts_bench.activations.assignments import assigned, finite_number
 from fts_bench.activations.catalogue import ALIASES, CATALOGUE
-from fts_bench.activations.code import TORCH_LAYERS, WithValue, load_code
-from fts_bench.activations.notation import SYNONYMS, misspelling_hint
+from fts_bench.activations.code_references import TORCH_LAYERS, WithValue, load_code
+from fts_bench.activations.formula import syntax
+from fts_bench.activations.formula.notation import SYNONYMS, misspelling_hint
+from fts_bench.activations.formula.parameter_values import assigned, finite_number
 from fts_bench.core.activation import Activation, Parameter
 from fts_bench.util import loading
 from fts_bench.util.errors import InputError
@@ -65,7 +65,7 @@ def _builtin_or_formula(text: str) -> Activation:
     if entry := CATALOGUE.get(word):
         entry = replace(entry, label=_LABELS.get(typed, entry.label))
         return Activation(word, entry.formula, entry.parameters, entry, word)
-    if formula.FUNCTIONS.get(SYNONYMS.get(word, word)) == 1:
+    if syntax.FUNCTIONS.get(SYNONYMS.get(word, word)) == 1:
         return Activation(word, f"{word}(x)", source=word)
     if re.fullmatch(r"([a-z][a-z0-9_]*)?", word) and "x" not in word.split("_"):
         layer = TORCH_LAYERS.get(word.replace("_", ""))
@@ -77,4 +77,4 @@ def _builtin_or_formula(text: str) -> Activation:
             "`fts-bench activations` lists the names; a formula in x or file.py:name works too."
         )
     text = " ".join(text.split())
-    return Activation(text, text, tuple(map(Parameter, formula.parameters(text))), source=text)
+    return Activation(text, text, tuple(map(Parameter, syntax.parameters(text))), source=text)

@@ -28,8 +28,8 @@ from fts_bench.core.architecture import Architecture
 from fts_bench.core.options import as_list
 from fts_bench.core.records import MeasurementPlan
 from fts_bench.core.settings import Machine
+from fts_bench.models.registry import PAPER_MODELS
 from fts_bench.paper.folder import checked_folder, files_in, write_folder
-from fts_bench.paper.models import PAPER_MODELS
 from fts_bench.paper.presets import CONVERGENCE_MODEL, CONVERGENCE_ROWS
 from fts_bench.paper.reproduction import ReproduceResult
 from fts_bench.report.formats import checked_path
@@ -109,7 +109,7 @@ def suite(request: Suite) -> SuiteResult:
     def conclude(study: Study) -> SuiteResult:
         return SuiteResult(study, bases, request.margin, bases)
 
-    problems = suite_problems(request.recipe, request.metric, PAPER_MODELS)
+    problems = suite_problems(request.recipe, request.metric)
     return _judge(request, problems, table, bases, conclude, in_turn=True)
 
 
@@ -233,7 +233,7 @@ def _protect_code_and_store(request: Request, origin: Origin) -> None:
 
 def _problems(request: WithColumns, piloted: bool | None = False) -> list[TaskSpec]:
     """Each model on each data set."""
-    usual_models = rows.models(request.model, PAPER_MODELS)
+    usual_models = rows.models(request.model)
     problems = []
     for dataset in request.datasets:
         models = usual_models
@@ -241,7 +241,7 @@ def _problems(request: WithColumns, piloted: bool | None = False) -> list[TaskSp
         if "model" not in request.given and (data := read_own_data(dataset, request)):
             dataset = data
             if data.is_table:
-                models = rows.models(TABLE_MODEL, PAPER_MODELS)
+                models = rows.models(TABLE_MODEL)
         for model in models:
             problems.append(
                 TaskSpec(model, request.recipe, dataset, request.metric, piloted=piloted)

@@ -12,13 +12,13 @@ from fts_bench.core.metric import Metric
 from fts_bench.core.options import Options, as_list, option
 from fts_bench.core.recipe import BUDGETS, Recipe
 from fts_bench.core.settings import DataSource, Machine
+from fts_bench.models.registry import network_choices
 from fts_bench.paper.presets import (
     CONVERGENCE_MODEL,
     FIRST_MODEL,
     PAPER_FTS,
     PAPER_RIVALS,
     PAPER_RUNS,
-    PAPER_WIDTHS,
 )
 from fts_bench.util.errors import InputError, require, suggestion
 from fts_bench.util.files import PathLike
@@ -139,8 +139,7 @@ class WithColumns(WithRows, StudyRequest):
     model: Models = option(
         FIRST_MODEL,
         "MODEL",
-        f"{', '.join(PAPER_WIDTHS)}, all, hidden widths such as 300-100, resnet-N, gpt, "
-        "gpt-glu or file.py:name. Put 'short=' first to name the column. Repeatable. "
+        f"{network_choices()} or file.py:name. Put 'short=' first to name the column. Repeatable. "
         f"On a table of your own, the default is {TABLE_MODEL}.",
         short="-m",
     )

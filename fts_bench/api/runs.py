@@ -10,7 +10,6 @@ from fts_bench.core.options import as_list
 from fts_bench.core.settings import Machine
 from fts_bench.execution.store import maintenance
 from fts_bench.execution.store.stored_run import StoredRun
-from fts_bench.paper.models import PAPER_MODELS
 from fts_bench.report.progress import Display
 from fts_bench.report.render.terminal import show
 from fts_bench.report.views.runs import RunsResult
@@ -107,7 +106,7 @@ def delete_runs(
 
 def _filters(*values: object) -> Filters:
     fields = "activation", "model", "dataset", "seed", "engine"
-    return Filters(dict(zip(fields, values, strict=True)), PAPER_MODELS)
+    return Filters(dict(zip(fields, values, strict=True)))
 
 
 def _path(store: PathLike | None) -> Path:

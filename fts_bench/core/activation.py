@@ -16,7 +16,7 @@ class Parameter:
 
 
 @dataclass(frozen=True)
-class Entry:
+class CatalogueEntry:
     """What the catalogue says of a built-in activation."""
 
     label: str = field(compare=False)  # an alias has its own
@@ -25,7 +25,7 @@ class Entry:
     symbol: str = ""  # what the literature calls the formula's t
     default: float | None = None
     learnable: bool = False
-    usual: bool = False  # the default is so usual that names and labels leave it out
+    default_is_standard: bool = False  # names and labels leave it out
     sweep: tuple[float, float, float] = (-0.4, 0.0, 0.05)  # lowest, highest, step
     explained: str = ""  # the mathematics, where the formula only names a function
     rival: bool = True  # an established function, which FTS is set against
@@ -44,14 +44,18 @@ class Activation:
     family: str  # a catalogue name, a formula, `file.py:name` or the user's short name
     definition: Any  # a formula, or the user's function or module
     parameters: tuple[Parameter, ...] = ()  # a formula's, in the order in which it first uses them
-    entry: Entry | None = None
+    entry: CatalogueEntry | None = None
     source: str = ""  # the text that named the definition; empty for a Python object
     pinned: bool = field(default=False, compare=False)  # every value was given, none a default
     swept: int = field(default=0, compare=False)  # the place of the parameter that a sweep varies
 
     @property
     def _shown(self) -> list[Parameter]:
-        if self.entry and self.entry.usual and self.parameters == self.entry.parameters:
+        if (
+            self.entry
+            and self.entry.default_is_standard
+            and self.parameters == self.entry.parameters
+        ):
             return []
         return [each for each in self.parameters if each.value is not None]
 

@@ -1,4 +1,9 @@
-"""One column of a table: how to build a network, its size, its identity and its usual recipe."""
+"""`Architecture`, the description of a network that activations are compared in.
+
+An architecture is not a PyTorch module. It builds a fresh module for each run, and answers the
+questions that come up before training, such as the network's size and its default recipe (its
+training hyperparameters). The built-in ones are in `models/architectures.py`.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -9,93 +14,133 @@ from fts_bench.core.recipe import LEAST_STEPS, Recipe
 from fts_bench.core.task import Task
 from fts_bench.util.errors import InputError
 
+# Called with a layer's width, it returns a new `nn.Module` for the activation under test.
+ActivationFactory = Callable[..., Any]
+
 
 class Size(NamedTuple):
-    weights: int
-    kept: int  # the values that autograd keeps of one example
-    widest: int  # the most of them in one tensor
+    """The counts from which a network's memory use is estimated."""
+
+    weights: int  # trainable values
+    kept: int  # values that autograd keeps for the backward pass, for one example
+    widest: int  # values in the largest intermediate tensor, for one example
 
 
 @dataclass(frozen=True)
 class Architecture(ABC):
-    name: str
-    source: str = field(default="", kw_only=True)  # the text after `-m`, if the user renamed it
-    dataset: ClassVar[str] = "mnist"  # its usual one
-    tasks: ClassVar[tuple[str, ...]] = ("classify", "regress")
-    # The user's code: tried before training, and known by what it is seen to compute.
+    """A network's description. A subclass must define `build`; everything else has a default."""
+
+    name: str  # as after `-m`, or the short name that the user gave it
+    source: str = field(default="", kw_only=True)  # the original name, if the user renamed it
+
+    dataset: ClassVar[str] = "mnist"  # the data set to use when the user names none
+    tasks: ClassVar[tuple[str, ...]] = ("classify", "regress")  # what it can learn, by `Task.name`
+    # Whether comparisons tune each activation's learning rate by default. The search starts at
+    # the default recipe's learning rate, which should be near the best one.
+    tunes_learning_rate: ClassVar[bool] = False
+    # Whether the user's code builds the network. Such code is checked before training.
     user_supplied: ClassVar[bool] = False
 
     @abstractmethod
-    def build(self, activation: Callable[..., Any], task: Task, recipe: Recipe, seed: int) -> Any:
-        """An `nn.Module` from batches in the data's shape to the task's outputs.
+    def build(self, activation: ActivationFactory, task: Task, recipe: Recipe, seed: int) -> Any:
+        """Return a new `nn.Module` from [batch, *task.data.shape] to [batch, *task.output_shape].
 
-        `activation(width)` makes a layer of the row's activation. PyTorch's generator is seeded.
+        Call `activation(width)` for each activation layer. PyTorch's random generator has already
+        been seeded.
         """
-
-    @abstractmethod
-    def layout(self, task: Task) -> str:
-        """What a caption says of it, in brackets."""
 
     @property
     def takes_dropout(self) -> bool:
+        """Whether `build` uses the recipe's dropout. If it does not, `--dropout` is refused."""
         return True
 
-    def check(self, task: Task) -> None:
-        """Refuse what it cannot learn."""
-        if task.name not in self.tasks:
-            what, remedy = (
-                ("is not a language model", "Use -m gpt, -m gpt-glu or a network of your own")
-                if task.name == "text"
-                else ("is a language model", "Give it a text file or shakespeare, and no --task")
-            )
-            raise InputError(f"{self.label} {what}, and cannot learn {task.data.name}. {remedy}.")
-
-    def usual_recipe(self, task: Task) -> Recipe:
-        # The paper's dropout and constant rate leave an error far above a smooth target's noise.
+    def default_recipe(self, task: Task) -> Recipe:
+        """Return the hyperparameters to use where the user sets none."""
         if task.name == "regress":
+            # The FTS paper's dropout and constant learning rate fit a smooth target poorly.
             return Recipe(optimizer="adam", lr=0.001, lr_schedule="cosine", dropout=0)
-        return Recipe()
+        return Recipe()  # the FTS paper's
 
-    def recipe(self, task: Task, given: Mapping[str, Any]) -> Recipe:
-        """Its usual recipe, under the options that the user gave."""
-        if given.get("dropout") and not self.takes_dropout:
-            remedy = (
-                "Give its function a `dropout` argument" if self.user_supplied else "Leave it out"
-            )
-            raise InputError(f"--dropout cannot reach {self.name}. {remedy}.")
-        if given.get("augment") and len(task.data.shape) != 3:
+    def recipe(self, task: Task, overrides: Mapping[str, Any]) -> Recipe:
+        """Return the default recipe with the user's options applied, fitted to the data's size."""
+        self._check_overrides(task, overrides)
+        # The user's data may be so small that the default number of epochs is only a few steps.
+        min_steps = LEAST_STEPS if task.own_data and "epochs" not in overrides else 0
+        recipe = self.default_recipe(task).overridden(overrides)
+        return recipe.fitted(len(task.data.train), min_steps, firm_warmup="warmup" in overrides)
+
+    def _check_overrides(self, task: Task, overrides: Mapping[str, Any]) -> None:
+        if overrides.get("dropout") and not self.takes_dropout:
+            if self.user_supplied:
+                remedy = "Give its function a `dropout` argument."
+            else:
+                remedy = "Leave it out."
+            raise InputError(f"--dropout cannot reach {self.name}. {remedy}")
+        if overrides.get("augment") and len(task.data.shape) != 3:
             raise InputError(
                 f"--augment crops and flips images, and {task.data.name} has none. Leave it out."
             )
-        least = LEAST_STEPS if task.own_data and "epochs" not in given else 0
-        recipe = self.usual_recipe(task).overridden(given)
-        return recipe.fitted(len(task.data.train), least, firm_warmup="warmup" in given)
+
+    def check(self, task: Task) -> None:
+        """Raise an `InputError` if this network cannot learn the task."""
+        if task.name in self.tasks:
+            return
+        if task.name == "text":
+            raise InputError(
+                f"{self.label} is not a language model, and cannot learn {task.data.name}. "
+                "Use -m gpt, -m gpt-glu or a network of your own."
+            )
+        if self.tasks == ("text",):
+            raise InputError(
+                f"{self.label} is a language model, and cannot learn {task.data.name}. "
+                "Give it a text file or shakespeare, and no --task."
+            )
+        raise InputError(
+            f"{self.label} cannot learn {task.data.name}, whose task is '{task.name}'. "
+            "Use another model."
+        )
 
     def identity(self) -> dict[str, Any]:
-        """Its part of a run's key, as JSON can hold it."""
-        shape = {key: v for key, v in asdict(self).items() if key not in ("name", "source")}
-        return {"network": [type(self).__name__, shape]}
+        """Return what this network adds to a run's key, the hash under which the run is stored.
+
+        By default that is the class's name and its fields. Override this before renaming either,
+        or stored runs will no longer be found.
+        """
+        settings = asdict(self)
+        del settings["name"], settings["source"]  # a new name does not make a new network
+        return {"network": [type(self).__name__, settings]}
 
     def size(self, task: Task) -> Size | None:
-        """None if it has to be built and measured."""
+        """Return the network's size, or None to have it built and measured."""
         return None
 
     def dense_widths(self, task: Task) -> tuple[int, ...] | None:
-        """All its widths, if it is only linear layers with activation and dropout between."""
+        """Return the widths from input to output if this is a plain MLP, and otherwise None.
+
+        The fastest engines train only plain MLPs, from these widths alone.
+        """
         return None
 
+    def layout(self, task: Task) -> str:
+        """Return a few words for a report's caption, such as "784-128-10" or "77,754 weights"."""
+        size = self.size(task)
+        return f"{size.weights:,} weights" if size else "built-in network"
+
     def renamed(self, name: str) -> Self:
+        """Return the same architecture under a short name."""
         return replace(self, name=name, source=self.source or self.name)
 
     @property
-    def usual_label(self) -> str:
+    def default_label(self) -> str:
+        """The name to show in reports unless the user renamed it, such as "ResNet-8"."""
         return self.name
 
     @property
     def label(self) -> str:
-        return self.name if self.source else self.usual_label
+        """The name to show in reports."""
+        return self.name if self.source else self.default_label
 
     @property
     def argument(self) -> str:
-        """The text that gives this model again after `-m`. Empty if there is none."""
+        """The text after `-m` that selects this model again. Empty if only Python can give it."""
         return f"{self.name}={self.source}" if self.source else self.name

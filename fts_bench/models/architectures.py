@@ -1,21 +1,66 @@
-"""The paper's kind of network as an `Architecture`, which needs no torch until it is built."""
+"""An `Architecture` for each built-in network: how to build it, its size and its default recipe.
 
-from collections.abc import Callable
-from dataclasses import dataclass
+A recipe is a set of training hyperparameters. A run's key is the hash under which its result is
+stored, so changing what an `identity` method returns makes stored runs unreachable.
+
+`--help` imports this module, so each `build` method imports its PyTorch module only when called.
+"""
+
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
-from fts_bench.core.architecture import Architecture, Size
+from fts_bench.core.architecture import ActivationFactory, Architecture, Size
 from fts_bench.core.recipe import Recipe
 from fts_bench.core.task import Task
+from fts_bench.util.errors import InputError
+
+# In both recipes, init="own" keeps the initial weights that the PyTorch module draws itself.
+TEXT_RECIPE = Recipe(
+    steps=2000,
+    batch_size=12,
+    optimizer="adamw",
+    lr=0.001,
+    beta2=0.99,
+    weight_decay=0.1,
+    clip=1,
+    warmup=100,
+    lr_schedule="cosine",
+    final_lr=0.1,
+    dropout=0,
+    init="own",
+)
+IMAGE_RECIPE = Recipe(
+    epochs=5,
+    lr=0.4,
+    batch_size=128,
+    momentum=0.9,
+    weight_decay=0.0005,
+    warmup=100,
+    lr_schedule="cosine",
+    dropout=0,
+    init="own",
+)
+
+RESNET_STAGE_CHANNELS = (16, 32, 64)
+# With fewer pixels on a side, the ResNet's last stage has a single pixel. Batch norm then fails on
+# a batch of one image.
+_RESNET_MIN_SIDE = 5
+
+_GPT_LAYERS = 4
+_GPT_WIDTH = 128
+# Raise this when the GPT's initial weights change, so that older stored runs are not reused.
+_GPT_INIT_VERSION = 2
 
 
 @dataclass(frozen=True)
-class Dense(Architecture):
-    hidden: tuple[int, ...]
-    title: str = ""
+class MlpArchitecture(Architecture):
+    """A multilayer perceptron, as in `models/mlp.py`."""
 
-    def build(self, activation: Callable[..., Any], task: Task, recipe: Recipe, seed: int) -> Any:
+    hidden: tuple[int, ...]  # the width of each hidden layer
+    title: str = ""  # a label for reports, in place of "MLP 300-100"
+
+    def build(self, activation: ActivationFactory, task: Task, recipe: Recipe, seed: int) -> Any:
         from fts_bench.models.mlp import mlp
 
         return mlp(self.dense_widths(task), activation, recipe.dropout, seed)
@@ -24,16 +69,137 @@ class Dense(Architecture):
         return (task.data.features, *self.hidden, task.outputs)
 
     def layout(self, task: Task) -> str:
-        return "-".join(map(str, self.dense_widths(task)))
+        return "-".join(str(width) for width in self.dense_widths(task))
 
     def identity(self) -> dict[str, Any]:
         return {"widths": self.hidden}
 
     def size(self, task: Task) -> Size:
         widths = self.dense_widths(task)
-        weights = sum((inputs + 1) * outputs for inputs, outputs in pairwise(widths))
-        return Size(weights, 3 * sum(widths), max(widths))
+        weights = sum(inputs * outputs + outputs for inputs, outputs in pairwise(widths))
+        # Autograd keeps about three tensors a layer: for the product, activation and dropout.
+        return Size(weights, kept=3 * sum(widths), widest=max(widths))
 
     @property
-    def usual_label(self) -> str:
+    def default_label(self) -> str:
         return self.title or f"MLP {self.name}"
+
+
+@dataclass(frozen=True)
+class ResNetArchitecture(Architecture):
+    """A residual network for small images, as in `models/resnet.py`."""
+
+    depth: int
+
+    dataset = "fashion-mnist"
+    takes_dropout = False
+    tunes_learning_rate = True
+
+    def build(self, activation: ActivationFactory, task: Task, recipe: Recipe, seed: int) -> Any:
+        from fts_bench.models.resnet import ResNet
+
+        return ResNet(activation, self.depth, channels=task.data.shape[0], outputs=task.outputs)
+
+    def default_recipe(self, task: Task) -> Recipe:
+        if task.name == "regress":
+            # The gradient of a squared error is unbounded, so SGD can diverge without clipping.
+            return replace(IMAGE_RECIPE, lr=0.1, clip=1)
+        return IMAGE_RECIPE
+
+    def check(self, task: Task) -> None:
+        super().check(task)
+        shape = task.data.shape  # (channels, height, width) for images
+        if len(shape) != 3 or max(shape[1:]) < _RESNET_MIN_SIDE:
+            raise InputError(
+                f"{self.label} takes images of at least {_RESNET_MIN_SIDE}×{_RESNET_MIN_SIDE} "
+                f"pixels. The examples of {task.data.name} have shape {list(shape)}. "
+                "Use a dense model, such as dfnn-5, or give images."
+            )
+
+    def identity(self) -> dict[str, Any]:
+        return {"network": ["Residual", {"depth": self.depth}]}
+
+    def size(self, task: Task) -> Size:
+        image_channels, height, width = task.data.shape
+        convolutions_per_stage = (self.depth - 2) // 3
+
+        channels = RESNET_STAGE_CHANNELS[0]
+        weights = _conv_norm_weights(image_channels, channels, kernel_size=3)
+        for stage_channels in RESNET_STAGE_CHANNELS:
+            if stage_channels != channels:  # the shortcut needs a 1×1 convolution
+                weights += _conv_norm_weights(channels, stage_channels, kernel_size=1)
+            for _ in range(convolutions_per_stage):
+                weights += _conv_norm_weights(channels, stage_channels, kernel_size=3)
+                channels = stage_channels
+        weights += channels * task.outputs + task.outputs
+
+        # Autograd keeps about four tensors for each convolution. Each stage's tensors are half
+        # the size of the previous stage's, so the three stages keep 4 + 2 + 1 of the widest.
+        widest = RESNET_STAGE_CHANNELS[0] * height * width
+        kept = (4 + (4 + 2 + 1) * convolutions_per_stage) * widest
+        return Size(weights, kept, widest)
+
+    @property
+    def default_label(self) -> str:
+        return f"ResNet-{self.depth}"
+
+
+def _conv_norm_weights(inputs: int, outputs: int, kernel_size: int) -> int:
+    """Count the weights of a convolution without bias, plus its batch norm's scale and shift."""
+    return kernel_size**2 * inputs * outputs + 2 * outputs
+
+
+@dataclass(frozen=True)
+class GptArchitecture(Architecture):
+    """A character-level transformer, as in `models/gpt.py`."""
+
+    hidden: int  # the width of each feed-forward layer
+    gated: bool  # whether the feed-forward layers are gated linear units
+
+    dataset = "shakespeare"
+    tasks = ("text",)
+    takes_dropout = False
+    tunes_learning_rate = True
+
+    def build(self, activation: ActivationFactory, task: Task, recipe: Recipe, seed: int) -> Any:
+        from fts_bench.models.gpt import GPT
+
+        return GPT(
+            activation,
+            vocabulary=task.outputs,
+            context=task.data.features,
+            layers=_GPT_LAYERS,
+            width=_GPT_WIDTH,
+            hidden=self.hidden,
+            gated=self.gated,
+        )
+
+    def default_recipe(self, task: Task) -> Recipe:
+        return replace(TEXT_RECIPE, lr=0.002)
+
+    def identity(self) -> dict[str, Any]:
+        return {
+            "network": ["Transformer", {"hidden": self.hidden, "gated": self.gated}],
+            "init_version": _GPT_INIT_VERSION,
+        }
+
+    def size(self, task: Task) -> Size:
+        context = task.data.features
+        vocabulary = task.outputs
+        feed_forward_matrices = 3 if self.gated else 2
+
+        attention_weights = 4 * _GPT_WIDTH * _GPT_WIDTH  # query, key, value and output
+        feed_forward_weights = feed_forward_matrices * self.hidden * _GPT_WIDTH
+        block_weights = attention_weights + feed_forward_weights + 2 * _GPT_WIDTH  # two norms
+        embedding_weights = (vocabulary + context) * _GPT_WIDTH
+        weights = _GPT_LAYERS * block_weights + embedding_weights + _GPT_WIDTH  # the final norm
+
+        # An estimate, for one position in the text.
+        kept_per_block = 8 * _GPT_WIDTH + (feed_forward_matrices + 2) * self.hidden
+        kept_per_position = _GPT_LAYERS * kept_per_block + 2 * vocabulary
+        widest = context * max(self.hidden, vocabulary)
+        return Size(weights, context * kept_per_position, widest)
+
+    @property
+    def default_label(self) -> str:
+        return "GPT-GLU" if self.gated else "GPT"

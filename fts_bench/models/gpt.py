@@ -13,7 +13,7 @@ Factory = Callable[[int], nn.Module]
 _GPT2_STD, _GPT2_WIDTH = 0.02, 768
 
 
-class Attention(nn.Module):
+class CausalSelfAttention(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
@@ -45,7 +45,9 @@ class FeedForward(nn.Module):
 
 
 class Block(nn.Module):
-    def __init__(self, width: int, attention: Attention, feed_forward: FeedForward) -> None:
+    def __init__(
+        self, width: int, attention: CausalSelfAttention, feed_forward: FeedForward
+    ) -> None:
         super().__init__()
         self.first_norm, self.attention = nn.LayerNorm(width, bias=False), attention
         self.second_norm, self.feed_forward = nn.LayerNorm(width, bias=False), feed_forward
@@ -70,7 +72,11 @@ class GPT(nn.Module):
         super().__init__()
         self.tokens, self.positions = nn.Embedding(vocabulary, width), nn.Embedding(context, width)
         blocks = [
-            Block(width, Attention(width, heads), FeedForward(width, hidden, gated, activation))
+            Block(
+                width,
+                CausalSelfAttention(width, heads),
+                FeedForward(width, hidden, gated, activation),
+            )
             for _ in range(layers)
         ]
         self.blocks, self.norm = nn.Sequential(*blocks), nn.LayerNorm(width, bias=False)

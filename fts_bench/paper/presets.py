@@ -1,15 +1,19 @@
-"""The paper's networks and rows, which are also the commands' defaults."""
+"""The settings of the experiments in the FTS paper (Chieng et al. 2018).
 
-# The paper gives the depths. The widths are inferred: see docs/paper.md.
-PAPER_WIDTHS = {
-    "dfnn-5a": (512, 512, 512, 512),
-    "dfnn-5": (256, 128, 64, 32),
-    "dfnn-6": (512, 256, 128, 64, 32),
-    "dfnn-7": (784, 512, 256, 128, 64, 32),
-    "dfnn-8": (1568, 784, 512, 256, 128, 64, 32),
-}
+They are also the commands' defaults. An activation is written as after `-a`, with its parameter
+after a colon. The paper's networks are in `models/registry.py`.
+"""
+
+# The existing activations that the paper compares FTS (Flatten-T Swish) with.
 PAPER_RIVALS = ("relu", "lrelu:0.01", "lrelu:0.25", "elu", "softplus", "swish", "frelu:-0.398")
+# FTS at the threshold that the paper recommends, T = -0.2.
 PAPER_FTS = "fts:-0.2"
+# How many runs the paper averages for each result.
 PAPER_RUNS = 5
-FIRST_MODEL = "dfnn-5a"  # of Table 2
-CONVERGENCE_MODEL, CONVERGENCE_ROWS = "dfnn-8", ("relu", PAPER_FTS)  # of Fig. 7
+
+# The first network in the paper's Table 2.
+FIRST_MODEL = "dfnn-5a"
+
+# The network and the activations whose training curves the paper compares in its Fig. 7.
+CONVERGENCE_MODEL = "dfnn-8"
+CONVERGENCE_ROWS = ("relu", PAPER_FTS)

@@ -1,14 +1,14 @@
 """From what the user listed to the rows and columns of a table."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from numbers import Integral
 from typing import Any
 
-from fts_bench.activations.assignments import completed
 from fts_bench.activations.catalogue import CATALOGUE
+from fts_bench.activations.formula.parameter_values import completed
 from fts_bench.activations.parsing import ActivationLike, parse_activation, renamed
-from fts_bench.core.activation import Activation, Entry
+from fts_bench.core.activation import Activation, CatalogueEntry
 from fts_bench.core.architecture import Architecture
 from fts_bench.core.options import as_list
 from fts_bench.studies.model_names import named_model, parse_models
@@ -24,13 +24,13 @@ def listed(given: Any) -> list[Activation]:
     return [parse_activation(item) for item in as_list(given)]
 
 
-def models(given: Any, presets: Sequence[Architecture]) -> list[Architecture]:
+def models(given: Any) -> list[Architecture]:
     if isinstance(given, Mapping):
-        found = [named_model(code, str(name), presets) for name, code in given.items()]
+        found = [named_model(code, str(name)) for name, code in given.items()]
     elif (items := as_list(given)) and all(isinstance(item, Integral) for item in items):
-        found = parse_models("-".join(map(str, items)), presets)  # one model's widths
+        found = parse_models("-".join(map(str, items)))  # one model's widths
     else:
-        found = [model for item in items for model in parse_models(item, presets)]
+        found = [model for item in items for model in parse_models(item)]
     require(found, "model", "empty", "at least one model")
     kept: dict[str, Architecture] = {}
     for model in found:
@@ -109,14 +109,14 @@ def to_sweep(rows: list[Activation]) -> list[Activation]:
             "There is nothing to sweep. Give -a an activation with a parameter and no value: "
             f"{names}, or a formula such as 'x*sigmoid(beta*x)'."
         )
-    return [row for row in free if not (row.entry and row.entry.usual)] or free
+    return [row for row in free if not (row.entry and row.entry.default_is_standard)] or free
 
 
 def settings(
     row: Activation, t_min: float | None, t_max: float | None, step: float | None
 ) -> list[Activation]:
     """From the highest down, as in the paper. Both ends are included, whatever the step."""
-    defaults = row.entry.sweep if row.entry else Entry.sweep
+    defaults = row.entry.sweep if row.entry else CatalogueEntry.sweep
     given_step = step
     t_min, t_max, step = (
         default if value is None else float(value)

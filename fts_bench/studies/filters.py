@@ -1,7 +1,7 @@
 """Which stored runs the user means. Names are read as a study reads them, but no code is loaded."""
 
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from numbers import Integral
 from pathlib import Path
@@ -13,7 +13,7 @@ from fts_bench.core.dataset import SAMPLES
 from fts_bench.core.options import as_list
 from fts_bench.data.named import NAMED_SETS, plain_name
 from fts_bench.execution.store.stored_run import StoredRun
-from fts_bench.models.architectures import Dense
+from fts_bench.models.architectures import MlpArchitecture
 from fts_bench.studies.model_names import parse_models
 from fts_bench.util.errors import InputError, require, require_count, suggestion
 from fts_bench.util.phrases import abridged
@@ -25,7 +25,7 @@ _CODE = re.compile(r"\.py\b|\b(torch|nn|F)\.")  # its name is stored as it was t
 class Filters:
     """A run must match one value of each filter. None is no filter, but an empty one is refused."""
 
-    def __init__(self, given: Mapping[str, Any], presets: Sequence[Architecture]) -> None:
+    def __init__(self, given: Mapping[str, Any]) -> None:
         self.tests: dict[str, dict[str, Test]] = {}
         for field, values in given.items():
             if values is None:
@@ -35,7 +35,7 @@ class Filters:
                 values = ["-".join(map(str, values))]  # one model's widths
             filled = values and all(str(value).strip() for value in values)
             require(filled, field, "empty", "given a value or left out")
-            self.tests[field] = {str(value): _test(field, value, presets) for value in values}
+            self.tests[field] = {str(value): _test(field, value) for value in values}
 
     def match(self, run: StoredRun) -> bool:
         return all(any(test(run) for test in tests.values()) for tests in self.tests.values())
@@ -55,7 +55,7 @@ class Filters:
         return said
 
 
-def _test(field: str, value: Any, presets: Sequence[Architecture]) -> Test:
+def _test(field: str, value: Any) -> Test:
     if field == "seed":
         require_count(field, value, 0, 2**33)
         return lambda run: run.seed == value
@@ -65,7 +65,7 @@ def _test(field: str, value: Any, presets: Sequence[Architecture]) -> Test:
     require(isinstance(value, str), field, repr(value), "a name, as `runs list` shows it")
     if field == "engine":
         return lambda run: run.engine == value.strip().lower()
-    return _model(value.strip(), presets) if field == "model" else _activation(value.strip())
+    return _model(value.strip()) if field == "model" else _activation(value.strip())
 
 
 def _activation(text: str) -> Test:
@@ -85,13 +85,13 @@ def _activation(text: str) -> Test:
     return lambda run: run.activation in names or run.activation.startswith(starts)
 
 
-def _model(text: str, presets: Sequence[Architecture]) -> Test:
+def _model(text: str) -> Test:
     models: list[Architecture] = []
     if not _CODE.search(text):
         with suppress(InputError):  # it may be a short name
-            models = parse_models(text, presets)
+            models = parse_models(text)
     names = {text, *(model.name for model in models)}
-    widths = [list(model.hidden) for model in models if isinstance(model, Dense)]
+    widths = [list(model.hidden) for model in models if isinstance(model, MlpArchitecture)]
     return lambda run: run.model in names or run.widths in widths
 
 

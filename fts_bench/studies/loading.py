@@ -20,7 +20,6 @@ from fts_bench.data.load import could_be_text, is_named, load_dataset
 from fts_bench.data.named import USUAL_TEXT, is_own
 from fts_bench.data.prepare import with_validation
 from fts_bench.data.questions import Unclear
-from fts_bench.models.presets import has_tuned_recipe
 from fts_bench.studies.design import Design
 from fts_bench.studies.task import StudyTask, TaskSpec
 from fts_bench.tasks.classification import Classification
@@ -159,7 +158,7 @@ class _Loader:
         return _TASKS[data.task](data, is_own(data))
 
     def _probe(self, model: Architecture, task: Task) -> RunSpec:
-        return RunSpec(model, self.design.activations[0], task, model.usual_recipe(task), 0)
+        return RunSpec(model, self.design.activations[0], task, model.default_recipe(task), 0)
 
     def _take_ids(self, models: list[Architecture], task: Task) -> bool:
         """Whether the networks look their inputs up, as an embedding does, so none may change."""
@@ -187,7 +186,7 @@ class _Loader:
 def piloted_by_default(design: Design, problem: TaskSpec, column: StudyTask) -> bool:
     usual = problem.piloted
     if usual is None:
-        usual = column.objective.own_data or has_tuned_recipe(column.model)
+        usual = column.objective.own_data or column.model.tunes_learning_rate
     return usual and len(design.seeds) > 1 and not design.rates
 
 

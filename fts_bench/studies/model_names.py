@@ -1,72 +1,64 @@
-"""From the text after `-m`, or a builder given in Python, to architectures."""
+"""Turn the value of `-m`, or of `model=` in Python, into architectures.
+
+The value is one of:
+
+- the name of a built-in network, as listed in `models/registry.py`;
+- `file.py:name`, which names the user's function that builds a network;
+- in Python, that function itself.
+
+Text may start with `short=`, which gives the model a short name in reports.
+"""
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from fts_bench.core.architecture import Architecture
-from fts_bench.models.architectures import Dense
-from fts_bench.models.presets import TRANSFORMERS, Residual
+from fts_bench.models.registry import example_names, find_networks, network_choices, normalised_name
 from fts_bench.user_code.networks.architecture import UsersNetwork
 from fts_bench.util import loading
 from fts_bench.util.errors import InputError, suggestion
 
-MAX_LAYERS = 200
+_WITH_SHORT_NAME = re.compile(r"(?P<short_name>\w[\w .%&#+-]*?)\s*=\s*(?P<model>.*)")
 
 
-def parse_models(
-    given: str | Callable[..., Any], presets: Sequence[Architecture]
-) -> list[Architecture]:
-    """`all` stands for the presets."""
-    if hasattr(given, "state_dict") and not isinstance(given, type):
+def parse_models(model: str | Callable[..., Any]) -> list[Architecture]:
+    """Return the architectures that one value stands for. Only a group, like `all`, has several."""
+    is_module_instance = hasattr(model, "state_dict") and not isinstance(model, type)
+    if is_module_instance:
         raise InputError(
             "The model is a finished network. Give a function that builds it, so that each run "
             "starts afresh."
         )
-    if callable(given):
-        return [UsersNetwork(loading.name_of(given), given)]
-    text = str(given).strip()
-    if (short := re.fullmatch(r"(\w[\w .%&#+-]*?)\s*=\s*(.*)", text)) and not _is_file(text):
-        return [named_model(short[2], short[1], presets)]
+    if callable(model):
+        return [UsersNetwork(loading.name_of(model), model)]
+
+    text = str(model).strip()
+    match = _WITH_SHORT_NAME.fullmatch(text)
+    if match and not _refers_to_existing_file(text):  # a file's name may contain "=" too
+        return [named_model(match["model"], match["short_name"])]
     if loading.is_reference(text):
         return [UsersNetwork(text, loading.load(text))]
-    name = re.sub("[_−–]", "-", text.lower())
-    if named := [model for model in presets if name in (model.name, "all")]:
-        return named
-    for transformer in (model for model in TRANSFORMERS if name == model.name):
-        return [transformer]
-    if found := re.fullmatch(r"resnet-?([0-9]{1,9})", name):
-        return [_residual(int(found[1]))]
-    if not re.fullmatch(r"[1-9][0-9]{0,15}(-[1-9][0-9]{0,15})*", name):
-        names = [*(model.name for model in (*presets, *TRANSFORMERS)), "resnet-8", "resnet-20"]
+
+    networks = find_networks(text)
+    if not networks:
+        hint = suggestion(normalised_name(text), example_names())
+        raise InputError(f"Unknown model '{text}'.{hint} Use {network_choices()} or file.py:name.")
+    return networks
+
+
+def named_model(model: str | Callable[..., Any], short_name: str) -> Architecture:
+    """Return the one architecture that a value stands for, under the user's short name."""
+    architectures = parse_models(model)
+    if len(architectures) > 1:
         raise InputError(
-            f"Unknown model '{text}'.{suggestion(name, names)} Use "
-            f"{', '.join(names)}, all, hidden widths such as 300-100, or file.py:name."
+            f"'{short_name}' can name only one model, and '{model}' stands for several. "
+            "Name each one separately."
         )
-    hidden = tuple(map(int, name.split("-")))
-    if len(hidden) > MAX_LAYERS:
-        raise InputError(f"The model has {len(hidden)} hidden layers. Use at most {MAX_LAYERS}.")
-    return [Dense(name, hidden)]
+    return architectures[0].renamed(short_name)
 
 
-def named_model(
-    given: str | Callable[..., Any], name: str, presets: Sequence[Architecture]
-) -> Architecture:
-    model, *others = parse_models(given, presets)
-    if others:
-        raise InputError(f"'{name}' can name only one model, and '{given}' is several. Name each.")
-    return model.renamed(name)
-
-
-def _is_file(reference: str) -> bool:
-    return os.path.isfile(reference.rpartition(":")[0])  # noqa: PTH113 (Path's may raise)
-
-
-def _residual(depth: int) -> Residual:
-    if depth % 6 != 2 or not 8 <= depth <= MAX_LAYERS:
-        raise InputError(
-            f"There is no resnet-{depth}: the depth is 8, 14, 20 and so on, up to {MAX_LAYERS}. "
-            "For torchvision's, give file.py:name a function that builds it."
-        )
-    return Residual(f"resnet-{depth}", depth)
+def _refers_to_existing_file(reference: str) -> bool:
+    path = reference.rpartition(":")[0]
+    return os.path.isfile(path)  # noqa: PTH113 (Path.is_file raises on a name that is too long)

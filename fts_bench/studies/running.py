@@ -87,7 +87,7 @@ def _stages(
 
 
 def _longer_budget(column: StudyTask) -> str:
-    recipe, usual = column.recipe, column.model.usual_recipe(column.objective)
+    recipe, usual = column.recipe, column.model.default_recipe(column.objective)
     if column.given.keys() & BUDGETS or recipe.steps or recipe.epochs <= usual.epochs:
         return ""
     return (

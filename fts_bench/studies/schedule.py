@@ -6,7 +6,6 @@ from dataclasses import replace
 from fts_bench.core.metric import LOSS
 from fts_bench.core.records import MeasurementPlan
 from fts_bench.core.run import RunSpec
-from fts_bench.models.presets import has_tuned_recipe
 from fts_bench.studies.comparison import Comparison, against_baselines
 from fts_bench.studies.design import Design
 from fts_bench.studies.rounds import Procedure, Round
@@ -39,7 +38,7 @@ class Course:
         plan = MeasurementPlan(metric=LOSS.name, pilot=True)
         loss = next(metric for metric in task.metrics if metric.is_loss)
         trivial_loss = task.trivial(loss).bar
-        smooth = has_tuned_recipe(column.model) and not column.objective.own_data
+        smooth = column.model.tunes_learning_rate and not column.objective.own_data
         seeds = 1 if smooth else _TUNING_SEEDS
         tunings = {}
         for activation in design.activations:

@@ -19,7 +19,7 @@ import torch
 from torch import Tensor
 from torch.utils.hooks import RemovableHandle
 
-from fts_bench.activations.modules import Formula
+from fts_bench.activations.formula.module import Formula
 from fts_bench.user_code.locations import Location
 from fts_bench.util.digests import digest
 from fts_bench.util.loading import is_library, is_library_file

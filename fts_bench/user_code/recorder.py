@@ -14,8 +14,8 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from fts_bench.activations.trace.memory import memory_of
 from fts_bench.activations.trace.operations import op_name
+from fts_bench.activations.trace.tensor_storage import memory_of
 from fts_bench.user_code.locations import Location, caller_location
 from fts_bench.user_code.python_state import contents
 

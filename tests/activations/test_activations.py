@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from fts_bench import InputError
 from fts_bench.activations.catalogue import CATALOGUE
-from fts_bench.activations.formula import FUNCTIONS
+from fts_bench.activations.formula.syntax import FUNCTIONS
 from fts_bench.activations.modules import make_module, value_and_slope
 from fts_bench.activations.parsing import parse_activation
 from fts_bench.core.program import NotElementwise

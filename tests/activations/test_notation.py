@@ -12,8 +12,8 @@ from torch.nn import functional as F
 
 from fts_bench import InputError
 from fts_bench.activations.catalogue import CATALOGUE
+from fts_bench.activations.formula.notation import respelled
 from fts_bench.activations.modules import make_module
-from fts_bench.activations.notation import respelled
 from fts_bench.activations.parsing import parse_activation
 from fts_bench.user_code.activations.programs import program_of
 

@@ -185,8 +185,8 @@ def test_what_can_give_no_verdict_is_refused_before_training(options, message):
 def small_suite(monkeypatch):
     """Two tiny columns in place of the five, the dearer first."""
 
-    def problems(given, metric, presets):
-        dear, cheap = rows.models(["16-16", "12"], presets)
+    def problems(given, metric):
+        dear, cheap = rows.models(["16-16", "12"])
         usual = TaskSpec(cheap, {"epochs": 2, "batch_size": 8, "dropout": 0}, rings(600))
         return [replace(usual, model=dear, piloted=True), usual]
 

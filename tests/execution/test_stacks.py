@@ -10,7 +10,7 @@ from fts_bench.engines.contract import Backend
 from fts_bench.engines.registry import CUDA
 from fts_bench.execution.planning import PlannedRun
 from fts_bench.execution.stacks import stacks_of
-from fts_bench.paper.presets import PAPER_WIDTHS
+from fts_bench.models.registry import PAPER_WIDTHS
 from fts_bench.tasks.classification import Classification
 
 DATA = random_data(1, 784, 10)

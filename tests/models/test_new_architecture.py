@@ -13,7 +13,7 @@ from fts_bench.core.architecture import Architecture
 from fts_bench.core.options import option
 from fts_bench.core.recipe import Recipe
 from fts_bench.core.settings import DataSource, Machine
-from fts_bench.models.architectures import Dense
+from fts_bench.models.architectures import MlpArchitecture
 from fts_bench.report.views.compare import CompareResult
 from fts_bench.studies import choices as rows
 from fts_bench.studies.design import Design
@@ -57,7 +57,7 @@ def compared(*models, **given):
 
 @pytest.mark.parametrize("order", [1, -1], ids=["last", "first"])
 def test_it_trains_and_is_captioned_beside_a_dense_network(order):
-    result = compared(*[Dense("12", (12,)), Conv("conv")][::order])
+    result = compared(*[MlpArchitecture("12", (12,)), Conv("conv")][::order])
     assert {(r.model, r.engine, r.protocol.epochs, r.protocol.lr) for r in result.runs} == {
         ("12", "cpu", 417, 0.1),
         ("conv", "fused", 6, 0.02),
@@ -79,7 +79,9 @@ def test_it_trains_and_is_captioned_beside_a_dense_network(order):
 
 def test_given_options_override_its_recipe_and_its_runs_are_stored():
     fts_bench.compare("elu", **QUICK)
-    first, again = (compared(Dense("12", (12,)), Conv("conv"), epochs=2) for _ in range(2))
+    first, again = (
+        compared(MlpArchitecture("12", (12,)), Conv("conv"), epochs=2) for _ in range(2)
+    )
     assert {(run.model, run.cached) for run in first.runs} == {("12", True), ("conv", False)}
     assert all(run.cached for run in again.runs) and again.setting() == first.setting()
     assert list(map(numbers, again.runs)) == list(map(numbers, first.runs))

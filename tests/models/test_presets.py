@@ -12,7 +12,6 @@ from fts_bench.activations.parsing import parse_activation
 from fts_bench.core.run import RunSpec
 from fts_bench.data.load import load_dataset
 from fts_bench.execution.keys import run_key
-from fts_bench.paper.models import PAPER_MODELS
 from fts_bench.studies.model_names import parse_models
 from fts_bench.tasks.classification import Classification
 from fts_bench.tasks.text import Text
@@ -25,7 +24,7 @@ TEXT = Text(load_dataset("text-sample"))
 
 
 def run_of(name, row="gelu", seed=0, **given):
-    (model,) = parse_models(name, PAPER_MODELS)
+    (model,) = parse_models(name)
     task = TEXT if "gpt" in name else IMAGES
     return RunSpec(model, parse_activation(row), task, model.recipe(task, given), seed)
 
@@ -84,7 +83,7 @@ def test_the_key_follows_the_network_and_not_its_name():
 )
 def test_a_wrong_name_is_refused(name, message):
     with pytest.raises(InputError, match=message):
-        parse_models(name, PAPER_MODELS)
+        parse_models(name)
 
 
 def test_offline_they_do_a_smoke_run_each_on_its_own_sample():

@@ -5,8 +5,9 @@ import math
 import numpy as np
 from support import invented_study
 
+from fts_bench.models.registry import PAPER_WIDTHS
 from fts_bench.paper import rules
-from fts_bench.paper.presets import PAPER_RIVALS, PAPER_WIDTHS
+from fts_bench.paper.presets import PAPER_RIVALS
 from fts_bench.paper.reproduction import ReproduceResult
 from fts_bench.report.render.latex import latex
 from fts_bench.stats.paired import Estimate

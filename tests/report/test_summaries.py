@@ -11,7 +11,8 @@ from support import QUICK, invented_study
 
 import fts_bench
 from fts_bench.core.metric import SQUARED_ERROR
-from fts_bench.paper.presets import PAPER_RIVALS, PAPER_WIDTHS
+from fts_bench.models.registry import PAPER_WIDTHS
+from fts_bench.paper.presets import PAPER_RIVALS
 from fts_bench.report.blocks import Cell, Table
 from fts_bench.report.render.layout import parts
 from fts_bench.report.render.markdown import markdown

@@ -16,7 +16,7 @@ from fts_bench.cli.commands import app
 from fts_bench.core.recipe import MAX_EPOCHS
 from fts_bench.data.load import SAMPLE_FILE
 from fts_bench.data.named import is_own
-from fts_bench.models.architectures import Dense
+from fts_bench.models.architectures import MlpArchitecture
 from fts_bench.report.blocks import Table
 from fts_bench.tasks.classification import Classification
 
@@ -35,7 +35,7 @@ def test_a_small_table_is_learned_with_defaults():
 
 def recipe_epochs(data, batch_size):
     task = Classification(data, is_own(data))
-    return Dense("4", (4,)).recipe(task, {"batch_size": batch_size}).epochs
+    return MlpArchitecture("4", (4,)).recipe(task, {"batch_size": batch_size}).epochs
 
 
 def test_own_data_gets_the_fewest_epochs_that_make_5000_steps_and_named_sets_20():

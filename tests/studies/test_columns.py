@@ -12,7 +12,7 @@ from torch import nn
 import fts_bench
 from fts_bench import InputError
 from fts_bench.core.settings import DataSource, Machine
-from fts_bench.models.architectures import Dense
+from fts_bench.models.architectures import MlpArchitecture
 from fts_bench.report.views.compare import CompareResult
 from fts_bench.report.views.converge import ConvergeResult
 from fts_bench.report.views.sweep import SweepResult
@@ -34,7 +34,8 @@ def study(tmp_path_factory):
     np.savez(folder / "amounts.npz", x=x, y=y + 0.5)
     given = {"steps": 60, "batch_size": 8, "optimizer": "adam", "lr": 0.03, "dropout": 0}
     problems = [
-        TaskSpec(Dense("12", (12,)), given, folder / n) for n in ("kinds.npz", "amounts.npz")
+        TaskSpec(MlpArchitecture("12", (12,)), given, folder / n)
+        for n in ("kinds.npz", "amounts.npz")
     ]
     design = Design(problems, rows.listed(["tanh(t*x):0", "tanh(t*x):1"]), range(3))
     return run_study(design, DataSource(), Machine(no_cache=True, **MACHINE), Listener())

@@ -14,7 +14,7 @@ from fts_bench import InputError
 from fts_bench.core.metric import LOSS
 from fts_bench.data.prepare import with_validation
 from fts_bench.data.text import read_own_text, read_text
-from fts_bench.models.presets import TRANSFORMERS
+from fts_bench.models.registry import find_networks
 from fts_bench.studies.task import StudyTask
 from fts_bench.tasks.text import Text
 
@@ -52,7 +52,7 @@ def test_a_users_network_is_known_as_a_language_model_and_reaches_the_entropy():
 def test_a_text_that_would_be_memorised_is_pointed_out():
     def notes(length, **given):
         task = Text(read_text(Path(written(walk(length))), "book"), own_data=True)
-        return StudyTask(TRANSFORMERS[0], task, LOSS, given).notes
+        return StudyTask(find_networks("gpt")[0], task, LOSS, given).notes
 
     assert "about 84 times" in notes(20_000)[0]
     assert not notes(20_000, steps=200) and not notes(100_000)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-Operand = Any  # a Value, or a plain number or bool where the trace found a constant
+Operand = Any  # a SymbolicValue, or a plain number or bool where the trace found a constant
 
 
 class Listing:
@@ -19,16 +19,18 @@ class Listing:
     def __init__(self) -> None:
         self.names: dict[str, str] = {}
 
-    def emit(self, template: str, *operands: Operand, boolean: bool = False) -> "Value":
+    def emit(self, template: str, *operands: Operand, boolean: bool = False) -> "SymbolicValue":
         expression = template.format(*map(_spell, operands))
-        return Value(self, self.names.setdefault(expression, f"v{len(self.names)}"), boolean)
+        return SymbolicValue(
+            self, self.names.setdefault(expression, f"v{len(self.names)}"), boolean
+        )
 
     def lines(self) -> list[str]:
         return [f"{name} = {expression}" for expression, name in self.names.items()]
 
 
 def _spell(operand: Operand) -> str:
-    if isinstance(operand, Value):
+    if isinstance(operand, SymbolicValue):
         return operand.name
     if math.isnan(operand):
         return "(zero / zero)"
@@ -41,16 +43,16 @@ def as_number(operand: Operand) -> Operand:
     return where(operand, 1.0, 0.0) if getattr(operand, "boolean", False) else operand
 
 
-def _binary(template: str, boolean: bool = False) -> Callable[["Value", Operand], Any]:
-    def method(self: "Value", other: Operand) -> "Value":
-        if "*" in template and not isinstance(other, Value) and other == 1:
+def _binary(template: str, boolean: bool = False) -> Callable[["SymbolicValue", Operand], Any]:
+    def method(self: "SymbolicValue", other: Operand) -> "SymbolicValue":
+        if "*" in template and not isinstance(other, SymbolicValue) and other == 1:
             return as_number(self)
         return self.listing.emit(template, as_number(self), as_number(other), boolean=boolean)
 
     return method
 
 
-class Value:
+class SymbolicValue:
     def __init__(self, listing: Listing, name: str, boolean: bool = False) -> None:
         self.listing, self.name, self.boolean = listing, name, boolean
 
@@ -62,13 +64,13 @@ class Value:
     __gt__, __ge__ = _binary("{} > {}", True), _binary("{} >= {}", True)
     __eq__, __ne__ = _binary("{} == {}", True), _binary("{} != {}", True)
 
-    def __neg__(self) -> "Value":
+    def __neg__(self) -> "SymbolicValue":
         return self * -1.0
 
 
 def _primitive(name: str, fold: Callable[[float], float]) -> Callable[[Operand], Operand]:
     def call(x: Operand) -> Operand:
-        if isinstance(x, Value):
+        if isinstance(x, SymbolicValue):
             return x.listing.emit(name + "({})", as_number(x))
         return float(fold(x))
 
@@ -85,7 +87,7 @@ def truth(x: Operand) -> Operand:
 
 
 def where(test: Operand, yes: Operand, no: Operand) -> Operand:
-    if not isinstance(test, Value):
+    if not isinstance(test, SymbolicValue):
         return yes if test else no
     return test.listing.emit("where({}, {}, {})", truth(test), as_number(yes), as_number(no))
 
@@ -180,7 +182,7 @@ def atan(x: Operand) -> Operand:
 
 
 def power(base: Operand, exponent: Operand) -> Operand:
-    if not isinstance(exponent, Value):
+    if not isinstance(exponent, SymbolicValue):
         if exponent == 0.5:
             return sqrt(base)
         if float(exponent).is_integer() and abs(exponent) <= 16:

@@ -9,11 +9,11 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.overrides import TorchFunctionMode
 
 from fts_bench.activations.trace.operations import decompositions
-from fts_bench.activations.trace.slots import Layer, Shape, Slot, per_unit
+from fts_bench.activations.trace.parameter_slots import ParameterSlot, SampleLayer, Shape, per_unit
 from fts_bench.activations.trace.transcriber import Transcriber
 
 
-def traced_body(layer: Layer, slots: list[Slot], shape: Shape) -> str:
+def traced_body(layer: SampleLayer, slots: list[ParameterSlot], shape: Shape) -> str:
     """The lines of a `Program` that computes what the layer does on an input of this shape."""
     shape = (shape[0], layer.width) if per_unit(slots) else shape
     vectors = list(dict.fromkeys(slot.name for slot in slots if slot.index is not None))

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, fx
 
 from fts_bench.activations.trace import symbolic as s
-from fts_bench.activations.trace.memory import memory_of
 from fts_bench.activations.trace.operations import COPIES, ELEMENTWISE, FILLS, op_name
-from fts_bench.activations.trace.slots import is_row
+from fts_bench.activations.trace.parameter_slots import is_row
+from fts_bench.activations.trace.tensor_storage import memory_of
 from fts_bench.core.activation import Learning
 from fts_bench.core.program import NotElementwise, Program
 
@@ -37,7 +37,8 @@ class Transcriber:
         self.listing = s.Listing()
         names, nodes = ["x", *self.program.names], self.graph.find_nodes(op="placeholder")
         self.known: dict[fx.Node, s.Operand] = {
-            node: s.Value(self.listing, name) for node, name in zip(nodes, names, strict=False)
+            node: s.SymbolicValue(self.listing, name)
+            for node, name in zip(nodes, names, strict=False)
         }
         self.vectors = dict(zip(nodes[len(names) :], vectors, strict=True))
         self.masks: dict[fx.Node, s.Operand] = {}  # None, unless the node is a selection
@@ -65,8 +66,8 @@ class Transcriber:
 
     def _result(self, name: str, node: fx.Node) -> str:
         result = s.as_number(self.read(node))
-        if not isinstance(result, s.Value):
-            result = s.Value(self.listing, "zero") + result
+        if not isinstance(result, s.SymbolicValue):
+            result = s.SymbolicValue(self.listing, "zero") + result
         return f"{name} = {result.name}"
 
     def _require_plain_writes(self) -> None:

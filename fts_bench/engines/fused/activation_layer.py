@@ -14,8 +14,8 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import handle_torch_function, has_torch_function_unary
 
-from fts_bench.activations.modules import Formula
-from fts_bench.activations.trace.slots import Layer, Slot, slots_of
+from fts_bench.activations.formula.module import Formula
+from fts_bench.activations.trace.parameter_slots import ParameterSlot, SampleLayer, slots_of
 from fts_bench.core.run import RunSpec
 from fts_bench.engines.fused.activation import Activate, BoundActivation
 from fts_bench.engines.fused.deferred import is_deferred
@@ -32,7 +32,7 @@ _TOLERANCE = 1e-5
 class _Fit(NamedTuple):
     """How the program's parameters are found in the layer, and on which axis its units lie."""
 
-    slots: list[Slot]
+    slots: list[ParameterSlot]
     axis: int | None
 
 
@@ -78,7 +78,7 @@ class ActivationLayer:
         return bound.operation_on(x)
 
     def _bind(self, fit: _Fit) -> BoundActivation:
-        tensors = Layer(self.module, (0, 0)).tensors
+        tensors = SampleLayer(self.module, (0, 0)).tensors
         parameters = [slot.part_of(tensors[slot.name]) for slot in fit.slots]
         # A program always has a `t`, even if it does not use it.
         return self.bound(
@@ -94,7 +94,7 @@ class ActivationLayer:
     def _find_fit(self, x: Tensor) -> _Fit | None:
         axes = {1, x.dim() - 1} if "unit" in self.program.learning else {None}
         for axis in axes:
-            layer = Layer(self.module, (1, x.shape[axis] if axis else 0))
+            layer = SampleLayer(self.module, (1, x.shape[axis] if axis else 0))
             with seeded(0), torch.enable_grad():
                 try:
                     fit = _Fit(slots_of(self.activation, [layer]), axis)
@@ -106,12 +106,12 @@ class ActivationLayer:
                     continue
         return None
 
-    def _has_programs_parameters(self, fit: _Fit, layer: Layer) -> bool:
+    def _has_programs_parameters(self, fit: _Fit, layer: SampleLayer) -> bool:
         learning = tuple(slot.learning for slot in fit.slots) or ("fixed",)
         units = {slot.values(layer).numel() for slot in fit.slots if slot.learning == "unit"}
         return learning == self.program.learning and units <= {layer.width}
 
-    def _agrees(self, fit: _Fit, layer: Layer, x: Tensor) -> bool:
+    def _agrees(self, fit: _Fit, layer: SampleLayer, x: Tensor) -> bool:
         probe = _probe_like(x, fit.axis)
         with _varied([slot.values(layer).data for slot in fit.slots if slot.learning != "fixed"]):
             plain = by_autograd(self.own_forward, layer, fit.slots, probe)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
-from fts_bench.activations.formula import CONSTANTS, FUNCTIONS
+from fts_bench.activations.formula.syntax import CONSTANTS, FUNCTIONS
 from fts_bench.core.activation import Activation
 from fts_bench.report.blocks import Block, Cell, Notes, Section, Table
 from fts_bench.report.origin import Origin

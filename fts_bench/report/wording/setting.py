@@ -48,7 +48,7 @@ def caption(study: Study) -> list[str]:
 
 def _training(study: Study, task: StudyTask) -> str:
     """With the changes from a built-in network's recipe, or else from the paper's."""
-    usual = Recipe() if task.model.user_supplied else task.model.usual_recipe(task.objective)
+    usual = Recipe() if task.model.user_supplied else task.model.default_recipe(task.objective)
     optimizer = f"{task.recipe.optimizer_name} at {_learning_rate(study, task)}"
     parts = [f"{task.budget} of {optimizer}", *task.recipe.in_words(usual)]
     if held_out := task.data.validation:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fts_bench.activations.trace.memory import memory_of
-from fts_bench.activations.trace.slots import Layer, Slot
+from fts_bench.activations.trace.parameter_slots import ParameterSlot, SampleLayer
+from fts_bench.activations.trace.tensor_storage import memory_of
 from fts_bench.core.program import PRIMITIVES, Program
 
 
@@ -27,7 +27,10 @@ class Results:
 
 
 def by_autograd(
-    forward: Callable[[Tensor], Tensor], layer: Layer, slots: Sequence[Slot], probe: Probe
+    forward: Callable[[Tensor], Tensor],
+    layer: SampleLayer,
+    slots: Sequence[ParameterSlot],
+    probe: Probe,
 ) -> Results:
     """What the layer's own code gives."""
     learning = [slot for slot in slots if slot.learning != "fixed"]

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor, nn
 
-from fts_bench.activations.factories import has_gradient_hooks
 from fts_bench.activations.modules import make_module, trainable
-from fts_bench.activations.trace.memory import memory_of
-from fts_bench.activations.trace.slots import Layer, Shape, Slot, per_unit
+from fts_bench.activations.trace.parameter_slots import ParameterSlot, SampleLayer, Shape, per_unit
+from fts_bench.activations.trace.tensor_storage import memory_of
 from fts_bench.activations.trace.transcriber import COUNTS_SELECTED
+from fts_bench.activations.user_layers import has_gradient_hooks
 from fts_bench.core.activation import Activation
 from fts_bench.core.program import NotElementwise, Program
 from fts_bench.user_code.activations.agreement import Probe, ProgramRun, by_autograd
@@ -38,7 +38,7 @@ _READS_SIZE = {
 }
 
 
-def fresh_layers(activation: Activation, shapes: Sequence[Shape]) -> tuple[list[Layer], bool]:
+def fresh_layers(activation: Activation, shapes: Sequence[Shape]) -> tuple[list[SampleLayer], bool]:
     """A module for each shape on each of two seeds, and whether parameters start at random."""
     layers, recorder = [], Recorder()
     for seed in (0, 1):
@@ -48,7 +48,7 @@ def fresh_layers(activation: Activation, shapes: Sequence[Shape]) -> tuple[list[
                 modules = [make_module(activation, width) for _, width in shapes]
             if python_random_state() != before:
                 raise NotElementwise(_RANDOM_WHEN_MADE)
-        layers += [Layer(m.train(), shape) for m, shape in zip(modules, shapes, strict=True)]
+        layers += [SampleLayer(m.train(), shape) for m, shape in zip(modules, shapes, strict=True)]
     parameters = [p for layer in layers for p in trainable(layer.module).values()]
     if len(set(map(id, parameters))) < len(parameters):
         raise NotElementwise("its layers share a parameter")
@@ -57,7 +57,7 @@ def fresh_layers(activation: Activation, shapes: Sequence[Shape]) -> tuple[list[
 
 
 def _require_randomness_only_in_parameters(
-    calls: list[Call], layers: list[Layer], parameters: list[Tensor]
+    calls: list[Call], layers: list[SampleLayer], parameters: list[Tensor]
 ) -> None:
     """Any other random value could change the function, on a seed too rare for a trace to meet."""
     random_memory: set[object] = set()
@@ -73,7 +73,7 @@ def _require_randomness_only_in_parameters(
         raise NotElementwise(_RANDOM_WHEN_MADE)
 
 
-def require_traceable(layer: Layer) -> None:
+def require_traceable(layer: SampleLayer) -> None:
     """Rule out what a trace would drop. Its effect may lie beyond any values that we try."""
     module, x = layer.module, _grid(layer.shape).requires_grad_()
     state, random_state = snapshot(module, contents), python_random_state()
@@ -117,14 +117,16 @@ def _counts_selected_values(calls: list[Call]) -> bool:
     return False
 
 
-def require_same_as_program(program: Program, slots: list[Slot], layers: list[Layer]) -> None:
+def require_same_as_program(
+    program: Program, slots: list[ParameterSlot], layers: list[SampleLayer]
+) -> None:
     """Catch what one trace cannot see.
 
     That is layers that differ, a parameter that is read as a constant, a branch on the layer's
     width, or a backward pass that is no plain product.
     """
 
-    def width_for(layer: Layer, usual: int) -> int:
+    def width_for(layer: SampleLayer, usual: int) -> int:
         return layer.width if per_unit(slots) else usual
 
     transcripts: dict[int, list[str]] = {}
@@ -138,7 +140,7 @@ def require_same_as_program(program: Program, slots: list[Slot], layers: list[La
     for layer in {layer.shape: layer for layer in layers}.values():
         _compare_step(program, slots, layer)
     for layer in (layers[0], layers[-1]):
-        small = Layer(layer.module, (SMALL[0], width_for(layer, SMALL[1])))
+        small = SampleLayer(layer.module, (SMALL[0], width_for(layer, SMALL[1])))
         for update in _move_parameters([slots[place].values(layer) for place in program.learned]):
             _compare_step(program, slots, small, one_sign=update > 0)
 
@@ -177,7 +179,7 @@ def _transcript_of_step(module: nn.Module, width: int) -> list[str]:
 
 
 def _compare_step(
-    program: Program, slots: list[Slot], layer: Layer, one_sign: bool = False
+    program: Program, slots: list[ParameterSlot], layer: SampleLayer, one_sign: bool = False
 ) -> None:
     module, x = layer.module, _grid(layer.shape)
     # Powers of two from 2⁻²⁰ to 2¹⁰, so that dividing by them is exact.

@@ -7,8 +7,16 @@ import numpy as np
 import torch
 import torch._dynamo
 
-from fts_bench.activations.modules import Formula, passes_gradient
-from fts_bench.activations.trace.slots import Layer, Shape, Slot, per_unit, slots_of, starts_of
+from fts_bench.activations.formula.module import Formula
+from fts_bench.activations.modules import passes_gradient
+from fts_bench.activations.trace.parameter_slots import (
+    ParameterSlot,
+    SampleLayer,
+    Shape,
+    per_unit,
+    slots_of,
+    starts_of,
+)
 from fts_bench.activations.trace.tracer import traced_body
 from fts_bench.core.activation import Activation
 from fts_bench.core.program import NotElementwise, Program
@@ -81,7 +89,7 @@ def _require_gradient_for_parameters(formula: Activation, program: Program) -> N
             )
 
 
-def _checked_body(layer: Layer, slots: list[Slot]) -> str:
+def _checked_body(layer: SampleLayer, slots: list[ParameterSlot]) -> str:
     """The layer's trace, which must be the same for any batch size and in either mode."""
     require_traceable(layer)
     body = traced_body(layer, slots, _FEW_ROWS)

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
-from fts_bench.activations.trace.memory import memory_of
+from fts_bench.activations.trace.tensor_storage import memory_of
 from fts_bench.user_code.analysis.units import unit_axis
 from fts_bench.user_code.locations import Location
 from fts_bench.user_code.recorder import Call, Recorder, tensors_in, unrecorded

@@ -8,7 +8,7 @@ from typing import Any
 from fts_bench.core.architecture import Architecture
 from fts_bench.core.recipe import Recipe
 from fts_bench.core.task import Task
-from fts_bench.models.presets import TEXT_RECIPE
+from fts_bench.models.architectures import TEXT_RECIPE
 from fts_bench.user_code.networks.signatures import roles_of
 from fts_bench.util import loading
 
@@ -37,10 +37,10 @@ class UsersNetwork(Architecture):
     def takes_dropout(self) -> bool:
         return "dropout" in roles_of(self.builder)
 
-    def usual_recipe(self, task: Task) -> Recipe:
+    def default_recipe(self, task: Task) -> Recipe:
         if task.name == "text":
             return TEXT_RECIPE
-        usual = super().usual_recipe(task)
+        usual = super().default_recipe(task)
         return replace(usual, init="own", dropout=usual.dropout if self.takes_dropout else 0.0)
 
     def layout(self, task: Task) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from fts_bench.activations.trace.memory import memory_of
+from fts_bench.activations.trace.tensor_storage import memory_of
 from fts_bench.user_code.analysis.dataflow import Callee, Site
 from fts_bench.user_code.analysis.elementwise import Nonlinearity, acts_like_an_activation
 from fts_bench.user_code.analysis.roles import Role, Survey, name_of

@@ -6,7 +6,7 @@ import re
 import warnings
 from functools import cache
 
-from fts_bench.activations.notation import (
+from fts_bench.activations.formula.notation import (
     SYMBOL,
     SYNONYMS,
     Ambiguous,

@@ -4,9 +4,9 @@ import math
 import re
 from dataclasses import replace
 
-from fts_bench.activations import formula
 from fts_bench.activations.catalogue import CATALOGUE
-from fts_bench.activations.notation import name_key
+from fts_bench.activations.formula import syntax
+from fts_bench.activations.formula.notation import name_key
 from fts_bench.core.activation import LEARNING_WORDS, Activation, Parameter
 from fts_bench.util.errors import InputError
 from fts_bench.util.phrases import listing
@@ -27,7 +27,7 @@ def assigned(row: Activation, text: str) -> Activation:
     # The catalogue's parameter has two names: the literature's, and its formula's.
     places = {
         name_key(name): place
-        for spellings in (names, formula.parameters(row.definition))
+        for spellings in (names, syntax.parameters(row.definition))
         for place, name in enumerate(spellings)
     } | ({"": 0} if len(names) == 1 else {})
     values: dict[int, str] = {}

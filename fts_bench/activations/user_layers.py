@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fts_bench.activations.code import WithValue
+from fts_bench.activations.code_references import WithValue
 from fts_bench.util.errors import InputError
 
 # Only the name tells a width from a slope, and a slope must never be given the width.
