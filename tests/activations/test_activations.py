@@ -15,7 +15,7 @@ from fts_bench.activations.formula.syntax import FUNCTIONS
 from fts_bench.activations.modules import make_module, value_and_slope
 from fts_bench.activations.parsing import parse_activation
 from fts_bench.core.program import NotElementwise
-from fts_bench.kernels.cpu.compilation import compiled_activation
+from fts_bench.kernels.cpu.sparse.activation import compiled_activation
 from fts_bench.user_code.activations.programs import program_of
 
 GRID = torch.cat(

@@ -16,7 +16,7 @@ def study(tmp_path, monkeypatch):
     """Trains as a new process would, on a cache of its own, and counts the compilations."""
 
     def train():
-        compiled._compiled.cache_clear()
+        compiled._compile_once.cache_clear()
         built.clear()
         result = fts_bench.train("relu", no_cache=True, device="cpu", **QUICK)
         return list(map(numbers, result.runs)), len(built)

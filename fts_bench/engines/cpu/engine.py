@@ -10,9 +10,11 @@ import numpy as np
 from fts_bench.core.dataset import Split
 from fts_bench.core.run import RunSpec
 from fts_bench.engines.contract import Backend, Scores
-from fts_bench.kernels.cpu.compilation import advance, compiled_activation, compiled_update
 from fts_bench.kernels.cpu.simd import LANES
+from fts_bench.kernels.cpu.sparse.activation import compiled_activation
+from fts_bench.kernels.cpu.sparse.step import advance
 from fts_bench.kernels.cpu.sparse.workspace import Workspace
+from fts_bench.kernels.cpu.weight_update import compiled_update
 from fts_bench.kernels.update_rules import coefficients, only_adds, rule_of
 from fts_bench.util import seeding
 

@@ -1,4 +1,4 @@
-"""Numba functions that Python calls on tensors' addresses."""
+"""The `@native` decorator, for CPU kernels that Python calls with tensors' addresses."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -8,19 +8,33 @@ from numba import types
 
 from fts_bench.kernels.cpu.compilation import compiled_function
 
-_TYPES = {int: types.int64, float: types.float32, None: types.none}
+_NUMBA_TYPES = {int: types.int64, float: types.float32, None: types.none}
 
 
 class native:
-    """Compiles at its first use, so that a network pays only for the kernels that it needs."""
+    """Compile a function with Numba, taking its signature from its annotations.
+
+    Each argument is an `int` (int64, which includes addresses) or a `float` (float32). The result
+    is one of those, or `None`:
+
+        @native
+        def double(address: int, lines: int) -> None: ...
+
+        double(tensor.data_ptr(), tensor.numel() // LANES)
+
+    It compiles at its first call, so that a network pays only for the kernels that it uses.
+    """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
 
     @cached_property
     def compiled(self) -> Any:
-        *arguments, result = (_TYPES[kind] for kind in self.function.__annotations__.values())
-        return compiled_function(self.function, result(*arguments))
+        """The compiled function, which other kernels can call by its `.address`."""
+        annotations = dict(self.function.__annotations__)
+        result_type = _NUMBA_TYPES[annotations.pop("return")]
+        argument_types = [_NUMBA_TYPES[annotation] for annotation in annotations.values()]
+        return compiled_function(self.function, result_type(*argument_types))
 
     def __call__(self, *arguments: float) -> Any:
         return self.compiled.ctypes(*arguments)

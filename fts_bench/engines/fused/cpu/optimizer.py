@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from fts_bench.core.run import RunSpec
-from fts_bench.kernels.cpu.compilation import compiled_update
 from fts_bench.kernels.cpu.dense.products import scratch
 from fts_bench.kernels.cpu.native import native
 from fts_bench.kernels.cpu.simd import (
@@ -28,6 +27,7 @@ from fts_bench.kernels.cpu.simd import (
     total,
     zeros,
 )
+from fts_bench.kernels.cpu.weight_update import compiled_update
 from fts_bench.kernels.update_rules import coefficients, rule_of
 
 # Bytes for a parameter: its weights, gradient, moments, size, coefficients and whether it decays.

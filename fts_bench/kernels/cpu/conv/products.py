@@ -21,6 +21,7 @@ from fts_bench.kernels.cpu.simd import (
     LINE,
     WIDE,
     Vec,
+    emit,
     inlined,
     intrinsic,
     kernel,
@@ -50,7 +51,7 @@ def _write(builder: Any, address: Any, vector: Any, adding: bool) -> None:
 
 def _factor(context: Any, builder: Any, address: Any, offset: Any) -> Any:
     entry = _read(builder, _FLOAT, address, offset)
-    return simd._spread(context, builder, entry, types.float32, simd.FLOATS)
+    return emit.spread(builder, entry)
 
 
 def _block_product(transposed: bool) -> Any:
@@ -69,11 +70,11 @@ def _block_product(transposed: bool) -> Any:
                 in_a, in_b = (
                     builder.add(start, builder.mul(k.index, _WORD(step))) for step in (along, LINE)
                 )
-                column = simd._opaque(builder, builder.add(a, in_a))
+                column = emit.opaque(builder, builder.add(a, in_a))
                 line = _read(builder, _VECTOR, b, in_b)
                 for row, total in sums.items():
                     terms = _factor(context, builder, column, _WORD(row * down)), line
-                    value = simd._llvm_call(builder, "fmuladd", *terms, builder.load(total))
+                    value = emit.call_math(builder, "fmuladd", *terms, builder.load(total))
                     builder.store(value, total)
             for row, total in sums.items():
                 _write(builder, builder.add(c, _WORD(row * LINE)), builder.load(total), transposed)
@@ -106,7 +107,7 @@ def _row_starts(_: Any, base: Any, table: Any, rows: Any) -> Any:
         for row in map(_WORD, range(0, 8 * ROWS, 8)):
             entry = builder.select(builder.icmp_signed("<", row, last), row, last)
             start = builder.add(base, _read(builder, _WORD, table, entry))
-            found.append(simd._opaque(builder, start))
+            found.append(emit.opaque(builder, start))
         return context.make_tuple(builder, starts, found)
 
     return starts(*[types.int64] * 3), build
@@ -122,9 +123,9 @@ def _add_outer(_: Any, starts: Any, offset: Any, line: Any, sums: Any) -> Any:
         before = iter(cgutils.unpack_tuple(builder, values[3]))
         for start in cgutils.unpack_tuple(builder, values[0]):
             factor = _factor(context, builder, start, values[1])
-            found += [simd._llvm_call(builder, "fmuladd", factor, b, next(before)) for b in lines]
+            found += [emit.call_math(builder, "fmuladd", factor, b, next(before)) for b in lines]
             if width > 1 or not WIDE:
-                simd.in_order(builder, found[-width:])
+                emit.in_order(builder, found[-width:])
         return context.make_tuple(builder, sums, found)
 
     return sums(starts, types.int64, types.int64, sums), build

@@ -22,6 +22,7 @@ from fts_bench.kernels.cpu.simd import (
     LANES,
     LINE,
     WIDE,
+    emit,
     inlined,
     intrinsic,
     kernel,
@@ -87,9 +88,10 @@ def _tile(
 
         def part(action: str, matrix: Any, row: int, line: int, *value: Any) -> Any:
             lanes = builder.sub(columns, _I64(line * LANES)) if line == across[-1] else _I64(LANES)
-            return simd.masked(
-                builder, action, at(matrix[0], down[row], matrix[1], line), lanes, *value
-            )
+            address = at(matrix[0], down[row], matrix[1], line)
+            if action == "load":
+                return emit.load_part(builder, address, lanes)
+            return emit.store_part(builder, address, value[0], lanes)
 
         vector = simd.FLOATS.llvm
         sums = {
@@ -100,19 +102,19 @@ def _tile(
         with builder.if_then(builder.icmp_signed("!=", start[0], _I64(0))):
             for place, total in sums.items():
                 builder.store(part("load", start, *place), total)
-        firsts = [simd._opaque(builder, at(left[0], row, left[1])) for row in down]
+        firsts = [emit.opaque(builder, at(left[0], row, left[1])) for row in down]
         with cgutils.for_range(builder, depth) as loop:
-            simd._prefetch(builder, at(ahead[0], loop.index, ahead[1]))
+            emit.prefetch(builder, at(ahead[0], loop.index, ahead[1]))
             factors = [read(at(right[0], loop.index, right[1], line), vector) for line in across]
-            offset = simd._opaque(builder, builder.mul(loop.index, left[2]))
+            offset = emit.opaque(builder, builder.mul(loop.index, left[2]))
             for row, first in enumerate(firsts):
                 number = read(builder.add(first, offset), _F32)
-                number = simd._spread(context, builder, number, types.float32, simd.FLOATS)
+                number = emit.spread(builder, number)
                 for line, factor in enumerate(factors):
                     total = builder.load(sums[row, line])
-                    total = simd._llvm_call(builder, "fmuladd", number, factor, total)
+                    total = emit.call_math(builder, "fmuladd", number, factor, total)
                     builder.store(total, sums[row, line])
-                simd.in_order(builder, [builder.load(sums[row, line]) for line in across])
+                emit.in_order(builder, [builder.load(sums[row, line]) for line in across])
         for place, total in sums.items():
             part("store", out, *place, builder.load(total))
 

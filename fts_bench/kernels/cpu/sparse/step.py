@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numba.extending import register_jitable
 
+from fts_bench.kernels.cpu.compilation import cached_entry_point
 from fts_bench.kernels.cpu.simd import (
     LANES,
     LINE,
@@ -311,6 +312,7 @@ def _backward(layers: np.ndarray, settings: Record, rows: int) -> None:
                 _through_activation(below, settings, _band(settings.piece, rows))
 
 
+@cached_entry_point
 def advance(
     layers: np.ndarray,
     own_settings: np.ndarray,

@@ -9,7 +9,7 @@ every phase.
 
 from typing import Any
 
-from fts_bench.kernels.cpu.simd import add_shared, kernel, load_shared, pause, swap_shared
+from fts_bench.kernels.cpu.simd import atomic_add, atomic_load, compare_and_swap, kernel, pause
 
 COUNTER_BYTES = 128  # cores fetch cache lines in pairs
 
@@ -23,19 +23,19 @@ def take_piece(member: Any, pieces: int) -> bool:
     """
     done, end = member.counters, member.passed + pieces
     if member.piece >= 0:
-        add_shared(done, 1)
+        atomic_add(done, 1)
     for turn in range(member.threads):
         share = (member.rank + turn) % member.threads
         first = member.passed + pieces * share // member.threads
         stop = member.passed + pieces * (share + 1) // member.threads
         taken = member.counters + (1 + share) * COUNTER_BYTES
         while first < stop:
-            seen = load_shared(taken)
+            seen = atomic_load(taken)
             first = max(first, seen)
-            if first < stop and swap_shared(taken, seen, first + 1):
+            if first < stop and compare_and_swap(taken, seen, first + 1):
                 member.piece = first - member.passed
                 return True
-    while load_shared(done) < end:
+    while atomic_load(done) < end:
         pause()
     member.passed, member.piece = end, -1
     return False

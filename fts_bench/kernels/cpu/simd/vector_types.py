@@ -1,0 +1,43 @@
+"""The size of a SIMD vector, and the types by which Numba and LLVM know it."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core.registry import cpu_target
+from numba.extending import models, register_model
+
+LANES = 16  # values in a vector
+LINE = 64  # bytes in a vector of floats, and in a cache line
+
+_triple, _cpu_name, _cpu_features = cpu_target.target_context.codegen().magic_tuple()
+# With AVX-512 a vector fits one register, and there are 32 registers instead of AVX2's 16.
+WIDE = "+avx512f" in _cpu_features
+
+Vec = Any  # annotates a vector in a kernel's signature
+
+# LLVM's scalar types. Calling one makes a constant, as in I64(8).
+F32 = ir.FloatType()
+I1, I8, I32, I64 = ir.IntType(1), ir.IntType(8), ir.IntType(32), ir.IntType(64)
+
+
+class VectorType(types.Type):
+    """Numba's type for a vector. `element` is a lane's Numba type; `llvm` is the LLVM type."""
+
+    def __init__(self, element: Any, llvm_element: Any) -> None:
+        self.element = element
+        self.llvm = ir.VectorType(llvm_element, LANES)
+        super().__init__(f"Vector({element})")
+
+
+@register_model(VectorType)
+class _VectorModel(models.PrimitiveModel):
+    """Tells Numba to pass a vector by value, like a number."""
+
+    def __init__(self, manager: Any, vector_type: VectorType) -> None:
+        super().__init__(manager, vector_type, vector_type.llvm)
+
+
+FLOATS = VectorType(types.float32, F32)
+INTS = VectorType(types.int32, I32)
+MASK = VectorType(types.boolean, I1)  # the result of comparing vectors
