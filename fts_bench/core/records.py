@@ -175,7 +175,7 @@ class RunRecord:
     def from_fields(cls, fields: dict[str, Any]) -> "RunRecord":
         """The inverse of `dataclasses.asdict`."""
         nested: dict[str, Any] = {
-            "protocol": Recipe(**fields["protocol"]),
+            "protocol": Recipe.from_stored(fields["protocol"]),
             "checkpoints": [Checkpoint(**point) for point in fields["checkpoints"]],
             "layers": fields["layers"] and [LayerStatistics(**row) for row in fields["layers"]],
         }

@@ -1,6 +1,5 @@
 """The oracle: nn.Module, autograd and torch.optim. It runs anything, on any device."""
 
-import re
 from collections.abc import Iterator, Mapping
 from functools import partial
 
@@ -9,9 +8,9 @@ import torch
 from torch import Tensor
 
 from fts_bench.core.dataset import Split
-from fts_bench.core.recipe import BETA1, Recipe
 from fts_bench.core.run import RunSpec
 from fts_bench.engines.contract import Backend, Scores
+from fts_bench.engines.torch_optimizer import make_torch_optimizer
 from fts_bench.models.mlp import PairedDropout
 from fts_bench.tasks.augmentation import augmented
 from fts_bench.user_code.isolation import reseed, torch_settings
@@ -46,7 +45,7 @@ class ReferenceEngine:
         return Network(self.run).to(self.backend.device)
 
     def make_optimizer(self) -> torch.optim.Optimizer:
-        return _optimizer(self.network, self.run.recipe)
+        return make_torch_optimizer(self.network, self.run.recipe)
 
     def _on_device(self, split: Split) -> tuple[Tensor, Tensor]:
         device = self.backend.device
@@ -141,44 +140,6 @@ class ReferenceEngine:
             for place, layer in enumerate(self.network.learned())
         ]
         return layers if any(layers) else []
-
-
-def _optimizer(network: Network, recipe: Recipe) -> torch.optim.Optimizer:
-    decayed = {id(weights) for weights in matrices(network)} if recipe.weight_decay else set()
-    groups = [
-        {"params": members, "weight_decay": recipe.weight_decay * decays}
-        for decays in (True, False)
-        if (members := [p for p in network.parameters() if (id(p) in decayed) == decays])
-    ]
-    if recipe.optimizer == "sgd":
-        return torch.optim.SGD(groups, recipe.lr, recipe.momentum)
-    kind = torch.optim.Adam if recipe.optimizer == "adam" else torch.optim.AdamW
-    return kind(groups, recipe.lr, (BETA1, recipe.beta2), fused=True)
-
-
-def matrices(network: Network) -> list[Tensor]:
-    """And kernels. Decay would bias a comparison if it dragged an activation's parameters to 0."""
-    spared = {module for activation in network.activations for module in activation.modules()}
-    return [
-        parameter
-        for module in network.modules()
-        if module not in spared and not _is_normalisation(module)
-        for name, parameter in module.named_parameters(recurse=False)
-        if sum(size > 1 for size in parameter.shape) > 1
-        # With one row or column, it is a matrix only in a layer that is known to multiply.
-        or (parameter.ndim > 1 and re.search(_PRODUCTS, _kinds(module)))
-        if "bias" not in name
-    ]
-
-
-def _kinds(module: torch.nn.Module) -> str:
-    return " ".join(kind.__name__ for kind in type(module).__mro__)
-
-
-def _is_normalisation(module: torch.nn.Module) -> bool:
-    """By its name, unless it holds other layers, or is a product whose weights are normalised."""
-    kinds = _kinds(module)
-    return "Norm" in kinds and not any(module.children()) and not re.search(_PRODUCTS, kinds)
 
 
 def _collect(scores: list[tuple[Tensor, Tensor]]) -> Scores:

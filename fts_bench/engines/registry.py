@@ -80,8 +80,11 @@ class _Specialised(EngineDescriptor):
     def objection(self, run: RunSpec) -> str:
         if not run.dense_widths or run.task.name not in self._TASKS:
             return _NOT_DENSE
-        beyond = run.recipe.departures() - set(self._FOLLOWS.split())
-        flags = [each.flag for each in run.recipe.declared() if each.name in beyond]
+        flags = [
+            o.flag for o in run.recipe.changed_options() if o.name not in self._FOLLOWS.split()
+        ]
+        if not run.recipe.optimizer_spec.fused_rule:
+            flags.append(f"--optimizer {run.recipe.optimizer}")
         return f"the dense engines have no {listing(flags)}" if flags else ""
 
 

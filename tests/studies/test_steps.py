@@ -33,9 +33,9 @@ def test_every_command_stops_inside_an_epoch_and_says_so(command):
     [
         ({"steps": 10, "epochs": 2}, "both set the budget"),
         ({"steps": 10, "warmup": 10}, "under a run's 10 steps"),
-        ({"final_lr": 0.1}, "--lr-schedule is cosine"),
+        ({"final_lr": 0.1}, "--lr-schedule cosine"),
         ({"beta2": 0.99}, "--optimizer adam"),
-        ({"optimizer": "adamw", "momentum": 0.9}, "has its own"),
+        ({"optimizer": "adamw", "momentum": 0.9}, "no effect with AdamW"),
         ({"steps": 10**6}, "at most 120,000"),
         ({"clip": 0}, "above 0"),
     ],

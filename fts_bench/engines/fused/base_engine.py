@@ -31,6 +31,11 @@ class KernelEngine(ReferenceEngine):
             {layer.offer: layer.own_forward for layer in self.layers},
         )
 
+    def can_fuse_update(self) -> bool:
+        """Whether a fused kernel can take the optimizer's step. If not, plain PyTorch takes it."""
+        has_rule = self.run.recipe.optimizer_spec.fused_rule is not None
+        return has_rule and all(p.dtype is torch.float32 for p in self.network.parameters())
+
     def outputs(self, inputs: Tensor) -> Tensor:
         if not self.mode:
             return super().outputs(inputs)

@@ -5,7 +5,6 @@ import platform
 from functools import cache
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from fts_bench.core.run import RunSpec
@@ -14,7 +13,7 @@ from fts_bench.engines.fused.base_engine import KernelEngine
 from fts_bench.engines.fused.cpu.activation import CpuActivation
 from fts_bench.engines.fused.cpu.handlers import KERNELS
 from fts_bench.engines.fused.cpu.optimizer import Optimizer
-from fts_bench.engines.reference import matrices
+from fts_bench.engines.torch_optimizer import decayed_parameters
 
 # For each call of the network's. If the kernels get fewer, looking costs more than they save.
 _MIN_VALUES_PER_CALL = 2000
@@ -28,9 +27,9 @@ class FusedEngine(KernelEngine):
 
     def make_optimizer(self) -> Any:
         parameters: list[Tensor] = list(self.network.parameters())
-        if any(each.dtype is not torch.float32 for each in parameters):
+        if not self.can_fuse_update():
             return super().make_optimizer()
-        decayed = matrices(self.network) if self.run.recipe.weight_decay else []
+        decayed = decayed_parameters(self.network, self.run.recipe)
         return Optimizer(self.run, parameters, decayed)
 
     def step(self, step: int, rows: Tensor) -> tuple[Tensor, Tensor]:

@@ -53,7 +53,7 @@ class GpuEngine(KernelEngine):
 
     def make_optimizer(self) -> torch.optim.Optimizer:
         optimizer = super().make_optimizer()
-        self.fusable = all(each.dtype is torch.float32 for each in self.network.parameters())
+        self.fusable = self.can_fuse_update()
         for group in optimizer.param_groups if self.fusable else ():
             group.update(fused=True, foreach=False)  # which reads the rate on the card
         return optimizer
@@ -62,6 +62,9 @@ class GpuEngine(KernelEngine):
         return self.current[1].float() if self.fusable else self.current[1].item()
 
     def update(self, rate: Any) -> None:
+        if not self.fusable:  # the optimizer may be any class, so its state must be left alone
+            super().update(rate)
+            return
         recording = self.inputs.is_cuda and torch.cuda.is_current_stream_capturing()
         for group in self.optimizer.param_groups:
             group["capturable"] = recording
