@@ -33,7 +33,7 @@ SCHEDULE = {"lr_schedule": "cosine", "warmup": 3}
 
 
 def run_of(model, activation="swish", seed=0, task=IMAGES, **recipe):
-    row, (model,) = parse_activation(activation), parse_models(model, ())
+    row, (model,) = parse_activation(activation), parse_models(model)
     usual = {"batch_size": 8, "epochs": 1, "dropout": 0, "init": "own", "lr": 0.05}
     return RunSpec(model, row, task, Recipe(**usual | recipe), seed, program=program_of(row))
 

@@ -55,13 +55,13 @@ def test_it_is_in_the_help():
 
 
 def test_options_that_it_does_not_take_are_refused():
-    text = command_line_with_rmsprop("train", "relu", "--optimizer", "rmsprop", "--beta2", "0.9")
+    text = command_line_with_rmsprop("train", "--optimizer", "rmsprop", "--beta2", "0.9")
     assert "--beta2 has no effect with RMSprop" in text
 
 
 def test_it_trains_on_the_default_engine_and_is_captioned():
     options = "-m 12 --optimizer rmsprop --epochs 1 --seeds 1 --jobs 1 --device cpu --details"
-    text = command_line_with_rmsprop("train", "relu", *options.split())
+    text = command_line_with_rmsprop("train", *options.split())
     assert "1 epoch of RMSprop" in text
     assert "the dense engines have no --optimizer rmsprop" in text
 

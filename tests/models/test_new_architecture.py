@@ -10,7 +10,6 @@ from torch import nn
 
 import fts_bench
 from fts_bench.core.architecture import Architecture
-from fts_bench.core.options import option
 from fts_bench.core.recipe import Recipe
 from fts_bench.core.settings import DataSource, Machine
 from fts_bench.models.architectures import MlpArchitecture
@@ -18,15 +17,8 @@ from fts_bench.report.views.compare import CompareResult
 from fts_bench.studies import choices as rows
 from fts_bench.studies.design import Design
 from fts_bench.studies.running import run_study
-from fts_bench.studies.task import Problem
+from fts_bench.studies.task import TaskSpec
 from fts_bench.util.listener import Listener
-
-
-@dataclass(frozen=True, kw_only=True)
-class ConvRecipe(Recipe):
-    kernel: int = option(
-        1, "N", "Inputs that a filter sees.", caption="kernel {}", caption_only_if_set=True
-    )
 
 
 @dataclass(frozen=True)
@@ -34,7 +26,7 @@ class Conv(Architecture):
     channels: int = 4
 
     def build(self, activation, task, recipe, seed):
-        filters = nn.Conv1d(1, self.channels, recipe.kernel, padding="same")
+        filters = nn.Conv1d(1, self.channels, 3, padding="same")
         last = nn.Linear(self.channels * task.data.features, task.outputs)
         return nn.Sequential(nn.Unflatten(1, (1, -1)), filters, activation(), nn.Flatten(), last)
 
@@ -42,14 +34,14 @@ class Conv(Architecture):
         return f"{self.channels} channels"
 
     def recipe(self, task, given):
-        usual = ConvRecipe(epochs=6, optimizer="adam", lr=0.02, dropout=0, kernel=3)
+        usual = Recipe(epochs=6, optimizer="adam", lr=0.02, dropout=0)
         return usual.overridden(given)
 
 
 def compared(*models, **given):
     table, (base,) = rows.with_baselines(rows.listed("elu"), "relu")
     data = blobs()
-    design = Design([Problem(m, {"batch_size": 8} | given, data) for m in models], table, range(2))
+    design = Design([TaskSpec(m, {"batch_size": 8} | given, data) for m in models], table, range(2))
     study = run_study(design, DataSource(), Machine(jobs=1), Listener())
     assert not study.failures
     return CompareResult(study, [base], 0.1, table)
@@ -66,14 +58,14 @@ def test_it_trains_and_is_captioned_beside_a_dense_network(order):
     groups = [
         "arrays · MLP 12 (9-12-3) · 417 epochs of SGD at a shared learning rate of 0.1, batch 8",
         "arrays · conv (4 channels) · 6 epochs of Adam at a shared learning rate of 0.02, "
-        "batch 8, dropout 0, kernel 3",
+        "batch 8, dropout 0",
     ]
     assert result.blocks()[0].caption[:2] == groups[::order]
     assert "short of" not in result.conclusion
     lines = csv.DictReader(io.StringIO(result.to_text("csv")))
-    assert {(line["model"], line["steps"], line["kernel"]) for line in lines} == {
-        ("12", "5004", ""),
-        ("conv", "72", "3"),
+    assert {(line["model"], line["steps"]) for line in lines} == {
+        ("12", "5004"),
+        ("conv", "72"),
     }
 
 
