@@ -67,7 +67,7 @@ def record(loss: float | None) -> RunRecord:
 def tuned(curve: Curve, best_rate: float, given: tuple[float, ...], random) -> Tuning:
     template = RunSpec(None, None, None, Recipe(lr=START), 0)
     tuning = Tuning(template, curve.tuning_seeds, TRIVIAL_LOSS, given)
-    while rates := tuning.next_rates():
+    while rates := tuning.next_learning_rates():
         for rate in rates:
             mean = curve.loss(rate, best_rate)
             noise = random.normal(0, curve.noise, curve.tuning_seeds)
@@ -85,7 +85,7 @@ def simulate(curve: Curve, apart: float, given: tuple[float, ...], studies: int,
         for best_rate in (first, second):
             tuning = tuned(curve, best_rate, given, random)
             runs += sum(map(len, tuning.results.values()))
-            losses.append(curve.loss(tuning.rate, best_rate))
+            losses.append(curve.loss(tuning.learning_rate, best_rate))
             avoidable.append(tuning.avoidable_share(LOSS) * losses[-1])
         differences = random.normal(losses[0] - losses[1], curve.noise * 2**0.5, max(SEEDS))
         for place, seeds in enumerate(SEEDS):

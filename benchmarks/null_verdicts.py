@@ -30,7 +30,7 @@ from fts_bench.execution.submission import FinishedRuns
 from fts_bench.stats.anytime import Anytime
 from fts_bench.stats.examples import Sampling
 from fts_bench.stats.paired import Estimate
-from fts_bench.studies.comparison import against_baselines
+from fts_bench.studies.analysis.comparison import against_baselines
 from fts_bench.studies.study import Study
 
 SMALL = {"model": "32-16", "steps": 400, "device": "cpu", "no_cache": True, "quiet": True}

@@ -26,6 +26,22 @@ __all__ = [
 ]
 
 
+# The module of each name that is imported on first use, so that `--help` need not wait for torch.
+_LAZY_MODULES = {
+    "FTS": "activations.fts.layer",
+    "fts": "activations.fts.layer",
+    "catalogue": "api.commands",
+    "compare": "api.commands",
+    "converge": "api.commands",
+    "reproduce": "api.commands",
+    "suite": "api.commands",
+    "sweep": "api.commands",
+    "train": "api.commands",
+    "delete_runs": "api.runs",
+    "list_runs": "api.runs",
+    "merge_runs": "api.runs",
+}
+
 if TYPE_CHECKING:
     from fts_bench.activations.fts.layer import FTS, fts
     from fts_bench.api.commands import catalogue, compare, converge, reproduce, suite, sweep, train
@@ -33,12 +49,9 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> Any:
-        # On first use, so that `--help` waits for neither torch nor NumPy.
-        if name not in __all__:
+        if name not in _LAZY_MODULES:
             raise AttributeError(f"module 'fts_bench' has no attribute '{name}'")
-        home = "activations.fts.layer" if name in ("FTS", "fts") else "api.commands"
-        home = "api.runs" if name.endswith("_runs") else home
-        return getattr(import_module(f"fts_bench.{home}"), name)
+        return getattr(import_module(f"fts_bench.{_LAZY_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

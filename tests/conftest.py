@@ -51,7 +51,9 @@ def auto_is_the_cpu(request, monkeypatch):
 def no_pilots_by_default(request, monkeypatch):
     """They would be most of the runs of every test that compares on its own small data."""
     if not request.node.get_closest_marker("pilots"):
-        monkeypatch.setattr("fts_bench.studies.loading.piloted_by_default", lambda *_: False)
+        monkeypatch.setattr(
+            "fts_bench.studies.setup.loading._is_tuned_by_default", lambda *_: False
+        )
 
 
 @pytest.fixture(autouse=True)

@@ -8,7 +8,7 @@ import pytest
 from support import ROOT
 from typer.testing import CliRunner
 
-from fts_bench.api.requests import StudyRequest
+from fts_bench.api.requests.shared import StudyRequest
 from fts_bench.cli.commands import app, runs
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -22,7 +22,7 @@ def only_stored_runs(monkeypatch):
     # A key holds only the data's fingerprint, so a stand-in under MNIST's will do.
     mnist = random_data(64, 784, 10)
     vars(mnist).update(name="mnist", fingerprint=NAMED_SETS["mnist"].fingerprint)
-    monkeypatch.setattr("fts_bench.studies.loading.load_dataset", lambda *_: mnist)
+    monkeypatch.setattr("fts_bench.studies.setup.loading.load_dataset", lambda *_: mnist)
     # Nothing may be trained.
     monkeypatch.setattr("fts_bench.execution.workers.local.train_job", None)
 
@@ -92,7 +92,7 @@ def test_the_suites_stored_runs_give_the_tables_in_the_docs(monkeypatch):
             return replace(load_dataset("text-sample"), name=name)
         return replace(random_data(200, 784, 10), name=name, shape=(1, 28, 28))
 
-    monkeypatch.setattr("fts_bench.studies.loading.load_dataset", stand_in)
+    monkeypatch.setattr("fts_bench.studies.setup.loading.load_dataset", stand_in)
     monkeypatch.setattr("fts_bench.studies.running.Runner", PublishedSuite)
     result, page = fts_bench.suite("fts"), (ROOT / "docs/results.md").read_text("utf-8")
     for task in result.study.tasks:

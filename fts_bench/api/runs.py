@@ -1,4 +1,8 @@
-"""List, merge and delete stored runs. docs/store.md has more."""
+"""The Python functions that list, merge and delete stored runs. docs/store.md shows their use.
+
+The store can hold one run in several rows, one for each set of measurements that was taken along
+it. Users see runs, so the counts here are of runs and not of rows.
+"""
 
 import sys
 from collections.abc import Iterable
@@ -6,130 +10,117 @@ from pathlib import Path
 
 from rich.console import Console
 
+from fts_bench.api.requests.base import takes_options_of
+from fts_bench.api.requests.stored_runs import DeleteRuns, ListRuns, MergeRuns
 from fts_bench.core.options import as_list
-from fts_bench.core.settings import Machine
 from fts_bench.execution.store import maintenance
 from fts_bench.execution.store.stored_run import StoredRun
 from fts_bench.report.progress import Display
 from fts_bench.report.render.terminal import show
 from fts_bench.report.views.runs import RunsResult
 from fts_bench.studies.filters import Filters
-from fts_bench.util.errors import InputError, require
-from fts_bench.util.files import PathLike
+from fts_bench.util.errors import InputError
 from fts_bench.util.phrases import count
 
-Names = str | Iterable[str] | None
-Paths = PathLike | Iterable[PathLike]
-Seeds = int | Iterable[int] | None
+RowId = tuple[str, str, str]  # the run's key, its measurement plan, and a checksum
 
 _warn = Display(quiet=False).warn
 
 
-def list_runs(
-    activation: Names = None,
-    model: Names | Iterable[int] = None,
-    *,
-    dataset: Paths | None = None,
-    seed: Seeds = None,
-    engine: Names = None,
-    store: PathLike | None = None,
-    details: bool = False,
-) -> RunsResult:
-    """The stored runs that match one value of each filter. It never makes or changes a store."""
-    filters, path = _filters(activation, model, dataset, seed, engine), _path(store)
-    if not (stored := _distinct(maintenance.read_runs(path).values())):
-        return RunsResult(path, [], _nothing_in(path))
-    for miss in filters.misses(stored):
-        _warn(miss)
-    runs = list(filter(filters.match, stored))
-    return RunsResult(path, runs, f"{_share(runs, stored)} in {path}", details)
+@takes_options_of(ListRuns)
+def list_runs(request: ListRuns) -> RunsResult:
+    """Return the stored runs that match every filter. It never creates or changes a store."""
+    filters, path = Filters(request.filters), request.store_path
+    stored = _one_for_each_run(maintenance.read_runs(path).values())
+    if not stored:
+        return RunsResult(path, [], _describe_empty_store(path))
+    for message in filters.misses(stored):
+        _warn(message)
+    matching = list(filter(filters.match, stored))
+    return RunsResult(path, matching, f"{_count_of(matching, stored)} in {path}", request.details)
 
 
-def merge_runs(files: Paths, *, store: PathLike | None = None) -> RunsResult:
-    """Add the runs of other stores: all, or after any fault none. The result has the new ones."""
-    path, sources = _path(store), [Path(file).expanduser() for file in as_list(files)]
-    if not sources:
-        raise InputError("There is nothing to merge. Name at least one store.")
+@takes_options_of(MergeRuns)
+def merge_runs(request: MergeRuns) -> RunsResult:
+    """Add the runs of other stores: all of them, or after any error none. Returns the new runs."""
+    path = request.store_path
+    sources = [Path(file).expanduser() for file in as_list(request.files)]
+    _require_stores(sources)
+    # Everything is read and checked before the user's store is created or locked.
+    incoming: list[tuple[RowId, StoredRun]] = []
     for source in sources:
-        if not source.exists() or (source.is_file() and not source.stat().st_size):
-            raise InputError(f"There is no store in {source}. Check the path. Nothing was changed.")
-    # All is checked before the store is made or locked.
-    offered = [pair for source in sources for pair in maintenance.read_runs(source, True).items()]
-    before = maintenance.read_runs(path, True)
+        incoming += maintenance.read_runs(source, thorough=True).items()
+    rows_before = maintenance.read_runs(path, thorough=True)
     maintenance.merge_stores(path, sources)
-    own, plans = {run.key: run for run in before.values()}, {row[:2] for row in before}
-    new = {run.key: run for _, run in reversed(offered) if run.key not in own}
-    kept = own | new
-    differing = {run.key for _, run in offered if run.contradicts(kept[run.key])}
-    if differing:
+
+    old_runs = {run.key: run for run in rows_before.values()}
+    new_runs: dict[str, StoredRun] = {}
+    for _, run in incoming:
+        if run.key not in old_runs:
+            new_runs.setdefault(run.key, run)
+    all_runs = old_runs | new_runs
+    if conflicts := {run.key for _, run in incoming if run.contradicts(all_runs[run.key])}:
         _warn(
-            f"The stores hold different results for {count(len(differing), 'run')}. "
+            f"The stores hold different results for {count(len(conflicts), 'run')}. "
             "Studies will use the one that this store had first."
         )
-    shared = {run.key for _, run in offered} & own.keys()
-    richer = {run.key for row, run in offered if row[:2] not in plans} & shared
-    headline = f"Added {count(len(new), 'run')} to {path}."
-    if shared:
-        headline += f" It already had {len(shared):,}."
-    if richer:
-        headline += f" Of those, {len(richer):,} gained other measurements."
-    return RunsResult(path, new.values(), headline, tabled=False)
+
+    headline = f"Added {count(len(new_runs), 'run')} to {path}."
+    if already_had := {run.key for _, run in incoming if run.key in old_runs}:
+        headline += f" It already had {len(already_had):,}."
+    old_measurements = {(key, plan) for key, plan, _ in rows_before}
+    newly_measured = {key for (key, plan, _), _ in incoming if (key, plan) not in old_measurements}
+    if extended := newly_measured & already_had:
+        headline += f" Of those, {len(extended):,} gained other measurements."
+    return RunsResult(path, new_runs.values(), headline, tabled=False)
 
 
-def delete_runs(
-    activation: Names = None,
-    model: Names | Iterable[int] = None,
-    *,
-    dataset: Paths | None = None,
-    seed: Seeds = None,
-    engine: Names = None,
-    store: PathLike | None = None,
-    details: bool = False,
-    yes: bool = False,
-) -> RunsResult:
-    """Show the runs that `list_runs` would, ask unless `yes`, and delete exactly those."""
-    filters, path = _filters(activation, model, dataset, seed, engine), _path(store)
-    require(isinstance(yes, bool), "yes", repr(yes), "True or False")
-    contents = maintenance.read_runs(path, thorough=True)
-    stored = _distinct(contents.values())
-    if misses := filters.misses(stored) if stored else [_nothing_in(path)]:
-        raise InputError(" ".join([*misses, "Nothing was deleted."]))
-    doomed = {row: run for row, run in contents.items() if filters.match(run)}
-    runs = _distinct(doomed.values())
-    title = f"To delete: {_share(runs, stored)} in {path}"
-    show(RunsResult(path, runs, title, details, whole=True).blocks(), Console(stderr=True))
-    if not (yes or _agrees(f"Delete {count(len(runs), 'run')} for good?")):
+@takes_options_of(DeleteRuns)
+def delete_runs(request: DeleteRuns) -> RunsResult:
+    """Show the runs that `list_runs` would return, ask unless `yes`, and delete exactly those."""
+    filters, path = Filters(request.filters), request.store_path
+    rows = maintenance.read_runs(path, thorough=True)
+    stored = _one_for_each_run(rows.values())
+    problems = filters.misses(stored) if stored else [_describe_empty_store(path)]
+    if problems:
+        raise InputError(" ".join([*problems, "Nothing was deleted."]))
+
+    rows_to_delete = {row: run for row, run in rows.items() if filters.match(run)}
+    runs = _one_for_each_run(rows_to_delete.values())
+    title = f"To delete: {_count_of(runs, stored)} in {path}"
+    preview = RunsResult(path, runs, title, request.details, whole=True)
+    show(preview.blocks(), Console(stderr=True))
+    if not request.yes and not _user_confirms(f"Delete {count(len(runs), 'run')} for good?"):
         return RunsResult(path, [], "Nothing was deleted.")
-    maintenance.delete_rows(path, doomed)
+    maintenance.delete_rows(path, rows_to_delete)
     return RunsResult(path, runs, f"Deleted {count(len(runs), 'run')} from {path}.", tabled=False)
 
 
-def _filters(*values: object) -> Filters:
-    fields = "activation", "model", "dataset", "seed", "engine"
-    return Filters(dict(zip(fields, values, strict=True)))
+def _require_stores(sources: list[Path]) -> None:
+    if not sources:
+        raise InputError("There is nothing to merge. Name at least one store.")
+    for source in sources:
+        is_empty_file = source.is_file() and source.stat().st_size == 0
+        if is_empty_file or not source.exists():
+            raise InputError(f"There is no store in {source}. Check the path. Nothing was changed.")
 
 
-def _path(store: PathLike | None) -> Path:
-    # An unset variable in a script must not stand for the user's own store.
-    require(store != "", "store", "empty", "a file's name")
-    return Machine(store=store).store_path
+def _one_for_each_run(rows: Iterable[StoredRun]) -> list[StoredRun]:
+    """Keep each run's last row: an earlier one may be in an older format that recorded less."""
+    return list({run.identity: run for run in rows}.values())
 
 
-def _distinct(runs: Iterable[StoredRun]) -> list[StoredRun]:
-    """Of a run's rows, the last: an earlier one may be of a format that kept less."""
-    return list({run.identity: run for run in runs}.values())
-
-
-def _nothing_in(path: Path) -> str:
+def _describe_empty_store(path: Path) -> str:
     return f"The store {path} has no runs." if path.exists() else f"There is no store at {path}."
 
 
-def _share(runs: list[StoredRun], stored: list[StoredRun]) -> str:
-    whole = count(len(stored), "run")
-    return f"{len(runs):,} of {whole}" if len(runs) < len(stored) else whole
+def _count_of(selected: list[StoredRun], stored: list[StoredRun]) -> str:
+    """Return `3 of 10 runs`, or `10 runs` if all are selected."""
+    total = count(len(stored), "run")
+    return f"{len(selected):,} of {total}" if len(selected) < len(stored) else total
 
 
-def _agrees(question: str) -> bool:
+def _user_confirms(question: str) -> bool:
     if not (sys.stdin and sys.stdin.isatty()):
         raise InputError(
             "Nothing was deleted, since there is no terminal to ask in. To delete these runs, add "

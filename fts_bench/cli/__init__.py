@@ -1,4 +1,4 @@
-"""The command line: thin Typer commands over the Python API."""
+"""The command line: thin Typer commands over the Python API. `main` is its entry point."""
 
 import io
 import os
@@ -7,29 +7,33 @@ import sys
 
 
 def main() -> None:
+    """Run the app. Failures of the machine end in a one-line message, and not in a traceback."""
     try:
+        # SIGTERM, as a job scheduler sends, stops a study as cleanly as Ctrl-C does.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, signal.default_int_handler)
-        _run()
-    except KeyboardInterrupt:  # while importing or printing; a study has its own words
-        _leave("Stopped.", 130)
+        _run_app()
+    except KeyboardInterrupt:  # while importing or printing; a running study handles it itself
+        _exit_now("Stopped.", 130)
     except MemoryError:
-        _leave("Error: out of memory. Use less data, a smaller model or fewer --jobs.", 1)
+        _exit_now("Error: out of memory. Use less data, a smaller model or fewer --jobs.", 1)
     except ImportError as error:
         remedy = "Raise any `ulimit -v`, as PyTorch maps several GB, or install fts-bench again"
-        _leave(f"Error: a library cannot be loaded ({error}). {remedy}.", 1)
+        _exit_now(f"Error: a library cannot be loaded ({error}). {remedy}.", 1)
     except OSError as error:
-        _leave(f"Error: {error}", 1)
+        _exit_now(f"Error: {error}", 1)
 
 
-def _run() -> None:
+def _run_app() -> None:
+    # Python sets a stream to None if the shell has closed it.
     if sys.stdout is None:
-        _leave("Error: stdout is closed. To discard the output, send it to /dev/null.", 2)
-    sys.stderr = sys.stderr or io.StringIO()
+        _exit_now("Error: stdout is closed. To discard the output, send it to /dev/null.", 2)
+    if sys.stderr is None:
+        sys.stderr = io.StringIO()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    from fts_bench.cli.commands import app  # here, where Ctrl-C is caught
+    from fts_bench.cli.commands import app  # imported here, so that Ctrl-C meanwhile is caught
 
     try:
         app(prog_name="fts-bench")
@@ -37,8 +41,8 @@ def _run() -> None:
         sys.stdout.flush()
 
 
-def _leave(message: str, status: int) -> None:
-    """At once: on its usual way out, Python would try the failed output again."""
+def _exit_now(message: str, status: int) -> None:
+    """Skip Python's normal shutdown, which would flush a broken stdout and fail a second time."""
     try:
         print(message, file=sys.stderr, flush=True)
     finally:

@@ -1,4 +1,4 @@
-"""Call the Python API, print what comes of it, and leave with the right status."""
+"""Calls a function of the Python API, prints its result or its error, and sets the exit status."""
 
 import os
 import sys
@@ -11,42 +11,54 @@ import typer
 import fts_bench
 from fts_bench.util.errors import Incomplete, InputError, Rejected
 
+EXIT_INCOMPLETE = 1
+EXIT_BAD_INPUT = 2
+EXIT_REJECTED = 3  # by --fail-on
+EXIT_INTERRUPTED = 130
 
-def carry_out(function: str, format: str, given: dict[str, Any]) -> None:
-    """`given` is the command's options. Those left as None take the API's defaults."""
-    given = {name: value for name, value in given.items() if value is not None}
+
+def call_and_print(function_name: str, options: dict[str, Any], output_format: str) -> None:
+    """Call `fts_bench.<function_name>` with the options that are not None."""
+    given = {name: value for name, value in options.items() if value is not None}
     try:
-        with redirect_stdout(sys.stderr):  # whatever the user's code prints is no result
-            result = getattr(fts_bench, function)(**given)
+        # stdout is for the result alone, so whatever the user's code prints goes to stderr.
+        with redirect_stdout(sys.stderr):
+            result = getattr(fts_bench, function_name)(**given)
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
-        raise typer.Exit(2) from None
+        raise typer.Exit(EXIT_BAD_INPUT) from None
     except Incomplete as error:
-        _print(error.result, format)
+        _print_result(error.result, output_format)
         print(f"Error: {error}", file=sys.stderr)
-        raise typer.Exit(1) from None
+        raise typer.Exit(EXIT_INCOMPLETE) from None
     except Rejected as rejection:
-        _print(rejection.result, format)
+        _print_result(rejection.result, output_format)
         print(rejection, file=sys.stderr)
-        raise typer.Exit(3) from None
+        raise typer.Exit(EXIT_REJECTED) from None
     except KeyboardInterrupt as stop:
-        _print(getattr(stop, "result", None), format)
+        _print_result(getattr(stop, "result", None), output_format)
         print(str(stop) or "Stopped.", file=sys.stderr, flush=True)
-        # Python would wait for a thread that is still compiling.
-        deadline = threading.Timer(0.5, os._exit, [130])
-        deadline.daemon = True
-        deadline.start()
-        raise typer.Exit(130) from None
-    _print(result, format)
+        _force_exit_soon()
+        raise typer.Exit(EXIT_INTERRUPTED) from None
+    _print_result(result, output_format)
 
 
-def _print(result: Any, format: str) -> None:
-    if result and format == "table":
+def _force_exit_soon() -> None:
+    """On its way out, Python would otherwise wait for a thread that is still compiling a kernel."""
+    timer = threading.Timer(0.5, os._exit, [EXIT_INTERRUPTED])
+    timer.daemon = True
+    timer.start()
+
+
+def _print_result(result: Any, output_format: str) -> None:
+    if not result:
+        return
+    if output_format == "table":
         from rich.console import Console
 
         from fts_bench.report.render.terminal import show
 
         show(result.blocks(), Console())
-    elif result:
-        sys.stdout.write(result.to_text(format))
+    else:
+        sys.stdout.write(result.to_text(output_format))
     sys.stdout.flush()

@@ -31,6 +31,7 @@ class Option:
     keywords: tuple[str, ...] = ()  # words that are accepted instead of a number, such as "auto"
     repeatable: bool = False  # also true if the field's type allows an Iterable
     refuse_repeats: bool = False  # giving it twice is an error, instead of the last value winning
+    is_argument: bool = False  # on the command line it is positional, and has no flag
     caption: str = ""  # how a table's caption mentions it, with {} for the value
     caption_only_if_set: bool = False  # the caption leaves it out at its default
     in_rerun_command: bool = True  # false if it changes neither the results nor the data found

@@ -15,9 +15,10 @@ from fts_bench.paper.rules import (
     judge_speedup,
 )
 from fts_bench.stats.paired import Estimate
-from fts_bench.studies.comparison import difference, gap, score, summarise
-from fts_bench.studies.convergence import arrivals
-from fts_bench.studies.selection import over_columns
+from fts_bench.studies.analysis.convergence import arrivals
+from fts_bench.studies.analysis.differences import estimate_difference, estimate_from_scores
+from fts_bench.studies.analysis.selection import mean_over_tasks
+from fts_bench.studies.analysis.summaries import score, summarise
 from fts_bench.studies.study import Study
 
 _GAINS = {"dfnn-5a": 0.13, "dfnn-5": 0.70, "dfnn-6": 0.67, "dfnn-7": 1.07, "dfnn-8": 1.15}
@@ -104,7 +105,7 @@ class _Scorecard:
 
     def lead_on(self, model: str, row: str, other: str) -> Estimate | None:
         """None if a run diverged."""
-        return difference(self.study, self.models[model], self.rows[row], self.rows[other])
+        return estimate_difference(self.study, self.models[model], self.rows[row], self.rows[other])
 
     def size(self, number: int, model: str, row: str, other: str, stated: float) -> None:
         found = self.lead_on(model, row, other)
@@ -143,9 +144,9 @@ class _Scorecard:
         def lead(name: str) -> Estimate | None:
             study = self.study
             ours, theirs = (
-                over_columns(study, study.tasks, self.rows[n]) for n in (PAPER_FTS, name)
+                mean_over_tasks(study, study.tasks, self.rows[n]) for n in (PAPER_FTS, name)
             )
-            return gap(ours, theirs, study.tasks[0].resolution())
+            return estimate_from_scores(ours, theirs, study.tasks[0].resolution())
 
         others = [name for name in self.swept if name != PAPER_FTS]
         gaps = {f"against T = {self.rows[name].setting}": lead(name) for name in others}

@@ -8,8 +8,8 @@ from fts_bench.core.activation import Activation
 from fts_bench.core.metric import Metric
 from fts_bench.report.numbers import shown_metrics
 from fts_bench.stats.paired import ALPHA
-from fts_bench.studies.comparison import Comparison
-from fts_bench.studies.overall import Overall
+from fts_bench.studies.analysis.comparison import Comparison
+from fts_bench.studies.analysis.overall import Overall
 from fts_bench.studies.study import Study
 from fts_bench.studies.task import StudyTask
 

@@ -1,8 +1,7 @@
-"""What a study sets out to train."""
+"""The design of a study: which activations it trains, on which tasks, and with which seeds."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
 
 from fts_bench.core.activation import Activation
 from fts_bench.core.architecture import Architecture
@@ -15,73 +14,88 @@ from fts_bench.util.errors import InputError
 from fts_bench.util.phrases import count
 
 MAX_RUNS = 100_000
-Watch = Callable[[Architecture, Activation], MeasurementPlan]
+
+# Says what to measure during the runs of one activation in one model.
+ChooseMeasurements = Callable[[Architecture, Activation], MeasurementPlan]
+
+
+def final_score_only(model: Architecture, activation: Activation) -> MeasurementPlan:
+    return MeasurementPlan()
 
 
 @dataclass(frozen=True)
 class Design:
-    tasks: list[TaskSpec]  # one for each column
-    activations: list[Activation]
+    tasks: list[TaskSpec]
+    activations: list[Activation]  # the baselines among them
     seeds: range
-    rates: tuple[float, ...] = ()  # none for the recipe's own; of several, each row gets its best
-    watch: Watch = lambda model, row: MeasurementPlan()  # what to measure along each run
-    auto_rate: bool = False  # asked for, as opposed to a column's default
+    # From --lr. Empty: the recipe's own. Several: tuning picks the best for each activation.
+    learning_rates: tuple[float, ...] = ()
+    auto_learning_rate: bool = False  # the user gave --lr auto
+    measurements: ChooseMeasurements = final_score_only
     baselines: Sequence[Activation] = ()
-    margin: float | None = None  # None for each metric's own
-    most_seeds: int | None = None  # if open rows get further seeds, until they are decided
-    in_turn: bool = False  # one column after another, cheapest first
+    margin: float | None = None  # the largest difference that is equivalent; None for the default
+    max_seeds: int | None = None  # with --until-decided, the limit on added seeds
+    one_task_at_a_time: bool = False  # cheapest first; otherwise all tasks train side by side
 
     def __post_init__(self) -> None:
-        seeds = (self.most_seeds or len(self.seeds)) + len(self.rates)  # with a tuning run at each
-        if (runs := len(self.tasks) * len(self.activations) * seeds) > MAX_RUNS:
+        judged_runs = self.max_seeds or len(self.seeds)
+        tuning_runs = len(self.learning_rates)
+        runs = len(self.tasks) * len(self.activations) * (judged_runs + tuning_runs)
+        if runs > MAX_RUNS:
             raise InputError(
                 f"This study has {runs:,} runs, and the limit is {MAX_RUNS:,}. "
                 "Use fewer seeds, activations, models or learning rates."
             )
 
     @property
-    def piloted(self) -> bool:
-        """Whether the user asked for each activation's learning rate to be tuned."""
-        return self.auto_rate or len(self.rates) > 1
+    def tuning_requested(self) -> bool:
+        """Whether --lr asks for each activation's learning rate to be tuned."""
+        return self.auto_learning_rate or len(self.learning_rates) > 1
 
     @property
     def first_look(self) -> int | None:
-        """After how many seeds the rows are first tested, if seeds are added until decided."""
-        return len(self.seeds) if self.most_seeds else None
+        """With --until-decided, the number of seeds at the first test. Otherwise None."""
+        return len(self.seeds) if self.max_seeds else None
 
     def require_room_for_a_verdict(self) -> None:
-        tests = (len(self.activations) - len(self.baselines)) * len(self.baselines)
-        fewest = fewest_seeds(tests)
-        if self.most_seeds and self.most_seeds < fewest:
+        """Refuse a --max-seeds that is too low for any result to be significant."""
+        candidates = len(self.activations) - len(self.baselines)
+        comparisons = candidates * len(self.baselines)
+        fewest = fewest_seeds(comparisons)
+        if self.max_seeds and self.max_seeds < fewest:
             raise InputError(
-                f"--max-seeds is {self.most_seeds}, but with {count(tests, 'comparison')} nothing "
-                f"can be found better or worse in under {fewest} seeds. Raise it."
+                f"--max-seeds is {self.max_seeds}, but with {count(comparisons, 'comparison')} "
+                f"nothing can be found better or worse in under {fewest} seeds. Raise it."
             )
 
-    def recipe(self, column: StudyTask) -> Recipe:
-        """At the learning rate that all activations share, or where their tuning starts."""
-        return replace(column.recipe, lr=self.rates[0]) if self.rates else column.recipe
+    def recipe(self, task: StudyTask) -> Recipe:
+        """Return the task's recipe, at the shared learning rate or the one where tuning starts."""
+        if self.learning_rates:
+            return replace(task.recipe, lr=self.learning_rates[0])
+        return task.recipe
 
     def runs(
         self,
-        columns: list[StudyTask],
+        tasks: list[StudyTask],
         seeds: Iterable[int],
-        rates: Mapping[str, float] | None = None,
+        tuned_learning_rates: Mapping[str, float] | None = None,
     ) -> list[RunSpec]:
-        """Seed by seed. `rates` has each activation's own learning rate, if they were tuned."""
-        cells = []
-        for column, row in product(columns, self.activations):
-            recipe = self.recipe(column)
-            if rates:
-                recipe = replace(recipe, lr=rates[row.name])
-            cells.append((column, row, recipe, self._plan(column, row)))
-        return [
-            RunSpec(column.model, row, column.objective, recipe, seed, plan)
-            for seed in seeds
-            for column, row, recipe, plan in cells
-        ]
+        """Return a run for each seed, task and activation, ordered by seed.
 
-    def _plan(self, column: StudyTask, row: Activation) -> MeasurementPlan:
-        plan = self.watch(column.model, row)
-        by_example = plan.by_example and column.objective.own_data and len(self.seeds) > 1
-        return replace(plan, metric=column.metric.name, by_example=by_example)
+        `tuned_learning_rates` maps an activation's name to its own learning rate.
+        """
+        templates = []
+        for task in tasks:
+            for activation in self.activations:
+                recipe = self.recipe(task)
+                if tuned_learning_rates:
+                    recipe = replace(recipe, lr=tuned_learning_rates[activation.name])
+                plan = self._measurement_plan(task, activation)
+                templates.append(RunSpec(task.model, activation, task.objective, recipe, 0, plan))
+        return [replace(template, seed=seed) for seed in seeds for template in templates]
+
+    def _measurement_plan(self, task: StudyTask, activation: Activation) -> MeasurementPlan:
+        plan = self.measurements(task.model, activation)
+        # Scores for each example are needed only for intervals on the user's own data.
+        by_example = plan.by_example and task.objective.own_data and len(self.seeds) > 1
+        return replace(plan, metric=task.metric.name, by_example=by_example)

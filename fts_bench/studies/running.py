@@ -1,120 +1,151 @@
-"""A study from start to end: load its columns, take each through its course, gather the runs."""
+"""Runs a study from start to end: loads its tasks, follows a procedure on each, gathers results."""
 
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 
-from fts_bench.core.recipe import BUDGETS, LEAST_STEPS
+from fts_bench.core.recipe import LEAST_STEPS
 from fts_bench.core.records import RunResult
 from fts_bench.core.settings import DataSource, Machine
 from fts_bench.execution.runner import Runner
 from fts_bench.studies.design import Design
-from fts_bench.studies.forecast import RunSeconds, in_words, runs_left, seconds_left, timed
-from fts_bench.studies.loading import load_columns
-from fts_bench.studies.rounds import Rounds
-from fts_bench.studies.schedule import Course
+from fts_bench.studies.procedures import forecast
+from fts_bench.studies.procedures.forecast import RunSeconds
+from fts_bench.studies.procedures.progress import Procedure, TaskProgress
+from fts_bench.studies.procedures.rounds import RoundTrainer
+from fts_bench.studies.setup.loading import load_tasks
 from fts_bench.studies.study import Study
 from fts_bench.studies.task import StudyTask
 from fts_bench.util.errors import Incomplete, Interrupted
 from fts_bench.util.listener import Listener
 
+Stage = list[TaskProgress]  # tasks that train side by side
+
 
 def run_study(
     design: Design,
+    procedure: Procedure,
     source: DataSource,
     machine: Machine,
     listener: Listener,
-    check: Callable[[list[StudyTask]], None] = lambda columns: None,
+    check_tasks: Callable[[list[StudyTask]], None] = lambda tasks: None,
 ) -> Study:
-    """If it is stopped, the exception holds the study of the seeds that are complete.
+    """Load the design's tasks, train what `procedure` asks for on each, and return the study.
 
-    `check` may refuse the columns, before any training.
+    `check_tasks` is called before any training, and may refuse the tasks by raising an error.
+    If the study is interrupted, the exception's `result` is the study of the complete seeds.
     """
-    # First, so that a missing device is refused before a download.
+    # The runner comes first, so that a missing device is refused before any download.
     with closing(Runner(machine, listener)) as runner:
-        columns = load_columns(design, source, listener)
-        check(columns)
-        if any(column.smoke for column in columns):  # which no number of seeds could decide
-            design = replace(design, most_seeds=None)
+        tasks = load_tasks(design, source, listener)
+        check_tasks(tasks)
+        if any(task.smoke for task in tasks):  # no number of seeds would give a verdict
+            design = replace(design, max_seeds=None)
         design.require_room_for_a_verdict()
-        for note in dict.fromkeys(filter(None, map(_longer_budget, columns))):
-            listener.note(note)
-        return carry_out(design, columns, runner, listener)
+        _announce_longer_runs(tasks, listener)
+        return train_tasks(design, procedure, tasks, runner, listener)
 
 
-def carry_out(
-    design: Design, columns: list[StudyTask], runner: Runner, listener: Listener
+def train_tasks(
+    design: Design, procedure: Procedure, tasks: list[StudyTask], runner: Runner, listener: Listener
 ) -> Study:
-    rounds, stages = Rounds(runner), list[list[Course]]()
-    courses = [Course(design, column, listener) for column in columns]
+    """Follow the procedure on tasks that are already loaded, and return the study."""
+    trainer = RoundTrainer(runner)
+    stages: list[Stage] = []
+    run_seconds: RunSeconds = {}
     try:
-        # A study that is all in the store times nothing, so that it need not start PyTorch.
-        will_train = design.in_turn and any(runs_left(course, runner) for course in courses)
-        run_seconds = timed(courses, runner) if will_train else {}
-        stages = _stages(courses, run_seconds, runner, listener)
-        for place, stage in enumerate(stages, 1):
+        if design.one_task_at_a_time:
+            run_seconds, ordered = _cheapest_first(design, tasks, runner, listener)
+            stages = [[TaskProgress(design, task, listener)] for task in ordered]
+        else:
+            # Large networks start first, so that no worker is left with a long run at the end.
+            ordered = sorted(tasks, key=lambda task: -task.weights)
+            stages = [[TaskProgress(design, task, listener) for task in ordered]]
+        for number, stage in enumerate(stages, 1):
             if len(stages) > 1:
-                listener.note(f"Task {place} of {len(stages)}: {stage[0].column.label}.")
-            rounds.carry_out([course.procedure() for course in stage])
-        if design.in_turn and rounds.trained and not will_train:  # as --until-decided may
-            run_seconds = timed(courses, runner)
+                listener.note(f"Task {number} of {len(stages)}: {stage[0].task.label}.")
+            trainer.run_to_the_end([procedure(progress) for progress in stage])
+        # --until-decided can train further seeds of a study that seemed to be wholly stored.
+        if design.one_task_at_a_time and trainer.trained and not run_seconds:
+            run_seconds = forecast.time_runs(design, tasks, runner)
     except (KeyboardInterrupt, Incomplete) as error:
-        worded = error if isinstance(error, Interrupted | Incomplete) else None
-        stop = worded or Interrupted(f"Stopped. {runner.save_after_stop()}")
-        study = _gathered(design, columns, stages, rounds)
-        begun = [column for column in columns if any(map(column.holds, study.records))]
-        stop.result = replace(study, tasks=begun, partial=True) if begun else None
+        if isinstance(error, Interrupted | Incomplete):
+            stop = error
+        else:  # Ctrl-C between rounds
+            stop = Interrupted(f"Stopped. {runner.save_after_stop()}")
+        stop.result = _as_partial(_gather(design, tasks, stages, trainer))
         raise stop from None
-    if rounds.changed_engine:  # one gave out on the way, and a table never mixes two
-        return carry_out(design, columns, runner, listener)
-    if design.most_seeds or any(column.tuning_objective for column in columns):
-        listener.note(rounds.tally)
-    return replace(_gathered(design, columns, stages, rounds), run_seconds=run_seconds)
+
+    if trainer.changed_engine:  # a table never mixes two engines, so start again on the new one
+        return train_tasks(design, procedure, tasks, runner, listener)
+    if design.max_seeds or any(task.tuning_objective for task in tasks):
+        listener.note(trainer.tally)  # the number of runs was not known at the start
+    return replace(_gather(design, tasks, stages, trainer), run_seconds=run_seconds)
 
 
-def _stages(
-    courses: list[Course], run_seconds: RunSeconds, runner: Runner, listener: Listener
-) -> list[list[Course]]:
-    """Those that train together. Large models come first, to fill the cores."""
-    design = courses[0].design
-    if not design.in_turn:
-        return [sorted(courses, key=lambda course: -course.column.weights)]
-    seconds = {course: seconds_left(course, run_seconds, runner) for course in courses}
+def _cheapest_first(
+    design: Design, tasks: list[StudyTask], runner: Runner, listener: Listener
+) -> tuple[RunSeconds, list[StudyTask]]:
+    """Announce how long the study will take. Returns the timings, and the tasks sorted by cost."""
+    # A study that is wholly stored times nothing, so that it need not import PyTorch.
+    if not any(forecast.runs_left(design, task, runner) for task in tasks):
+        return {}, tasks
+    run_seconds = forecast.time_runs(design, tasks, runner)
+    seconds = {task: forecast.seconds_left(design, task, run_seconds, runner) for task in tasks}
     if total := sum(seconds.values()):
-        further = ", and longer if comparisons stay undecided" if design.most_seeds else ""
-        listener.note(f"This will take about {in_words(total)}{further}. A rerun resumes it.")
-    return [[course] for course in sorted(courses, key=seconds.__getitem__)]
+        estimate = f"This will take about {forecast.duration_in_words(total)}"
+        if design.max_seeds:
+            estimate += ", and longer if comparisons stay undecided"
+        listener.note(f"{estimate}. A rerun resumes it.")
+    return run_seconds, sorted(tasks, key=lambda task: seconds[task])
 
 
-def _longer_budget(column: StudyTask) -> str:
-    recipe, usual = column.recipe, column.model.default_recipe(column.objective)
-    if column.given.keys() & BUDGETS or recipe.steps or recipe.epochs <= usual.epochs:
-        return ""
-    return (
-        f"Each run takes {recipe.epochs:,} epochs, to make at least {LEAST_STEPS:,} steps. "
-        "--epochs sets another number."
-    )
+def _announce_longer_runs(tasks: list[StudyTask], listener: Listener) -> None:
+    """On a small data set, runs get more epochs than usual. Say so before they start."""
+    raised_epochs = []
+    for task in tasks:
+        default_epochs = task.model.default_recipe(task.objective).epochs
+        is_in_epochs = not task.recipe.steps
+        if is_in_epochs and not task.user_set_budget and task.recipe.epochs > default_epochs:
+            raised_epochs.append(task.recipe.epochs)
+    for epochs in dict.fromkeys(raised_epochs):
+        listener.note(
+            f"Each run takes {epochs:,} epochs, to make at least {LEAST_STEPS:,} steps. "
+            "--epochs sets another number."
+        )
 
 
-def _gathered(
-    design: Design, columns: list[StudyTask], stages: list[list[Course]], rounds: Rounds
+def _gather(
+    design: Design, tasks: list[StudyTask], stages: list[Stage], trainer: RoundTrainer
 ) -> Study:
+    """Return the study of the runs that have finished."""
     results: list[RunResult] = []
-    for courses in stages:
-        asked = [(run.seed, rounds.ending(run)) for course in courses for run in course.asked]
-        unfinished = {seed for seed, ending in asked if not ending}
-        if design.most_seeds and unfinished:  # its test takes the seeds in order, with no gap
-            unfinished = {seed for seed, _ in asked if seed >= min(unfinished)}
-        results += [ending for seed, ending in asked if ending and seed not in unfinished]
-    tunings = {
-        (course.column, row): tuning
-        for courses in stages
-        for course in courses
-        for row, tuning in course.tunings.items()
-    }
-    results += [
-        replace(failure, seed=design.seeds[0], error=f"in a tuning run, {failure.error}")
-        for tuning in tunings.values()
-        if (failure := tuning.failure)
-    ]
-    return replace(Study.of(design, columns, results), tunings=tunings)
+    tunings = {}
+    for stage in stages:
+        results += _results_of_complete_seeds(design, stage, trainer)
+        for progress in stage:
+            for name, tuning in progress.tunings.items():
+                tunings[progress.task, name] = tuning
+    for tuning in tunings.values():
+        if failure := tuning.failure:
+            error = f"in a tuning run, {failure.error}"
+            results.append(replace(failure, seed=design.seeds[0], error=error))
+    return replace(Study.of(design, tasks, results), tunings=tunings)
+
+
+def _results_of_complete_seeds(
+    design: Design, stage: Stage, trainer: RoundTrainer
+) -> list[RunResult]:
+    """Leave out a seed if any of its runs is unfinished, so that all comparisons stay paired."""
+    runs = [run for progress in stage for run in progress.judged_runs]
+    incomplete = {run.seed for run in runs if not trainer.result(run)}
+    if design.max_seeds and incomplete:  # the sequential test takes seeds in order, with no gaps
+        incomplete = {run.seed for run in runs if run.seed >= min(incomplete)}
+    results = (trainer.result(run) for run in runs if run.seed not in incomplete)
+    return [result for result in results if result]
+
+
+def _as_partial(study: Study) -> Study | None:
+    """Return the study with only the tasks that have records, or None if none has."""
+    begun = [task for task in study.tasks if any(map(task.holds, study.records))]
+    return replace(study, tasks=begun, partial=True) if begun else None

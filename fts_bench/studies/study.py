@@ -1,9 +1,10 @@
-"""A study's records, by column, activation and seed."""
+"""A finished or interrupted study: its records, looked up by task, activation and seed."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from statistics import fmean
+from typing import NamedTuple
 
 from fts_bench.core.activation import Activation
 from fts_bench.core.metric import Metric, Part
@@ -12,27 +13,35 @@ from fts_bench.studies.design import Design
 from fts_bench.studies.task import StudyTask
 from fts_bench.studies.tuning import Tuning
 
+TaskAndName = tuple[StudyTask, str]  # a task, and an activation's name
+
+
+class ActivationOnTask(NamedTuple):
+    task: StudyTask
+    activation: Activation
+    runs: list[RunRecord]
+
 
 @dataclass(frozen=True)
 class Study:
     design: Design
     tasks: list[StudyTask]
-    records: list[RunRecord]  # rows need not have the same seeds
-    failures: list[Failure]
-    partial: bool = False
-    tunings: Mapping[tuple[StudyTask, str], Tuning] = field(
-        default_factory=dict
-    )  # by column and row
-    # In the suite, how long one run of each activation would take on each task, as timed now.
-    run_seconds: Mapping[tuple[StudyTask, str], float] = field(default_factory=dict)
+    records: list[RunRecord]  # with --until-decided, activations may have different seeds
+    failures: list[Failure]  # runs that raised an error; a diverged run is a record
+    partial: bool = False  # it was interrupted
+    tunings: Mapping[TaskAndName, Tuning] = field(default_factory=dict)
+    # How long one run would take on this machine. Only `suite` measures it.
+    run_seconds: Mapping[TaskAndName, float] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, design: Design, columns: list[StudyTask], results: Sequence[RunResult]) -> "Study":
-        rows = {row.name: place for place, row in enumerate(design.activations)}
-        records = [each for each in results if isinstance(each, RunRecord)]
-        records.sort(key=lambda run: (rows[run.activation], run.seed))
-        records = [run for column in columns for run in records if column.holds(run)]
-        return cls(design, columns, records, [e for e in results if isinstance(e, Failure)])
+    def of(cls, design: Design, tasks: list[StudyTask], results: Sequence[RunResult]) -> "Study":
+        """Return the study of these results, with the records sorted by task, activation, seed."""
+        order = {activation.name: index for index, activation in enumerate(design.activations)}
+        records = [result for result in results if isinstance(result, RunRecord)]
+        records.sort(key=lambda record: (order[record.activation], record.seed))
+        by_task = [record for task in tasks for record in records if task.holds(record)]
+        failures = [result for result in results if isinstance(result, Failure)]
+        return cls(design, tasks, by_task, failures)
 
     @property
     def activations(self) -> list[Activation]:
@@ -40,103 +49,124 @@ class Study:
 
     @property
     def metrics(self) -> list[Metric]:
-        """The different ones that the columns have."""
-        return list(dict.fromkeys(column.metric for column in self.tasks))
+        """The tasks' metrics, without repeats."""
+        return list(dict.fromkeys(task.metric for task in self.tasks))
 
     @cached_property
     def seeds(self) -> list[int]:
-        """Those that any row has."""
-        return sorted({run.seed for runs in (self.records, self.failures) for run in runs})
+        """Every seed that any run has."""
+        results: list[RunResult] = [*self.records, *self.failures]
+        return sorted({result.seed for result in results})
 
     @property
     def smoke(self) -> bool:
-        return any(column.smoke for column in self.tasks)
+        """Whether it ran on a tiny bundled sample, which only shows that everything runs."""
+        return any(task.smoke for task in self.tasks)
 
     @property
     def testable(self) -> bool:
-        """Whether differences may be judged."""
+        """Whether it can give verdicts."""
         return len(self.seeds) > 1 and not self.smoke
 
     @cached_property
-    def _runs(self) -> dict[tuple[StudyTask, str], list[RunRecord]]:
-        runs: dict[tuple[StudyTask, str], list[RunRecord]] = {}
-        for column in self.tasks:
-            failed = {failure.activation for failure in self.failures if column.holds(failure)}
-            for record in sorted(filter(column.holds, self.records), key=lambda run: run.seed):
+    def _runs(self) -> dict[TaskAndName, list[RunRecord]]:
+        runs: dict[TaskAndName, list[RunRecord]] = {}
+        for task in self.tasks:
+            failed = {failure.activation for failure in self.failures if task.holds(failure)}
+            for record in sorted(filter(task.holds, self.records), key=lambda run: run.seed):
                 if record.activation not in failed:
-                    runs.setdefault((column, record.activation), []).append(record)
+                    runs.setdefault((task, record.activation), []).append(record)
         return runs
 
-    def runs(self, column: StudyTask, activation: Activation) -> list[RunRecord]:
-        """One for each seed. Empty if one failed."""
-        return self._runs.get((column, activation.name), [])
+    def runs(self, task: StudyTask, activation: Activation) -> list[RunRecord]:
+        """Return the activation's runs on the task, ordered by seed. Empty if any run failed."""
+        return self._runs.get((task, activation.name), [])
 
     def activation(self, name: str) -> Activation:
-        return next(each for each in self.activations if each.name == name)
+        return next(activation for activation in self.activations if activation.name == name)
 
-    def cells(self) -> list[tuple[StudyTask, Activation, list[RunRecord]]]:
-        return [(c, a, self.runs(c, a)) for c in self.tasks for a in self.activations]
+    def cells(self) -> list[ActivationOnTask]:
+        """Return each activation on each task, with its runs: the cells of the main table."""
+        return [
+            ActivationOnTask(task, activation, self.runs(task, activation))
+            for task in self.tasks
+            for activation in self.activations
+        ]
 
     def task_of(self, item: object) -> StudyTask:
-        """Of a record, a failure or a finding."""
-        return next(column for column in self.tasks if column.holds(item))
+        """Return the task that a record, a failure or a finding belongs to."""
+        return next(task for task in self.tasks if task.holds(item))
 
     def values(
-        self, column: StudyTask, row: Activation, part: Part = "test"
+        self, task: StudyTask, activation: Activation, part: Part = "test"
     ) -> dict[int, float] | None:
-        """The column's metric, by seed. None unless every run ended well."""
-        values = {run.seed: column.metric.of(run, part) for run in self.runs(column, row)}
-        return values if values and None not in values.values() else None
+        """Return the activation's score for each seed, or None if any run diverged or failed."""
+        scores = {run.seed: task.metric.of(run, part) for run in self.runs(task, activation)}
+        if not scores or None in scores.values():
+            return None
+        return scores
 
-    def has_learned(self, column: StudyTask, row: Activation) -> bool | None:
-        """By the mean over seeds. None if a run diverged or failed, or if it is a smoke run."""
-        values = None if self.smoke else self.values(column, row)
-        return column.trivial.beaten_by(fmean(values.values())) if values else None
+    def has_learned(self, task: StudyTask, activation: Activation) -> bool | None:
+        """Whether the mean score clearly beats a predictor that ignores the inputs.
 
-    def rate(self, column: StudyTask, row: Activation) -> float | None:
-        """That of its judged runs. None if one failed."""
-        return next((run.protocol.lr for run in self.runs(column, row)), None)
+        None if a run diverged or failed, and in a smoke run.
+        """
+        scores = self.values(task, activation)
+        if self.smoke or not scores:
+            return None
+        return task.trivial.beaten_by(fmean(scores.values()))
 
-    def rate_edge(self, column: StudyTask, row: Activation) -> str | None:
-        """`lowest` or `highest`, if the row's tuned rate is that: a better one may lie beyond."""
-        tuning = self.tunings.get((column, row.name))
+    def learning_rate(self, task: StudyTask, activation: Activation) -> float | None:
+        """Return the learning rate of the judged runs, or None if one of them failed."""
+        runs = self.runs(task, activation)
+        return runs[0].protocol.lr if runs else None
+
+    def learning_rate_edge(self, task: StudyTask, activation: Activation) -> str | None:
+        """Return `lowest` or `highest` if the best learning rate was at an end of those tried."""
+        tuning = self.tunings.get((task, activation.name))
         return tuning.edge if tuning else None
 
-    def avoidable_error(self, column: StudyTask, row: Activation) -> float:
-        """How much better its mean might be at its best learning rate. 0 unless it was tuned."""
-        tuning, values = self.tunings.get((column, row.name)), self.values(column, row)
-        if not tuning or not values:
+    def avoidable_error(self, task: StudyTask, activation: Activation) -> float:
+        """Return how much a perfect learning rate might improve the mean. 0 unless it was tuned."""
+        tuning = self.tunings.get((task, activation.name))
+        scores = self.values(task, activation)
+        if not tuning or not scores:
             return 0.0
-        return tuning.avoidable_share(column.metric) * column.metric.error(fmean(values.values()))
+        return tuning.avoidable_share(task.metric) * task.metric.error(fmean(scores.values()))
 
-    def on_shared_seeds(self, column: StudyTask, rows: Sequence[Activation]) -> "Study":
-        """For setting these rows side by side, where more seeds were added to some."""
-        if not self.design.most_seeds:
+    def on_shared_seeds(self, task: StudyTask, activations: Sequence[Activation]) -> "Study":
+        """Return the study with only the seeds that all these activations have on the task.
+
+        Their seeds differ only with --until-decided, so otherwise this is the study itself.
+        """
+        if not self.design.max_seeds:
             return self
-        runs = [self.runs(column, row) for row in rows]
-        seeds = set.intersection(
-            *({run.seed for run in own} for own in runs if own), set(self.seeds)
-        )
-        return replace(self, records=[run for own in runs for run in own if run.seed in seeds])
+        runs_by_activation = [self.runs(task, activation) for activation in activations]
+        shared = set(self.seeds)
+        for runs in filter(None, runs_by_activation):
+            shared &= {run.seed for run in runs}
+        records = [run for runs in runs_by_activation for run in runs if run.seed in shared]
+        return replace(self, records=records)
 
-    def narrowed(self, columns: list[StudyTask], activations: list[Activation]) -> "Study":
-        rows = {activation.name for activation in activations}
+    def narrowed(self, tasks: list[StudyTask], activations: list[Activation]) -> "Study":
+        """Return the part of the study that has these tasks and activations."""
+        names = {activation.name for activation in activations}
 
-        def kept(run: RunRecord | Failure) -> bool:
-            return run.activation in rows and any(column.holds(run) for column in columns)
+        def is_kept(result: RunResult) -> bool:
+            return result.activation in names and any(task.holds(result) for task in tasks)
 
         return replace(
             self,
             design=replace(self.design, activations=activations),
-            tasks=columns,
-            records=list(filter(kept, self.records)),
-            failures=list(filter(kept, self.failures)),
+            tasks=tasks,
+            records=list(filter(is_kept, self.records)),
+            failures=list(filter(is_kept, self.failures)),
         )
 
 
 def paired(
     ours: Sequence[RunRecord], theirs: Sequence[RunRecord]
 ) -> list[tuple[RunRecord, RunRecord]]:
-    """The runs of each seed that both rows have."""
-    by_seed = {run.seed: run for run in theirs}
-    return [(run, by_seed[run.seed]) for run in ours if run.seed in by_seed]
+    """Return a pair of runs for each seed that both lists have."""
+    theirs_by_seed = {run.seed: run for run in theirs}
+    return [(run, theirs_by_seed[run.seed]) for run in ours if run.seed in theirs_by_seed]

@@ -1,4 +1,8 @@
-"""A column of a table: what is asked for, and what that comes to once its data is read."""
+"""A task of a study: one network on one data set, with its training recipe and its metric.
+
+A study compares its activations on each of its tasks. `TaskSpec` is what the user asked for, and
+`StudyTask` is the result of loading the data for it.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,23 +17,29 @@ from fts_bench.core.task import Task, Trivial
 from fts_bench.data.named import title_of
 from fts_bench.util.phrases import count
 
-_MOST_READINGS = 20  # of a text, before overfitting may decide the test loss
+# With more passes over a text than this, overfitting may decide the test loss.
+_MAX_EPOCHS_ON_TEXT = 20
 
 
 @dataclass(frozen=True, eq=False)
 class TaskSpec:
+    """A task before its data is loaded."""
+
     model: Architecture
-    given: Mapping[str, Any] = field(default_factory=dict)  # over the model's usual recipe
-    dataset: Any = None  # None for the model's usual one
-    metric: str | None = None  # None for the task's usual one
-    usual: str = ""  # a named set that takes the place of the model's usual one
-    piloted: bool | None = False  # whether --lr is auto by default; None leaves it to the task
+    overrides: Mapping[str, Any] = field(default_factory=dict)  # of the model's default recipe
+    dataset: Any = None  # a name, a path or arrays; None for the default data set
+    metric: str | None = None  # None for the default metric
+    default_dataset: str = ""  # a named data set that replaces the model's own default
+    # Whether learning rates are tuned when --lr is not given. None: it depends on model and data.
+    tune_by_default: bool | None = False
 
 
 class Budget(NamedTuple):
+    """How long a run trains, beside how long the full recipe would."""
+
     epochs: int
     steps: int
-    recipe_epochs: int  # with no --epochs
+    recipe_epochs: int  # without --epochs or --steps
     recipe_steps: int
     in_steps: bool  # whether it was set in steps, so that the last epoch may be partial
 
@@ -38,31 +48,23 @@ class Budget(NamedTuple):
 
     @property
     def short(self) -> bool:
-        # Whole epochs round the recipe's steps up, which is no reason for a caveat.
+        """Whether training is shorter than the recipe, by more than rounding to whole epochs."""
         return self.steps < 0.99 * self.recipe_steps
 
 
 @dataclass(frozen=True, eq=False)
 class StudyTask:
-    """In a study, no two have both the same data and the same name of a model."""
+    """A task with its data loaded. The names of its data set and model identify it in a study."""
 
     model: Architecture
-    objective: Task
+    objective: Task  # the data and the loss function
     metric: Metric
-    given: Mapping[str, Any] = field(default_factory=dict)
-    changes: tuple[str, ...] = ()  # to a ready-made network, in words
-    shares_model: bool = False  # with another column, so that only the data tells them apart
-    tuning_objective: Task | None = None  # where rates are tuned: its test set is held-out examples
-
-    @property
-    def weights(self) -> float:
-        return size.weights if (size := self.model.size(self.objective)) else float("inf")
-
-    @cached_property
-    def copies(self) -> dict[Part, Any]:
-        """Each held-out example's group, as in `Split.groups`. None if all are independent."""
-        parts: tuple[Part, ...] = ("test", "validation")
-        return {part: split.groups for part in parts if (split := getattr(self.data, part))}
+    overrides: Mapping[str, Any] = field(default_factory=dict)  # of the model's default recipe
+    network_changes: tuple[str, ...] = ()  # sentences on what was swapped in a user's network
+    shares_model: bool = False  # another task has the same model, so the label names the data too
+    # The same objective, with held-out training examples as its test set. Tuning runs use it.
+    # None if all activations share one learning rate.
+    tuning_objective: Task | None = None
 
     @property
     def data(self) -> Dataset:
@@ -70,53 +72,77 @@ class StudyTask:
 
     @property
     def label(self) -> str:
+        """The task's name in tables and sentences."""
         if self.shares_model:
             return f"{self.model.label} ({title_of(self.data)})"
         return self.model.label
 
     @property
     def names(self) -> dict[str, Any]:
-        """The fields by which a record, a failure or a finding says that it is this column's."""
+        """The two fields by which records, failures and findings refer to this task."""
         return {"dataset": self.data.name, "model": self.model.name}
 
     def holds(self, item: Any) -> bool:
+        """Whether a record, a failure or a finding belongs to this task."""
         return (item.dataset, item.model) == (self.data.name, self.model.name)
 
     @property
+    def weights(self) -> float:
+        """The number of weights in the network. Infinite if only building it would tell."""
+        size = self.model.size(self.objective)
+        return size.weights if size else float("inf")
+
+    @property
     def smoke(self) -> bool:
+        """Whether the data is one of the tiny bundled samples, which give no verdicts."""
         return self.data.name in SAMPLES
 
     @cached_property
     def trivial(self) -> Trivial:
+        """The best predictor that ignores the inputs. A network must beat it to have learned."""
         return self.objective.trivial(self.metric)
 
+    def example_groups(self, part: Part) -> Any:
+        """Return each example's group number, or None if all examples are independent."""
+        return getattr(self.data, part).groups
+
     def resolution(self, part: Part = "test") -> float:
-        """The least by which two runs' values can differ."""
+        """Return the smallest amount by which the scores of two runs can differ."""
         return self.metric.resolution / getattr(self.data, part).labels.size
 
     @cached_property
     def recipe(self) -> Recipe:
-        return self.model.recipe(self.objective, self.given)
+        """The model's default recipe with the user's options applied."""
+        return self.model.recipe(self.objective, self.overrides)
 
     @property
-    def notes(self) -> list[str]:
-        """What the user must know to read its numbers."""
-        epochs, chosen = self.recipe.epochs, self.given.keys() & BUDGETS
-        if self.objective.name != "text" or self.smoke or chosen or epochs <= _MOST_READINGS:
-            return [*self.changes]
-        memorised = (
-            f"A run reads {self.data.name} about {epochs:,} times, so a network may memorise it, "
-            "and the slowest learner win. Give a longer text, or fewer --steps."
-        )
-        return [*self.changes, memorised]
+    def user_set_budget(self) -> bool:
+        return bool(self.overrides.keys() & BUDGETS)
 
     @cached_property
     def budget(self) -> Budget:
-        full = {name: v for name, v in self.given.items() if name not in (*BUDGETS, "warmup")}
-        ours, usual, size = (
-            self.recipe,
-            self.model.recipe(self.objective, full),
-            len(self.data.train),
+        examples = len(self.data.train)
+        about_length = {*BUDGETS, "warmup"}
+        others = {name: value for name, value in self.overrides.items() if name not in about_length}
+        full_recipe = self.model.recipe(self.objective, others)
+        return Budget(
+            epochs=self.recipe.epochs,
+            steps=self.recipe.total_steps(examples),
+            recipe_epochs=full_recipe.epochs,
+            recipe_steps=full_recipe.total_steps(examples),
+            in_steps=bool(self.recipe.steps),
         )
-        sizes = ours.epochs, ours.total_steps(size), usual.epochs, usual.total_steps(size)
-        return Budget(*sizes, in_steps=bool(ours.steps))
+
+    @property
+    def notes(self) -> list[str]:
+        """Sentences that a reader needs in order to interpret this task's results."""
+        notes = list(self.network_changes)
+        is_full_text_run = self.objective.name == "text" and not self.smoke
+        rereads_text = is_full_text_run and self.recipe.epochs > _MAX_EPOCHS_ON_TEXT
+        if rereads_text and not self.user_set_budget:
+            notes.append(
+                f"A run reads {self.data.name} about {self.recipe.epochs:,} times, so a network "
+                "may memorise it. The slowest learner would then look best. Give a longer text, "
+                "or fewer --steps."
+            )
+        return notes

@@ -1,7 +1,12 @@
-"""Each activation's own learning rate, from runs that see neither the test set nor a judged seed.
+"""The search for one activation's best learning rate on one task.
+
+Tuning runs are scored on held-out training examples and have seeds of their own, so they see
+neither the test set nor a seed that will be judged. The search tries half, once and twice the
+starting rate, and goes on doubling while the best is at an end. `stats/rates.py` has the
+arithmetic.
 
 Every activation is tuned alone and in the same way. So a baseline has no advantage over a
-candidate, and the stored runs of either serve any other study.
+candidate, and other studies can reuse the stored runs of either.
 """
 
 import math
@@ -13,88 +18,91 @@ from fts_bench.core.metric import LOSS, Metric
 from fts_bench.core.records import Failure, RunRecord, RunResult
 from fts_bench.core.run import RunSpec
 from fts_bench.stats import rates
-from fts_bench.studies.rounds import Procedure, Round
 
-# On a small, noisy table a low learning rate stands in for stopping early, and may be far down.
-_MOST_DOUBLINGS = 8
-# Far more than a study has seeds. PyTorch reads only 32 bits of a seed, so these stay below that.
-_SEED_GAP, _SEEDS = 2**24, 2**32
+# On a small, noisy table a very low learning rate acts as early stopping, and may be the best.
+_MAX_DOUBLINGS = 8
+# Tuning seeds lie this far from the first judged seed, which is far more than a study has seeds.
+_SEED_GAP = 2**24
+_SEED_LIMIT = 2**32  # PyTorch reads only 32 bits of a seed
 
 
 @dataclass(eq=False)
 class Tuning:
     """One activation's tuning runs on one task, and the learning rate that they choose."""
 
-    template: RunSpec  # at the starting rate and the first judged seed; it tests on held-out data
-    seeds: int
-    trivial_loss: float  # a run must beat this to have learned
-    given: Sequence[float] = ()  # the rates to choose from; with none, they are searched for
-    results: dict[float, list[RunResult]] = field(default_factory=dict)  # by rate, and then by seed
+    # A run at the starting learning rate and the first judged seed, tested on held-out data.
+    template: RunSpec
+    seeds: int  # how many runs to train at each learning rate
+    trivial_loss: float  # a run must beat this to have learned anything
+    choices: Sequence[float] = ()  # the user's learning rates; if empty, they are searched for
+    results: dict[float, list[RunResult]] = field(default_factory=dict)  # by learning rate
 
-    def runs(self, rate: float) -> list[RunSpec]:
-        template = replace(self.template, recipe=replace(self.template.recipe, lr=rate))
-        offsets = (number * _SEED_GAP for number in range(1, self.seeds + 1))
-        return [replace(template, seed=(template.seed + offset) % _SEEDS) for offset in offsets]
+    def runs(self, learning_rate: float) -> list[RunSpec]:
+        """Return the tuning runs at this learning rate, one for each tuning seed."""
+        recipe = replace(self.template.recipe, lr=learning_rate)
+        runs = []
+        for number in range(1, self.seeds + 1):
+            seed = (self.template.seed + number * _SEED_GAP) % _SEED_LIMIT
+            runs.append(replace(self.template, recipe=recipe, seed=seed))
+        return runs
 
-    def next_rates(self) -> list[float]:
-        """The learning rates to try now. Empty once the tuning is done."""
+    def next_learning_rates(self) -> list[float]:
+        """Return the learning rates to try now. Empty once the tuning is done."""
         start = self.template.recipe.lr
         if not self.results:
-            return sorted(self.given) or [rates.on_grid(start, step) for step in (-1, 0, 1)]
-        if self.given or self.failure:
+            around_start = [rates.on_grid(start, doublings) for doublings in (-1, 0, 1)]
+            return sorted(self.choices) or around_start
+        if self.choices or self.failure:
             return []
         further = []
         for direction in rates.directions_to_grow(self.errors(LOSS), self.trivial_loss):
             edge = max(self.results) if direction > 0 else min(self.results)
-            step = round(math.log2(edge / start)) + direction
-            if abs(step) <= _MOST_DOUBLINGS:
-                further.append(rates.on_grid(start, step))
+            doublings = round(math.log2(edge / start)) + direction
+            if abs(doublings) <= _MAX_DOUBLINGS:
+                further.append(rates.on_grid(start, doublings))
         return further
 
-    def take(self, tried: Sequence[float], results: Iterable[RunResult | None]) -> None:
-        """Keeps the next results, which are those of the `runs` at these rates, in order."""
+    def take(self, learning_rates: Sequence[float], results: Iterable[RunResult | None]) -> None:
+        """Record the results of `runs` at each of these learning rates, given in that order."""
         finished = filter(None, results)
-        for rate in tried:
-            self.results[rate] = list(islice(finished, self.seeds))
+        for learning_rate in learning_rates:
+            self.results[learning_rate] = list(islice(finished, self.seeds))
 
     def errors(self, metric: Metric) -> rates.Errors:
-        """How far each run ended from a perfect score. Infinite if it diverged or failed."""
+        """Return how far each run ended from a perfect score: infinite if it diverged or failed."""
 
-        def error(ending: RunResult) -> float:
-            value = metric.of(ending) if isinstance(ending, RunRecord) else None
-            return math.inf if value is None else metric.error(value)
+        def error(result: RunResult) -> float:
+            score = metric.of(result) if isinstance(result, RunRecord) else None
+            return math.inf if score is None else metric.error(score)
 
         return {rate: list(map(error, results)) for rate, results in self.results.items()}
 
     @property
-    def rate(self) -> float:
-        """The learning rate for the judged runs."""
+    def learning_rate(self) -> float:
+        """The learning rate that the judged runs get."""
         losses = self.errors(LOSS)
-        if self.given:
+        if self.choices:
             return rates.best_tried(losses)
         return rates.rounded(rates.interpolated(losses, self.trivial_loss))
 
     def avoidable_share(self, metric: Metric) -> float:
-        """The share of the activation's error that a better learning rate might have removed."""
+        """Return the share of the error that a better learning rate might have removed."""
         losses, errors = self.errors(LOSS), self.errors(metric)
-        return rates.avoidable_share(losses, errors, self.rate, self.trivial_loss)
+        return rates.avoidable_share(losses, errors, self.learning_rate, self.trivial_loss)
 
     @property
     def edge(self) -> str | None:
-        """`lowest` or `highest`, if a better learning rate may lie beyond those tried."""
+        """`lowest` or `highest` if the best learning rate is at that end of those tried."""
+        if self.failure:
+            return None
         edges = {min(self.results): "lowest", max(self.results): "highest"}
-        return None if self.failure else edges.get(rates.best_tried(self.errors(LOSS)))
+        return edges.get(rates.best_tried(self.errors(LOSS)))
 
     @property
     def failure(self) -> Failure | None:
-        results = (ending for by_seed in self.results.values() for ending in by_seed)
-        return next((ending for ending in results if isinstance(ending, Failure)), None)
-
-
-def tune(tunings: Sequence[Tuning]) -> Procedure[None]:
-    """Asks for the tuning runs of all these activations, side by side, until each is done."""
-    while wanted := [(tuning, rate) for tuning in tunings for rate in tuning.next_rates()]:
-        runs = [run for tuning, rate in wanted for run in tuning.runs(rate)]
-        results = iter((yield Round(runs, "Tuning runs")))
-        for tuning, rate in wanted:
-            tuning.take([rate], results)
+        """The first tuning run that raised an error, if any did."""
+        for results in self.results.values():
+            for result in results:
+                if isinstance(result, Failure):
+                    return result
+        return None

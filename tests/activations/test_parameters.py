@@ -16,7 +16,11 @@ from fts_bench.activations.modules import make_module, trainable
 from fts_bench.activations.parsing import parse_activation
 from fts_bench.execution.keys import code_identities
 from fts_bench.report.tables.learned import learned_parameters, learned_tables
-from fts_bench.studies import choices as rows
+from fts_bench.studies.setup.activations import (
+    distinct_activations,
+    parse_activations,
+)
+from fts_bench.studies.setup.sweeps import activations_to_sweep
 
 ASWISH = "aswish=a*x*sigmoid(b*x)"
 X = torch.linspace(-4, 4, 33)
@@ -24,7 +28,7 @@ QUICK = {"dataset": "mnist-5k", "engine": "reference", "epochs": 1, "batch_size"
 
 
 def row_of(text):
-    (row,) = rows.distinct(rows.listed(text))
+    (row,) = distinct_activations(parse_activations(text))
     return row
 
 
@@ -208,7 +212,7 @@ def test_a_sweep_varies_the_parameter_without_a_value():
 
 def test_a_sweep_asks_which_of_several_to_vary():
     with pytest.raises(InputError, match=re.escape(f"'{ASWISH}:a=0.5' varies b")):
-        rows.to_sweep(rows.listed(ASWISH))
+        activations_to_sweep(parse_activations(ASWISH))
 
 
 def test_the_catalogue_lists_and_draws_each_parameter(tmp_path):

@@ -14,8 +14,8 @@ from fts_bench import InputError, Rejected
 from fts_bench.cli.commands import app
 from fts_bench.core.example_scores import unpack_scores
 from fts_bench.data.load import load_dataset
-from fts_bench.studies import choices as rows
-from fts_bench.studies.schedule import Course
+from fts_bench.studies.procedures.standard import new_tunings
+from fts_bench.studies.setup.models import distinct_models
 from fts_bench.studies.task import TaskSpec
 
 pytestmark = pytest.mark.pilots
@@ -72,16 +72,16 @@ def test_when_there_are_pilots(command, options, piloted):
 
 def test_a_gpt_is_tuned_by_default_on_one_seed_but_not_at_a_given_rate(monkeypatch):
     sample = replace(load_dataset("text-sample"), name="shakespeare")
-    monkeypatch.setattr("fts_bench.studies.loading.load_dataset", lambda *_: sample)
+    monkeypatch.setattr("fts_bench.studies.setup.loading.load_dataset", lambda *_: sample)
 
     def tunings(**options):
-        def see(design, columns, runner, listener):
-            raise LookupError(Course(design, columns[0], listener).planned_tunings())
+        def see(design, procedure, tasks, runner, listener):
+            raise LookupError(new_tunings(design, tasks[0]))
 
-        monkeypatch.setattr("fts_bench.studies.running.carry_out", see)
+        monkeypatch.setattr("fts_bench.studies.running.train_tasks", see)
         with pytest.raises(LookupError) as seen:
             fts_bench.compare("fts", "gpt", jobs=1, **options)
-        return [(each.seeds, each.next_rates()) for each in seen.value.args[0].values()]
+        return [(each.seeds, each.next_learning_rates()) for each in seen.value.args[0].values()]
 
     assert tunings() == [(1, [0.001, 0.002, 0.004])] * 2
     assert tunings(lr=0.003) == []
@@ -186,11 +186,11 @@ def small_suite(monkeypatch):
     """Two tiny columns in place of the five, the dearer first."""
 
     def problems(given, metric):
-        dear, cheap = rows.models(["16-16", "12"])
+        dear, cheap = distinct_models(["16-16", "12"])
         usual = TaskSpec(cheap, {"epochs": 2, "batch_size": 8, "dropout": 0}, rings(600))
-        return [replace(usual, model=dear, piloted=True), usual]
+        return [replace(usual, model=dear, tune_by_default=True), usual]
 
-    monkeypatch.setattr("fts_bench.api.commands.suite_problems", problems)
+    monkeypatch.setattr("fts_bench.api.commands.suite_tasks", problems)
 
 
 def test_the_suite_forecasts_goes_cheapest_first_and_reuses_the_baselines(small_suite, capsys):
@@ -221,10 +221,13 @@ def test_the_suites_columns(monkeypatch):
     def see(design, *others):
         raise Seen(design.tasks)
 
-    monkeypatch.setattr("fts_bench.api.commands.run_study", see)
+    monkeypatch.setattr("fts_bench.api.study_steps.run_study", see)
     with pytest.raises(Seen) as seen:
         fts_bench.suite("elu")
-    assert [(p.model.name, p.usual or p.model.dataset, p.piloted) for p in seen.value.args[0]] == [
+    assert [
+        (p.model.name, p.default_dataset or p.model.dataset, p.tune_by_default)
+        for p in seen.value.args[0]
+    ] == [
         ("dfnn-5", "mnist", False),
         ("dfnn-5", "fashion-mnist", True),
         ("resnet-8", "fashion-mnist", True),

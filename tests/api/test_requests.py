@@ -1,6 +1,6 @@
 """The commands' options."""
 
-from fts_bench.api.requests import Compare
+from fts_bench.api.requests.commands import Compare
 
 
 def test_one_data_set_in_a_list_and_a_pair_of_arrays_are_not_two_sets():

@@ -12,7 +12,7 @@ import pytest
 from support import ROOT
 
 import fts_bench
-from fts_bench.api import requests
+from fts_bench.api.requests import commands as requests
 
 RIGHT = """\
 import fts_bench, pathlib

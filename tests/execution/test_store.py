@@ -287,7 +287,7 @@ def test_a_stop_between_rounds_saves_the_runs_and_says_how_to_go_on(monkeypatch)
     def stop(*arguments):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("fts_bench.studies.schedule.against_baselines", stop)
+    monkeypatch.setattr("fts_bench.studies.procedures.until_decided.against_baselines", stop)
     with pytest.raises(KeyboardInterrupt, match=r"Stopped\. Finished runs are stored") as caught:
         fts_bench.compare("fts", until_decided=True, **QUICK | {"seeds": 5})
     assert stored_runs() == len(caught.value.result.runs) == 10

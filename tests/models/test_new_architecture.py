@@ -14,9 +14,13 @@ from fts_bench.core.recipe import Recipe
 from fts_bench.core.settings import DataSource, Machine
 from fts_bench.models.architectures import MlpArchitecture
 from fts_bench.report.views.compare import CompareResult
-from fts_bench.studies import choices as rows
 from fts_bench.studies.design import Design
+from fts_bench.studies.procedures.standard import tune_then_train
 from fts_bench.studies.running import run_study
+from fts_bench.studies.setup.activations import (
+    parse_activations,
+    with_baselines,
+)
 from fts_bench.studies.task import TaskSpec
 from fts_bench.util.listener import Listener
 
@@ -39,10 +43,10 @@ class Conv(Architecture):
 
 
 def compared(*models, **given):
-    table, (base,) = rows.with_baselines(rows.listed("elu"), "relu")
+    table, (base,) = with_baselines(parse_activations("elu"), "relu")
     data = blobs()
     design = Design([TaskSpec(m, {"batch_size": 8} | given, data) for m in models], table, range(2))
-    study = run_study(design, DataSource(), Machine(jobs=1), Listener())
+    study = run_study(design, tune_then_train, DataSource(), Machine(jobs=1), Listener())
     assert not study.failures
     return CompareResult(study, [base], 0.1, table)
 

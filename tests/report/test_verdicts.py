@@ -12,7 +12,7 @@ import fts_bench
 from fts_bench.report.views.compare import CompareResult
 from fts_bench.report.views.converge import ConvergeResult
 from fts_bench.report.views.sweep import SweepResult
-from fts_bench.studies import loading as problem
+from fts_bench.studies.setup import loading as problem
 
 CASES = TESTS / "cases/verdicts"
 CHANCE, GOOD = [10.0, 10.1, 9.9, 10.2, 10.0], [97.0, 97.2, 96.9, 97.1, 97.3]

@@ -75,7 +75,7 @@ def test_a_comparison_is_given_up_only_if_the_cap_would_hardly_ever_decide_it():
     random, given_up, decided_after_all = np.random.default_rng(0), 0, 0
     for mean in random.uniform(0, 0.8, 400):
         values = random.normal(mean, 1, 40)
-        (early,) = judge([Anytime.of(values[:20])], [0.01], most_seeds=40)
+        (early,) = judge([Anytime.of(values[:20])], [0.01], max_seeds=40)
         given_up += early.out_of_reach
         decided_after_all += early.out_of_reach and Anytime.of(values).p_value < 0.05
     assert given_up > 100 and decided_after_all < 0.03 * given_up

@@ -11,7 +11,7 @@ from support import QUICK, TESTS, blobs, invented_study, random_data
 from typer.testing import CliRunner
 
 import fts_bench
-from fts_bench.api.requests import Compare
+from fts_bench.api.requests.commands import Compare
 from fts_bench.cli.commands import app
 from fts_bench.core.recipe import MAX_EPOCHS
 from fts_bench.data.load import SAMPLE_FILE
@@ -111,7 +111,7 @@ def test_the_command_in_json_gives_the_same_protocol(given, monkeypatch):
         design = replace(study.design, rates=request.rates)
         column = replace(study.tasks[0], given=request.recipe)
         datasets = list(map(str, request.datasets))
-        return design.recipe(column), design.rates, request.validation, datasets
+        return design.recipe(column), design.learning_rates, request.validation, datasets
 
     assert decisive(again) == decisive(request)
     if "drop_column" in given:

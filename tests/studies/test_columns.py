@@ -17,9 +17,12 @@ from fts_bench.report.views.compare import CompareResult
 from fts_bench.report.views.converge import ConvergeResult
 from fts_bench.report.views.sweep import SweepResult
 from fts_bench.report.views.train import TrainResult
-from fts_bench.studies import choices as rows
 from fts_bench.studies.design import Design
+from fts_bench.studies.procedures.standard import tune_then_train
 from fts_bench.studies.running import run_study
+from fts_bench.studies.setup.activations import (
+    parse_activations,
+)
 from fts_bench.studies.task import TaskSpec
 from fts_bench.util.listener import Listener
 
@@ -37,8 +40,10 @@ def study(tmp_path_factory):
         TaskSpec(MlpArchitecture("12", (12,)), given, folder / n)
         for n in ("kinds.npz", "amounts.npz")
     ]
-    design = Design(problems, rows.listed(["tanh(t*x):0", "tanh(t*x):1"]), range(3))
-    return run_study(design, DataSource(), Machine(no_cache=True, **MACHINE), Listener())
+    design = Design(problems, parse_activations(["tanh(t*x):0", "tanh(t*x):1"]), range(3))
+    return run_study(
+        design, tune_then_train, DataSource(), Machine(no_cache=True, **MACHINE), Listener()
+    )
 
 
 def test_each_column_is_judged_by_its_own_metric(study):

@@ -5,7 +5,7 @@ from support import invented_study
 from fts_bench.paper.presets import PAPER_RIVALS
 from fts_bench.report.views.compare import CompareResult
 from fts_bench.report.views.sweep import SweepResult
-from fts_bench.studies.comparison import against_baselines
+from fts_bench.studies.analysis.comparison import against_baselines
 
 RELU = [97.0, 97.2, 96.9, 97.1, 97.3]
 

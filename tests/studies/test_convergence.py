@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 from support import invented_study
 
-from fts_bench.studies.convergence import arrivals
+from fts_bench.studies.analysis.convergence import arrivals
 
 
 def test_arriving_at_the_same_evaluation_is_no_certainty():

@@ -4,12 +4,16 @@ import pytest
 import torch
 
 from fts_bench.activations.parsing import parse_activation
-from fts_bench.studies import choices as rows
+from fts_bench.studies.setup.activations import (
+    parse_activations,
+    with_baselines,
+)
+from fts_bench.studies.setup.sweeps import sweep_settings
 
 
 def test_rows_keep_different_code_apart():
-    given = rows.listed(["relu", "ReLU", torch.relu, lambda x: x, lambda x: -x])
-    table, (baseline,) = rows.with_baselines(given, "relu")
+    given = parse_activations(["relu", "ReLU", torch.relu, lambda x: x, lambda x: -x])
+    table, (baseline,) = with_baselines(given, "relu")
     assert [row.name for row in table] == ["relu", "my relu", "lambda", "lambda #2"]
     assert baseline is table[0]
 
@@ -23,4 +27,4 @@ def test_rows_keep_different_code_apart():
     ],
 )
 def test_a_sweep_includes_both_ends(bounds, expected):
-    assert [r.setting for r in rows.settings(parse_activation("fts"), *bounds)] == expected.split()
+    assert [r.setting for r in sweep_settings(parse_activation("fts"), *bounds)] == expected.split()

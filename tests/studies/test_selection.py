@@ -5,7 +5,7 @@ import pytest
 from support import invented_study
 
 from fts_bench.report.views.sweep import SweepResult
-from fts_bench.studies.selection import best_setting
+from fts_bench.studies.analysis.selection import best_setting
 
 RELU = [97.0, 97.2, 96.9, 97.1, 97.3]
 

@@ -87,7 +87,7 @@ def test_equals_seldom_get_a_verdict_and_take_few_runs(apart):
 def test_a_rate_at_which_a_run_diverged_is_not_chosen():
     losses = iter([0.2, None, 0.2])
     (tuning,) = tuned([lambda rate: next(losses) if rate == 0.2 else bowl(0.4)(rate)], seeds=3)
-    assert tuning.rate == 0.1
+    assert tuning.learning_rate == 0.1
 
 
 def test_a_tuning_run_that_fails_stops_only_its_activation():

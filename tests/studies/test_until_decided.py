@@ -9,7 +9,8 @@ from support import invented_record, invented_study
 
 from fts_bench.execution.submission import FinishedRuns
 from fts_bench.report.views.compare import CompareResult
-from fts_bench.studies.running import carry_out
+from fts_bench.studies.procedures.standard import tune_then_train
+from fts_bench.studies.running import train_tasks
 from fts_bench.util.errors import InputError, Interrupted
 from fts_bench.util.listener import Listener
 
@@ -54,9 +55,9 @@ def blank(rows, models):
 def decide(runner, cap=40, baselines=1, models=("dfnn-5",), listener=None):
     study = blank(tuple(runner.means), models)
     bases = study.activations[:baselines]
-    design = replace(study.design, seeds=range(5), baselines=bases, most_seeds=cap)
+    design = replace(study.design, seeds=range(5), baselines=bases, max_seeds=cap)
     design.require_room_for_a_verdict()
-    study = carry_out(design, study.tasks, runner, listener or Listener())
+    study = train_tasks(design, tune_then_train, study.tasks, runner, listener or Listener())
     return CompareResult(study, bases, None, bases)
 
 

@@ -8,7 +8,7 @@ from fts_bench.core.activation import Activation
 from fts_bench.core.metric import Metric
 from fts_bench.report.blocks import BEST_MARK, BOLD_MARK, NOT_LEARNED_MARK, Cell, Table
 from fts_bench.report.numbers import mean_cell, shown_metrics
-from fts_bench.studies.comparison import Summary
+from fts_bench.studies.analysis.summaries import Summary
 from fts_bench.studies.study import Study
 from fts_bench.studies.task import StudyTask
 
@@ -59,7 +59,7 @@ def means_table(
     notes = []
     if any(metric.is_loss for metric in study.metrics):
         notes.append("A lower loss is better.")
-    if study.design.most_seeds and len({summary.seeds for summary in summaries}) > 1:
+    if study.design.max_seeds and len({summary.seeds for summary in summaries}) > 1:
         notes.append("Each mean is over all its seeds. Comparisons use the seeds that both have.")
     key = key_to_marks(study, [cell for row in rows.values() for cell in row], bool(scores))
     title = "Test results" if mixed else study.metrics[0].heading()
@@ -98,7 +98,10 @@ def learning_rates(study: Study) -> list[Table]:
         return []
 
     def cell(task: StudyTask, activation: Activation) -> Cell:
-        rate, edge = study.rate(task, activation), study.rate_edge(task, activation)
+        rate, edge = (
+            study.learning_rate(task, activation),
+            study.learning_rate_edge(task, activation),
+        )
         if not rate:
             return Cell("failed")
         return Cell(f"{rate:g} ({edge} tried)" if edge else f"{rate:g}")

@@ -9,8 +9,9 @@ from fts_bench.report.findings import Findings, held_back_by_holm
 from fts_bench.report.numbers import p_value
 from fts_bench.report.tables.means import key_to_marks, summary_cell
 from fts_bench.report.wording.setting import margins
-from fts_bench.studies.comparison import Comparison, Summary
-from fts_bench.studies.overall import Overall
+from fts_bench.studies.analysis.comparison import Comparison
+from fts_bench.studies.analysis.overall import Overall
+from fts_bench.studies.analysis.summaries import Summary
 from fts_bench.studies.task import StudyTask
 from fts_bench.util.phrases import count, listing
 
@@ -151,7 +152,7 @@ def _numbers(findings: Findings, test: Comparison) -> dict[str, Cell]:
     ends = [findings.metric(test).spell(end, "+") for end in test.ci or ()]
     cells["Difference"] = Cell(difference(findings, test))
     cells["95% interval"] = Cell(" to ".join(ends))
-    if findings.study.design.most_seeds:
+    if findings.study.design.max_seeds:
         cells["Seeds"] = Cell(str(test.seeds))
     return cells
 

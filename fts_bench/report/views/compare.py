@@ -15,8 +15,9 @@ from fts_bench.report.views.study_result import StudyResult, captioned_figure
 from fts_bench.report.wording import conclusion
 from fts_bench.report.wording.names import briefly, capitalised
 from fts_bench.report.wording.setting import statistical_test
-from fts_bench.studies.comparison import Comparison, against_baselines, score, summarise
-from fts_bench.studies.overall import Overall, overall_verdicts
+from fts_bench.studies.analysis.comparison import Comparison, against_baselines
+from fts_bench.studies.analysis.overall import Overall, overall_verdicts
+from fts_bench.studies.analysis.summaries import score, summarise
 from fts_bench.studies.study import Study
 
 if TYPE_CHECKING:
@@ -184,7 +185,7 @@ class CompareResult(StudyResult):
             "columns": [task | m for task, m in zip(document["columns"], margins, strict=True)],
             "comparisons": [asdict(test) for test in self.comparisons],
             "overall": [asdict(candidate) for candidate in self.overall],
-            "max_seeds": self.study.design.most_seeds,
+            "max_seeds": self.study.design.max_seeds,
             "table": [asdict(summary) for summary in self.table],
         }
 

@@ -17,7 +17,7 @@ from fts_bench.report.views.curves import (
     time_unit,
 )
 from fts_bench.report.views.study_result import StudyResult
-from fts_bench.studies.convergence import Arrival, arrivals, best_common_level
+from fts_bench.studies.analysis.convergence import Arrival, arrivals, best_common_level
 from fts_bench.studies.study import Study
 from fts_bench.studies.task import StudyTask
 from fts_bench.util.phrases import listing

@@ -9,7 +9,7 @@ from fts_bench.core.metric import LOSS, Metric, Part
 from fts_bench.core.records import RunRecord
 from fts_bench.report.numbers import counts_steps
 from fts_bench.report.views.study_result import captioned_figure
-from fts_bench.studies.convergence import Arrival
+from fts_bench.studies.analysis.convergence import Arrival
 from fts_bench.studies.study import Study
 from fts_bench.studies.task import StudyTask
 

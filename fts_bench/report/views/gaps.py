@@ -7,7 +7,7 @@ from fts_bench.core.metric import Metric
 from fts_bench.report.findings import Findings, held_back_by_holm
 from fts_bench.report.numbers import mean_cell
 from fts_bench.report.tables.verdicts import HELD_BACK_NOTE, difference, verdict_cell
-from fts_bench.studies.comparison import Comparison
+from fts_bench.studies.analysis.comparison import Comparison
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

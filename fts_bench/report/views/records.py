@@ -70,7 +70,7 @@ def of_activation(study: Study, task: StudyTask, activation: Activation) -> dict
         "smoke_run": study.smoke,
         "partial": study.partial,
         "has_learned": study.has_learned(task, activation),
-        "lr_edge": study.rate_edge(task, activation),
+        "lr_edge": study.learning_rate_edge(task, activation),
         **_context(task),
     }
 

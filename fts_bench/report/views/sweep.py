@@ -15,7 +15,7 @@ from fts_bench.report.tables.means import means_table
 from fts_bench.report.views.compare import CompareResult
 from fts_bench.report.views.study_result import captioned_figure
 from fts_bench.report.wording import conclusion
-from fts_bench.studies.selection import Best, best_setting, over_columns
+from fts_bench.studies.analysis.selection import Best, best_setting, mean_over_tasks
 from fts_bench.studies.study import Study
 from fts_bench.studies.task import StudyTask
 from fts_bench.util.phrases import count
@@ -88,7 +88,7 @@ class SweepResult(CompareResult):
         for best in self.best:
             tasks, winner = self._tasks_of(best), study.activation(best.activation)
             metric = self.findings.metrics[tasks[0]]
-            mean = mean_cell((over_columns(study, tasks, winner) or {}).values(), metric.spell)
+            mean = mean_cell((mean_over_tasks(study, tasks, winner) or {}).values(), metric.spell)
             if len(study.metrics) > 1:
                 mean = replace(mean, note=metric.title)
             tied = "untested with one seed"

@@ -20,7 +20,7 @@ def not_learned(study: Study) -> list[Place]:
 
 
 def at_edge(study: Study) -> list[Place]:
-    return [(task, a) for task, a, _ in study.cells() if study.rate_edge(task, a)]
+    return [(task, a) for task, a, _ in study.cells() if study.learning_rate_edge(task, a)]
 
 
 def faults(study: Study) -> list[str]:
@@ -52,19 +52,23 @@ def partial_notes(study: Study) -> list[str]:
     if not study.partial:
         return []
     design = study.design
-    if design.in_turn or len(study.tasks) < len(design.tasks):
+    if design.one_task_at_a_time or len(study.tasks) < len(design.tasks):
         return [f"Partial result: {len(study.tasks)} of {len(design.tasks)} tasks have runs."]
-    planned = f"at most {design.most_seeds}" if design.most_seeds else len(design.seeds)
+    planned = f"at most {design.max_seeds}" if design.max_seeds else len(design.seeds)
     return [f"Partial result: {len(study.seeds)} of {planned} seeds are complete."]
 
 
 def _edge_notes(study: Study) -> list[str]:
     notes = []
     for edge, beyond in (("lowest", "lower"), ("highest", "higher")):
-        places = [place for place in at_edge(study) if study.rate_edge(*place) == edge]
+        places = [place for place in at_edge(study) if study.learning_rate_edge(*place) == edge]
         template = f"The best learning rate was the {edge} tried for {{who}}{{where}}."
         if sentences := about(study, places, template):
-            remedy = f"Add a {beyond} --lr" if study.design.rates else f"Give {beyond} --lr values"
+            remedy = (
+                f"Add a {beyond} --lr"
+                if study.design.learning_rates
+                else f"Give {beyond} --lr values"
+            )
             notes.append(" ".join([*sentences, f"{remedy}, which may be better still."]))
     return notes
 
@@ -183,7 +187,7 @@ def smoke_note(study: Study) -> str:
     wanted = (USUAL_TEXT if task.objective.name == "text" else task.model.dataset for task in tasks)
     for name in dict.fromkeys(wanted):
         known = NAMED_SETS[name]
-        run = "run" if study.design.in_turn else f"run with --dataset {name}"
+        run = "run" if study.design.one_task_at_a_time else f"run with --dataset {name}"
         files = known.files[0] if known.is_text else "four IDX files"
         sentences.append(
             f"To get {known.title}, {run} while online, or give --data-dir a folder that holds "

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from fts_bench.report.findings import Findings, held_back_by_holm
 from fts_bench.report.wording.names import about, briefly, capitalised
-from fts_bench.studies.comparison import Comparison
-from fts_bench.studies.overall import Against, Overall
+from fts_bench.studies.analysis.comparison import Comparison
+from fts_bench.studies.analysis.overall import Against, Overall
 from fts_bench.studies.study import Study
 from fts_bench.util.phrases import count, listing
 
@@ -167,7 +167,7 @@ def doubts(findings: Findings) -> list[str]:
 
 def advice(findings: Findings) -> list[str]:
     """For each reason why comparisons have no verdict, what would give them one."""
-    study, cap = findings.study, findings.study.design.most_seeds
+    study, cap = findings.study, findings.study.design.max_seeds
     undecided = [test for test in findings.tests if test.verdict == "inconclusive"]
 
     def told(tests: Sequence[Comparison], template: str, remedy: str) -> list[str]:
@@ -204,7 +204,7 @@ def advice(findings: Findings) -> list[str]:
 
 
 def _given_up(findings: Findings, test: Comparison) -> str:
-    cap = findings.study.design.most_seeds or 0
+    cap = findings.study.design.max_seeds or 0
     subject = f"{findings.labels[test.activation]} against {findings.labels[test.baseline]}"
     if findings.several_tasks:
         subject += f" on {findings.study.task_of(test).label}"

@@ -61,14 +61,14 @@ def _learning_rate(study: Study, task: StudyTask) -> str:
     if not task.tuning_objective:
         shared = "a shared" if several else "a"
         return f"{shared} learning rate of {study.design.recipe(task).lr:g}"
-    if not several and (rate := study.rate(task, study.activations[0])):
+    if not several and (rate := study.learning_rate(task, study.activations[0])):
         return f"a tuned learning rate of {rate:g}"
     return "tuned learning rates"
 
 
 def _seeds(study: Study) -> str:
     seeds, counts = study.seeds, {len(runs) for _, _, runs in study.cells() if runs}
-    if study.design.most_seeds and len(counts) > 1:
+    if study.design.max_seeds and len(counts) > 1:
         return f"{min(counts)} to {max(counts)} seeds (from {seeds[0]}), added until decided"
     if len(seeds) > 1 and seeds[-1] - seeds[0] == len(seeds) - 1:
         return f"{len(seeds)} seeds ({seeds[0]} to {seeds[-1]})"
@@ -142,7 +142,7 @@ def _tuning(study: Study) -> list[str]:
         "We tried doublings of the rate until the best was not at an end, and took the minimum of "
         "a parabola through its log loss and that of its two neighbours."
     )
-    if given := study.design.rates:
+    if given := study.design.learning_rates:
         choice = f"We took the best of {listing([f'{rate:g}' for rate in sorted(given)])}."
     sentences = [
         "Each activation's learning rate was tuned by its loss on held-out training examples, "
@@ -158,7 +158,7 @@ def tuned_rates(study: Study) -> list[str]:
     for task in study.tasks:
         labels: dict[float, list[str]] = {}
         for activation in study.activations:
-            if task.tuning_objective and (rate := study.rate(task, activation)):
+            if task.tuning_objective and (rate := study.learning_rate(task, activation)):
                 labels.setdefault(rate, []).append(activation.label)
         if labels:
             rates = ", ".join(f"{rate:g} for {listing(names)}" for rate, names in labels.items())
@@ -172,7 +172,7 @@ def statistical_test(findings: Findings) -> list[str]:
     if not findings.has_verdicts:
         return []
     test = "a two-sided paired t test over seeds"
-    if cap := study.design.most_seeds:
+    if cap := study.design.max_seeds:
         test = f"an anytime-valid paired t test, looking after each seed up to {cap}"
     baselines = listing([baseline.label for baseline in findings.baselines])
     sentences = [

@@ -1,0 +1,143 @@
+"""One request class for each command: its own options, and its defaults for the shared ones.
+
+A class's docstring is the command's line in --help.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING
+
+from fts_bench.api.requests.shared import (
+    Activations,
+    Models,
+    StudyRequest,
+    TextOrCode,
+    WithActivations,
+    WithModels,
+    WithVerdicts,
+    require_one_metric,
+)
+from fts_bench.core.options import as_list, option
+from fts_bench.core.recipe import BUDGETS
+from fts_bench.paper.presets import CONVERGENCE_MODEL, PAPER_FTS, PAPER_RIVALS
+from fts_bench.util.errors import InputError, require
+from fts_bench.util.files import PathLike
+
+if TYPE_CHECKING:
+    from fts_bench.studies.task import StudyTask
+
+
+@dataclass(frozen=True)
+class Train(WithModels):
+    """Train one activation, with loss and accuracy by epoch."""
+
+    command_name = "train"
+    activation: Activations | None = PAPER_FTS
+    _: KW_ONLY
+    seeds: int = 1
+    layers: bool = option(False, "", "Show each layer's mean, dead units and zero gradients.")
+
+
+@dataclass(frozen=True)
+class Compare(WithVerdicts):
+    """Compare activations, with a verdict on each (Tables 2 and 3)."""
+
+    command_name = "compare"
+    activation: Activations | None = (*PAPER_RIVALS, "fts:0", PAPER_FTS)
+
+
+@dataclass(frozen=True)
+class Sweep(WithVerdicts):
+    """Vary the threshold T, or another parameter (Table 5)."""
+
+    command_name = "sweep"
+    activation: Activations | None = (*PAPER_RIVALS, "fts")
+    model: Models = "all"
+    _: KW_ONLY
+    t_min: float | None = option(
+        None,
+        "NUMBER",
+        "The lowest value of the swept parameter.",
+        default_text="-0.4, or the activation's own range",
+    )
+    t_max: float | None = option(
+        None, "NUMBER", "The highest value of the swept parameter.", default_text="0"
+    )
+    step: float | None = option(
+        None, "NUMBER", "The distance from one value to the next.", default_text="0.05"
+    )
+
+
+@dataclass(frozen=True)
+class Suite(WithVerdicts):
+    """Try an activation on five standard tasks, against ReLU, GELU and Swish."""
+
+    command_name = "suite"
+    activation: Activations | None = PAPER_FTS
+    _: KW_ONLY
+    baseline: TextOrCode | Iterable[TextOrCode] = ("relu", "gelu", "swish")
+    _without = (
+        "model",
+        "dataset",
+        "task",
+        "label_column",
+        "drop_column",
+        "keep_column",
+        "group_column",
+        "image_size",
+        "mirror",
+    )
+
+    def check_tasks(self, tasks: Sequence["StudyTask"]) -> None:
+        super().check_tasks(tasks)
+        tasks_without_data = [task for task in tasks if task.smoke]
+        if 0 < len(tasks_without_data) < len(tasks) and not self.given & BUDGETS:
+            raise InputError(
+                "Some of the suite's data is missing, so hours of training would give no verdict. "
+                "Go online for it, or give --data-dir a folder that holds all three sets."
+            )
+
+
+@dataclass(frozen=True)
+class Converge(WithModels):
+    """Measure the epochs needed to reach an accuracy or a loss (Figure 7)."""
+
+    command_name = "converge"
+    activation: Activations | None = PAPER_FTS
+    model: Models = CONVERGENCE_MODEL
+    _: KW_ONLY
+    baseline: TextOrCode = option(
+        "relu", "TEXT", "The activation that speed-ups are measured against.", refuse_repeats=True
+    )
+    target: float | Iterable[float] | None = option(
+        None,
+        "NUMBER",
+        "Also measure the epochs needed to reach this accuracy (in percent) or loss. Repeatable.",
+        must=(lambda value: 0 < value < 1e38, "a finite number above 0"),
+    )
+    evals_per_epoch: int = option(
+        8, "N", "How many times in each epoch to score the test set.", within=(1, 1000)
+    )
+
+    def check_tasks(self, tasks: Sequence["StudyTask"]) -> None:
+        for target in as_list(self.target):
+            if require_one_metric("target", tasks) == "accuracy":
+                require(1 < target <= 100, "target", target, "a percentage above 1, such as 96.5")
+
+
+@dataclass(frozen=True)
+class Reproduce(StudyRequest):
+    """Run the paper's whole study, and score its claims."""
+
+    command_name = "reproduce"
+    output: PathLike = option(
+        "reproduction", "DIR", "The folder to write.", short="-o", in_rerun_command=False
+    )
+    _none_is_a_value = ("output",)  # so that output=None is refused, and writes no default folder
+
+
+@dataclass(frozen=True)
+class Catalogue(WithActivations):
+    """List the activations, or plot any with their derivatives."""
+
+    command_name = "activations"

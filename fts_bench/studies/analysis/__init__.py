@@ -1,0 +1,1 @@
+"""From a study's finished runs to its findings."""

@@ -1,0 +1,150 @@
+"""The verdict on each candidate activation against each baseline, on one task."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from statistics import fmean
+from typing import Literal
+
+from fts_bench.core.activation import Activation
+from fts_bench.stats.paired import Estimate
+from fts_bench.stats.verdicts import Finding, Judgement, Need, judge
+from fts_bench.studies.analysis.differences import estimate_difference
+from fts_bench.studies.analysis.summaries import DECIMALS
+from fts_bench.studies.study import Study, paired
+from fts_bench.studies.task import StudyTask
+
+Verdict = Literal[
+    "better",
+    "worse",
+    "equivalent",
+    "inconclusive",
+    "not learned",  # neither beats a predictor that ignores the inputs
+    "both perfect",  # no gain could show on this task, so the tie is no sign of equivalence
+    "diverged",
+    "baseline diverged",
+]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One candidate against one baseline on one task. Its fields are JSON's `comparisons[]`."""
+
+    dataset: str
+    model: str
+    activation: str  # the candidate
+    baseline: str
+    metric: str
+    seeds: int = 0  # how many seeds both have
+    seeds_won: int | None = None  # on how many of them the candidate scored better
+    difference: float | None = None  # the candidate's mean minus the baseline's
+    ci: tuple[float, float] | None = None  # the 95% interval of the difference
+    p_value: float | None = None
+    p_adjusted: float | None = None  # by Holm's method, for all comparisons on the task
+    verdict: Verdict | None = None  # None with one seed, and in a smoke run
+    seeds_needed: int | None = None  # an estimate, if it is inconclusive
+    ci_90: tuple[float, float] | None = None  # `equivalent` needs it within the margin
+    has_learned: bool | None = None
+    baseline_has_learned: bool | None = None
+    # The verdict after a further correction for the number of tasks. --until-decided waits for it.
+    across_columns: Finding | None = None
+    needs: Need | None = None  # what could settle an inconclusive `across_columns`
+    out_of_reach: bool = False  # --max-seeds is unlikely to be enough to settle it
+    margin: float | None = None  # the largest difference that counts as equivalent
+    baseline_mean: float | None = None  # over the seeds that both have
+    # How far each end of the intervals was widened, for error in the tuned learning rates.
+    tuning_allowance: tuple[float, float] | None = None
+
+
+def against_baselines(
+    study: Study, task: StudyTask, baselines: Sequence[Activation], margin: float | None
+) -> list[Comparison]:
+    """Compare each candidate with each baseline, under one Holm correction for the whole task."""
+    baseline_names = {baseline.name for baseline in baselines}
+    candidates = [other for other in study.activations if other.name not in baseline_names]
+    untested, margins = [], []
+    estimates: list[Estimate | None] = []
+    for baseline, candidate in product(baselines, candidates):
+        shared = study.on_shared_seeds(task, (candidate, baseline))
+        comparison = _describe(shared, task, candidate, baseline)
+        margins.append(margin or task.metric.margin_at(comparison.baseline_mean))
+        untested.append(replace(comparison, margin=margins[-1]))
+        if comparison.verdict:  # such as `diverged`, which leaves nothing to test
+            estimates.append(None)
+        else:
+            estimates.append(estimate_difference(shared, task, candidate, baseline))
+
+    design = study.design
+    judgements = judge(
+        estimates, margins, task.metric.direction, len(design.tasks), design.max_seeds
+    )
+    comparisons = []
+    for comparison, estimate, judgement in zip(untested, estimates, judgements, strict=True):
+        if estimate and judgement:
+            comparison = _with_test(comparison, estimate, judgement)
+        if not study.testable:
+            comparison = replace(
+                comparison, verdict=None, across_columns=None, needs=None, seeds_needed=None
+            )
+        comparisons.append(comparison)
+    return comparisons
+
+
+def _describe(
+    study: Study, task: StudyTask, candidate: Activation, baseline: Activation
+) -> Comparison:
+    """Fill in what needs no statistical test. It has a verdict only if no test is possible."""
+    metric = task.metric
+    run_pairs = paired(study.runs(task, candidate), study.runs(task, baseline))
+    # A diverged run's score is None.
+    score_pairs = [(metric.of(ours), metric.of(theirs)) for ours, theirs in run_pairs]
+    comparison = Comparison(
+        dataset=task.data.name,
+        model=task.model.name,
+        activation=candidate.name,
+        baseline=baseline.name,
+        metric=metric.name,
+        seeds=len(score_pairs),
+        has_learned=study.has_learned(task, candidate),
+        baseline_has_learned=study.has_learned(task, baseline),
+    )
+    if not score_pairs:
+        return comparison
+
+    seeds_won = 0
+    for ours, theirs in score_pairs:
+        if ours is not None and (theirs is None or metric.beats(ours, theirs)):
+            seeds_won += 1
+    comparison = replace(comparison, seeds_won=seeds_won)
+    if not study.values(task, candidate):
+        return replace(comparison, verdict="diverged")
+    if not study.values(task, baseline):
+        return replace(comparison, verdict="baseline diverged")
+
+    difference = fmean(ours - theirs for ours, theirs in score_pairs)
+    comparison = replace(
+        comparison,
+        difference=round(difference, DECIMALS) + 0.0,  # adding 0.0 turns -0.0 into 0.0
+        baseline_mean=round(fmean(theirs for _, theirs in score_pairs), DECIMALS),
+    )
+    if comparison.has_learned is False and comparison.baseline_has_learned is False:
+        return replace(comparison, verdict="not learned")
+    if set(score_pairs) == {(metric.perfect, metric.perfect)}:
+        return replace(comparison, verdict="both perfect")
+    return comparison
+
+
+def _with_test(comparison: Comparison, estimate: Estimate, judgement: Judgement) -> Comparison:
+    return replace(
+        comparison,
+        ci=_if_finite(estimate.interval),
+        ci_90=_if_finite(estimate.interval_90),
+        p_value=estimate.p_value,
+        tuning_allowance=(estimate.allowance.below, estimate.allowance.above),
+        **vars(judgement),
+    )
+
+
+def _if_finite(interval: tuple[float, float]) -> tuple[float, float] | None:
+    return interval if all(map(math.isfinite, interval)) else None

@@ -1,0 +1,1 @@
+"""Deciding what to train next, from the runs that have finished."""
