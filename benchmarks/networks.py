@@ -34,7 +34,12 @@ from fts_bench.engines.contract import Job
 from fts_bench.engines.devices import choose_backend
 from fts_bench.engines.trainer import train_job
 from fts_bench.execution.planning import Planner
-from fts_bench.execution.workers.serialization import Datasets, datasets_of, pack, unpack
+from fts_bench.execution.workers.serialization import (
+    DatasetsById,
+    datasets_of,
+    pickle_jobs,
+    unpickle_jobs,
+)
 from fts_bench.studies.model_names import parse_models
 from fts_bench.tasks.classification import Classification
 from fts_bench.tasks.text import Text
@@ -114,12 +119,12 @@ def contend(who: str, case: Case, barrier: Any) -> float:
     return median_seconds(trainer(*given, compiled=who == "compile"), barrier.wait)
 
 
-def planned(case: Case) -> tuple[bytes, Datasets]:
+def planned(case: Case) -> tuple[bytes, DatasetsById]:
     job = _job(case.run(20, tests=1000))
-    return pack([job]), datasets_of([job])
+    return pickle_jobs([job]), datasets_of([job])
 
 
-def worked(message: bytes, datasets: Datasets) -> tuple[float, int]:
+def worked(message: bytes, datasets: DatasetsById) -> tuple[float, int]:
     """When the first step ended, and the peak of memory in bytes."""
     times: list[float] = []
 
@@ -127,7 +132,7 @@ def worked(message: bytes, datasets: Datasets) -> tuple[float, int]:
         if share > 0:
             times.append(time.time())
 
-    (job,) = unpack(message, datasets)
+    (job,) = unpickle_jobs(message, datasets)
     train_job(job, advanced)
     return times[0], 1024 * int(
         re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]

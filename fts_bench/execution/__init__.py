@@ -1,1 +1,4 @@
-"""Turn run specs into records: reuse what is stored, and spread the rest over workers."""
+"""Turns the runs that a study asks for into records: reuses stored ones, and trains the rest.
+
+Start at `runner.py`.
+"""

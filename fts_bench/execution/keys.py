@@ -1,4 +1,10 @@
-"""The key under which a run is stored: everything that decides its numbers."""
+"""Computes a run's key: the hash under which its record is stored.
+
+A stored run is reused whenever the keys match, so a key covers everything that decides the run's
+numbers: the data, network, recipe, seed, activation and engine. Names are not part of it.
+
+Any change to what is hashed here, even to a field's name, makes every stored run unreachable.
+"""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -11,30 +17,49 @@ from fts_bench.util.digests import digest
 # Raise this with any change to the numbers that a run gives. test_numerics.py notices one.
 NUMERICS_VERSION = 1
 
+# In place of `parameters_identity` for a formula without parameters: (is learned, initial value).
+_NO_PARAMETERS = (False, None)
+
 
 def code_identities(run: RunSpec, backend: Backend, seeds: Sequence[int]) -> Mapping[int, object]:
-    """What the activation and network compute on each seed. Empty if that cannot be told safely."""
-    activation, program = run.activation, run.program
-    if backend.engine.trains_programs and program:
-        return dict.fromkeys(seeds, program.identity(activation))
-    if not run.has_user_code:
+    """Returns, for each seed, a JSON value that changes whenever the run's code changes.
+
+    The code is the activation and, if the user supplied it, the network. The result is empty if an
+    edit to that code could go unnoticed. Such runs must not be stored.
+    """
+    activation = run.activation
+    if backend.engine.trains_programs and run.program:
+        # This engine never calls the activation. It compiles the activation's "program", the
+        # straight-line source that was traced from it, so only that source matters.
+        return dict.fromkeys(seeds, run.program.identity(activation))
+
+    if run.has_user_code:
+        from fts_bench.user_code.fingerprint import code_fingerprints  # imports torch
+
+        # A user's code may build something different on each seed.
+        return code_fingerprints(run, seeds)
+
+    # A formula in a built-in network: the formula's text and parameters say it all.
+    if activation.parameters:
         parameters = parameters_identity(activation.learning, activation.starts)
-        own = parameters if activation.parameters else (False, None)
-        return dict.fromkeys(seeds, (activation.definition, *own))
-    from fts_bench.user_code.fingerprint import code_fingerprints
-
-    return code_fingerprints(run, seeds)
+    else:
+        parameters = _NO_PARAMETERS
+    return dict.fromkeys(seeds, (activation.definition, *parameters))
 
 
-def run_key(run: RunSpec, backend: Backend, code: object) -> str:
-    decisive = run.identity() | {
+def run_key(run: RunSpec, backend: Backend, code_identity: object) -> str:
+    """Returns the run's key. `code_identity` is what `code_identities` gave for the run's seed."""
+    engine = backend.engine
+    fields = run.identity() | {
         "numerics": NUMERICS_VERSION,
-        "code": code,
-        "backend": [backend.engine.name, backend.precision, backend.description],
-        "libraries": [] if backend.engine.rounding_is_fixed else [backend.software],
+        "code": code_identity,
+        "backend": [engine.name, backend.precision, backend.description],
+        # Upgrading PyTorch or Triton can change the rounding of most engines.
+        "libraries": [] if engine.rounding_is_fixed else [backend.software],
     }
-    if backend.engine.revision:
-        decisive["revision"] = backend.engine.revision
-    if backend.engine.uses_programs:
-        decisive["program"] = run.program and run.program.body
-    return digest(json.dumps(decisive, sort_keys=True))
+    # Only the engines that need these fields have them, so that the others' keys stay as they are.
+    if engine.revision:
+        fields["revision"] = engine.revision
+    if engine.uses_programs:
+        fields["program"] = run.program.body if run.program else None
+    return digest(json.dumps(fields, sort_keys=True))

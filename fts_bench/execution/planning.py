@@ -1,4 +1,14 @@
-"""Give each run its engine, size and key, after trying whatever code the user brought."""
+"""Prepares runs for training: checks the user's code, and gives each run its engine and its key.
+
+Terms used here:
+
+- A run's *key* is the hash under which its record is stored.
+- A *backend* is an engine (an implementation of training) on a device, at a precision.
+- A *program* is an elementwise activation, traced into straight-line source. The fast engines
+  compile it into their kernels.
+- A *setup* is what runs share if they differ only in seed and learning rate. Tracing and checking
+  are slow, so they are done once for each setup.
+"""
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
@@ -15,131 +25,183 @@ from fts_bench.user_code.activations.programs import program_of
 from fts_bench.util.errors import InputError
 from fts_bench.util.listener import Listener
 
-MAX_WEIGHTS = 1_000_000_000
-_MOST_ROWS_TRACED = 512
-Shapes = tuple[tuple[int, int], ...]
+_MAX_WEIGHTS = 1_000_000_000
+_MAX_TRACED_BATCH_SIZE = 512
+
+_LayerShapes = tuple[tuple[int, int], ...]  # (batch size, width) of each hidden layer
 
 
 @dataclass(frozen=True)
 class PlannedRun:
+    """A run that is ready to be looked up in the store, or trained."""
+
     run: RunSpec
     backend: Backend
-    size: Size
-    key: str | None  # None for a run that is not to be stored
+    size: Size  # of its network
+    key: str | None  # None if the run is not to be stored
+
+
+@dataclass(frozen=True)
+class _TracedActivation:
+    activation: Activation  # kept alive, so that no other object can take its id
+    program: Program | None
+    why_no_program: str = ""
 
 
 @dataclass
-class _Cell:
-    """What holds for a model and a row at any seed and rate."""
-
-    run: RunSpec
+class _Setup:
+    run: RunSpec  # its first run, with the activation's program if there is one
     backend: Backend
     size: Size
-    codes: dict[int, object] = field(default_factory=dict)  # by seed; None if it cannot be told
+    # By seed, the code's part of the key. None if an edit to the code could go unnoticed.
+    code_identities: dict[int, object] = field(default_factory=dict)
 
 
 class Planner:
-    """Remembers what it has tried, so that asking for more seeds costs little."""
+    """Plans runs, and remembers each setup, so that asking for more seeds later costs little."""
 
-    def __init__(self, best: Backend, keyed: bool, listener: Listener) -> None:
-        self.best, self.keyed, self.listener = best, keyed, listener
-        # By the objects' ids, as a user's code need not be hashable. The values keep them alive.
-        self._cells: dict[Hashable, _Cell] = {}
-        self._traces: dict[Hashable, tuple[Activation, Program | None, str]] = {}
-        self._unidentified: set[str] = set()
+    def __init__(self, best_backend: Backend, with_keys: bool, listener: Listener) -> None:
+        """Runs get `best_backend` if it can train them. Without a store they need no keys."""
+        self.best_backend = best_backend
+        self._with_keys = with_keys
+        self._listener = listener
+        self._setups: dict[Hashable, _Setup] = {}
+        self._traces: dict[Hashable, _TracedActivation] = {}
+        self._unstorable_names: set[str] = set()  # of networks and activations
 
     @property
-    def has_keyed_all(self) -> bool:
+    def all_runs_have_keys(self) -> bool:
         """Whether every run planned so far can be stored."""
-        return self.keyed and not self._unidentified
+        return self._with_keys and not self._unstorable_names
 
     def plan(self, runs: Sequence[RunSpec]) -> list[PlannedRun]:
-        groups = defaultdict(list)
+        """Returns a plan for each run, in order. Raises InputError if one cannot be trained."""
+        runs_by_setup: dict[Hashable, list[RunSpec]] = defaultdict(list)
         for run in runs:
-            groups[_cell_of(run)].append(run)
-        samples = [group[0] for group in groups.values()]
-        for run in samples:
-            _require_size(run, run.model.size(run.task))
-        shapes = _hidden_shapes(samples)
-        for name, group in groups.items():
-            if name not in self._cells:
-                self._cells[name] = self._tried(group[0], shapes)
-        if self.keyed:
-            self._identify([(self._cells[name], group) for name, group in groups.items()])
-        return [_planned(run, self._cells[_cell_of(run)]) for run in runs]
+            runs_by_setup[_setup_id(run)].append(run)
 
-    def _tried(self, run: RunSpec, shapes: Shapes) -> _Cell:
-        row, engine, why_not = run.activation, self.best.engine, ""
-        # A formula's trace is kept on disk, so it vouches for the formula without importing torch.
-        if engine.trains_programs or engine.uses_programs or (row.is_formula and not row.entry):
-            program, why_not = self._trace(row, shapes if run.dense_widths else ())
-            run = replace(run, program=program)
-        backend = backend_for(run, self.best, why_not)
-        vouched = row.entry or (run.program and (row.is_formula or backend.engine.trains_programs))
-        if not (size := run.model.size(run.task)) or not vouched:
-            from fts_bench.user_code.checks.trial_run import check_network
+        first_runs = {setup_id: group[0] for setup_id, group in runs_by_setup.items()}
+        for run in first_runs.values():
+            _refuse_if_too_large(run, run.model.size(run.task))
+
+        shapes = _hidden_layer_shapes(list(first_runs.values()))
+        for setup_id, run in first_runs.items():
+            if setup_id not in self._setups:
+                self._setups[setup_id] = self._make_setup(run, shapes)
+
+        if self._with_keys:
+            self._identify_code(runs_by_setup)
+        return [_plan_run(run, self._setups[_setup_id(run)]) for run in runs]
+
+    def _make_setup(self, run: RunSpec, shapes: _LayerShapes) -> _Setup:
+        """Traces the activation, chooses the engine, and checks that the network can train."""
+        activation, engine = run.activation, self.best_backend.engine
+        # A user's formula is traced even if the engine needs no program. The trace is cached on
+        # disk, so on later commands it shows that the formula works without importing torch.
+        is_users_formula = activation.is_formula and not activation.entry
+        why_no_program = ""
+        if engine.trains_programs or engine.uses_programs or is_users_formula:
+            traced = self._trace(activation, shapes if run.dense_widths else ())
+            run = replace(run, program=traced.program)
+            why_no_program = traced.why_no_program
+        backend = backend_for(run, self.best_backend, why_no_program)
+
+        size = run.model.size(run.task)  # None if the network has to be built to be measured
+        if size is None or not _activation_is_known_to_work(run, backend):
+            from fts_bench.user_code.checks.trial_run import check_network  # imports torch
 
             size = check_network(run)
-            _require_size(run, size)
-        return _Cell(run, backend, size)
+            _refuse_if_too_large(run, size)
+        return _Setup(run, backend, size)
 
-    def _trace(self, row: Activation, shapes: Shapes) -> tuple[Program | None, str]:
-        if (name := (id(row), shapes)) not in self._traces:
+    def _trace(self, activation: Activation, shapes: _LayerShapes) -> _TracedActivation:
+        """Traces the activation, and compares the trace with its code on inputs of `shapes`."""
+        trace_id = id(activation), shapes
+        if trace_id not in self._traces:
             try:
-                self._traces[name] = row, program_of(row, shapes), ""
+                traced = _TracedActivation(activation, program_of(activation, shapes))
             except NotElementwise as reason:
-                self._traces[name] = row, None, str(reason)
-        return self._traces[name][1:]
+                traced = _TracedActivation(activation, None, str(reason))
+            self._traces[trace_id] = traced
+        return self._traces[trace_id]
 
-    def _identify(self, cells: list[tuple[_Cell, list[RunSpec]]]) -> None:
-        unidentified: dict[str, int] = {}
-        for cell, runs in cells:
-            if seeds := sorted({run.seed for run in runs} - cell.codes.keys()):
-                codes = code_identities(cell.run, cell.backend, seeds)
-                cell.codes |= {seed: codes.get(seed) for seed in seeds}
-                model, row = cell.run.model, cell.run.activation
-                unidentified |= (
-                    {} if codes else {model.name if model.user_supplied else row.family: 0}
-                )
-        if names := [name for name in unidentified if name not in self._unidentified]:
-            self._unidentified.update(names)
-            self.listener.warn(
-                f"Runs of {', '.join(names)} are not stored or reused, because an edit could go "
-                "unnoticed. The code holds an iterator, changes from one build to the next, or "
-                "calls a compiled extension."
+    def _identify_code(self, runs_by_setup: dict[Hashable, list[RunSpec]]) -> None:
+        """Computes the code's part of the key for each new seed, and warns if there is none."""
+        newly_unstorable = []
+        for setup_id, runs in runs_by_setup.items():
+            setup = self._setups[setup_id]
+            new_seeds = sorted({run.seed for run in runs} - setup.code_identities.keys())
+            if not new_seeds:
+                continue
+            identities = code_identities(setup.run, setup.backend, new_seeds)
+            for seed in new_seeds:
+                setup.code_identities[seed] = identities.get(seed)
+
+            model = setup.run.model
+            name = model.name if model.user_supplied else setup.run.activation.family
+            if not identities and name not in self._unstorable_names:
+                self._unstorable_names.add(name)
+                newly_unstorable.append(name)
+
+        if newly_unstorable:
+            self._listener.warn(
+                f"Runs of {', '.join(newly_unstorable)} are not stored or reused, because an edit "
+                "could go unnoticed. The code holds an iterator, changes from one build to the "
+                "next, or calls a compiled extension."
             )
 
 
-def _cell_of(run: RunSpec) -> Hashable:
-    return id(run.model), id(run.activation), run.task, *(vars(run.recipe) | {"lr": 0}).values()
+def _setup_id(run: RunSpec) -> Hashable:
+    """Returns a value that is equal for runs that differ only in seed and learning rate."""
+    recipe_without_lr = tuple(value for name, value in vars(run.recipe).items() if name != "lr")
+    # A user's code need not be hashable, so it goes by its id. `_Setup.run` keeps it alive.
+    return id(run.model), id(run.activation), run.task, recipe_without_lr
 
 
-def _planned(run: RunSpec, cell: _Cell) -> PlannedRun:
-    run, code = replace(run, program=cell.run.program), cell.codes.get(run.seed)
-    if run.program and run.program.starts_vary and cell.backend.engine.trains_programs:
-        from fts_bench.engines.inspection import parameter_starts
-
-        starts = parameter_starts(run)
-        run = replace(run, program=replace(run.program, by_layer=starts))
-        code = code and (code, starts)
-    return PlannedRun(
-        run, cell.backend, cell.size, run_key(run, cell.backend, code) if code else None
-    )
+def _activation_is_known_to_work(run: RunSpec, backend: Backend) -> bool:
+    """Returns whether the activation needs no trial run."""
+    if run.activation.entry:  # it is from the built-in catalogue
+        return True
+    if run.program is None:
+        return False
+    # A trace covers all of a formula. It covers a user's code only if that is never called again.
+    return run.activation.is_formula or backend.engine.trains_programs
 
 
-def _hidden_shapes(runs: list[RunSpec]) -> Shapes:
-    """Of the inputs that an activation will meet, layer by layer and model by model."""
-    models = {(id(run.model), run.batch_size): run for run in runs}.values()
-    return tuple(
-        (min(run.batch_size, _MOST_ROWS_TRACED), width)
-        for run in models
-        for width in run.dense_widths[1:-1]
-    )
+def _plan_run(run: RunSpec, setup: _Setup) -> PlannedRun:
+    """Returns the plan for one seed and learning rate of a setup."""
+    program = setup.run.program
+    run = replace(run, program=program)
+    code_identity = setup.code_identities.get(run.seed)
+
+    if program and program.starts_vary and setup.backend.engine.trains_programs:
+        # The initial values of the activation's parameters depend on the unit, layer or seed. This
+        # engine never builds the user's module, so we build it here and pass the values on.
+        from fts_bench.engines.inspection import parameter_starts  # imports torch
+
+        initial_values = parameter_starts(run)
+        run = replace(run, program=replace(program, by_layer=initial_values))
+        if code_identity is not None:
+            code_identity = code_identity, initial_values
+
+    key = None if code_identity is None else run_key(run, setup.backend, code_identity)
+    return PlannedRun(run, setup.backend, setup.size, key)
 
 
-def _require_size(run: RunSpec, size: Size | None) -> None:
-    if size and size.weights > MAX_WEIGHTS:
+def _hidden_layer_shapes(runs: list[RunSpec]) -> _LayerShapes:
+    """Returns the shapes of the inputs that an activation will get in the runs' dense networks."""
+    one_run_per_network = {(id(run.model), run.batch_size): run for run in runs}
+    shapes = []
+    for run in one_run_per_network.values():
+        batch_size = min(run.batch_size, _MAX_TRACED_BATCH_SIZE)
+        shapes += [(batch_size, width) for width in run.dense_widths[1:-1]]
+    return tuple(shapes)
+
+
+def _refuse_if_too_large(run: RunSpec, size: Size | None) -> None:
+    if size and size.weights > _MAX_WEIGHTS:
+        gigabytes = size.weights * 4 / 1e9
         raise InputError(
-            f"{run.model.name} has {size.weights:,} weights, about "
-            f"{size.weights * 4 / 1e9:,.0f} GB. Use a model with at most {MAX_WEIGHTS:,}."
+            f"{run.model.name} has {size.weights:,} weights, about {gigabytes:,.0f} GB. "
+            f"Use a model with at most {_MAX_WEIGHTS:,}."
         )

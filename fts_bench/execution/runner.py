@@ -1,4 +1,11 @@
-"""Run specs in, records out, as often as a study likes, over one store and one set of workers."""
+"""The runner, through which a study trains: it takes run specs and returns their records.
+
+It ties together the rest of this package:
+
+1. `planning.py` chooses each run's engine, and computes the key under which the run is stored.
+2. `submission.py` looks the runs up in the store (`store/`), sends the missing ones to the workers
+   (`workers/`), and saves them as they finish.
+"""
 
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
@@ -8,10 +15,10 @@ from functools import cache
 
 from fts_bench.core.run import RunSpec
 from fts_bench.core.settings import Machine
-from fts_bench.engines.contract import EngineFault, KernelFault
+from fts_bench.engines.contract import Backend, EngineFault, KernelFault
 from fts_bench.engines.registry import REFERENCE
 from fts_bench.execution.planning import Planner
-from fts_bench.execution.stacks import job_of
+from fts_bench.execution.stacks import make_job
 from fts_bench.execution.store.run_store import Store
 from fts_bench.execution.submission import FinishedRuns, Submission
 from fts_bench.execution.workers.interface import Workers
@@ -21,72 +28,111 @@ from fts_bench.util.listener import Listener
 
 
 class Runner:
-    """Close it when the study is over."""
+    """Holds the store and the workers for one study. Call `run` any number of times, then `close`.
+
+    `planner` is replaced whenever the runner has to change to another engine.
+    """
 
     def __init__(self, machine: Machine, listener: Listener) -> None:
-        self.listener, self.store = listener, None
+        self._listener = listener
         self._note_once = cache(listener.note)
-        with ExitStack() as held:
-            self.workers = held.enter_context(closing(_workers(machine, listener)))
-            best = self.workers.backend()
-            if file := machine.store_file:
-                self.store = held.enter_context(closing(Store(file, listener.warn)))
-            self.planner = Planner(best, bool(self.store), listener)
-            self.close = held.pop_all().close
+        self._store: Store | None = None
+        with ExitStack() as resources:  # closes what is already open if a later step fails
+            self._workers = resources.enter_context(closing(_open_workers(machine, listener)))
+            best_backend = self._workers.best_backend()
+            if machine.store_file:
+                self._store = Store(machine.store_file, listener.warn)
+                resources.callback(self._store.close)
+            self.planner = self._make_planner(best_backend)
+            self._resources = resources.pop_all()
 
-    def are_stored(self, runs: Sequence[RunSpec]) -> list[bool]:
-        return list(map(bool, self._batch(runs).outcome.results))
-
-    def _batch(self, runs: Sequence[RunSpec], use_store: bool = True) -> Submission:
-        return Submission(self.planner.plan(runs), self.store if use_store else None, self.listener)
-
-    def runs_at_once(self, run: RunSpec) -> int:
-        """How many such runs the workers train in about the time of one."""
-        job = job_of(self.planner.plan([run]))
-        engine = job.backend.engine
-        each, least = engine.estimate_seconds(job)
-        most = 1 if engine.stack_key(run) is None else engine.largest_stack
-        return self.workers.slots(job.backend) * (max(int(least / each), 1) if each else most)
+    def close(self) -> None:
+        """Writes any unsaved runs, and releases the workers."""
+        self._resources.close()
 
     def run(
         self, runs: Sequence[RunSpec], title: str = "", *, use_store: bool = True
     ) -> FinishedRuns:
-        """In about this order. If it is stopped, the exception holds the outcome so far."""
+        """Returns a record or a failure for each run. They are trained in roughly the order given.
 
-        def after(event: str) -> str:
-            done = f" with {len(batch.records):,} of {len(runs):,} runs done" * (not title)
-            return f"{event}{done}. {self.save_after_stop()}"
+        A `title` labels the progress bar, and turns off the messages that count the runs. With
+        `use_store=False`, every run is trained afresh and none is saved.
 
-        batch = self._batch(runs, use_store)
+        Raises Interrupted on Ctrl-C, and Incomplete if the cluster is lost. Both carry the results
+        so far.
+        """
+        store = self._store if use_store else None
+        submission = self._submit(runs, store)
         try:
             try:
-                batch.train(self.workers, title, self._note_once)
+                submission.train(self._workers, title, self._note_once)
             except EngineFault as fault:
-                # Every run moves, since a table never mixes devices or precisions.
-                best = self.planner.best
-                plain = replace(best, engine=REFERENCE)
-                fallback = plain if isinstance(fault, KernelFault) else best.fallback
-                assert fallback
-                self.workers.cancel()
-                self.planner = Planner(
-                    replace(fallback, reason=str(fault)), bool(self.store), self.listener
-                )
-                batch = self._batch(runs, use_store)
-                batch.train(self.workers, title, self._note_once)
+                # Start again with all the runs, so that no table mixes devices or precisions.
+                self._change_engine(fault)
+                submission = self._submit(runs, store)
+                submission.train(self._workers, title, self._note_once)
         except CancelledError:
-            raise Incomplete(after("The Dask scheduler was lost"), batch.outcome) from None
+            finished = submission.finished()
+            message = self._stop_message("The Dask scheduler was lost", finished, title)
+            raise Incomplete(message, finished) from None
         except KeyboardInterrupt:
-            raise Interrupted(after("Stopped"), batch.outcome) from None
-        return batch.outcome
+            finished = submission.finished()
+            raise Interrupted(self._stop_message("Stopped", finished, title), finished) from None
+        return submission.finished()
+
+    def are_stored(self, runs: Sequence[RunSpec]) -> list[bool]:
+        """Returns, for each run, whether `run` would find it in the store. Trains nothing."""
+        results = self._submit(runs, self._store).finished().results
+        return [result is not None for result in results]
+
+    def runs_at_once(self, run: RunSpec) -> int:
+        """Returns how many runs like this one the workers can train in about the time of one."""
+        job = make_job(self.planner.plan([run]))
+        engine = job.backend.engine
+        # A GPU engine trains a stack of runs as one job. Further runs are nearly free until their
+        # arithmetic takes longer than launching the kernels does.
+        seconds_per_run, launch_seconds = engine.estimate_seconds(job)
+        if seconds_per_run:
+            runs_per_job = max(int(launch_seconds / seconds_per_run), 1)
+        elif engine.stack_key(run) is None:  # the engine does not stack runs
+            runs_per_job = 1
+        else:  # it does, but has no estimate of their time
+            runs_per_job = engine.largest_stack
+        return self._workers.jobs_at_once(job.backend) * runs_per_job
 
     def save_after_stop(self) -> str:
-        """After a stop: save what has finished, and say what a rerun will do."""
-        if self.store and self.store.finish(hurried=True) and self.planner.has_keyed_all:
+        """Writes any unsaved runs. Returns a sentence that tells the user what a rerun will do."""
+        all_saved = self._store is not None and self._store.flush(in_a_hurry=True)
+        if all_saved and self.planner.all_runs_have_keys:
             return "Finished runs are stored: run the same command again to go on."
         return "Some runs could not be stored, so the same command will train them again."
 
+    def _make_planner(self, best_backend: Backend) -> Planner:
+        return Planner(best_backend, with_keys=self._store is not None, listener=self._listener)
 
-def _workers(machine: Machine, listener: Listener) -> Workers:
+    def _submit(self, runs: Sequence[RunSpec], store: Store | None) -> Submission:
+        return Submission(self.planner.plan(runs), store, self._listener)
+
+    def _change_engine(self, fault: EngineFault) -> None:
+        """Gives up an engine that cannot run on this machine, for the rest of the study."""
+        failed = self.planner.best_backend
+        if isinstance(fault, KernelFault):
+            # Only our kernels failed. Plain PyTorch can go on using the same device.
+            fallback = replace(failed, engine=REFERENCE)
+        else:
+            assert failed.fallback
+            fallback = failed.fallback
+        self._workers.cancel()
+        self.planner = self._make_planner(replace(fallback, reason=str(fault)))
+
+    def _stop_message(self, event: str, finished: FinishedRuns, title: str) -> str:
+        """Saves the finished runs, and says what happened and how to go on."""
+        if not title:
+            event += f" with {len(finished.records):,} of {len(finished.results):,} runs done"
+        return f"{event}. {self.save_after_stop()}"
+
+
+def _open_workers(machine: Machine, listener: Listener) -> Workers:
     if machine.scheduler is None:
         return LocalWorkers(machine)
     try:

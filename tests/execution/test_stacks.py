@@ -9,7 +9,7 @@ from support import CPU, make_run, random_data
 from fts_bench.engines.contract import Backend
 from fts_bench.engines.registry import CUDA
 from fts_bench.execution.planning import PlannedRun
-from fts_bench.execution.stacks import stacks_of
+from fts_bench.execution.stacks import group_into_stacks
 from fts_bench.models.registry import PAPER_WIDTHS
 from fts_bench.tasks.classification import Classification
 
@@ -28,7 +28,7 @@ def study(multiprocessors, seeds, models=PAPER_WIDTHS, rows=16, **recipe):
 
 def test_on_a_small_card_a_stop_costs_minutes_and_a_table_comes_early():
     planned = study(40, seeds=20)
-    stacks = stacks_of(planned, 1)
+    stacks = group_into_stacks(planned, 1)
     seconds = [
         sum(planned[n].size.weights for n in stack) * 18_760 * T4_STEP_SECONDS for stack in stacks
     ]
@@ -38,8 +38,8 @@ def test_on_a_small_card_a_stop_costs_minutes_and_a_table_comes_early():
 
 
 def test_a_quick_study_or_one_bound_by_launches_is_not_split():
-    assert len(stacks_of(study(132, seeds=5), 1)) == 5
-    assert len(stacks_of(study(132, 5, ["32"], epochs=10_000), 1)) == 1
+    assert len(group_into_stacks(study(132, seeds=5), 1)) == 5
+    assert len(group_into_stacks(study(132, 5, ["32"], epochs=10_000), 1)) == 1
 
 
 @settings(max_examples=25, derandomize=True, deadline=None, database=None)
@@ -47,7 +47,7 @@ def test_a_quick_study_or_one_bound_by_launches_is_not_split():
 def test_each_run_is_in_one_stack_of_one_model(multiprocessors, seeds, epochs, devices):
     planned = study(multiprocessors, seeds, rows=3, epochs=epochs)
     planned[4] = replace(planned[4], backend=CPU)
-    stacks = stacks_of(planned, devices)
+    stacks = group_into_stacks(planned, devices)
     assert sorted(number for stack in stacks for number in stack) == list(planned)
     assert [4] in stacks and len(stacks) >= devices
     assert all(len({planned[number].run.model for number in stack}) == 1 for stack in stacks)

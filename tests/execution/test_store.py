@@ -19,7 +19,8 @@ from support import QUICK, TESTS, blobs, invented_record, numbers, stored_runs
 import fts_bench
 from fts_bench.core.recipe import Recipe
 from fts_bench.core.records import MeasurementPlan
-from fts_bench.execution.store.run_store import FORMAT_VERSION, Store
+from fts_bench.execution.store.database import FORMAT_VERSION
+from fts_bench.execution.store.run_store import Store
 
 STORE = Path("runs.sqlite")
 # Short runs, but so many that a test always stops the study before its end.
@@ -246,7 +247,7 @@ def test_runs_outlast_another_programs_lock(held_from, let_go, monkeypatch):
             assert len(warnings) == 1 and "End the program that holds it" in warnings[0]
             if let_go:
                 other.rollback()
-            assert store.finish() == let_go
+            assert store.flush() == let_go
             # A retry must not stall the study, but its last try is worth the whole wait.
             assert waits[-2:] == [15 if held_from == "writing" else 0.5, 15]
     assert stored_runs() == let_go

@@ -10,7 +10,8 @@ from support import invented_record, stored_runs
 
 from fts_bench import InputError
 from fts_bench.core.records import MeasurementPlan
-from fts_bench.execution.store import run_store as store
+from fts_bench.execution.store import database
+from fts_bench.execution.store.run_store import Store
 from fts_bench.util.files import check_writable
 
 
@@ -24,7 +25,7 @@ from fts_bench.util.files import check_writable
     ],
 )
 def test_a_uri_never_has_a_host(path, uri):
-    assert store.file_uri(path) == uri
+    assert database.file_uri(path) == uri
 
 
 @pytest.fixture(params=[errno.ENOLCK, errno.ENOSYS], ids=["NFS", "Lustre"])
@@ -37,10 +38,10 @@ def without_locks(request, monkeypatch):
 
 def test_without_locks_writers_still_exclude_each_other(without_locks):
     path = Path("runs.sqlite")
-    with store.transaction(path, "rwc") as database:
-        database.execute(store.INSERT, ("key", "plan", "record", "checksum"))
+    with database.write_transaction(path, "rwc") as connection:
+        connection.execute(database.INSERT_ROW, ("key", "plan", "record", "checksum"))
         assert Path("runs.sqlite.lock").exists()
-        second_writer = store.transaction(path, "rw", patience=0)
+        second_writer = database.write_transaction(path, "rw", lock_timeout=0)
         with pytest.raises(sqlite3.OperationalError, match="locked"), second_writer:
             pass
     assert stored_runs() == 1 and [each.name for each in Path().iterdir()] == ["runs.sqlite"]
@@ -48,8 +49,8 @@ def test_without_locks_writers_still_exclude_each_other(without_locks):
 
 def test_without_locks_the_advice_names_what_a_killed_command_left(without_locks, monkeypatch):
     warnings = []
-    with closing(store.Store(Path("runs.sqlite"), warnings.append)) as runs:
-        monkeypatch.setattr(store, "_LOCK_SECONDS", 0)
+    with closing(Store(Path("runs.sqlite"), warnings.append)) as runs:
+        monkeypatch.setattr(database, "LOCK_TIMEOUT_SECONDS", 0)
         Path("runs.sqlite.lock").mkdir()
         runs.save([("key", MeasurementPlan(), invented_record(50))])
         Path("runs.sqlite.lock").rmdir()

@@ -1,4 +1,8 @@
-"""A store as a whole: what it holds, adding other stores to it, and taking runs out."""
+"""Reads, merges and deletes stored runs in bulk, for the `runs` commands.
+
+A study may be writing to the same store meanwhile. Each change here is one transaction, so after
+an error the store is as it was. `database.py` has the file's format.
+"""
 
 import sqlite3
 from collections.abc import Generator, Iterable, Iterator, Sequence
@@ -6,85 +10,117 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Literal
 
-from fts_bench.execution.store import run_store as store
-from fts_bench.execution.store.run_store import Row
+from fts_bench.execution.store import database
+from fts_bench.execution.store.database import STORE_ERRORS, StoreRow, UnusableStore
 from fts_bench.execution.store.stored_run import StoredRun
 from fts_bench.util.errors import Incomplete, InputError
 
-# A reader keeps writers waiting, so it lets go after each page.
-_PAGE = """SELECT rowid, key, plan, CAST(record AS BLOB), checksum FROM runs
-           WHERE rowid > ? ORDER BY rowid LIMIT 500"""
+RowId = tuple[str, str, str]  # a row's key, plan and checksum
+
+# Rows are read a page at a time, because writers have to wait while a query is running.
+_SELECT_PAGE = """
+SELECT rowid, key, plan, CAST(record AS BLOB), checksum FROM runs
+WHERE rowid > ? ORDER BY rowid LIMIT 500"""
 
 
-Contents = dict[tuple[str, str, str], StoredRun]  # by each row's key, plan and checksum
+def read_runs(path: Path, thorough: bool = False) -> dict[RowId, StoredRun]:
+    """Returns a summary of each row, oldest first. A store that does not exist has none.
 
-
-def read_runs(path: Path, thorough: bool = False) -> Contents:
-    """Every row is held against its checksum. `thorough` also checks SQLite's own structure."""
+    Each row's checksum is verified. `thorough` also runs SQLite's check of the file's structure.
+    """
     if not path.exists():
         return {}
-    with _reading(path) as database:
-        if not store.format_of(database):
+    with _open_for_reading(path) as connection:
+        if database.read_format_version(connection) == 0:  # a blank database
             return {}
-        if thorough and database.execute("PRAGMA integrity_check(1)").fetchone() != ("ok",):
-            raise store.Unusable("is damaged (it fails SQLite's integrity check)")
-        return {(row.key, row.plan, row.checksum): StoredRun.of(row) for row in _rows(database)}
+        if thorough and connection.execute("PRAGMA integrity_check(1)").fetchone() != ("ok",):
+            raise UnusableStore("is damaged (it fails SQLite's integrity check)")
+        return {
+            (row.key, row.plan, row.checksum): StoredRun.from_row(row)
+            for row in _verified_rows(connection)
+        }
 
 
 def merge_stores(path: Path, sources: Sequence[Path]) -> None:
-    """In one transaction. A row that the store has stays as it is."""
-    with _writing(path, "rwc") as database:
+    """Adds the rows of `sources` to the store at `path`. A row that it already has is kept."""
+    with _open_for_writing(path, "rwc") as connection:
         for source in sources:
             if source.samefile(path):
                 continue
-            before = database.total_changes
-            with _reading(source) as other:
-                version = store.format_of(other)
-            # Through a generator, so that a failed write is not laid at the source's door.
-            with closing(_rows_of(source)) as rows:
-                database.executemany(store.INSERT, rows)
-            if database.total_changes > before:
-                store.raise_format(database, version)
+            with _open_for_reading(source) as source_connection:
+                source_version = database.read_format_version(source_connection)
+            changes_before = connection.total_changes
+            with closing(_stream_rows(source)) as rows:
+                connection.executemany(database.INSERT_ROW, rows)
+            if connection.total_changes > changes_before:
+                database.upgrade_format_version(connection, source_version)
 
 
-def delete_rows(path: Path, rows: Iterable[tuple[str, str, str]]) -> None:
-    """In one transaction, and only these very rows, whatever was saved since they were read."""
-    with _writing(path, "rw") as database:
-        database.executemany("DELETE FROM runs WHERE key = ? AND plan = ? AND checksum = ?", rows)
+def delete_rows(path: Path, row_ids: Iterable[RowId]) -> None:
+    """Deletes exactly these rows. Any that a study has saved since `read_runs` are kept."""
+    with _open_for_writing(path, "rw") as connection:
+        statement = "DELETE FROM runs WHERE key = ? AND plan = ? AND checksum = ?"
+        connection.executemany(statement, row_ids)
 
 
-def _rows(database: sqlite3.Connection) -> Iterator[Row]:
-    last = 0
-    while page := database.execute(_PAGE, (last,)).fetchall():
-        for _, key, plan, record, checksum in page:
-            store.verify(str(key), record, checksum)
-            yield Row(key, plan, record.decode(), checksum)
-        last = page[-1][0]
+def _verified_rows(connection: sqlite3.Connection) -> Iterator[StoreRow]:
+    last_rowid = 0
+    while page := connection.execute(_SELECT_PAGE, (last_rowid,)).fetchall():
+        for rowid, key, plan, record, checksum in page:
+            database.verify_row(str(key), record, checksum)  # a corrupted key may not be text
+            yield StoreRow(key, plan, record.decode(), checksum)
+            last_rowid = rowid
 
 
-def _rows_of(path: Path) -> Generator[Row, None, None]:
-    with _reading(path) as database:
-        yield from _rows(database)
+def _stream_rows(path: Path) -> Generator[StoreRow, None, None]:
+    """Yields a store's rows.
+
+    Opening the store inside a generator keeps the caller's errors out of `_open_for_reading`, which
+    would blame a failed write to another file on this one.
+    """
+    with _open_for_reading(path) as connection:
+        yield from _verified_rows(connection)
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[sqlite3.Connection]:
+def _open_for_reading(path: Path) -> Iterator[sqlite3.Connection]:
+    """Yields a connection, and turns the store's errors into a message for the user."""
     try:
         if not path.is_file():
-            raise store.Unusable("is not a file")
-        with closing(store.connect(path, "rw" if _half_written(path) else "ro")) as database:
-            database.text_factory = _text
-            yield database
-    except store.FAULTS as error:
-        fault = store.fault_of_file(error) or f"cannot be read ({error})"
-        raise InputError(f"The store {path} {fault}. Nothing was changed.") from None
+            raise UnusableStore("is not a file")
+        mode: Literal["ro", "rw"] = "rw" if _needs_rollback(path) else "ro"
+        with closing(database.connect(path, mode)) as connection:
+            connection.text_factory = _decode_text
+            yield connection
+    except STORE_ERRORS as error:
+        problem = database.problem_with_file(error) or f"cannot be read ({error})"
+        raise InputError(f"The store {path} {problem}. Nothing was changed.") from None
 
 
-def _half_written(path: Path) -> bool:
-    """After a kill, nothing can be read until a connection that may write has rolled back."""
+@contextmanager
+def _open_for_writing(path: Path, mode: Literal["rw", "rwc"]) -> Iterator[sqlite3.Connection]:
+    """Yields a transaction, and turns the store's errors into a message for the user."""
     try:
-        with closing(store.connect(path, "ro")) as database:
-            store.format_of(database)
+        with database.write_transaction(path, mode) as connection:
+            yield connection
+    except STORE_ERRORS as error:
+        problem = database.problem_with_file(error)
+        if problem:
+            raise InputError(f"The store {path} {problem}. Nothing was changed.") from None
+        raise Incomplete(
+            f"Cannot write {path} ({error}). Its runs are as they were. See that it is writable, "
+            "has room on its disk and is not held by another program, and try again."
+        ) from None
+
+
+def _needs_rollback(path: Path) -> bool:
+    """Returns whether a killed command left a write half done.
+
+    SQLite rolls that back before the next read, which a read-only connection cannot do.
+    """
+    try:
+        with closing(database.connect(path, "ro")) as connection:
+            database.read_format_version(connection)
     except sqlite3.Error as error:
         if error.sqlite_errorcode == sqlite3.SQLITE_READONLY_ROLLBACK:
             return True
@@ -92,22 +128,8 @@ def _half_written(path: Path) -> bool:
     return False
 
 
-def _text(stored: bytes) -> str:
+def _decode_text(value: bytes) -> str:
     try:
-        return stored.decode()
+        return value.decode()
     except UnicodeDecodeError:
-        raise store.Unusable("is damaged (a run holds bytes that are not text)") from None
-
-
-@contextmanager
-def _writing(path: Path, mode: Literal["rw", "rwc"]) -> Iterator[sqlite3.Connection]:
-    try:
-        with store.transaction(path, mode) as database:
-            yield database
-    except store.FAULTS as error:
-        if fault := store.fault_of_file(error):
-            raise InputError(f"The store {path} {fault}. Nothing was changed.") from None
-        raise Incomplete(
-            f"Cannot write {path} ({error}). Its runs are as they were. See that it is writable, "
-            "has room on its disk and is not held by another program, and try again."
-        ) from None
+        raise UnusableStore("is damaged (a run holds bytes that are not text)") from None

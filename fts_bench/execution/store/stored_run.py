@@ -1,44 +1,55 @@
-"""A summary of one row of the store."""
+"""`StoredRun`: the summary of a stored run that `runs list`, `merge` and `delete` work with."""
 
 import json
 import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from fts_bench.execution.store.run_store import Row
+from fts_bench.execution.store.database import StoreRow
 
 
 @dataclass(frozen=True, slots=True)
 class StoredRun:
-    """A record without its curves, read several times faster than a `RunRecord`."""
+    """A run's settings and final scores. It is several times faster to read than a `RunRecord`.
+
+    The fields are exported under these names, as JSON and CSV.
+    """
 
     dataset: str
     model: str
-    widths: list[int]
+    widths: list[int]  # of a dense network's hidden layers; empty for any other network
     activation: str
     seed: int
     engine: str
     precision: str
     device: str
     status: Literal["ok", "diverged"]
-    test_accuracy: float | None
-    test_loss: float | None
-    pilot: bool
-    protocol: dict[str, Any]
-    key: str
+    test_accuracy: float | None  # None if the run diverged, or its task has no accuracy
+    test_loss: float | None  # None if the run diverged, or was stored in format 1
+    pilot: bool  # whether it is a tuning run, whose scores are not on the test set
+    protocol: dict[str, Any]  # the training recipe: optimizer, learning rate, epochs and so on
+    key: str  # the hash under which it is stored
 
     @classmethod
-    def of(cls, row: Row) -> "StoredRun":
+    def from_row(cls, row: StoreRow) -> "StoredRun":
         record = json.loads(row.record)
-        finished = record["diverged_at"] is None
-        last = record["checkpoints"][-1] if finished else {}
-        loss = last.get("test_loss")
-        names = "dataset", "model", "widths", "activation", "seed", "engine", "precision", "device"
+        diverged = record["diverged_at"] is not None
+        final_scores = {} if diverged else record["checkpoints"][-1]
+        test_loss = final_scores.get("test_loss")
+        if test_loss is not None and not math.isfinite(test_loss):
+            test_loss = None  # JSON exports cannot hold it
         return cls(
-            **{name: record[name] for name in names},
-            status="ok" if finished else "diverged",
-            test_accuracy=last.get("test_accuracy"),
-            test_loss=loss if loss is not None and math.isfinite(loss) else None,
+            dataset=record["dataset"],
+            model=record["model"],
+            widths=record["widths"],
+            activation=record["activation"],
+            seed=record["seed"],
+            engine=record["engine"],
+            precision=record["precision"],
+            device=record["device"],
+            status="diverged" if diverged else "ok",
+            test_accuracy=final_scores.get("test_accuracy"),
+            test_loss=test_loss,
             pilot=json.loads(row.plan).get("pilot", False),
             protocol=record["protocol"],
             key=row.key,
@@ -46,10 +57,15 @@ class StoredRun:
 
     @property
     def identity(self) -> tuple[str, str, str, str]:
-        """Shared by its rows under several plans. Names are no part of a key, but of a filter."""
+        """Equal for rows that count as one run, as when a run was measured in two ways.
+
+        The key leaves out the names. They are included here, because users filter by name.
+        """
         return self.dataset, self.model, self.activation, self.key
 
     def contradicts(self, other: "StoredRun") -> bool:
-        if self.test_accuracy is None:  # otherwise one may be of format 1, which has no loss
-            return (other.test_accuracy, other.test_loss) != (None, self.test_loss)
-        return self.test_accuracy != other.test_accuracy
+        """Returns whether another copy of this run has a different result."""
+        if self.test_accuracy != other.test_accuracy:
+            return True
+        # Compare losses only if there is no accuracy, since a copy in format 1 has no loss.
+        return self.test_accuracy is None and self.test_loss != other.test_loss

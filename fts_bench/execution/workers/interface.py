@@ -1,4 +1,8 @@
-"""What the runner asks of whatever trains its jobs."""
+"""What the runner needs from its workers. `local.py` and `cluster.py` implement it.
+
+Workers train *jobs*. A job is one run, or on a GPU several runs that train together. A *backend* is
+an engine (an implementation of training) on a device, at a precision.
+"""
 
 from collections.abc import Sequence
 from typing import Any, Protocol
@@ -6,28 +10,31 @@ from typing import Any, Protocol
 from fts_bench.engines.contract import Backend, Job
 
 
-class Stopped(Exception):
-    """Raised inside a run that nobody waits for any more."""
+class JobCancelled(Exception):
+    """Raised from a running job's progress callback, to end the job once it has been cancelled."""
 
 
 class Workers(Protocol):
-    devices: int  # how many stacks can train at once
-    shares: dict[int, float]  # how far each running job has come, where that is known
+    # How many GPUs or cluster workers there are. Runs are split into enough jobs to occupy them.
+    devices: int
+    # The fraction done of each running job, by its index in the list given to `start`. It stays
+    # empty if the workers report no progress.
+    job_progress: dict[int, float]
 
-    def backend(self) -> Backend:
-        """The best that they all offer."""
+    def best_backend(self) -> Backend:
+        """Returns the fastest backend that every worker has, within the user's options."""
 
-    def slots(self, backend: Backend) -> int:
-        """How many jobs can train at once."""
+    def jobs_at_once(self, backend: Backend) -> int:
+        """Returns how many jobs can train at the same time on this backend."""
 
     def start(self, jobs: Sequence[Job]) -> tuple[str, list[Any]]:
-        """Queue the jobs in order. Returns the workers in words, and a future for each job.
+        """Queues the jobs in order. It may be called again once they are done.
 
-        It may be called again once they are done.
+        Returns the hardware in words, such as "4 cores", and a future of each job's records.
         """
 
     def cancel(self) -> None:
-        """Drop what is queued and stop what is running. `start` may follow."""
+        """Drops the queued jobs and stops the running ones. `start` may be called afterwards."""
 
     def close(self) -> None:
-        """Cancel, and let go of the workers."""
+        """Cancels all jobs, and releases the workers."""
