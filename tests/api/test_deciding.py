@@ -167,7 +167,7 @@ def test_in_python_a_failed_gate_raises_with_the_result():
     [
         ({"fail_on": "worse", "seeds": 1}, "2 or more"),
         ({"fail_on": "worse", "dataset": "mnist-5k"}, "a smoke run gives none"),
-        ({"fail_on": "worse", "baseline": "elu"}, "every row is a baseline"),
+        ({"fail_on": "worse", "baseline": "elu"}, "every one is a baseline"),
         ({"max_seeds": 10}, "without --until-decided"),
         ({"until_decided": True, "max_seeds": 5}, "under 7 seeds"),
         ({"until_decided": True, "seeds": 50}, "at least --seeds"),
@@ -218,7 +218,7 @@ def test_the_suites_columns(monkeypatch):
     class Seen(Exception):
         pass
 
-    def see(design, *others):
+    def see(design, *others, **settings):
         raise Seen(design.tasks)
 
     monkeypatch.setattr("fts_bench.api.study_steps.run_study", see)

@@ -70,7 +70,7 @@ def test_the_json_contract():
         ("compare --data-dir nowhere", "Put train-images"),
         ("compare --dataset nowhere", "no data set"),
         ("reproduce --dataset mnist-5k --dataset mnist", "given once"),
-        ("suite -a gelu", "every row is a baseline"),
+        ("suite -a gelu", "every one is a baseline"),
         ("converge --baseline elu --baseline relu", "--baseline is given 2 times"),
         ("converge --target 0.96 --dataset mnist-5k", "percentage"),
         ("train --epochs 0", "--epochs"),

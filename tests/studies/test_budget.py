@@ -101,7 +101,7 @@ def test_a_short_run_keeps_its_marks_and_says_how_short_it_was():
 def test_the_command_in_json_gives_the_same_protocol(given, monkeypatch):
     study = invented_study({"relu": [97, 97.3, 97.1], "elu": [97.2, 97, 97.2]})
     request = Compare.of(seeds=3, **given)
-    words = shlex.split(request.command)
+    words = shlex.split(request.rerun_command)
     heard = {}
     monkeypatch.setattr(fts_bench, "compare", lambda **options: heard.update(options))
     assert CliRunner().invoke(app, words[1:]).exit_code == 0

@@ -11,7 +11,8 @@ from support import invented_record, make_run
 from fts_bench.core.metric import LOSS
 from fts_bench.core.records import Failure
 from fts_bench.stats.paired import Allowance, Estimate
-from fts_bench.studies.tuning import Tuning, tune
+from fts_bench.studies.procedures.standard import tune
+from fts_bench.studies.tuning import Tuning
 
 TEMPLATE = make_run("relu")
 
@@ -45,7 +46,7 @@ def bowl(best, noise=0.0, random=None):
 
 def test_each_activation_finds_its_rate_to_two_figures_and_the_grid_stops_growing():
     tunings = tuned([bowl(0.123), bowl(0.9), bowl(0.0171), bowl(100)])
-    assert [(each.rate, each.edge, len(each.results)) for each in tunings] == [
+    assert [(each.learning_rate, each.edge, len(each.results)) for each in tunings] == [
         (0.12, None, 3),
         (0.9, None, 6),
         (0.017, None, 6),
@@ -57,7 +58,10 @@ def test_each_activation_finds_its_rate_to_two_figures_and_the_grid_stops_growin
 def test_given_rates_are_all_that_is_tried_or_chosen():
     given = (0.3, 0.1234, 0.03)
     tunings = tuned([bowl(0.09), bowl(5)], given)
-    assert [(each.rate, each.edge) for each in tunings] == [(0.1234, None), (0.3, "highest")]
+    assert [(each.learning_rate, each.edge) for each in tunings] == [
+        (0.1234, None),
+        (0.3, "highest"),
+    ]
     assert all(set(each.results) == set(given) for each in tunings)
 
 
@@ -76,7 +80,9 @@ def test_equals_seldom_get_a_verdict_and_take_few_runs(apart):
         first = 0.1 * 2 ** random.uniform(-0.5, 0.5)
         bests = [first, first * 2 ** random.uniform(-apart, apart)]
         tunings = tuned([bowl(best, 0.004, random) for best in bests])
-        ours, theirs = (bowl(best)(each.rate) for best, each in zip(bests, tunings, strict=True))
+        ours, theirs = (
+            bowl(best)(each.learning_rate) for best, each in zip(bests, tunings, strict=True)
+        )
         allowance = Allowance(*(0.3 * each.avoidable_share(LOSS) for each in tunings))
         differences = random.normal(ours - theirs, 0.004 * 2**0.5, 20)
         false.append(Estimate.of(differences, allowance=allowance).p_value < 0.05)
@@ -94,4 +100,8 @@ def test_a_tuning_run_that_fails_stops_only_its_activation():
     failure = Failure("", "", "", 0, "no memory")
     tunings = tuned([bowl(0.2), lambda rate: failure, bowl(0.05)])
     assert [each.failure for each in tunings] == [None, failure, None]
-    assert (tunings[0].rate, len(tunings[1].results), tunings[2].rate) == (0.2, 3, 0.05)
+    assert (tunings[0].learning_rate, len(tunings[1].results), tunings[2].learning_rate) == (
+        0.2,
+        3,
+        0.05,
+    )

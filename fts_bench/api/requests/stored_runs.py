@@ -73,4 +73,4 @@ class MergeRuns(WithStore):
     """Add the runs of other stores: all of them, or after any error none."""
 
     command_name = "merge"
-    files: Paths = option((), "FILE...", "Other stores. They are only read.", is_argument=True)
+    files: Paths = option((), "FILE", "Other stores. They are only read.", is_argument=True)
