@@ -1,4 +1,8 @@
-"""The best device, engine and precision that this machine offers."""
+"""Turn `--device`, `--engine` and `--precision` into the best `Backend` that this machine has.
+
+This choice is made once for a study. `registry.backend_for` then moves any run that the chosen
+engine cannot train to the fused engine. torch is imported only if there may be a GPU.
+"""
 
 import ctypes
 import os
@@ -13,33 +17,45 @@ from fts_bench.util.errors import InputError, summary
 from fts_bench.util.phrases import count
 from fts_bench.util.versions import library_version
 
+_CPU_ENGINES = {"auto": CPU, "fused": FUSED, "reference": REFERENCE}  # by the value of --engine
+
 
 def choose_backend(device: str, engine: str, precision: str) -> Backend:
-    """The best that this machine offers for these options. A device that is named is kept."""
+    """Return the fastest backend for these options.
+
+    With `device="auto"`, a GPU that does not work gives way to the CPU. If the user named the
+    device, that is an `InputError`.
+    """
     software = f"{platform.machine()}, torch {library_version('torch')}"
-    kind = {"auto": CPU, "fused": FUSED, "reference": REFERENCE}[engine]
-    cpu = Backend(kind, "cpu", "cpu", software=software)
+    cpu = Backend(_CPU_ENGINES[engine], device="cpu", description="cpu", software=software)
     if device == "cpu" or (device == "auto" and not _has_cuda()):
         return cpu
     if device == "mps":
-        return _apple_gpu(software, engine)
-    gpu = _cuda_gpu(software, device, precision)
-    if problem := _problem_with(gpu):
-        if device == "auto":
-            return replace(cpu, reason=problem)
-        raise InputError(f"--device {device} fails: {problem}. Use --device cpu, or another torch.")
+        return _reference_on_mps(software, engine)
+
+    reference_on_gpu = _reference_on_cuda(software, device, precision)
+    problem = _problem_with(reference_on_gpu)
+    if problem and device == "auto":
+        return replace(cpu, reason=problem)
+    if problem:
+        raise InputError(
+            f"--device {device} fails: {problem}. "
+            "Use --device cpu, or install a build of torch that supports this GPU."
+        )
     if engine == "reference":
-        return gpu
-    with suppress(ImportError):  # the engine then fails to start, and says why
+        return reference_on_gpu
+
+    with suppress(ImportError):  # without Triton, the engine fails when it starts, and says why
         software += f", triton {library_version('triton')}"
     if engine == "fused":
-        return replace(gpu, engine=FUSED_ON_GPU, software=software)
-    # The cpu engine trains dense networks faster than PyTorch's own loop does on a GPU.
-    return replace(gpu, engine=CUDA, software=software, fallback=cpu if device == "auto" else gpu)
+        return replace(reference_on_gpu, engine=FUSED_ON_GPU, software=software)
+    # The cpu engine trains an MLP faster than plain PyTorch does on a GPU.
+    fallback = cpu if device == "auto" else reference_on_gpu
+    return replace(reference_on_gpu, engine=CUDA, software=software, fallback=fallback)
 
 
 def _has_cuda() -> bool:
-    # Importing torch takes longer than many a study. Without a driver, it would only say no.
+    # Look for a driver first, because importing torch takes longer than many studies do.
     if not (_has_nvidia_driver() or _may_have_rocm()):
         return False
     import torch
@@ -56,37 +72,53 @@ def _has_nvidia_driver() -> bool:
 
 
 def _may_have_rocm() -> bool:
-    """PyTorch offers AMD's GPUs as `cuda` too. /dev/kfd is their driver on Linux."""
+    """PyTorch calls AMD's GPUs `cuda` too. /dev/kfd is their driver on Linux."""
     return "rocm" in library_version("torch") or Path("/dev/kfd").exists()
 
 
-def _apple_gpu(software: str, engine: str) -> Backend:
+def _reference_on_mps(software: str, engine: str) -> Backend:
     import torch
 
     if not torch.backends.mps.is_available():
         raise InputError("--device mps needs an Apple GPU, and none was found. Use --device cpu.")
-    reason = "there is no fast engine for mps" if engine != "reference" else ""
-    return Backend(REFERENCE, "mps", f"mps ({platform.machine()})", "fp32", reason, software)
+    return Backend(
+        REFERENCE,
+        device="mps",
+        description=f"mps ({platform.machine()})",
+        reason="" if engine == "reference" else "there is no fast engine for mps",
+        software=software,
+    )
 
 
-def _cuda_gpu(software: str, device: str, precision: str) -> Backend:
+def _reference_on_cuda(software: str, device: str, precision: str) -> Backend:
+    """`device` is "auto", "cuda" or "cuda:N"."""
     import torch
 
-    cards, index = torch.cuda.device_count(), int(device.partition(":")[2] or 0)
-    if index >= cards or not torch.cuda.is_available():
+    index = int(device.partition(":")[2] or 0)
+    gpu_count = torch.cuda.device_count()
+    if index >= gpu_count or not torch.cuda.is_available():
         raise InputError(
-            f"--device {device} is not available: PyTorch sees {count(cards, 'CUDA GPU')}. "
+            f"--device {device} is not available: PyTorch sees {count(gpu_count, 'CUDA GPU')}. "
             "Use --device cpu, or check the driver and that torch is a CUDA build."
         )
-    card = torch.cuda.get_device_properties(index)
-    has_tf32 = card.major >= 8 and not torch.version.hip  # AMD numbers its generations otherwise
-    precision = "tf32" if precision == "auto" and has_tf32 else "fp32"
-    gpu = Backend(REFERENCE, f"cuda:{index}", card.name, precision, software=software)
-    return replace(gpu, multiprocessors=card.multi_processor_count)
+    gpu = torch.cuda.get_device_properties(index)
+    # TF32 came with NVIDIA's compute capability 8. AMD's version numbers mean something else.
+    has_tf32 = gpu.major >= 8 and not torch.version.hip
+    return Backend(
+        REFERENCE,
+        device=f"cuda:{index}",
+        description=gpu.name,
+        precision="tf32" if precision == "auto" and has_tf32 else "fp32",
+        software=software,
+        multiprocessors=gpu.multi_processor_count,
+    )
 
 
 def _problem_with(gpu: Backend) -> str:
-    """PyTorch also lists a card that it has no kernels for, and one that is full or taken."""
+    """Try a tiny computation, and return why it failed, or "" if it worked.
+
+    PyTorch also lists a GPU that it has no kernels for, and one that is full or reserved.
+    """
     import torch
 
     try:

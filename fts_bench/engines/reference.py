@@ -1,7 +1,11 @@
-"""The oracle: nn.Module, autograd and torch.optim. It runs anything, on any device."""
+"""The reference engine: one run, trained with nn.Module, autograd and torch.optim.
+
+It trains any network on any device, and the tests compare every faster engine with it. `step` is
+the whole training step. `contract.Engine` describes the methods that the training loop calls.
+"""
 
 from collections.abc import Iterator, Mapping
-from functools import partial
+from contextlib import AbstractContextManager
 
 import numpy as np
 import torch
@@ -22,24 +26,24 @@ from fts_bench.user_code.networks.inputs import (
 from fts_bench.user_code.networks.network import Network
 from fts_bench.util import seeding
 
-_PRODUCTS = r"\b(Linear|_ConvNd|Embedding|RNNBase)\b"
-
 
 class ReferenceEngine:
-    """The fused engines replace `build`, `make_optimizer`, `outputs`, `rate` and `update`."""
+    """The fused engines subclass this, and override parts such as `outputs` and `update`."""
 
     def __init__(self, run: RunSpec, backend: Backend) -> None:
-        self.run, self.backend = run, backend
+        self.run = run
+        self.backend = backend
+        # Each step's random numbers are a hash of one of these integers and the step's number.
         self.key = seeding.dropout_key(run.seed)
         self._augmentation_key = seeding.augmentation_key(run.seed)
-        self._settings = partial(torch_settings, backend.device, backend.precision)
+
         self.inputs, self.labels = self._on_device(run.data.train)
-        with self._settings(self.key):
+        with self._torch_settings(seed=self.key):
             self.network = self.build()
-        self.dropouts = [m for m in self.network.modules() if isinstance(m, PairedDropout)]
-        # The activations, by place, that no gradient has reached: they have learned nothing.
-        self.idle = dict(enumerate(self.network.learned()))
         self.optimizer = self.make_optimizer()
+        self._dropouts = [m for m in self.network.modules() if isinstance(m, PairedDropout)]
+        # The parameters of each activation layer that no gradient has reached yet, by its index.
+        self._unused_layers = dict(enumerate(self.network.learned()))
 
     def build(self) -> Network:
         return Network(self.run).to(self.backend.device)
@@ -51,98 +55,134 @@ class ReferenceEngine:
         device = self.backend.device
         return as_tensor(split.inputs, device), as_tensor(split.labels, device)
 
-    def outputs(self, inputs: Tensor) -> Tensor:
-        return self.network(inputs) if self.network.training else self.network.predict(inputs)
+    def _torch_settings(self, seed: int = 0) -> AbstractContextManager[None]:
+        """Seed PyTorch and make it deterministic, and restore its global state afterwards."""
+        return torch_settings(self.backend.device, self.backend.precision, seed)
+
+    # Training
 
     def train(self, orders: Mapping[int, np.ndarray], first_step: int) -> Scores:
         order = as_tensor(orders[self.run.seed], self.backend.device)
+        batches = order.split(self.run.recipe.batch_size)
         self.network.train()
         scores = []
-        with self._settings():
-            for step, rows in enumerate(order.split(self.run.recipe.batch_size), first_step):
-                if (
-                    self.run.has_user_code
-                ):  # so that the user's random layers ignore where slices end
+        with self._torch_settings():
+            for step, indices in enumerate(batches, first_step):
+                if self.run.has_user_code:
+                    # A user's random layers must not depend on how many steps one call takes.
                     reseed(order.device, seeding.stir(self.key, step))
-                scores.append(self.step(step, rows))
-        return _collect(scores)
+                scores.append(self.step(step, indices))
+        return _as_scores(scores)
 
-    def step(self, step: int, rows: Tensor) -> tuple[Tensor, Tensor]:
-        for dropout in self.dropouts:
+    def step(self, step: int, indices: Tensor) -> tuple[Tensor, Tensor]:
+        """Train on these examples, and return their summed loss and the number of right answers."""
+        for dropout in self._dropouts:
             dropout.step = step
-        inputs, targets = self.fetch(step, rows)
+        inputs, targets = self.fetch(step, indices)
         loss, correct = self.run.task.score(self.outputs(inputs), targets)
         self.optimizer.zero_grad()
-        (loss / len(rows)).backward()
+        (loss / len(indices)).backward()
         self.update(self.learning_rate(step))
-        self.idle = {n: ps for n, ps in self.idle.items() if ps and all(p.grad is None for p in ps)}
+        self._note_used_layers()
         return loss.detach(), correct
 
-    def fetch(self, step: int | Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """A batch, without waiting for the device. In a graph, `step` is an integer tensor."""
-        inputs, targets = self.run.task.batch(self.inputs, self.labels, rows)
+    def fetch(self, step: int | Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
+        """Return a training batch's inputs and targets.
+
+        This never waits for the GPU, so a CUDA graph can record it. `step` is then a tensor.
+        """
+        inputs, targets = self.run.task.batch(self.inputs, self.labels, indices)
         if self.run.recipe.augment:
             key = seeding.stir(self._augmentation_key, step)
-            inputs = augmented(inputs, self.run.data.shape, key, rows)
+            inputs = augmented(inputs, self.run.data.shape, key, indices)
         return inputs, targets
+
+    def outputs(self, inputs: Tensor) -> Tensor:
+        """Run the forward pass. In evaluation, the result has no gradient."""
+        if self.network.training:
+            return self.network(inputs)
+        return self.network.predict(inputs)
 
     def learning_rate(self, step: int) -> float:
         return self.run.recipe.lr * self.run.recipe.lr_factor(step, self.run.steps)
 
-    def update(self, rate: float) -> None:
-        if (
-            self.run.has_user_code
-        ):  # Adam and weight decay take no sparse gradient, as of an embedding
+    def update(self, learning_rate: float) -> None:
+        """Clip the gradients, and take the optimizer's step."""
+        if self.run.has_user_code:
+            # An embedding may give a sparse gradient, which Adam and weight decay do not accept.
             for parameter in self.network.parameters():
                 if parameter.grad is not None and parameter.grad.is_sparse:
                     parameter.grad = parameter.grad.to_dense()
-        if clip := self.run.recipe.clip:
-            torch.nn.utils.clip_grad_norm_(self.network.parameters(), clip)
+        if self.run.recipe.clip:
+            torch.nn.utils.clip_grad_norm_(self.network.parameters(), self.run.recipe.clip)
         for group in self.optimizer.param_groups:
-            group["lr"] = rate
+            group["lr"] = learning_rate
         self.optimizer.step()
 
-    def _batches(self, split: Split) -> list[np.ndarray]:
-        rows = (
-            USER_CODE_EVALUATION_ROWS
-            if self.run.has_user_code
-            else self.backend.engine.evaluation_batch_size
-        )
-        return evaluation_batches(len(split), rows)
+    def _note_used_layers(self) -> None:
+        for layer, parameters in list(self._unused_layers.items()):
+            if not parameters or any(parameter.grad is not None for parameter in parameters):
+                del self._unused_layers[layer]
 
-    def _predictions(self, split: Split) -> Iterator[tuple[Tensor, Tensor]]:
-        """The outputs and the targets of each batch."""
-        self.network.eval()
-        inputs, labels = self._on_device(split)
-        batches = self._batches(split)
-        order = as_tensor(np.concatenate(batches), self.backend.device)
-        for rows in order.split([len(batch) for batch in batches]):
-            yield self.outputs(inputs.index_select(0, rows)), labels[rows]
+    # Evaluation
 
     def evaluate(self, split: Split) -> Scores:
-        with self._settings(self.key):
-            return _collect([self.run.task.score(*batch) for batch in self._predictions(split)])
+        with self._torch_settings(seed=self.key):
+            scores = [self.run.task.score(*prediction) for prediction in self._predictions(split)]
+            return _as_scores(scores)
 
     def evaluate_each(self, split: Split) -> Scores:
-        score = torch.vmap(self.run.task.score)
-        with self._settings(self.key):
-            scores = [score(x[:, None], y[:, None]) for x, y in self._predictions(split)]
-        loss, correct = (torch.cat(each).numpy(force=True) for each in zip(*scores, strict=True))
-        in_split_order = np.argsort(np.concatenate(self._batches(split)))
-        return Scores(loss[None, in_split_order], correct[None, in_split_order])
+        score_batches_of_one = torch.vmap(self.run.task.score)
+        losses, corrects = [], []
+        with self._torch_settings(seed=self.key):
+            for outputs, targets in self._predictions(split):
+                loss, correct = score_batches_of_one(outputs[:, None], targets[:, None])
+                losses.append(loss)
+                corrects.append(correct)
+        unshuffle = np.argsort(np.concatenate(self._evaluation_batches(split)))
+        return Scores(
+            loss=torch.cat(losses).numpy(force=True)[None, unshuffle],
+            correct=torch.cat(corrects).numpy(force=True)[None, unshuffle],
+        )
+
+    def _evaluation_batches(self, split: Split) -> list[np.ndarray]:
+        """Return the indices of each batch's examples, which are shuffled in one fixed way."""
+        if self.run.has_user_code:  # its results may depend on the batches, so all engines agree
+            return evaluation_batches(len(split), USER_CODE_EVALUATION_ROWS)
+        return evaluation_batches(len(split), self.backend.engine.evaluation_batch_size)
+
+    def _predictions(self, split: Split) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield the network's outputs and the targets for each evaluation batch."""
+        self.network.eval()
+        inputs, labels = self._on_device(split)
+        batches = self._evaluation_batches(split)
+        order = as_tensor(np.concatenate(batches), self.backend.device)  # one copy to the device
+        for indices in order.split([len(batch) for batch in batches]):
+            yield self.outputs(inputs.index_select(0, indices)), labels[indices]
+
+    # Results
 
     def weights(self, index: int) -> list[np.ndarray]:
         return [tensor.numpy(force=True).copy() for tensor in self.network.weights()]
 
     def learned(self, index: int) -> list[list[float]]:
+        # A layer that the network never used has learned nothing, so its values are left out.
         layers = [
-            [v for p in layer if place not in self.idle for v in p.flatten().tolist()]
-            for place, layer in enumerate(self.network.learned())
+            [] if layer in self._unused_layers else flat_values(parameters)
+            for layer, parameters in enumerate(self.network.learned())
         ]
         return layers if any(layers) else []
 
 
-def _collect(scores: list[tuple[Tensor, Tensor]]) -> Scores:
+def flat_values(tensors: list[Tensor]) -> list[float]:
+    """Return all the values of these tensors in one list."""
+    return [value for tensor in tensors for value in tensor.flatten().tolist()]
+
+
+def _as_scores(batch_scores: list[tuple[Tensor, Tensor]]) -> Scores:
+    """Turn each batch's (loss, correct) into two arrays of shape [1 run, batch]."""
+    losses, corrects = zip(*batch_scores, strict=True)
     return Scores(
-        *(torch.stack(column).numpy(force=True)[None] for column in zip(*scores, strict=True))
+        loss=torch.stack(losses).numpy(force=True)[None],
+        correct=torch.stack(corrects).numpy(force=True)[None],
     )

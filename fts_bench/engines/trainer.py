@@ -1,4 +1,8 @@
-"""The one training loop: epochs, evaluation and divergence, for any engine."""
+"""The training loop that all engines share: epochs, evaluation, divergence and the run's record.
+
+A job is one or more runs (a "stack") that one engine trains together. The engine takes the steps,
+and this loop hands them to it in slices of about a quarter of a second.
+"""
 
 import platform
 import threading
@@ -14,135 +18,193 @@ from fts_bench.core.dataset import Split
 from fts_bench.core.example_scores import pack_scores
 from fts_bench.core.metric import ACCURACY, LOSS, Part
 from fts_bench.core.records import Checkpoint, RunRecord
-from fts_bench.engines.contract import Job, KernelConflict
+from fts_bench.engines.contract import Job, KernelConflict, Scores
 from fts_bench.engines.registry import REFERENCE
 from fts_bench.util.hardware import processor_name
 from fts_bench.util.versions import __version__, library_version
 
-# The engine comes back about this often, for progress and Ctrl-C. No result depends on it.
+# Between slices we report progress and can react to Ctrl-C. No result depends on their length.
 _SLICE_SECONDS = 0.25
-# A process can record only one CUDA graph at a time, and little else meanwhile. Threads, as a
-# Dask worker has, lose nothing by taking turns: one stack fills the card.
-_GPU = threading.Lock()
+# A process can record only one CUDA graph at a time, and do little else on the GPU meanwhile.
+# Threads, such as a Dask worker's, lose nothing by taking turns, because one stack fills the GPU.
+_GPU_LOCK = threading.Lock()
+
+# Called with the fraction of the job that is done. It may raise to stop the job.
+OnProgress = Callable[[float], None]
 
 
-def train_job(job: Job, advanced: Callable[[float], None] = lambda share: None) -> list[RunRecord]:
-    """Train the job's runs. `advanced` hears what share is done, and may raise to stop them.
+def train_job(job: Job, on_progress: OnProgress = lambda fraction: None) -> list[RunRecord]:
+    """Train the job's runs, and return a record for each.
 
     A stack that does not fit in memory, or whose code conflicts with our kernels, is halved. A
     single run with such a conflict is trained again on the reference engine.
     """
+    lock = nullcontext() if job.backend.device == "cpu" else _GPU_LOCK
     conflict = ""
     try:
-        with nullcontext() if job.backend.device == "cpu" else _GPU:
-            advanced(0)
-            return _Trainer(job, advanced).run()
+        with lock:
+            on_progress(0)
+            return _Trainer(job, on_progress).run()
     except MemoryError:
         if len(job.runs) == 1:
             raise
     except KernelConflict as error:
         conflict = str(error)
-    # Outside the handlers, whose traceback would keep the failed stack's memory.
+
+    # Retry outside the `except` blocks, whose traceback would keep the failed engine's memory.
     if conflict and len(job.runs) == 1:
-        plain = replace(job.backend, engine=REFERENCE, reason=conflict)
-        return train_job(replace(job, backend=plain), advanced)
-    first, second = job.halves()
-    return train_job(first, lambda share: advanced(share / 2)) + train_job(
-        second, lambda share: advanced((1 + share) / 2)
-    )
+        reference = replace(job.backend, engine=REFERENCE, reason=conflict)
+        return train_job(replace(job, backend=reference), on_progress)
+    first_half, second_half = job.halves()
+    records = train_job(first_half, lambda fraction: on_progress(fraction / 2))
+    records += train_job(second_half, lambda fraction: on_progress((1 + fraction) / 2))
+    return records
 
 
 class _Trainer:
-    def __init__(self, job: Job, advanced: Callable[[float], None]) -> None:
-        self.job, self.data, self.advanced = job, job.first_run.data, advanced
-        self.recipe = job.first_run.recipe
+    """One attempt to train a job. A run that diverges stays in the stack, but is not recorded."""
+
+    def __init__(self, job: Job, on_progress: OnProgress) -> None:
+        self.job = job
+        self.on_progress = on_progress
         self.engine = job.backend.engine.start(job)
-        self.steps_per_epoch = self.recipe.steps_per_epoch(len(self.data.train))
-        self.stops = job.first_run.plan.steps(self.recipe, self.steps_per_epoch)
-        self.step, self.examples, self.seconds, self.stride = 0, 0, 0.0, 1
-        self.loss, self.correct = np.zeros((2, len(job.runs)))
-        self.diverged_at = np.zeros(len(job.runs), int)  # a step, counted from 1; 0 for none
-        self.orders: dict[int, np.ndarray] = {}
-        self.curves: list[list[Checkpoint]] = [[] for _ in job.runs]
+
+        run = job.first_run
+        self.task = run.task
+        self.data = run.data
+        self.batch_size = run.batch_size
+        self.steps_per_epoch = run.recipe.steps_per_epoch(len(run.data.train))
+        self.evaluation_steps = run.plan.steps(run.recipe, self.steps_per_epoch)
+        self.last_step = self.evaluation_steps[-1]
+
+        self.orders: dict[int, np.ndarray] = {}  # this epoch's shuffled examples, by seed
+        self.steps_per_slice = 1
+        # Totals so far, which are the same for all runs.
+        self.step = 0
+        self.examples = 0
+        self.seconds_per_run = 0.0
+        # One entry for each run.
+        self.total_loss = np.zeros(len(job.runs))
+        self.total_correct = np.zeros(len(job.runs))
+        self.diverged_at = np.zeros(len(job.runs), int)  # the step, counted from 1, or 0 for none
+        self.checkpoints: list[list[Checkpoint]] = [[] for _ in job.runs]
+
+    @property
+    def all_diverged(self) -> bool:
+        return bool(self.diverged_at.all())
 
     def run(self) -> list[RunRecord]:
-        for stop in self.stops:
-            while self.step < stop and not self.diverged_at.all():
-                self._train_slice(stop)
-                self.advanced(self.step / self.stops[-1])
-            if not self.diverged_at.all():
-                self._checkpoint()
-        held_out = self.data.validation
-        validation = (
-            self._measured(held_out, "validation") if held_out else [{} for _ in self.curves]
-        )
-        measured = enumerate(zip(validation, self._outcomes(), strict=True))
-        return [self._record(index, each | {"outcomes": kept}) for index, (each, kept) in measured]
-
-    def _train_slice(self, stop: int) -> None:
-        epoch, position = divmod(self.step, self.steps_per_epoch)
-        task, size = self.job.first_run.task, self.job.first_run.batch_size
-        if position == 0:
-            seeds = {run.seed for run in self.job.runs}
-            self.orders = {seed: task.order(seed, epoch, size) for seed in seeds}
-        examples = len(self.orders[self.job.first_run.seed])
-        steps = min(self.stride, stop - self.step, self.steps_per_epoch - position)
-        part = slice(position * size, min((position + steps) * size, examples))
-        began = time.perf_counter()
-        scores = self.engine.train({s: order[part] for s, order in self.orders.items()}, self.step)
-        elapsed = time.perf_counter() - began
-        self.stride = max(1, int(steps * _SLICE_SECONDS / max(elapsed, 1e-4)))
-
-        broken = ~np.isfinite(scores.loss)
-        self._mark_diverged(broken.any(axis=1), self.step + 1 + broken.argmax(axis=1))
-        # Added step by step, so that the totals do not depend on where the slices end.
-        self.loss = np.column_stack([self.loss, np.where(broken, 0, scores.loss)]).cumsum(1)[:, -1]
-        self.correct += scores.correct.sum(axis=1, dtype=float)
-        self.step += steps
-        self.examples += part.stop - part.start
-        self.seconds += elapsed / len(self.job.runs)
-
-    def _mark_diverged(self, broken: np.ndarray, step: np.ndarray | int) -> None:
-        self.diverged_at = np.where(broken & (self.diverged_at == 0), step, self.diverged_at)
-
-    def _checkpoint(self) -> None:
-        tested = self._measured(self.data.test, "test")
-        if self.step == self.stops[-1]:  # no training loss follows the last update
-            self._mark_diverged(np.isinf([each[LOSS.key()] for each in tested]), self.step)
-        for index, measures in enumerate(tested):
-            if not self.diverged_at[index]:
-                totals = self.examples, float(self.loss[index]), float(self.correct[index])
-                self.curves[index].append(Checkpoint(self.step, *totals, self.seconds, **measures))
-
-    def _measured(self, split: Split, part: Part) -> list[dict[str, Any]]:
-        """Each run's value of each of the task's metrics, under its name in a record."""
-        loss, correct = (sums.sum(axis=1, dtype=float) for sums in self.engine.evaluate(split))
-        loss = np.where(np.isfinite(loss), loss, np.inf)
-        totals = {LOSS.name: loss, ACCURACY.name: 100 * correct}
-        metrics = self.job.first_run.task.metrics
+        for evaluation_step in self.evaluation_steps:
+            while self.step < evaluation_step and not self.all_diverged:
+                self._train_slice(evaluation_step)
+                self.on_progress(self.step / self.last_step)
+            if not self.all_diverged:
+                self._add_checkpoints()
+        validation = self._metrics_on(self.data.validation, "validation")
+        example_scores = self._example_scores()
         return [
-            {each.key(part): float(totals[each.name][index] / len(split)) for each in metrics}
-            for index in range(len(loss))
+            self._record(index, validation[index], example_scores[index])
+            for index in range(len(self.job.runs))
         ]
 
-    def _outcomes(self) -> list[dict[str, str]]:
-        """Kept on a user's own data whatever the plan, so that `train`'s runs serve `compare`."""
-        task, outcomes = self.job.first_run.task, [dict[str, str]() for _ in self.job.runs]
-        parts: tuple[Part, ...] = ("test", "validation")
-        for part in parts if task.own_data and not self.diverged_at.all() else ():
-            if split := getattr(self.data, part):
-                with np.errstate(all="ignore"):  # a stack's diverged runs are scored with the rest
-                    loss, correct = self.engine.evaluate_each(split)
-                scores = {LOSS.name: loss, ACCURACY.name: 100 * correct}
-                for index, own in enumerate(outcomes):
-                    own |= {m.key(part): pack_scores(scores[m.name][index]) for m in task.metrics}
-        return outcomes
+    def _train_slice(self, until_step: int) -> None:
+        """Take one slice of steps, which never passes `until_step` or the end of the epoch."""
+        epoch, step_in_epoch = divmod(self.step, self.steps_per_epoch)
+        if step_in_epoch == 0:
+            seeds = {run.seed for run in self.job.runs}
+            self.orders = {seed: self.task.order(seed, epoch, self.batch_size) for seed in seeds}
+        steps_left = min(until_step - self.step, self.steps_per_epoch - step_in_epoch)
+        steps = min(self.steps_per_slice, steps_left)
+        start = step_in_epoch * self.batch_size
+        stop = start + steps * self.batch_size
+        orders = {seed: order[start:stop] for seed, order in self.orders.items()}
 
-    def _record(self, index: int, final: dict[str, Any]) -> RunRecord:
+        began = time.perf_counter()
+        scores = self.engine.train(orders, self.step)
+        elapsed = time.perf_counter() - began
+
+        self._add_training_scores(scores)
+        self.step += steps
+        self.examples += len(orders[self.job.first_run.seed])
+        self.seconds_per_run += elapsed / len(self.job.runs)
+        self.steps_per_slice = max(1, int(steps * _SLICE_SECONDS / max(elapsed, 1e-4)))
+
+    def _add_training_scores(self, scores: Scores) -> None:
+        not_finite = ~np.isfinite(scores.loss)  # [run, step in the slice]
+        first_bad_step = self.step + 1 + not_finite.argmax(axis=1)
+        self._mark_diverged(not_finite.any(axis=1), first_bad_step)
+        # `cumsum` adds strictly in order, so the rounding does not depend on where slices end.
+        terms = np.column_stack([self.total_loss, np.where(not_finite, 0, scores.loss)])
+        self.total_loss = terms.cumsum(axis=1)[:, -1]
+        self.total_correct += scores.correct.sum(axis=1, dtype=float)
+
+    def _mark_diverged(self, has_diverged: np.ndarray, step: np.ndarray | int) -> None:
+        is_first_time = has_diverged & (self.diverged_at == 0)
+        self.diverged_at = np.where(is_first_time, step, self.diverged_at)
+
+    def _add_checkpoints(self) -> None:
+        test_metrics = self._metrics_on(self.data.test, "test")
+        if self.step == self.last_step:
+            # No training loss follows the last update, so only the test loss can show a divergence.
+            test_losses = [metrics[LOSS.key("test")] for metrics in test_metrics]
+            self._mark_diverged(np.isinf(test_losses), self.step)
+        for index, metrics in enumerate(test_metrics):
+            if self.diverged_at[index]:
+                continue
+            checkpoint = Checkpoint(
+                step=self.step,
+                examples=self.examples,
+                loss=float(self.total_loss[index]),
+                correct=float(self.total_correct[index]),
+                seconds=self.seconds_per_run,
+                **metrics,
+            )
+            self.checkpoints[index].append(checkpoint)
+
+    def _metrics_on(self, split: Split | None, part: Part) -> list[dict[str, Any]]:
+        """Return each run's metrics, such as {"test_loss": 0.3}. Empty if there is no split."""
+        results: list[dict[str, Any]] = [{} for _ in self.job.runs]
+        if not split:
+            return results
+        scores = self.engine.evaluate(split)
+        loss = scores.loss.sum(axis=1, dtype=float)
+        totals = {
+            LOSS.name: np.where(np.isfinite(loss), loss, np.inf),
+            ACCURACY.name: 100 * scores.correct.sum(axis=1, dtype=float),
+        }
+        for metric in self.task.metrics:
+            for result, total in zip(results, totals[metric.name], strict=True):
+                result[metric.key(part)] = float(total / len(split))
+        return results
+
+    def _example_scores(self) -> list[dict[str, str]]:
+        """Return each run's score on every held-out example, packed as text.
+
+        Only `compare` needs them, and only on a user's own data. We keep them for every command,
+        so that `compare` can reuse the runs that `train` stored.
+        """
+        results: list[dict[str, str]] = [{} for _ in self.job.runs]
+        if not self.task.own_data or self.all_diverged:
+            return results
+        splits: dict[Part, Split | None] = {
+            "test": self.data.test,
+            "validation": self.data.validation,
+        }
+        for part, split in splits.items():
+            if not split:
+                continue
+            with np.errstate(all="ignore"):  # a stack's diverged runs are scored with the others
+                scores = self.engine.evaluate_each(split)
+            by_metric = {LOSS.name: scores.loss, ACCURACY.name: 100 * scores.correct}
+            for metric in self.task.metrics:
+                for result, values in zip(results, by_metric[metric.name], strict=True):
+                    result[metric.key(part)] = pack_scores(values)
+        return results
+
+    def _record(
+        self, index: int, validation_metrics: dict[str, Any], example_scores: dict[str, str]
+    ) -> RunRecord:
         run, backend = self.job.runs[index], self.job.backend
-        versions = {"fts-bench": __version__, "python": platform.python_version()}
-        versions |= {name: library_version(name) for name in backend.engine.libraries}
-        versions["processor"] = processor_name()
         record = RunRecord(
             dataset=self.data.name,
             data_fingerprint=self.data.fingerprint,
@@ -156,14 +218,25 @@ class _Trainer:
             precision=backend.precision,
             device=backend.description,
             cores=backend.cores,
-            versions=versions,
+            versions=_versions(backend.engine.libraries),
             steps_per_epoch=self.steps_per_epoch,
-            checkpoints=self.curves[index],
+            checkpoints=self.checkpoints[index],
         )
         if self.diverged_at[index]:
-            return replace(record, diverged_at=int(self.diverged_at[index]) / self.steps_per_epoch)
-        if self.job.first_run.plan.layers:
-            from fts_bench.engines.inspection import layer_statistics
+            epoch = int(self.diverged_at[index]) / self.steps_per_epoch
+            return replace(record, diverged_at=epoch)
+        if run.plan.layers:
+            from fts_bench.engines.inspection import layer_statistics  # it imports torch
 
             record = replace(record, layers=layer_statistics(self.engine, index, run))
-        return replace(record, learned=self.engine.learned(index), **final)
+        learned = self.engine.learned(index)
+        return replace(record, learned=learned, outcomes=example_scores, **validation_metrics)
+
+
+def _versions(libraries: tuple[str, ...]) -> dict[str, str]:
+    return {
+        "fts-bench": __version__,
+        "python": platform.python_version(),
+        **{name: library_version(name) for name in libraries},
+        "processor": processor_name(),
+    }

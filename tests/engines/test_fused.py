@@ -32,7 +32,7 @@ LABELS = IMAGES.data.train.labels
 
 def fitted(engine):
     """For each layer, whether the kernels stood for it in each case that it met in training."""
-    return [list(map(bool, site.fits[True].values())) for site in engine.layers]
+    return [list(map(bool, site.bindings[True].values())) for site in engine.layers]
 
 
 @pytest.mark.parametrize(("model", "activation"), [("gpt", "swish"), ("gpt-glu", LEARNER)])

@@ -129,7 +129,7 @@ def test_a_mistake_gets_pytorchs_error(call):
 def mode_for(network, run):
     modules = [module for module in network.modules() if hasattr(module, "marked")]
     layers = [ActivationLayer(module, run, CpuActivation, "cpu") for module in modules]
-    return KernelMode(KERNELS | {layer.offer: layer.operation for layer in layers})
+    return KernelMode(KERNELS | {layer.forward: layer.operation for layer in layers})
 
 
 def marked(run, width):

@@ -1,1 +1,4 @@
-"""Any network, with PyTorch's modules and autograd, and our kernels where we have them."""
+"""The fused engine: any PyTorch network, with our kernels swapped in for the calls they cover.
+
+Start at `base_engine.py`. The files directly in this folder serve both `cpu/` and `gpu/`.
+"""

@@ -1,4 +1,9 @@
-"""A traced activation as an operation, on tensors of any layout."""
+"""Run an activation's compiled kernels on a tensor of any shape and memory layout.
+
+The kernels are compiled from the activation's "program", its traced straight-line source. They
+need contiguous input, with the units (features or channels) along the last axis. This file
+rearranges tensors for them, and `cpu/activation.py` and `gpu/activation.py` launch them.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -13,70 +18,100 @@ from fts_bench.engines.fused.operation import Gradients, Operation
 
 
 class BoundActivation(ABC):
-    """A program's kernels with one layer's parameters, which have one value or one for each unit.
+    """A program's kernels on one kind of device, bound to the parameters of one layer.
 
-    `axis` is the units', if any parameter tells them apart.
+    Each parameter has one value, or one for each unit. `axis` is the axis of the layer's input
+    along which the units lie, or None if no parameter has a value for each unit.
     """
 
-    min_values: ClassVar[int] = 0  # on fewer, the layer's own code is quicker
+    min_values: ClassVar[int] = 0  # on a smaller input, the layer's own PyTorch code is faster
 
     def __init__(self, program: Program, parameters: Sequence[Tensor], axis: int | None) -> None:
-        self.program, self.parameters, self.axis = program, parameters, axis
+        self.program = program
+        self.parameters = parameters
+        self.axis = axis
 
     @abstractmethod
     def forward(self, x: Tensor) -> Tensor:
-        """`x` is contiguous, with any units along its last axis."""
+        """Return the activation of `x`, which is contiguous and has its units on the last axis."""
 
     @abstractmethod
     def backward(self, x: Tensor, gradient: Tensor) -> Gradients:
-        """The gradients of `x` and of each parameter."""
+        """Return the gradients of `x` and of each parameter, from that of the output."""
 
     def operation_on(self, x: Tensor) -> Operation:
-        return Activate(x, self)
+        """Return the operation that applies the activation to `x`, in any layout."""
+        return ApplyActivation(x, self)
 
-    def parameter_gradients(self, sums: Tensor) -> Gradients:
-        """Each parameter's, from a row of partial sums for each that learns."""
-        found: list[Tensor | None] = [None] * len(self.parameters)
-        for row, place in enumerate(self.program.learned):
-            parameter = self.parameters[place]
-            found[place] = sums[row].view(-1, parameter.numel()).sum(0).view_as(parameter)
-        return found
+    def parameter_gradients(self, partial_sums: Tensor) -> Gradients:
+        """Add up a kernel's partial sums, [learned parameter, ...], into the parameters' gradients.
+
+        A fixed parameter gets None.
+        """
+        gradients: list[Tensor | None] = [None] * len(self.parameters)
+        for row, index in enumerate(self.program.learned):
+            parameter = self.parameters[index]
+            total = partial_sums[row].view(-1, parameter.numel()).sum(0)
+            gradients[index] = total.view_as(parameter)
+        return gradients
 
 
-class Activate(Operation):
-    """It keeps no slopes: to compute them again costs less than to store and fetch them."""
+class ApplyActivation(Operation):
+    """One call of an activation. It saves only the input: recomputing slopes beats loading them."""
 
     def __init__(self, x: Tensor, activation: BoundActivation) -> None:
-        self.inputs, self.activation = (x, *activation.parameters), activation
-        self.is_private = is_deferred(x)
-        self.x = channels_last(x) if self.is_private else x
-        self.order = _memory_order(self.x, activation.axis)
-
-    def _arranged(self, x: Tensor) -> Tensor:
-        return (x.permute(self.order) if self.order else x).contiguous()
-
-    def _restored(self, x: Tensor) -> Tensor:
-        """Detached, since autograd would forbid the network to change a view in place."""
-        back = sorted(range(len(self.order)), key=self.order.__getitem__)
-        return x.permute(back).detach() if back else x
+        self.inputs = (x, *activation.parameters)
+        self.activation = activation
+        # A deferred tensor comes from one of our image kernels, and holds channels-last values.
+        self.input_is_deferred = is_deferred(x)
+        self.x = channels_last(x) if self.input_is_deferred else x
+        self.permutation = _permutation_for_kernel(self.x, activation.axis)
 
     def forward(self) -> Tensor:
-        value = self._restored(self.activation.forward(self._arranged(self.x)))
-        if self.is_private:
-            return in_default_layout(value)
-        # An elementwise function keeps its input's layout, and the network may count on that.
-        if self.order and value.stride() != self.x.stride():
-            return torch.empty_like(self.x).copy_(value)
-        return value
+        output = self._from_kernel(self.activation.forward(self._to_kernel(self.x)))
+        if self.input_is_deferred:
+            return in_default_layout(output)
+        # PyTorch's elementwise functions keep their input's layout, and a network may rely on it.
+        if self.permutation and output.stride() != self.x.stride():
+            return torch.empty_like(self.x).copy_(output)
+        return output
 
     def backward(self, gradient: Tensor) -> Gradients:
-        first, *rest = self.activation.backward(*map(self._arranged, (self.x, gradient)))
-        assert first is not None
-        return self._restored(first), *rest
+        x, gradient = self._to_kernel(self.x), self._to_kernel(gradient)
+        x_gradient, *parameter_gradients = self.activation.backward(x, gradient)
+        assert x_gradient is not None
+        return self._from_kernel(x_gradient), *parameter_gradients
+
+    def _to_kernel(self, tensor: Tensor) -> Tensor:
+        if self.permutation:
+            tensor = tensor.permute(self.permutation)
+        return tensor.contiguous()
+
+    def _from_kernel(self, tensor: Tensor) -> Tensor:
+        if not self.permutation:
+            return tensor
+        inverse = [self.permutation.index(axis) for axis in range(tensor.dim())]
+        # Detached, because autograd would not let the network modify a view in place.
+        return tensor.permute(inverse).detach()
 
 
-def _memory_order(x: Tensor, last: int | None) -> list[int]:
-    """The axes from the slowest in memory to the quickest, or none if they are in order."""
-    if x.is_contiguous() and last in (None, x.dim() - 1):
-        return []
-    return sorted(range(x.dim()), key=lambda axis: (axis == last, -x.stride()[axis]))
+def axes_in_memory_order(x: Tensor) -> list[int]:
+    """Return the axes of `x`, from the largest stride to the smallest."""
+    if x.is_contiguous():
+        return list(range(x.dim()))
+    strides = x.stride()
+    return sorted(range(x.dim()), key=lambda axis: -strides[axis])
+
+
+def _permutation_for_kernel(x: Tensor, unit_axis: int | None) -> list[int] | None:
+    """Return an order of axes with the units last, or None if `x` suits the kernel as it is.
+
+    The other axes are taken in memory order, which usually avoids a copy.
+    """
+    if x.is_contiguous() and unit_axis in (None, x.dim() - 1):
+        return None
+    axes = axes_in_memory_order(x)
+    if unit_axis is not None:
+        axes.remove(unit_axis)
+        axes.append(unit_axis)
+    return axes

@@ -1,4 +1,8 @@
-"""The reference engine's step, with a device's kernels in place of PyTorch's functions."""
+"""What the fused engine does on any device: the reference engine's step, with our kernels.
+
+The only change to the step is that the forward pass runs inside a `KernelMode`, which hands some
+of PyTorch's functions to our kernels. `cpu/engine.py` and `gpu/engine.py` say which.
+"""
 
 import textwrap
 from collections.abc import Iterator, Mapping
@@ -17,18 +21,30 @@ from fts_bench.util.errors import summary
 
 
 class KernelEngine(ReferenceEngine):
-    """Raises `KernelConflict` on any step or evaluation in which user code and kernels clash."""
+    """The base class of the fused engines. A subclass calls `use_kernels` in its constructor.
 
-    mode: KernelMode | None
+    If user code does something that our kernels cannot follow, in any step or evaluation, this
+    raises `KernelConflict`. The trainer then starts the run again on the reference engine.
+    """
 
-    def use_kernels(self, kernels: Mapping[Any, Handler], bound: type[BoundActivation]) -> None:
-        modules = self.network.activations if self.run.program else []
-        self.layers = [
-            ActivationLayer(m, self.run, bound, self.inputs.device.type) for m in modules
-        ]
+    mode: KernelMode | None  # None turns the kernels off
+
+    def use_kernels(
+        self, handlers: Mapping[Any, Handler], activation_class: type[BoundActivation]
+    ) -> None:
+        """Use `handlers` for the PyTorch functions that they are listed under.
+
+        The activation runs on the kernels of `activation_class`, if it could be traced.
+        """
+        self.layers: list[ActivationLayer] = []
+        if self.run.program:
+            device_type = self.inputs.device.type
+            for module in self.network.activations:
+                self.layers.append(ActivationLayer(module, self.run, activation_class, device_type))
+        activation_handlers = {layer.forward: layer.operation for layer in self.layers}
         self.mode = KernelMode(
-            {**kernels, **{layer.offer: layer.operation for layer in self.layers}},
-            {layer.offer: layer.own_forward for layer in self.layers},
+            handlers={**handlers, **activation_handlers},
+            python_bodies={layer.forward: layer.original_forward for layer in self.layers},
         )
 
     def can_fuse_update(self) -> bool:
@@ -36,39 +52,41 @@ class KernelEngine(ReferenceEngine):
         has_rule = self.run.recipe.optimizer_spec.fused_rule is not None
         return has_rule and all(p.dtype is torch.float32 for p in self.network.parameters())
 
+    def step(self, step: int, indices: Tensor) -> tuple[Tensor, Tensor]:
+        with self._user_errors_as_conflicts():
+            return super().step(step, indices)
+
     def outputs(self, inputs: Tensor) -> Tensor:
-        if not self.mode:
+        if self.mode is None:
             return super().outputs(inputs)
         self.mode.begin_pass()
-        with self._errors_as_conflicts(), self.mode:
+        with self._user_errors_as_conflicts(), self.mode:
             outputs = super().outputs(inputs)
-        if function := self.mode.conflict:
+        if self.mode.conflict:
             raise KernelConflict(
-                f"{self._users_code} uses {function}, which our kernels cannot follow"
+                f"{self._network_name} uses {self.mode.conflict}, which our kernels cannot follow"
             )
         return outputs
 
-    def step(self, step: int, rows: Tensor) -> tuple[Tensor, Tensor]:
-        with self._errors_as_conflicts():
-            return super().step(step, rows)
-
     @property
-    def _users_code(self) -> str:
-        run = self.run
-        return f"{run.model.name} with {run.activation.family}"
+    def _network_name(self) -> str:
+        return f"{self.run.model.name} with {self.run.activation.family}"
 
     @contextmanager
-    def _errors_as_conflicts(self) -> Iterator[None]:
-        """User code may overwrite a tensor that a kernel keeps, though PyTorch would not need it.
+    def _user_errors_as_conflicts(self) -> Iterator[None]:
+        """Treat any error in a run with user code as if our kernels had caused it.
 
-        If the error is the code's own, the run without kernels meets it again.
+        They may have: for example, the code may overwrite a tensor that a kernel saved for the
+        backward pass, and that PyTorch would not need. If the code itself is at fault, the
+        reference engine raises the error again.
         """
         try:
             yield
         except (KernelConflict, MemoryError, torch.OutOfMemoryError):
             raise
         except Exception as error:
-            if not (self.run.has_user_code and self.mode):
+            if not self.run.has_user_code or self.mode is None:
                 raise
             cause = textwrap.shorten(summary(error), 120, placeholder="...")
-            raise KernelConflict(f"{self._users_code} fails with our kernels ({cause})") from error
+            message = f"{self._network_name} fails with our kernels ({cause})"
+            raise KernelConflict(message) from error

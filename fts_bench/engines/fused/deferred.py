@@ -1,9 +1,11 @@
-"""Keep the kernels' own layout out of a network's sight.
+"""Let the image kernels work in channels-last layout, without the network ever seeing it.
 
-The kernels for images read and write channels last. The network gets a `Deferred` tensor instead,
-with the shape and strides that PyTorch would have given it. A kernel reads the private values
-behind it. Any other operator first has them copied into the tensor's own memory, and from then on
-it is an ordinary tensor: views of it are views, and writes to it are seen.
+A network may depend on PyTorch's default layout, for example by calling `view`. Converting after
+every kernel would be slow, so a kernel returns a `Deferred` tensor instead. That has the default
+strides but no memory yet, and holds the real, channels-last values privately.
+
+The next kernel reads those private values directly. Any other operator first triggers `fill`,
+which copies them into the tensor's own memory. From then on it behaves as a normal tensor.
 """
 
 from collections.abc import Callable
@@ -15,50 +17,64 @@ from torch import Tensor
 
 from fts_bench.user_code.recorder import tensors_in
 
-MIN_DEFERRED_VALUES = 20_000  # for fewer, a copy costs less than the Python that would save it
+# For a smaller tensor, copying it costs less than the Python code that would avoid the copy.
+MIN_DEFERRED_VALUES = 20_000
 
 
-class Pending(Protocol):
-    """Values that are computed only if they are needed, from tensors that no network can change."""
+class PendingValues(Protocol):
+    """A result that is computed only if it is needed, such as a batch norm's.
+
+    It must read only private tensors, because the network may change any other in the meantime.
+    """
 
     def values(self) -> Tensor: ...
 
 
 class Deferred(Tensor):
-    source: Tensor | Pending | None = None  # its values, channels last. None once it has its own
+    """A batch of images in the default layout, whose values are copied into it on first use."""
+
+    # The private values, channels last, or what will compute them. None once the tensor is filled.
+    source: Tensor | PendingValues | None = None
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @staticmethod
-    def of(source: Tensor | Pending, shape: torch.Size) -> "Deferred":
+    def of(source: Tensor | PendingValues, shape: torch.Size) -> "Deferred":
+        """Return an unfilled tensor of this shape, which will take its values from `source`."""
         tensor: Any = Tensor._make_wrapper_subclass(Deferred, shape, dtype=torch.float32)
-        # It has no memory yet. Compiled code that asks for its address gets an error.
+        # Compiled code that asks for the missing memory should get an error, not a null pointer.
         torch._C._set_throw_on_mutable_data_ptr(tensor)
         tensor.source = source
         return tensor
 
     def private_values(self) -> Tensor:
+        """Return the channels-last values of an unfilled tensor, computing them if necessary."""
         assert self.source is not None
         if not isinstance(self.source, Tensor):
             self.source = self.source.values()
         return self.source
 
     def fill(self) -> None:
+        """Give the tensor its own memory, in the default layout, unless it already has that."""
         if self.source is None:
             return
         with torch._C.DisableTorchFunction(), torch._C._DisableFuncTorch(), torch.no_grad():
             values = self.private_values().clone(memory_format=torch.contiguous_format)
             self.source = None
-            self.data = values  # which keeps its place in autograd, and counts as no write
+            # Assigning to `data` keeps the tensor's place in autograd, and is not seen as a write.
+            self.data = values
 
     @classmethod
     def __torch_dispatch__(cls, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
-        for each in tensors_in((args, kwargs)):
-            if isinstance(each, Deferred):
-                each.fill()
+        """PyTorch calls this for every operator that has a `Deferred` argument."""
+        for tensor in tensors_in((args, kwargs)):
+            if isinstance(tensor, Deferred):
+                tensor.fill()
         with torch._C._DisableTorchDispatch():
             return func(*args, **(kwargs or {}))
 
-    # These reach the memory without any operator. `detach` fills it, and gives a plain tensor.
+    # These methods read memory without calling an operator, so nothing would fill the tensor.
+    # `detach` is an operator: it fills the tensor, and returns a plain one.
+
     def data_ptr(self) -> int:
         return self.detach().data_ptr()
 
@@ -76,12 +92,16 @@ class Deferred(Tensor):
 
 
 def is_deferred(x: object) -> bool:
-    """Whether its values are still private."""
+    """Whether `x` is a `Deferred` tensor that has not been filled."""
     return isinstance(x, Deferred) and x.source is not None
 
 
 def has_default_layout(x: Tensor) -> bool:
-    """Only for such inputs do we know the layout that PyTorch's result would have."""
+    """Whether `x` has exactly the strides of a new tensor of its shape.
+
+    The image kernels take only such inputs, because we know the layout of PyTorch's result only
+    for those. `is_contiguous` would not do: it ignores the stride of an axis of size 1.
+    """
     return x.stride() == _default_strides(x.shape)
 
 
@@ -91,68 +111,79 @@ def _default_strides(shape: torch.Size) -> tuple[int, ...]:
 
 
 def channels_last(x: Tensor) -> Tensor:
-    """The values of a batch of images, channels last, in memory that the network cannot change."""
+    """Return a batch of images channels last, in memory that the network cannot change."""
     if isinstance(x, Deferred) and x.source is not None:
         return x.private_values()
     return x.detach().clone(memory_format=torch.channels_last)
 
 
 def in_default_layout(values: Tensor) -> Tensor:
-    """What the network gets for a kernel's result."""
-    if (
-        values.dim() != 4
-        or values.numel() < MIN_DEFERRED_VALUES
-        or values.dtype is not torch.float32
-    ):
-        return values.clone(memory_format=torch.contiguous_format)
-    return Deferred.of(values.detach().contiguous(memory_format=torch.channels_last), values.shape)
+    """Return a kernel's result as the network should see it: deferred if large, or else copied."""
+    is_image_batch = values.dim() == 4 and values.dtype is torch.float32
+    if is_image_batch and values.numel() >= MIN_DEFERRED_VALUES:
+        private = values.detach().contiguous(memory_format=torch.channels_last)
+        return Deferred.of(private, values.shape)
+    return values.clone(memory_format=torch.contiguous_format)
 
 
 def gradient_for(x: Tensor | None, gradient: Tensor | None) -> Tensor | None:
-    """A gradient stays channels last only on its way to another kernel."""
-    if x is None or gradient is None or _came_from_kernel(x) or not x.is_contiguous():
+    """Return the gradient of a kernel's input `x`, in the layout that its receiver expects.
+
+    It stays channels last on its way to another kernel. Other code expects the layout of `x`.
+    """
+    if x is None or gradient is None:
         return gradient
-    return gradient.contiguous()
+    if x.is_contiguous() and not _came_from_kernel(x):
+        return gradient.contiguous()
+    return gradient
 
 
 def _came_from_kernel(x: Tensor) -> bool:
-    """Being deferred is not enough: the network's own `autograd.Function` may have returned it."""
+    # Being deferred is not enough: the network's own `autograd.Function` may have passed it on.
     return is_deferred(x) and hasattr(x.grad_fn, "takes_any_layout")
 
 
 def run_channels_last(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Tensor | None:
-    """Call one of PyTorch's functions on private values. None if its inputs are not fit for that.
+    """Call a PyTorch function on channels-last inputs, and return its result as `Deferred`.
 
-    The function must give one new tensor, whose values do not depend on its inputs' layout.
+    The function must return one new tensor, whose values do not depend on its inputs' layout.
+    Returns None, without calling it, if there is an `out` or an input in an unusual layout.
     """
     inputs = tensors_in((args, kwargs))
     if kwargs.get("out") is not None or not all(map(has_default_layout, inputs)):
         return None
+    result = function(*_images_to_channels_last(args), **kwargs)
+    return _ToDefaultLayout.apply(result)
 
-    def private(argument: Any) -> Any:
-        if isinstance(argument, list | tuple):
-            return [private(each) for each in argument]
-        is_image = isinstance(argument, Tensor) and argument.dim() == 4
-        return _ToChannelsLast.apply(argument) if is_image else argument
 
-    return _ToDefaultLayout.apply(function(*private(args), **kwargs))
+def _images_to_channels_last(argument: Any) -> Any:
+    """Convert each 4-D tensor, also inside a list such as the one that `torch.cat` takes."""
+    if isinstance(argument, list | tuple):
+        return [_images_to_channels_last(item) for item in argument]
+    if isinstance(argument, Tensor) and argument.dim() == 4:
+        return _ToChannelsLast.apply(argument)
+    return argument
 
 
 class _ToChannelsLast(torch.autograd.Function):
+    """A differentiable `channels_last`."""
+
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
-        ctx.for_a_kernel = _came_from_kernel(x)
+        ctx.came_from_kernel = _came_from_kernel(x)
         return channels_last(x).detach()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
-        return gradient if ctx.for_a_kernel else gradient.contiguous()
+        return gradient if ctx.came_from_kernel else gradient.contiguous()
 
 
 class _ToDefaultLayout(torch.autograd.Function):
+    """A differentiable `in_default_layout`."""
+
     @staticmethod
     def forward(ctx: Any, values: Tensor) -> Tensor:
-        ctx.takes_any_layout = True
+        ctx.takes_any_layout = True  # see `_came_from_kernel`
         return in_default_layout(values)
 
     @staticmethod

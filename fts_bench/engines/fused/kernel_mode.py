@@ -1,7 +1,7 @@
-"""The one way in which kernels enter a network: as its code calls PyTorch's functions.
+"""`KernelMode`, which intercepts a network's calls to PyTorch and hands some to our kernels.
 
-No module is replaced, so hooks, subclasses, shared weights and functional code work as they are
-written. A call that no kernel accepts goes to PyTorch.
+This is the only way in which kernels enter a network. No module is replaced, so hooks, subclasses,
+shared weights and functional code work as written. A call that no kernel accepts goes to PyTorch.
 """
 
 from collections.abc import Callable, Mapping
@@ -17,15 +17,28 @@ from torch.overrides import TorchFunctionMode
 from fts_bench.engines.fused.deferred import Deferred
 from fts_bench.engines.fused.operation import Operation
 
-# Takes the arguments of the function that it stands for. None leaves the call to PyTorch.
+# A handler takes the arguments of the PyTorch function that it replaces. It returns an `Operation`
+# to run, or the finished result, or None to leave this call to PyTorch.
 Handler = Callable[..., Operation | Tensor | None]
 
-# These can change a tensor unseen by autograd, or look at autograd's graph. A kernel keeps other
-# tensors for its backward pass than PyTorch does, and may join several nodes into one.
-_METHODS = """numpy __array__ __dlpack__ data_ptr storage untyped_storage set_ detach_
-register_hook retain_grad backward"""
+# Functions that can change a tensor without autograd noticing, or that look at autograd's graph.
+# They may behave differently with our kernels, which save other tensors for the backward pass than
+# PyTorch does, and may merge several nodes of the graph into one. The values are for messages.
+_BYPASSING_METHODS = (
+    "numpy",
+    "__array__",
+    "__dlpack__",
+    "data_ptr",
+    "storage",
+    "untyped_storage",
+    "set_",
+    "detach_",
+    "register_hook",
+    "retain_grad",
+    "backward",
+)
 _BYPASSES_AUTOGRAD: dict[Any, str] = {
-    **{getattr(Tensor, name): f"Tensor.{name}" for name in _METHODS.split()},
+    **{getattr(Tensor, name): f"Tensor.{name}" for name in _BYPASSING_METHODS},
     Tensor.data.__get__: "Tensor.data",  # type: ignore[attr-defined]
     Tensor.data.__set__: "Tensor.data",  # type: ignore[attr-defined]
     Tensor.grad_fn.__get__: "Tensor.grad_fn",  # type: ignore[union-attr]
@@ -34,62 +47,83 @@ _BYPASSES_AUTOGRAD: dict[Any, str] = {
 }
 
 
-def _opened(function: Any) -> Any:
-    """A copy of one of PyTorch's Python functions whose inner calls a mode gets to see."""
-    names = function.__globals__ | {"has_torch_function": lambda tensors: False}
-    return FunctionType(function.__code__, names, argdefs=function.__defaults__)
-
-
 class KernelMode(TorchFunctionMode):
-    """Enter it for one forward pass at a time.
+    """A context manager for one forward pass at a time. Call `begin_pass` before each.
 
-    `bodies` has, for a function that is written in Python, the code to run if no handler takes it.
-    The calls in that code come to this mode in turn.
+    `handlers` maps a PyTorch function to its handler.
+
+    PyTorch turns a mode off while the mode handles a call, so it would miss the calls inside a
+    function that is written in Python. `python_bodies` maps such a function to code that does its
+    work. If no handler takes the call, that code runs with the mode turned on again.
     """
 
-    def __init__(self, handlers: Mapping[Any, Handler], bodies: Mapping[Any, Any] = {}) -> None:
+    def __init__(
+        self, handlers: Mapping[Any, Handler], python_bodies: Mapping[Any, Any] | None = None
+    ) -> None:
         super().__init__()
+        self.handlers = handlers
         attention = functional.multi_head_attention_forward
-        self.handlers, self.bodies = handlers, {attention: _opened(attention), **bodies}
+        self.python_bodies = {attention: _without_dispatch(attention), **(python_bodies or {})}
         self.begin_pass()
 
     def begin_pass(self) -> None:
-        self.calls = 0  # that it has seen
-        self.values = 0  # in the results of kernels, and in their inputs
-        self.bypass = ""  # a function that the pass used to get around autograd
+        """Reset what is noted about a forward pass."""
+        self.calls = 0  # all calls that the mode has seen
+        self.kernel_values = 0  # how many tensor elements the kernels have processed
+        self._bypass = ""  # the name of a function in `_BYPASSES_AUTOGRAD` that was called
 
     @property
     def conflict(self) -> str:
-        """The function because of which this pass may differ from PyTorch's, if there is one."""
-        return self.bypass if self.values else ""
+        """The name of a function that may make this pass differ from PyTorch's, or "" if none."""
+        return self._bypass if self.kernel_values else ""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         self.calls += 1
-        if (handler := self.handlers.get(func)) and _plain_autograd():
-            try:
-                result = handler(*args, **kwargs)
-            except TypeError:  # arguments that it does not know
-                result = None
-            if isinstance(result, Operation):
-                self.values += sum(x.numel() for x in result.inputs if x is not None)
-                return result.result()
+        handler = self.handlers.get(func)
+        if handler and _is_plain_autograd():
+            result = self._run_handler(handler, args, kwargs)
             if result is not None:
-                self.values += result.numel()
                 return result
-        if func in self.bodies:
+        if func in self.python_bodies:
             with self:
-                return self.bodies[func](*args, **kwargs)
+                return self.python_bodies[func](*args, **kwargs)
         if func in _BYPASSES_AUTOGRAD:
-            self.bypass = _BYPASSES_AUTOGRAD[func]
-            for each in args:
-                if isinstance(each, Deferred):
-                    each.fill()
+            self._bypass = _BYPASSES_AUTOGRAD[func]
+            # The function may read the tensor's memory, and a deferred tensor has none yet.
+            for argument in args:
+                if isinstance(argument, Deferred):
+                    argument.fill()
         return func(*args, **kwargs)
 
+    def _run_handler(self, handler: Handler, args: Any, kwargs: Any) -> Tensor | None:
+        """Return the result of the call, or None if the handler does not accept it."""
+        try:
+            result = handler(*args, **kwargs)
+        except TypeError:  # the call has arguments that the handler does not know
+            return None
+        if isinstance(result, Operation):
+            self.kernel_values += sum(x.numel() for x in result.inputs if x is not None)
+            return result.result()
+        if result is not None:
+            self.kernel_values += result.numel()
+        return result
 
-def _plain_autograd() -> bool:
-    """Not under torch.func, forward mode, autocast or checkpointing, which replays the calls."""
+
+def _without_dispatch(function: Any) -> Any:
+    """Return a copy of one of PyTorch's Python functions that runs its own body.
+
+    The original starts by checking `has_torch_function`, and would pass itself back to the mode.
+    """
+    namespace = function.__globals__ | {"has_torch_function": lambda tensors: False}
+    return FunctionType(function.__code__, namespace, argdefs=function.__defaults__)
+
+
+def _is_plain_autograd() -> bool:
+    """False under torch.func, forward-mode AD, autocast or activation checkpointing.
+
+    Our kernels support none of those. Checkpointing would replay the calls outside this mode.
+    """
     return not (
         torch._C._are_functorch_transforms_active()
         or forward_ad._current_level >= 0

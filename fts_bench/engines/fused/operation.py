@@ -1,4 +1,8 @@
-"""One call of a kernel, and how it joins PyTorch's autograd."""
+"""`Operation`, one call of one of our kernels, and the autograd function that runs any of them.
+
+To add a kernel to the fused engine, subclass `Operation`, and write a handler that returns one for
+the calls that it supports. `cpu/handlers.py` lists the handlers.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -10,39 +14,46 @@ from torch import Tensor, nn
 from fts_bench.engines.fused.deferred import Deferred, gradient_for
 
 Gradients = Sequence[Tensor | None]
-_ORDINARY = (Tensor, nn.Parameter, Deferred)
+_PLAIN_TENSOR_TYPES = (Tensor, nn.Parameter, Deferred)
 
 
 class Operation(ABC):
-    """It may keep what `backward` needs, but not its result, which would keep it alive in turn.
+    """The forward and backward pass of one call, such as one linear layer on one batch.
 
-    Its result has the strides that PyTorch's own would have, and memory of its own.
+    An operation may keep whatever `backward` needs, except its own result. The result refers to
+    the operation through autograd, so that would make a reference cycle.
     """
 
-    inputs: tuple[Any, ...]  # tensors, or None
+    inputs: tuple[Any, ...]  # the tensors to differentiate by. None stands for an absent one
 
     @abstractmethod
-    def forward(self) -> Tensor: ...
+    def forward(self) -> Tensor:
+        """Return the result, in new memory and with the strides that PyTorch's would have."""
 
     @abstractmethod
     def backward(self, gradient: Tensor) -> Gradients:
-        """One for each input. Those that require none may get None."""
+        """Return a gradient for each of `inputs`. It may be None where none is required."""
 
     def result(self) -> Tensor:
+        """Run `forward`, and record it in autograd's graph if gradients are enabled."""
         if torch.is_grad_enabled():
             return OperationFunction.apply(self, None, *self.inputs)
         return self.forward()
 
 
 class OperationFunction(torch.autograd.Function):
+    """Makes an `Operation` a node of autograd's graph."""
+
     @staticmethod
     def forward(ctx: Any, operation: Any, overwritten: Deferred | None, *inputs: Any) -> Tensor:
-        """If the operation is in place, it becomes the source of the `overwritten` tensor."""
-        ctx.operation, ctx.takes_any_layout = operation, True
+        """`overwritten` is the tensor that an in-place operation writes to, and otherwise None."""
+        ctx.operation = operation
+        ctx.takes_any_layout = True  # tells `gradient_for` that our gradient may be channels last
         ctx.save_for_backward(*inputs)
         ctx.set_materialize_grads(False)
         if overwritten is None:
             return operation.forward()
+        # Nothing is computed yet. The tensor asks the operation for its values when it needs them.
         ctx.mark_dirty(overwritten)
         overwritten.source = operation
         return overwritten
@@ -53,24 +64,32 @@ class OperationFunction(torch.autograd.Function):
             return (None,) * len(ctx.needs_input_grad)
         if torch.is_grad_enabled():
             raise RuntimeError("the kernels cannot be differentiated twice")
-        inputs, operation = ctx.saved_tensors, ctx.operation  # the first raises if any has changed
+        inputs = ctx.saved_tensors  # this raises if any of them has been modified in place
+        operation = ctx.operation
         if not torch._C._autograd._get_current_graph_task_keep_graph():
-            ctx.operation = None  # so that its memory is used again while it is in the cache
+            # Free the operation's tensors early, so their memory is reused while still in cache.
+            ctx.operation = None
         gradients = operation.backward(gradient.resolve_neg())
         return None, None, *map(gradient_for, inputs, gradients)
 
 
 def are_plain_fp32(*tensors: Any, device: str = "cpu") -> bool:
-    """Whether a kernel can read each one's memory as fp32. None stands for one that is left out."""
+    """Whether each is a non-empty fp32 tensor on this device, whose memory a kernel can read.
+
+    None is accepted too, for an optional argument such as a bias. `device` is "cpu" or "cuda".
+    """
     for x in tensors:
-        if x is not None and not (
-            type(x) in _ORDINARY
+        if x is None:
+            continue
+        is_plain = (
+            type(x) in _PLAIN_TENSOR_TYPES
             and x.dtype is torch.float32
             and (x.is_cpu if device == "cpu" else x.is_cuda)
             and x.layout is torch.strided
             and not x.is_nested
-            and not x.is_neg()
-            and x.numel()
-        ):
+            and not x.is_neg()  # a lazy negation, which the memory does not show
+            and x.numel() > 0
+        )
+        if not is_plain:
             return False
     return True

@@ -1,4 +1,8 @@
-"""Clipping and the update on a CPU: one pass over the gradients for their norm, and one for all."""
+"""The fused engine's optimizer on a CPU, which clips and updates all parameters in one call.
+
+Each step lists the parameters' addresses in a table, and passes that to the kernels in
+`kernels/cpu/dense/optimizer.py`. The arithmetic is that of `kernels/update_rules.py`.
+"""
 
 import math
 from array import array
@@ -9,125 +13,113 @@ import torch
 from torch import Tensor
 
 from fts_bench.core.run import RunSpec
+from fts_bench.kernels.cpu.dense.optimizer import gradient_norm, table_row, update_parameters
 from fts_bench.kernels.cpu.dense.products import scratch
-from fts_bench.kernels.cpu.native import native
-from fts_bench.kernels.cpu.simd import (
-    AHEAD,
-    LANES,
-    LINE,
-    call,
-    fma,
-    load,
-    load_float,
-    load_part,
-    load_word,
-    prefetch,
-    store,
-    store_part,
-    total,
-    zeros,
-)
+from fts_bench.kernels.cpu.simd import LANES
 from fts_bench.kernels.cpu.weight_update import compiled_update
 from fts_bench.kernels.update_rules import coefficients, rule_of
 
-# Bytes for a parameter: its weights, gradient, moments, size, coefficients and whether it decays.
-_ENTRY = 48
-_PIECE = 1024  # values
-_TABLE = 64  # steps whose coefficients are computed at once
-
-
-@native
-def _norm(table: int, parameters: int, room: int) -> float:
-    squares = 0.0
-    for entry in range(table, table + parameters * _ENTRY, _ENTRY):
-        gradient, size = load_word(entry + 8), load_word(entry + 24)
-        for first in range(0, size, _PIECE):
-            sums = zeros()
-            for place in range(first, min(first + _PIECE, size), LANES):
-                prefetch(gradient + 4 * place + AHEAD)
-                values = load_part(gradient + 4 * place, size - place)
-                sums = fma(values, values, sums)
-            store(room, total(sums))
-            squares += load_float(room)
-    return math.sqrt(squares)
-
-
-@native
-def _descend(table: int, parameters: int, update: int, kept: int, share: float, room: int) -> None:
-    """`update` takes whole lines, with `kept` moments each. Gradients count by `share`."""
-    spare = room + 4 * _PIECE
-    for entry in range(table, table + parameters * _ENTRY, _ENTRY):
-        weights, gradient, moments = load_word(entry), load_word(entry + 8), load_word(entry + 16)
-        size, numbers, decays = load_word(entry + 24), load_word(entry + 32), load_word(entry + 40)
-        whole = size - size % LANES
-        for first in range(0, whole, _PIECE):
-            lines, at = min(_PIECE, whole - first) // LANES, 4 * first
-            for line in range(0, lines * LINE, LINE):
-                store(room + line, load(gradient + at + line) * share)
-            call(update, (weights + at, room, moments + kept * at, lines, numbers, decays))
-        if size > whole:
-            at, lanes = 4 * whole, size - whole
-            store(spare, load_part(weights + at, lanes))
-            store(room, load_part(gradient + at, lanes) * share)
-            call(update, (spare, room, moments + kept * at, 1, numbers, decays))
-            store_part(weights + at, load(spare), lanes)
+_STEPS_PER_BLOCK = 64  # the update rule's coefficients are computed for this many steps at a time
 
 
 @dataclass
-class _State:
-    strides: tuple[int, ...]  # in whose order the moments lie
-    moments: Tensor
+class _ParameterState:
+    moments: Tensor  # the optimizer's running averages, such as Adam's m and v
+    strides: tuple[int, ...]  # the layout of the parameter that `moments` corresponds to
     decays: bool
-    steps: int = 0  # as in torch.optim, only those in which it had a gradient
+    steps: int = 0  # as in torch.optim, this counts only the steps in which it had a gradient
 
 
-class Optimizer:
+class FusedOptimizer:
+    """Replaces `clip_grad_norm_` and a `torch.optim` optimizer, for fp32 parameters."""
+
     def __init__(self, run: RunSpec, parameters: list[Tensor], decayed: list[Tensor]) -> None:
-        self.parameters, self.decayed = parameters, set(map(id, decayed))
-        self.clip, self.rule = run.recipe.clip, rule_of(run.recipe)
-        self.update = compiled_update(self.rule).address
-        steady = replace(run.recipe, lr_schedule="constant", warmup=0, final_lr=0)
-        run = replace(run, recipe=steady)
-        self._coefficients = lru_cache(16)(lambda n: coefficients(run, n * _TABLE, _TABLE).tolist())
-        self.states: dict[int, _State] = {}
+        self.parameters = parameters
+        self.decayed_ids = {id(parameter) for parameter in decayed}
+        self.clip = run.recipe.clip
+        self.rule = rule_of(run.recipe)
+        self.rule_address = compiled_update(self.rule).address
+        self.states: dict[int, _ParameterState] = {}  # by the parameter's id
+
+        # `step` is given the scheduled learning rate, so the coefficients must not include it.
+        constant_recipe = replace(run.recipe, lr_schedule="constant", warmup=0, final_lr=0)
+        constant_run = replace(run, recipe=constant_recipe)
+
+        @lru_cache(16)
+        def coefficient_block(block: int) -> list[list[float]]:
+            return coefficients(constant_run, block * _STEPS_PER_BLOCK, _STEPS_PER_BLOCK).tolist()
+
+        self._coefficient_block = coefficient_block
 
     def zero_grad(self) -> None:
         for parameter in self.parameters:
             parameter.grad = None
 
-    def step(self, rate: float) -> None:
-        words: list[int] = []
-        numbers: dict[int, array] = {}  # by the count of steps
-        moved, copies = [], []
+    def step(self, learning_rate: float) -> None:
+        """Clip the gradients, and update every parameter that has one."""
+        rows: list[int] = []
+        updated = []
+        # The table holds only addresses, so these two keep what it points to alive.
+        coefficients_by_step: dict[int, array] = {}
+        copies = []
         for parameter in self.parameters:
-            if (gradient := parameter.grad) is None:
+            weights, gradient = parameter, parameter.grad
+            if gradient is None:
                 continue
-            state, weights = self.states.get(id(parameter)) or self._new_state(parameter), parameter
-            if state.steps not in numbers:
-                unbiasing, *rest = self._coefficients(state.steps // _TABLE)[state.steps % _TABLE]
-                numbers[state.steps] = array("f", [rate * unbiasing, *rest])
+            state = self.states.get(id(parameter)) or self._add_state(parameter)
+            if state.steps not in coefficients_by_step:
+                coefficients_by_step[state.steps] = self._coefficients(state.steps, learning_rate)
+            # The kernel walks through weights, gradient and moments together, in memory order.
             if gradient.is_sparse or not gradient.stride() == weights.stride() == state.strides:
-                weights, gradient = _laid_out(parameter, state), _laid_out(gradient, state)
+                weights = _dense_copy(weights, state.strides)
+                gradient = _dense_copy(gradient, state.strides)
                 copies.append((parameter, weights, gradient))
-            moved.append(parameter)
-            words += weights.data_ptr(), gradient.data_ptr(), state.moments.data_ptr()
-            words += weights.numel(), numbers[state.steps].buffer_info()[0], state.decays
+            rows += table_row(
+                weights.data_ptr(),
+                gradient.data_ptr(),
+                state.moments.data_ptr(),
+                weights.numel(),
+                _address(coefficients_by_step[state.steps]),
+                state.decays,
+            )
+            updated.append(parameter)
             state.steps += 1
-        table = array("q", words)
-        given, share = (table.buffer_info()[0], len(moved)), 1.0
-        if self.clip:
-            share = min(self.clip / (_norm(*given, scratch()) + 1e-6), share)  # a NaN goes on
-        _descend(*given, self.update, self.rule.moments, share, scratch())
+
+        self._clip_and_update(array("q", rows), len(updated))
         for parameter, weights, _ in copies:
             parameter.detach().copy_(weights)
-        torch.autograd.graph.increment_version(moved)
+        torch.autograd.graph.increment_version(updated)  # autograd did not see the kernel write
 
-    def _new_state(self, parameter: Tensor) -> _State:
-        moments = parameter.new_zeros(self.rule.moments * -(-parameter.numel() // LANES) * LANES)
-        state = _State(torch.empty_like(parameter).stride(), moments, id(parameter) in self.decayed)
-        return self.states.setdefault(id(parameter), state)
+    def _clip_and_update(self, table: array, rows: int) -> None:
+        scale = 1.0
+        if self.clip:
+            norm = gradient_norm(_address(table), rows, scratch())
+            # In this order, `min` passes a NaN on, as `clip_grad_norm_` does.
+            scale = min(self.clip / (norm + 1e-6), 1.0)
+        moments = self.rule.moments
+        update_parameters(_address(table), rows, self.rule_address, moments, scale, scratch())
+
+    def _coefficients(self, step: int, learning_rate: float) -> array:
+        """Return the rule's coefficients, as fp32, for a parameter that has taken `step` steps."""
+        block, step_in_block = divmod(step, _STEPS_PER_BLOCK)
+        lr_factor, *others = self._coefficient_block(block)[step_in_block]
+        return array("f", [learning_rate * lr_factor, *others])
+
+    def _add_state(self, parameter: Tensor) -> _ParameterState:
+        padded_size = math.ceil(parameter.numel() / LANES) * LANES  # whole SIMD vectors
+        state = _ParameterState(
+            moments=parameter.new_zeros(self.rule.moments * padded_size),
+            strides=torch.empty_like(parameter).stride(),  # its own, but without gaps or overlaps
+            decays=id(parameter) in self.decayed_ids,
+        )
+        self.states[id(parameter)] = state
+        return state
 
 
-def _laid_out(tensor: Tensor, state: _State) -> Tensor:
-    copy = state.moments.new_empty_strided(tensor.shape, state.strides)
+def _dense_copy(tensor: Tensor, strides: tuple[int, ...]) -> Tensor:
+    copy = torch.empty_strided(tensor.shape, strides, dtype=torch.float32, device="cpu")
     return copy.copy_(tensor.detach().to_dense())
+
+
+def _address(values: array) -> int:
+    return values.buffer_info()[0]
