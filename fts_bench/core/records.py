@@ -1,4 +1,8 @@
-"""What a finished run leaves behind."""
+"""What to measure during a training run (`MeasurementPlan`), and the result (`RunRecord`).
+
+Plans and records are stored as JSON, under the names of their fields. So no field can be renamed,
+and a new one needs a default. docs/store.md describes the format.
+"""
 
 import math
 from dataclasses import asdict, dataclass, field, replace
@@ -8,72 +12,98 @@ from typing import Any, Literal
 from fts_bench.core.metric import ACCURACY
 from fts_bench.core.recipe import Recipe
 
-_MILESTONES = 20
-_LEAST_PERIODS = 10
-_FINEST_SHARE = 128  # evaluations need be no closer than the time so far, divided by this
+_MAX_MILESTONES = 20
+_MIN_EPOCHS_FOR_A_CURVE = 10
+_EVALUATIONS_BEFORE_THINNING = 256
 
 
 def milestones(epochs: int) -> range:
-    """At most 20 evenly spaced epochs, which end with the last."""
-    return range(epochs, 0, epochs // -_MILESTONES)[::-1]
+    """Return the epochs to list in a table: at most 20, evenly spaced, ending with the last."""
+    stride = math.ceil(epochs / _MAX_MILESTONES)
+    return range(epochs, 0, -stride)[::-1]
 
 
 @dataclass(frozen=True)
 class MeasurementPlan:
-    """What to measure along a run. It never changes the run's result."""
+    """What to measure during a run. Measuring never changes how the run trains.
 
-    evaluations_per_epoch: int = 0  # 0: only after the last epoch
-    layers: bool = False
-    timed: bool = False  # its seconds will be set against other runs', so each gets one core
-    metric: str = ACCURACY.name  # which a stored run must have, or be trained again
-    by_example: bool = False  # likewise, its score on each example
-    pilot: bool = False  # it only picks a rate or times steps, so its scores are no test's
+    A stored run is reused only if it has everything that the plan asks for.
+    """
+
+    evaluations_per_epoch: int = 0  # with 0, the only evaluation is at the end of the run
+    layers: bool = False  # measure `LayerStatistics` at the end
+    timed: bool = False  # its time will be compared with other runs', so it must use one core
+    metric: str = ACCURACY.name  # the name of the metric that the study needs
+    by_example: bool = False  # the study needs the score on each test example
+    pilot: bool = False  # a tuning or timing run, whose "test" scores are not from the test set
 
     def steps(self, recipe: Recipe, steps_per_epoch: int) -> list[int]:
-        """The steps after which to evaluate.
+        """Return the training steps after which to evaluate, in order, including the last."""
+        last_step = recipe.steps or recipe.epochs * steps_per_epoch
+        if self.evaluations_per_epoch == 0:
+            return [last_step]
 
-        From the 256th on, ever more are skipped, so that thousands of epochs leave a small record.
-        Times are compared as ratios, and each is still known to about 1%.
-        """
-        epochs, last = recipe.epochs, recipe.steps or recipe.epochs * steps_per_epoch
-        if not self.evaluations_per_epoch:
-            return [last]
-        if recipe.steps and epochs < _LEAST_PERIODS:  # too few for a curve: tenths stand for them
-            parts = _LEAST_PERIODS * self.evaluations_per_epoch
-            return sorted({-(-part * last // parts) for part in range(1, parts + 1)})
-        parts = min(self.evaluations_per_epoch, steps_per_epoch)
-        kept, part = {epoch * parts for epoch in milestones(epochs)}, 1
-        while part < epochs * parts:
-            kept.add(part)
-            part += 1 << (part // (2 * _FINEST_SHARE)).bit_length()
-        return sorted({min(part * steps_per_epoch // parts, last) for part in kept})
+        if recipe.steps and recipe.epochs < _MIN_EPOCHS_FOR_A_CURVE:
+            # A run with a budget in steps may not even finish an epoch. So that it still has a
+            # curve, each tenth of it counts as one.
+            total = _MIN_EPOCHS_FOR_A_CURVE * self.evaluations_per_epoch
+            return sorted({math.ceil(n * last_step / total) for n in range(1, total + 1)})
+
+        per_epoch = min(self.evaluations_per_epoch, steps_per_epoch)
+        evaluations = _thinned_evaluations(recipe.epochs * per_epoch)
+        evaluations |= {epoch * per_epoch for epoch in milestones(recipe.epochs)}
+        return sorted({min(n * steps_per_epoch // per_epoch, last_step) for n in evaluations})
+
+
+def _thinned_evaluations(total: int) -> set[int]:
+    """Return which of `total` evenly spaced evaluations to make, counted from 1.
+
+    These are all up to the 256th, every second up to the 512th, every fourth up to the 1,024th, and
+    so on. Thousands of epochs then leave a small record, which still gives any time to within 1%.
+    """
+    kept = set()
+    number, stride = 1, 1
+    while number < total:
+        kept.add(number)
+        if number == stride * _EVALUATIONS_BEFORE_THINNING:
+            stride *= 2
+        number += stride
+    return kept
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """Totals since the start, so that a curve can be thinned without any rounding."""
+    """The measurements after one step of a run, as they are stored. It holds no weights.
+
+    The training values are totals since the start. So checkpoints can be dropped from a record, and
+    the averages between the remaining ones are still exact.
+    """
 
     step: int = 0
-    examples: int = 0
-    loss: float = 0.0
-    correct: float = 0  # a window of text counts by the share of its characters
-    seconds: float = 0.0
-    test_accuracy: float | None = None  # None in a task that has no right answers to count
+    examples: int = 0  # trained on so far
+    loss: float = 0.0  # summed over those examples
+    correct: float = 0  # how many were right; a window of text counts as a fraction
+    seconds: float = 0.0  # spent training, without evaluation
+    test_accuracy: float | None = None  # None if the task has no accuracy, as in regression
     test_loss: float | None = None  # None in a run from a store of format 1
 
 
 @dataclass(frozen=True)
 class Evaluation:
+    """One point of a learning curve, as users see it. It is computed from two checkpoints."""
+
     epoch: float
     test_accuracy: float | None
-    train_loss: float  # averaged over the batches since the last evaluation
-    train_accuracy: float | None
-    seconds: float  # of training since the start, without evaluation
+    train_loss: float  # averaged over the examples since the previous evaluation
+    train_accuracy: float | None  # likewise
+    seconds: float  # spent training since the start, without evaluation
     test_loss: float | None
 
 
 @dataclass(frozen=True)
 class LayerStatistics:
+    """How one activation layer behaves on the test set, after training."""
+
     mean_activation: float
     dead_units: float  # percent of units whose slope is 0 on every test example
     zero_gradients: float  # percent of (example, unit) pairs whose slope is 0
@@ -81,29 +111,33 @@ class LayerStatistics:
 
 @dataclass(frozen=True, kw_only=True)
 class RunRecord:
+    """The settings and measurements of a run that trained to its end, or diverged."""
+
     dataset: str
-    data_fingerprint: str
+    data_fingerprint: str  # a hash of the data's contents
     model: str
-    widths: list[int]
+    widths: list[int]  # of an MLP's hidden layers; empty for any other network
     activation: str
     seed: int
-    protocol: Recipe
+    protocol: Recipe  # the optimizer, learning rate, epochs and so on
     engine: str
     precision: str
     device: str
-    versions: dict[str, str]  # of the libraries; in newer runs, also the `processor`
+    versions: dict[str, str]  # of the libraries; newer runs also name the `processor` here
     steps_per_epoch: int
     checkpoints: list[Checkpoint]
-    diverged_at: float | None = None  # the epoch
+    diverged_at: float | None = None  # the epoch at which the loss stopped being finite
     validation_accuracy: float | None = None
     validation_loss: float | None = None
-    # On a user's own data, each example's score, packed. By names such as `test_loss`.
+    # Each example's score, under names such as `test_loss` and packed by `example_scores.py`.
+    # Kept only for a user's own data.
     outcomes: dict[str, str] = field(default_factory=dict, repr=False)
+    # The final values of the activation's trainable parameters, layer by layer.
     learned: list[list[float]] = field(default_factory=list)
     layers: list[LayerStatistics] | None = None
-    engine_reason: str = ""  # why the fast engine was not used
-    cores: int = 1  # that shared the run
-    cached: bool = False
+    engine_reason: str = ""  # why a faster engine was not used
+    cores: int = 1  # how many worked on this run
+    cached: bool = False  # whether it came from the store
 
     @property
     def status(self) -> Literal["ok", "diverged"]:
@@ -111,89 +145,108 @@ class RunRecord:
 
     @property
     def test_accuracy(self) -> float | None:
-        return self.checkpoints[-1].test_accuracy if self.diverged_at is None else None
+        """The final test accuracy, or None if the run diverged."""
+        return self.checkpoints[-1].test_accuracy if self.status == "ok" else None
 
     @property
     def test_loss(self) -> float | None:
-        return self.checkpoints[-1].test_loss if self.diverged_at is None else None
+        """The final test loss, or None if the run diverged."""
+        return self.checkpoints[-1].test_loss if self.status == "ok" else None
 
     @property
     def seconds(self) -> float:
+        """The training time up to the last checkpoint."""
         return self.checkpoints[-1].seconds if self.checkpoints else 0.0
 
     @property
     def history(self) -> list[Evaluation]:
-        return [
-            Evaluation(
-                now.step / self.steps_per_epoch,
-                now.test_accuracy,
-                (now.loss - before.loss) / (now.examples - before.examples),
-                None
-                if now.test_accuracy is None
-                else 100 * (now.correct - before.correct) / (now.examples - before.examples),
-                now.seconds,
-                _finite(now.test_loss),
+        """The learning curve, with a point for each checkpoint."""
+        history = []
+        for previous, current in pairwise([Checkpoint(), *self.checkpoints]):
+            examples = current.examples - previous.examples
+            train_accuracy = None
+            if current.test_accuracy is not None:
+                train_accuracy = 100 * (current.correct - previous.correct) / examples
+            evaluation = Evaluation(
+                epoch=current.step / self.steps_per_epoch,
+                test_accuracy=current.test_accuracy,
+                train_loss=(current.loss - previous.loss) / examples,
+                train_accuracy=train_accuracy,
+                seconds=current.seconds,
+                test_loss=finite_or_none(current.test_loss),
             )
-            for before, now in pairwise([Checkpoint(), *self.checkpoints])
-        ]
+            history.append(evaluation)
+        return history
 
     def repeats(self, other: "RunRecord") -> bool:
-        """Whether the two trained alike, as `relu` and `lrelu:0` do."""
-        ours, theirs = ([(c.loss, c.test_accuracy) for c in r.checkpoints] for r in (self, other))
-        return ours == theirs
+        """Return whether the two runs have identical curves, as `relu` and `lrelu:0` do."""
+        our_curve = [(point.loss, point.test_accuracy) for point in self.checkpoints]
+        their_curve = [(point.loss, point.test_accuracy) for point in other.checkpoints]
+        return our_curve == their_curve
 
     def under(self, plan: MeasurementPlan) -> "RunRecord | None":
-        """The record as `plan` would have left it, or None if it measured too little."""
+        """Return the record that this run would have left under another plan.
+
+        Measurements that `plan` does not ask for are dropped. Returns None if any that it does ask
+        for are missing, in which case the run has to be trained again.
+        """
         steps = set(plan.steps(self.protocol, self.steps_per_epoch))
-        if self.diverged_at is not None:
+        if self.diverged_at is not None:  # nothing is measured from then on, under any plan
             steps = {step for step in steps if step / self.steps_per_epoch < self.diverged_at}
-        kept = [checkpoint for checkpoint in self.checkpoints if checkpoint.step in steps]
-        if len(kept) < len(steps) or (plan.layers and self.status == "ok" and not self.layers):
+        checkpoints = [point for point in self.checkpoints if point.step in steps]
+
+        if len(checkpoints) < len(steps):
             return None
-        if any(getattr(checkpoint, f"test_{plan.metric}") is None for checkpoint in kept):
+        if any(getattr(point, f"test_{plan.metric}") is None for point in checkpoints):
+            return None
+        if plan.layers and self.status == "ok" and not self.layers:
             return None
         if plan.by_example and self.status == "ok" and not self.outcomes:
             return None
         if plan.timed and self.cores > 1:
             return None
-        return replace(self, checkpoints=kept, layers=self.layers if plan.layers else None)
+        return replace(self, checkpoints=checkpoints, layers=self.layers if plan.layers else None)
 
     def to_json(self) -> dict[str, Any]:
-        fields = asdict(replace(self, checkpoints=[]))
+        """Return the record as it is exported for users, with `history` for the checkpoints."""
+        fields = asdict(replace(self, checkpoints=[]))  # `asdict` would be slow to copy them
         del fields["checkpoints"], fields["outcomes"]
-        history = [vars(evaluation) for evaluation in self.history]
         return fields | {
             "lr": self.protocol.lr,
             "status": self.status,
             "test_accuracy": self.test_accuracy,
             "test_loss": self.test_loss,
-            "validation_loss": _finite(self.validation_loss),
-            "history": history,
+            "validation_loss": finite_or_none(self.validation_loss),
+            "history": [vars(evaluation) for evaluation in self.history],
         }
 
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> "RunRecord":
-        """The inverse of `dataclasses.asdict`."""
-        nested: dict[str, Any] = {
-            "protocol": Recipe.from_stored(fields["protocol"]),
-            "checkpoints": [Checkpoint(**point) for point in fields["checkpoints"]],
-            "layers": fields["layers"] and [LayerStatistics(**row) for row in fields["layers"]],
-        }
-        return cls(**fields | nested)
-
-
-def _finite(loss: float | None) -> float | None:
-    """A run can pass through an infinite loss on examples that it does not train on."""
-    return loss if loss is not None and math.isfinite(loss) else None
+        """Rebuild a record from its stored form, which is what `dataclasses.asdict` gives."""
+        fields = dict(fields)
+        fields["protocol"] = Recipe.from_stored(fields["protocol"])
+        fields["checkpoints"] = [Checkpoint(**point) for point in fields["checkpoints"]]
+        if fields["layers"]:
+            fields["layers"] = [LayerStatistics(**layer) for layer in fields["layers"]]
+        return cls(**fields)
 
 
 @dataclass(frozen=True)
 class Failure:
+    """A run that raised an error. Unlike a run that diverged, it is never stored."""
+
     dataset: str
     model: str
     activation: str
     seed: int
-    error: str
+    error: str  # in one line
 
 
 RunResult = RunRecord | Failure
+
+
+def finite_or_none(loss: float | None) -> float | None:
+    """Return a loss as JSON can hold it. A test loss can be infinite even if training goes on."""
+    if loss is None or not math.isfinite(loss):
+        return None
+    return loss

@@ -1,4 +1,4 @@
-"""One run, as a study asks for it."""
+"""`RunSpec`: everything needed to train one network once. Training it gives a `RunRecord`."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,11 +16,13 @@ from fts_bench.core.task import Task
 class RunSpec:
     model: Architecture
     activation: Activation
-    task: Task
-    recipe: Recipe
-    seed: int
+    task: Task  # the data and the loss
+    recipe: Recipe  # the optimizer, learning rate, epochs and so on
+    seed: int  # fixes the initial weights, batches and dropout masks, alike for every activation
     plan: MeasurementPlan = field(default_factory=MeasurementPlan)
-    program: Program | None = None  # the activation's trace, once it is made and trusted
+    # The activation traced into straight-line source, for the engines that compile it. The runner
+    # fills this in if the activation is elementwise.
+    program: Program | None = None
 
     @property
     def data(self) -> Dataset:
@@ -28,26 +30,37 @@ class RunSpec:
 
     @property
     def batch_size(self) -> int:
+        """The recipe's batch size, or the size of the training set if that is smaller."""
         return min(self.recipe.batch_size, len(self.data.train))
 
     @property
     def steps(self) -> int:
+        """The number of optimizer steps in the whole run."""
         return self.recipe.total_steps(len(self.data.train))
 
     @property
     def dense_widths(self) -> tuple[int, ...]:
-        """Empty for any other kind of network."""
+        """The widths of a plain MLP, from its input to its output. Empty for any other network."""
         return self.model.dense_widths(self.task) or ()
 
     @property
     def has_user_code(self) -> bool:
-        """Whether its network holds any of the user's code."""
+        """Whether the user supplied the network or the activation as Python code."""
         return self.model.user_supplied or not self.activation.is_formula
 
     def identity(self) -> dict[str, Any]:
-        """What decides its numbers, but for the activation's code and the engine."""
-        own: dict[str, Any] = {"seed": self.seed, "protocol": self.recipe.identity()}
-        # The data's fingerprint leaves out the shape, and the user's code shows it by itself.
-        if self.recipe.augment or not (self.dense_widths or self.model.user_supplied):
-            own["shape"] = self.data.shape
-        return self.task.identity() | self.model.identity() | own
+        """Return most of the values that are hashed into the key under which the run is stored.
+
+        `execution/keys.py` adds the activation and the engine. To rename a field here would make
+        every stored run unreachable.
+        """
+        identity = self.task.identity() | self.model.identity()
+        identity["seed"] = self.seed
+        identity["protocol"] = self.recipe.identity()
+
+        # The data's fingerprint covers its values, but not the shape of an example. An MLP flattens
+        # that anyway, and the fingerprint of a user's network already reflects it.
+        network_needs_shape = not self.dense_widths and not self.model.user_supplied
+        if network_needs_shape or self.recipe.augment:
+            identity["shape"] = self.data.shape
+        return identity

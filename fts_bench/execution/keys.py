@@ -22,7 +22,7 @@ _NO_PARAMETERS = (False, None)
 
 
 def code_identities(run: RunSpec, backend: Backend, seeds: Sequence[int]) -> Mapping[int, object]:
-    """Returns, for each seed, a JSON value that changes whenever the run's code changes.
+    """Return, for each seed, a JSON value that changes whenever the run's code changes.
 
     The code is the activation and, if the user supplied it, the network. The result is empty if an
     edit to that code could go unnoticed. Such runs must not be stored.
@@ -48,7 +48,7 @@ def code_identities(run: RunSpec, backend: Backend, seeds: Sequence[int]) -> Map
 
 
 def run_key(run: RunSpec, backend: Backend, code_identity: object) -> str:
-    """Returns the run's key. `code_identity` is what `code_identities` gave for the run's seed."""
+    """Return the run's key. `code_identity` is what `code_identities` gave for the run's seed."""
     engine = backend.engine
     fields = run.identity() | {
         "numerics": NUMERICS_VERSION,

@@ -75,7 +75,7 @@ class Planner:
         return self._with_keys and not self._unstorable_names
 
     def plan(self, runs: Sequence[RunSpec]) -> list[PlannedRun]:
-        """Returns a plan for each run, in order. Raises InputError if one cannot be trained."""
+        """Return a plan for each run, in order. Raises InputError if one cannot be trained."""
         runs_by_setup: dict[Hashable, list[RunSpec]] = defaultdict(list)
         for run in runs:
             runs_by_setup[_setup_id(run)].append(run)
@@ -94,7 +94,7 @@ class Planner:
         return [_plan_run(run, self._setups[_setup_id(run)]) for run in runs]
 
     def _make_setup(self, run: RunSpec, shapes: _LayerShapes) -> _Setup:
-        """Traces the activation, chooses the engine, and checks that the network can train."""
+        """Trace the activation, choose the engine, and check that the network can train."""
         activation, engine = run.activation, self.best_backend.engine
         # A user's formula is traced even if the engine needs no program. The trace is cached on
         # disk, so on later commands it shows that the formula works without importing torch.
@@ -115,7 +115,7 @@ class Planner:
         return _Setup(run, backend, size)
 
     def _trace(self, activation: Activation, shapes: _LayerShapes) -> _TracedActivation:
-        """Traces the activation, and compares the trace with its code on inputs of `shapes`."""
+        """Trace the activation, and compare the trace with its code on inputs of `shapes`."""
         trace_id = id(activation), shapes
         if trace_id not in self._traces:
             try:
@@ -126,7 +126,7 @@ class Planner:
         return self._traces[trace_id]
 
     def _identify_code(self, runs_by_setup: dict[Hashable, list[RunSpec]]) -> None:
-        """Computes the code's part of the key for each new seed, and warns if there is none."""
+        """Compute the code's part of the key for each new seed, and warn if there is none."""
         newly_unstorable = []
         for setup_id, runs in runs_by_setup.items():
             setup = self._setups[setup_id]
@@ -152,14 +152,14 @@ class Planner:
 
 
 def _setup_id(run: RunSpec) -> Hashable:
-    """Returns a value that is equal for runs that differ only in seed and learning rate."""
+    """Return a value that is equal for runs that differ only in seed and learning rate."""
     recipe_without_lr = tuple(value for name, value in vars(run.recipe).items() if name != "lr")
     # A user's code need not be hashable, so it goes by its id. `_Setup.run` keeps it alive.
     return id(run.model), id(run.activation), run.task, recipe_without_lr
 
 
 def _activation_is_known_to_work(run: RunSpec, backend: Backend) -> bool:
-    """Returns whether the activation needs no trial run."""
+    """Return whether the activation needs no trial run."""
     if run.activation.entry:  # it is from the built-in catalogue
         return True
     if run.program is None:
@@ -169,7 +169,7 @@ def _activation_is_known_to_work(run: RunSpec, backend: Backend) -> bool:
 
 
 def _plan_run(run: RunSpec, setup: _Setup) -> PlannedRun:
-    """Returns the plan for one seed and learning rate of a setup."""
+    """Return the plan for one seed and learning rate of a setup."""
     program = setup.run.program
     run = replace(run, program=program)
     code_identity = setup.code_identities.get(run.seed)
@@ -189,7 +189,7 @@ def _plan_run(run: RunSpec, setup: _Setup) -> PlannedRun:
 
 
 def _hidden_layer_shapes(runs: list[RunSpec]) -> _LayerShapes:
-    """Returns the shapes of the inputs that an activation will get in the runs' dense networks."""
+    """Return the shapes of the inputs that an activation will get in the runs' dense networks."""
     one_run_per_network = {(id(run.model), run.batch_size): run for run in runs}
     shapes = []
     for run in one_run_per_network.values():

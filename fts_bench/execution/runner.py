@@ -47,13 +47,13 @@ class Runner:
             self._resources = resources.pop_all()
 
     def close(self) -> None:
-        """Writes any unsaved runs, and releases the workers."""
+        """Write any unsaved runs, and release the workers."""
         self._resources.close()
 
     def run(
         self, runs: Sequence[RunSpec], title: str = "", *, use_store: bool = True
     ) -> FinishedRuns:
-        """Returns a record or a failure for each run. They are trained in roughly the order given.
+        """Return a record or a failure for each run. They are trained in roughly the order given.
 
         A `title` labels the progress bar, and turns off the messages that count the runs. With
         `use_store=False`, every run is trained afresh and none is saved.
@@ -81,12 +81,12 @@ class Runner:
         return submission.finished()
 
     def are_stored(self, runs: Sequence[RunSpec]) -> list[bool]:
-        """Returns, for each run, whether `run` would find it in the store. Trains nothing."""
+        """Return, for each run, whether `run` would find it in the store. Trains nothing."""
         results = self._submit(runs, self._store).finished().results
         return [result is not None for result in results]
 
     def runs_at_once(self, run: RunSpec) -> int:
-        """Returns how many runs like this one the workers can train in about the time of one."""
+        """Return how many runs like this one the workers can train in about the time of one."""
         job = make_job(self.planner.plan([run]))
         engine = job.backend.engine
         # A GPU engine trains a stack of runs as one job. Further runs are nearly free until their
@@ -101,7 +101,7 @@ class Runner:
         return self._workers.jobs_at_once(job.backend) * runs_per_job
 
     def save_after_stop(self) -> str:
-        """Writes any unsaved runs. Returns a sentence that tells the user what a rerun will do."""
+        """Write any unsaved runs. Returns a sentence that tells the user what a rerun will do."""
         all_saved = self._store is not None and self._store.flush(in_a_hurry=True)
         if all_saved and self.planner.all_runs_have_keys:
             return "Finished runs are stored: run the same command again to go on."
@@ -114,7 +114,7 @@ class Runner:
         return Submission(self.planner.plan(runs), store, self._listener)
 
     def _change_engine(self, fault: EngineFault) -> None:
-        """Gives up an engine that cannot run on this machine, for the rest of the study."""
+        """Give up an engine that cannot run on this machine, for the rest of the study."""
         failed = self.planner.best_backend
         if isinstance(fault, KernelFault):
             # Only our kernels failed. Plain PyTorch can go on using the same device.
@@ -126,7 +126,7 @@ class Runner:
         self.planner = self._make_planner(replace(fallback, reason=str(fault)))
 
     def _stop_message(self, event: str, finished: FinishedRuns, title: str) -> str:
-        """Saves the finished runs, and says what happened and how to go on."""
+        """Save the finished runs, and say what happened and how to go on."""
         if not title:
             event += f" with {len(finished.records):,} of {len(finished.results):,} runs done"
         return f"{event}. {self.save_after_stop()}"

@@ -18,13 +18,13 @@ _ROUND_SECONDS = 150
 
 
 def make_job(stack: Sequence[PlannedRun]) -> Job:
-    """Returns the job that trains these runs together."""
+    """Return the job that trains these runs together."""
     runs = tuple(planned.run for planned in stack)
     return Job(runs, stack[0].backend, stack[0].size)
 
 
 def group_into_stacks(runs: Mapping[int, PlannedRun], devices: int) -> list[list[int]]:
-    """Returns the stacks in the order to train them, each as a list of its runs' indices.
+    """Return the stacks in the order to train them, each as a list of its runs' indices.
 
     `runs` maps an index to its run, and lower seeds are expected to have lower indices. `devices`
     is how many stacks can train at once.
@@ -42,7 +42,7 @@ def group_into_stacks(runs: Mapping[int, PlannedRun], devices: int) -> list[list
 
     durations = _durations_in_rounds(stackable)
     seeds = sorted({planned.run.seed for planned in stackable.values()})
-    round_of_seed = {}
+    round_of_seed: dict[int, int] = {}
     for round_number, round_seeds in enumerate(_split(seeds, sum(durations.values()) / devices)):
         round_of_seed |= dict.fromkeys(round_seeds, round_number)
 
@@ -59,7 +59,7 @@ def group_into_stacks(runs: Mapping[int, PlannedRun], devices: int) -> list[list
 
 
 def _durations_in_rounds(runs: Mapping[int, PlannedRun]) -> dict[int, float]:
-    """Estimates the time that each run adds to its stack, as a fraction of a round."""
+    """Estimate the time that each run adds to its stack, as a fraction of a round."""
     round_seconds: float = _ROUND_SECONDS
     added_seconds = {}
     for index, planned in runs.items():
@@ -72,6 +72,6 @@ def _durations_in_rounds(runs: Mapping[int, PlannedRun]) -> dict[int, float]:
 
 
 def _split(items: list[int], min_parts: float) -> list[list[int]]:
-    """Cuts a list into `min_parts` (rounded up) parts of about equal length, none of them empty."""
+    """Cut a list into `min_parts` (rounded up) parts of about equal length, none of them empty."""
     parts = min(len(items), max(1, math.ceil(min_parts)))
     return [items[n * len(items) // parts : (n + 1) * len(items) // parts] for n in range(parts)]

@@ -69,12 +69,12 @@ class Submission:
         self._to_train_count = len(runs) - self._reused_count
 
     def finished(self) -> FinishedRuns:
-        """Returns the results so far."""
+        """Return the results so far."""
         results: dict[int, RunResult] = {**self._failures, **self._records}
         return FinishedRuns([results.get(index) for index in range(len(self._runs))])
 
     def train(self, workers: Workers, title: str, note_once: Callable[[str], None]) -> None:
-        """Trains the runs that were not stored, and saves each as it finishes.
+        """Train the runs that were not stored, and save each as it finishes.
 
         A study that submits many times gives a `title` for the progress bar, and then no line of
         counts is printed. `note_once` prints a note unless an earlier submission has printed it.
@@ -128,7 +128,7 @@ class Submission:
         )
 
     def _wait_for(self, jobs: list[_StartedJob], workers: Workers, title: str) -> None:
-        """Collects the jobs as they finish, and keeps the progress bar up to date."""
+        """Collect the jobs as they finish, and keep the progress bar up to date."""
         finished_jobs: queue.SimpleQueue[_StartedJob] = queue.SimpleQueue()
         for job in jobs:
             job.future.add_done_callback(lambda _, job=job: finished_jobs.put(job))
@@ -158,7 +158,7 @@ class Submission:
             raise
 
     def _collect(self, jobs: list[_StartedJob]) -> None:
-        """Keeps the records or failures of finished jobs, and saves the records."""
+        """Keep the records or failures of finished jobs, and save the records."""
         records: dict[int, RunRecord] = {}
         fatal_error = None
         for job in jobs:
@@ -200,7 +200,7 @@ def _failure(run: RunSpec, error: BaseException) -> Failure:
 
 
 def _take_all(finished_jobs: queue.SimpleQueue[_StartedJob]) -> list[_StartedJob]:
-    """Empties the queue. If it is empty already, waits briefly for a job to arrive."""
+    """Empty the queue. If it is empty already, wait briefly for a job to arrive."""
     try:
         jobs = [finished_jobs.get(timeout=_PROGRESS_INTERVAL_SECONDS)]
     except queue.Empty:

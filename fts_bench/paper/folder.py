@@ -1,4 +1,7 @@
-"""The folder that `reproduce` writes."""
+"""Writes the output folder of `reproduce`: our version of the FTS paper's tables and figures.
+
+The study takes hours, so `checked_folder` makes sure beforehand that the files can be written.
+"""
 
 import os
 from collections.abc import Iterator
@@ -9,28 +12,34 @@ from fts_bench.paper.reproduction import ReproduceResult
 from fts_bench.util.errors import InputError
 from fts_bench.util.files import PathLike, check_writable, replacing, write_text
 
-_TEXTS = ("scorecard", *(f"table-{number}" for number in range(2, 6)))
-_PICTURES = (*(f"fig-{number}" for number in range(1, 8)), "thresholds")
-_FILES = (
-    *(f"{name}.{suffix}" for name in _TEXTS for suffix in ("md", "tex")),
-    *(f"{name}.{suffix}" for name in _PICTURES for suffix in ("pdf", "png")),
-    *("runs.json", "runs.csv", "report.html"),
-)
+# In the order of `ReproduceResult.documents`.
+_DOCUMENT_NAMES = ("scorecard", "table-2", "table-3", "table-4", "table-5")
+# In the order of `ReproduceResult.paper_figures`, and then our own plot of accuracy by threshold.
+_FIGURE_NAMES = ("fig-1", "fig-2", "fig-3", "fig-4", "fig-5", "fig-6", "fig-7", "thresholds")
 
 
 def files_in(folder: Path) -> list[Path]:
-    """The files that `write_folder` writes."""
-    return [folder / name for name in _FILES]
+    """Return the path of every file that `write_folder` writes."""
+    file_names = []
+    for name in _DOCUMENT_NAMES:
+        file_names += [f"{name}.md", f"{name}.tex"]
+    for name in _FIGURE_NAMES:
+        file_names += [f"{name}.pdf", f"{name}.png"]
+    file_names += ["runs.json", "runs.csv", "report.html"]
+    return [folder / file_name for file_name in file_names]
 
 
 @contextmanager
-def checked_folder(given: PathLike) -> Iterator[Path]:
-    """Make sure that every file can be written. A new folder that stays empty is removed."""
-    if not isinstance(given, str | os.PathLike) or not os.fspath(given):
-        raise InputError(f"--output is {given!r}, but it must name one folder.")
-    folder = Path(given).expanduser()
+def checked_folder(output: PathLike) -> Iterator[Path]:
+    """Make the folder, check that each file can be written, and yield the folder's path.
+
+    If the folder is new and still empty at the end, as after an error, it is removed again.
+    """
+    if not isinstance(output, str | os.PathLike) or not os.fspath(output):
+        raise InputError(f"--output is {output!r}, but it must name one folder.")
+    folder = Path(output).expanduser()
     try:
-        new = not folder.exists()
+        is_new = not folder.exists()
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(
@@ -41,24 +50,32 @@ def checked_folder(given: PathLike) -> Iterator[Path]:
             check_writable(path)
         yield folder
     finally:
-        if new:
-            with suppress(OSError):
+        if is_new:
+            with suppress(OSError):  # which it raises if the folder is not empty
                 folder.rmdir()
 
 
 def write_folder(result: ReproduceResult, folder: Path) -> None:
-    """No file is replaced until all are made, or a stop would leave parts of two studies."""
-    from fts_bench.report.render import latex, markdown, plots, spreadsheet
+    """Write every file, replacing those of an earlier study."""
+    from fts_bench.report.render import latex, markdown, plots, spreadsheet  # slow to import
 
-    origin = result.origin
-    with ExitStack() as together:
-        drafts = {name: together.enter_context(replacing(folder / name)) for name in _FILES}
+    origin = result.origin  # the version and command that made the result
+    # Everything goes to temporary files first, which replace the real ones when this block ends.
+    # Otherwise Ctrl-C could leave the folder with files from two different studies.
+    with ExitStack() as replacements:
+        drafts = {
+            path.name: replacements.enter_context(replacing(path)) for path in files_in(folder)
+        }
         write_text(drafts["runs.json"], result.to_text("json"))
         write_text(drafts["runs.csv"], spreadsheet.csv_text(result.run_rows(), origin))
-        for name, (blocks, methods) in zip(_TEXTS, result.documents(), strict=True):
+
+        for name, (blocks, methods) in zip(_DOCUMENT_NAMES, result.documents(), strict=True):
             write_text(drafts[f"{name}.md"], markdown.markdown([*blocks, origin]))
             write_text(drafts[f"{name}.tex"], latex.latex([*blocks, origin], name, methods))
-        for name, figure in zip(_PICTURES, [*result.paper_figures(), result.plot()], strict=True):
-            for suffix in ("pdf", "png"):
-                plots.save(figure, drafts[f"{name}.{suffix}"], origin)
+
+        figures = [*result.paper_figures(), result.plot()]
+        for name, figure in zip(_FIGURE_NAMES, figures, strict=True):
+            plots.save(figure, drafts[f"{name}.pdf"], origin)
+            plots.save(figure, drafts[f"{name}.png"], origin)
+
         write_text(drafts["report.html"], result.to_text("html"))

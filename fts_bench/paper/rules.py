@@ -1,60 +1,111 @@
-"""The fixed rules that judge the paper's claims. docs/paper.md gives them in words."""
+"""The fixed rules that decide whether our results reproduce a claim of the FTS paper.
+
+The paper is Chieng et al. 2018, on Flatten-T Swish. `scorecard.py` applies these rules to its
+claims, and docs/paper.md gives them in words.
+
+An `Estimate` is a mean over seeds, with its 95% confidence interval and p-value. None stands for
+one that is missing because a run diverged.
+
+The paper's numbers are themselves means of five noisy runs. So we compare them with our *predicted
+range*, the 95% prediction interval for the mean of five more of our runs.
+"""
 
 import math
+from typing import Literal
 
 from fts_bench.paper.presets import PAPER_RUNS
 from fts_bench.stats.paired import ALPHA, Estimate, holm
 
-_ALMOST_ALL = 0.9
-TWICE_AS_FAST = 1.5
-_SHARP_ENOUGH = 0.5  # points, for the whole interval of an accuracy
+ClaimOutcome = Literal["reproduced", "not reproduced", "inconclusive"]
+
+MIN_SPEEDUP = 1.5  # what we accept as the paper's "about twice as fast"
+_ALMOST_ALL = 0.9  # what we accept as its "almost all cases"
+_MAX_INTERVAL_WIDTH = 0.5  # in points. An accuracy with a wider interval confirms nothing
 
 
-def outcome(holds: bool, fails: bool) -> str:
-    return "not reproduced" if fails else "reproduced" if holds else "inconclusive"
-
-
-def judge_size(estimate: Estimate | None, stated: float) -> str:
-    """The paper's figure is a mean of five runs too, so it need only be one that ours predict."""
-    if not estimate:
+def judge_size(difference: Estimate | None, stated: float) -> ClaimOutcome:
+    """Judge a claim that the difference between two activations is `stated`."""
+    if difference is None:
         return "inconclusive"
-    low, high = estimate.prediction(PAPER_RUNS)
-    same_sign = estimate.p_value < ALPHA and estimate.mean * stated > 0
-    opposite_sign = estimate.p_value < ALPHA and not same_sign
-    return outcome(same_sign, opposite_sign or not low <= stated <= high)
+    if not _is_in_predicted_range(stated, difference):
+        return "not reproduced"
+    if difference.p_value >= ALPHA:  # we cannot even tell its sign
+        return "inconclusive"
+    has_the_stated_sign = difference.mean * stated > 0
+    return "reproduced" if has_the_stated_sign else "not reproduced"
 
 
-def _losses(estimates: list[Estimate | None]) -> list[bool]:
-    adjusted = holm([estimate.p_value if estimate else 1.0 for estimate in estimates])
-    return [bool(e and e.mean < 0 and p < ALPHA) for e, p in zip(estimates, adjusted, strict=True)]
+def judge_level(accuracy: Estimate | None, stated: float) -> ClaimOutcome:
+    """Judge a claim that an activation's accuracy is `stated`."""
+    if accuracy is None:
+        return "inconclusive"
+    if not _is_in_predicted_range(stated, accuracy):
+        return "not reproduced"
+    low, high = accuracy.interval
+    return "reproduced" if high - low < _MAX_INTERVAL_WIDTH else "inconclusive"
 
 
-def judge_all_positive(estimates: list[Estimate | None]) -> str:
-    """All must pass, so holding needs no correction. One loss refutes, so failing needs Holm's."""
-    return outcome(all(e and e.interval[0] > 0 for e in estimates), any(_losses(estimates)))
+def judge_all_positive(differences: list[Estimate | None]) -> ClaimOutcome:
+    """Judge a claim that every one of these differences is above 0."""
+    # A single negative difference refutes the claim, so that test is corrected for their number.
+    # To confirm it, all must be positive at once, which needs no correction.
+    if any(_significantly_negative(differences)):
+        return "not reproduced"
+    if all(_is_clearly_positive(difference) for difference in differences):
+        return "reproduced"
+    return "inconclusive"
 
 
-def deciding(estimates: list[Estimate | None]) -> int:
-    """Which to show: the lowest of the losses, or else of the unproven, or else of all."""
-    ranks = [
-        (not loss, e.interval[0] > 0, e.mean) if e else (True, True, math.inf)
-        for e, loss in zip(estimates, _losses(estimates), strict=True)
-    ]
+def deciding_index(differences: list[Estimate | None]) -> int:
+    """Return the index of the difference that best explains the outcome of `judge_all_positive`.
+
+    That is the lowest of those that refute the claim. If none does, it is the lowest of those that
+    leave it open, or else the lowest of all.
+    """
+    ranks = []
+    for difference, refutes in zip(differences, _significantly_negative(differences), strict=True):
+        if difference is None:
+            ranks.append((3, math.inf))
+        elif refutes:
+            ranks.append((0, difference.mean))
+        elif not _is_clearly_positive(difference):
+            ranks.append((1, difference.mean))
+        else:
+            ranks.append((2, difference.mean))
     return ranks.index(min(ranks))
 
 
-def judge_speedup(interval: tuple[float, float] | None) -> str:
-    low, high = interval or (0, float("inf"))
-    return outcome(low > TWICE_AS_FAST, high < TWICE_AS_FAST)
-
-
-def judge_level(estimate: Estimate | None, stated: float) -> str:
-    if not estimate:
-        return "inconclusive"
-    (low, high), (least, most) = estimate.interval, estimate.prediction(PAPER_RUNS)
-    return outcome(high - low < _SHARP_ENOUGH, not least <= stated <= most)
-
-
-def judge_almost_all(cases: int, wins: int, losses: int) -> str:
+def judge_almost_all(cases: int, better: int, worse: int) -> ClaimOutcome:
+    """Judge a claim that an activation is better in almost all cases. Some may be undecided."""
     needed = _ALMOST_ALL * cases
-    return outcome(wins >= needed, cases - losses < needed)
+    if cases - worse < needed:
+        return "not reproduced"
+    return "reproduced" if better >= needed else "inconclusive"
+
+
+def judge_speedup(interval: tuple[float, float] | None) -> ClaimOutcome:
+    """Judge a claim of converging about twice as fast, given the interval of our speed-up."""
+    if interval is None:
+        return "inconclusive"
+    low, high = interval
+    if high < MIN_SPEEDUP:
+        return "not reproduced"
+    return "reproduced" if low > MIN_SPEEDUP else "inconclusive"
+
+
+def _is_in_predicted_range(stated: float, estimate: Estimate) -> bool:
+    low, high = estimate.prediction(PAPER_RUNS)
+    return low <= stated <= high
+
+
+def _is_clearly_positive(difference: Estimate | None) -> bool:
+    return difference is not None and difference.interval[0] > 0
+
+
+def _significantly_negative(differences: list[Estimate | None]) -> list[bool]:
+    """Return whether each is below 0, after Holm's correction for multiple comparisons."""
+    p_values = [1.0 if difference is None else difference.p_value for difference in differences]
+    return [
+        difference is not None and difference.mean < 0 and adjusted_p_value < ALPHA
+        for difference, adjusted_p_value in zip(differences, holm(p_values), strict=True)
+    ]

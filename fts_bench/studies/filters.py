@@ -1,4 +1,8 @@
-"""Which stored runs the user means. Names are read as a study reads them, but no code is loaded."""
+"""The filters of `runs list` and `runs delete`: --activation, --model, --dataset, --seed, --engine.
+
+Stored runs are matched by name. A filter accepts the same spellings as a study does, so that
+`-m 256-128-64-32` finds the runs of `dfnn-5`. But it never imports or runs the user's code.
+"""
 
 import re
 from collections.abc import Callable, Collection, Mapping
@@ -18,86 +22,124 @@ from fts_bench.studies.model_names import parse_models
 from fts_bench.util.errors import InputError, require, require_count, suggestion
 from fts_bench.util.phrases import abridged
 
-Test = Callable[[StoredRun], bool]
-_CODE = re.compile(r"\.py\b|\b(torch|nn|F)\.")  # its name is stored as it was typed
+_Matcher = Callable[[StoredRun], bool]
+
+# Text such as `acts.py:mine` or `nn.GELU`. To parse it would run code, and there is no need to,
+# since such runs are stored under the text as it was typed.
+_REFERS_TO_CODE = re.compile(r"\.py\b|\b(torch|nn|F)\.")
+_NAMED_FORMULA = re.compile(r"(?P<name>[\w -]+)=[^=]")  # such as `mine=x*tanh(x)`
+_MAX_SEED = 2**33
 
 
 class Filters:
-    """A run must match one value of each filter. None is no filter, but an empty one is refused."""
+    """Selects the runs that match at least one value of every filter."""
 
-    def __init__(self, given: Mapping[str, Any]) -> None:
-        self.tests: dict[str, dict[str, Test]] = {}
-        for field, values in given.items():
-            if values is None:
-                continue
-            values = as_list(values)
-            if field == "model" and all(isinstance(value, Integral) for value in values):
-                values = ["-".join(map(str, values))]  # one model's widths
-            filled = values and all(str(value).strip() for value in values)
-            require(filled, field, "empty", "given a value or left out")
-            self.tests[field] = {str(value): _test(field, value) for value in values}
+    def __init__(self, values_by_field: Mapping[str, Any]) -> None:
+        """Take, for each field of `StoredRun` to filter by, a value, a list of them, or None."""
+        self._matchers: dict[str, dict[str, _Matcher]] = {}  # by field, then by value as text
+        for field, values in values_by_field.items():
+            if values is not None:
+                self._matchers[field] = {
+                    str(value): _matcher(field, value) for value in _checked_values(field, values)
+                }
 
     def match(self, run: StoredRun) -> bool:
-        return all(any(test(run) for test in tests.values()) for tests in self.tests.values())
+        """Return whether the filters select this run."""
+        for matchers in self._matchers.values():
+            if not any(matches(run) for matches in matchers.values()):
+                return False
+        return True
 
     def misses(self, runs: Collection[StoredRun]) -> list[str]:
-        """A sentence or two on each value that no run has, or else on their finding none."""
-        said = []
-        for field, tests in self.tests.items():
-            for value in (value for value, test in tests.items() if not any(map(test, runs))):
-                known = [str(each) for each in sorted({getattr(run, field) for run in runs})]
-                hint = "" if field in ("seed", "engine") else suggestion(value, known)
-                said.append(
-                    f"No stored run has --{field} '{value}'.{hint} The store has {abridged(known)}."
-                )
-        if not said and not any(map(self.match, runs)):
-            return ["No stored run matches all of these filters at once."]
-        return said
+        """Return a message for each value that none of the runs has.
+
+        If each value is found, but no run passes all the filters, the one message says so.
+        """
+        messages = []
+        for field, matchers in self._matchers.items():
+            for value, matches in matchers.items():
+                if not any(matches(run) for run in runs):
+                    messages.append(_not_found_message(field, value, runs))
+        if not messages and not any(self.match(run) for run in runs):
+            messages.append("No stored run matches all of these filters at once.")
+        return messages
 
 
-def _test(field: str, value: Any) -> Test:
+def _checked_values(field: str, value_or_values: Any) -> list[Any]:
+    values = as_list(value_or_values)
+    if field == "model" and all(isinstance(value, Integral) for value in values):
+        values = ["-".join(map(str, values))]  # in Python, [256, 128] is the widths of one model
+    # Refuse an empty filter. It may come from an unset variable, and must not select every run.
+    is_filled_in = bool(values) and all(str(value).strip() for value in values)
+    require(is_filled_in, field, "empty", "given a value or left out")
+    return values
+
+
+def _not_found_message(field: str, value: str, runs: Collection[StoredRun]) -> str:
+    stored_values = [str(stored) for stored in sorted({getattr(run, field) for run in runs})]
+    message = f"No stored run has --{field} '{value}'."
+    if field not in ("seed", "engine"):
+        message += suggestion(value, stored_values)
+    return f"{message} The store has {abridged(stored_values)}."
+
+
+def _matcher(field: str, value: Any) -> _Matcher:
+    """Return a function that tells whether a run has this value in this field."""
     if field == "seed":
-        require_count(field, value, 0, 2**33)
+        require_count(field, value, 0, _MAX_SEED)
         return lambda run: run.seed == value
     if field == "dataset":
-        name = _dataset_name(value)
-        return lambda run: run.dataset == name
+        dataset_name = _stored_dataset_name(value)
+        return lambda run: run.dataset == dataset_name
+
     require(isinstance(value, str), field, repr(value), "a name, as `runs list` shows it")
+    text = value.strip()
     if field == "engine":
-        return lambda run: run.engine == value.strip().lower()
-    return _model(value.strip()) if field == "model" else _activation(value.strip())
+        return lambda run: run.engine == text.lower()
+    if field == "model":
+        return _model_matcher(text)
+    return _activation_matcher(text)
 
 
-def _activation(text: str) -> Test:
-    """Without a value after a colon, it stands for every setting."""
-    if named := re.match(r"([\w -]+)=[^=]", text):
+def _activation_matcher(text: str) -> _Matcher:
+    """`fts:-0.2` matches that setting of the parameter alone, and `fts` matches every setting."""
+    named_formula = _NAMED_FORMULA.match(text)
+    if named_formula:
         raise InputError(
-            f"Stored runs are matched by name alone, which other formulas may have had. Give "
-            f"-a '{named[1].strip()}' for all runs of that name."
+            "Stored runs are matched by name alone, which other formulas may have had. "
+            f"Give -a '{named_formula['name'].strip()}' for all runs of that name."
         )
-    names, families = {text}, {text}
-    if not _CODE.search(text):
-        with suppress(InputError):  # it may be a short name
-            row = parse_activation(text)
-            names.add(row.name)
-            families.add(row.family)
-    starts = () if ":" in text else tuple(f"{family}:" for family in families)
-    return lambda run: run.activation in names or run.activation.startswith(starts)
+    names = {text}
+    families = {text}  # names without a setting
+    if not _REFERS_TO_CODE.search(text):
+        with suppress(InputError):  # a name that the user made up does not parse
+            activation = parse_activation(text)
+            names.add(activation.name)
+            families.add(activation.family)
+
+    if ":" in text:
+        return lambda run: run.activation in names
+    prefixes = tuple(f"{family}:" for family in families)
+    return lambda run: run.activation in names or run.activation.startswith(prefixes)
 
 
-def _model(text: str) -> Test:
+def _model_matcher(text: str) -> _Matcher:
+    """An MLP matches by its widths too, under whatever name it was trained."""
     models: list[Architecture] = []
-    if not _CODE.search(text):
-        with suppress(InputError):  # it may be a short name
+    if not _REFERS_TO_CODE.search(text):
+        with suppress(InputError):  # a name that the user made up does not parse
             models = parse_models(text)
     names = {text, *(model.name for model in models)}
     widths = [list(model.hidden) for model in models if isinstance(model, MlpArchitecture)]
     return lambda run: run.model in names or run.widths in widths
 
 
-def _dataset_name(given: str | Path) -> str:
-    named = {plain_name(name): name for name in (*NAMED_SETS, *SAMPLES)}
-    if isinstance(given, str) and plain_name(given) in named:
-        return named[plain_name(given)]
-    path = str(Path(given).expanduser())
-    return f"./{path}" if plain_name(path) in named else path
+def _stored_dataset_name(dataset: str | Path) -> str:
+    """Return the name that a study on this `--dataset` writes into its records."""
+    built_in_names = {plain_name(name): name for name in (*NAMED_SETS, *SAMPLES)}
+    if isinstance(dataset, str) and plain_name(dataset) in built_in_names:
+        return built_in_names[plain_name(dataset)]
+    path = str(Path(dataset).expanduser())
+    if plain_name(path) in built_in_names:  # a local folder that is called `mnist`, for example
+        return f"./{path}"
+    return path

@@ -22,9 +22,9 @@ def test_the_scorecards_rules():
     assert rules.judge_all_positive([sharp, vague]) == "inconclusive"
     assert rules.judge_all_positive([sharp, Estimate(-0.7, 0.1, 5)]) == "not reproduced"
     small_and_sure, large_and_unsure = Estimate(0.13, 0.05, 5), Estimate(0.6, 0.9, 5)
-    assert rules.deciding([None, small_and_sure, large_and_unsure]) == 2
-    assert rules.deciding([Estimate(9, 9, 5), vague]) == 1
-    assert rules.deciding([Estimate(-0.3, 0.5, 5), Estimate(-0.1, 0.01, 5), sharp]) == 1
+    assert rules.deciding_index([None, small_and_sure, large_and_unsure]) == 2
+    assert rules.deciding_index([Estimate(9, 9, 5), vague]) == 1
+    assert rules.deciding_index([Estimate(-0.3, 0.5, 5), Estimate(-0.1, 0.01, 5), sharp]) == 1
     intervals = [(1.6, 2.5), (1.1, 1.4), (1.2, math.e), None]
     assert list(map(rules.judge_speedup, intervals)) == [
         "reproduced",

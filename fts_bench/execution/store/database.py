@@ -52,7 +52,7 @@ STORE_ERRORS = OSError, sqlite3.Error, UnusableStore  # all that reading or writ
 def connect(
     path: Path, mode: Literal["ro", "rw", "rwc"], lock_timeout: float = LOCK_TIMEOUT_SECONDS
 ) -> sqlite3.Connection:
-    """Opens the file in one of SQLite's modes: read only, read and write, or also create."""
+    """Open the file in one of SQLite's modes: read only, read and write, or also create."""
     if mode == "rwc":
         path.parent.mkdir(parents=True, exist_ok=True)
     uri = f"{file_uri(path.absolute())}?mode={mode}"
@@ -62,7 +62,7 @@ def connect(
 
 
 def file_uri(path: PurePath) -> str:
-    """Returns an absolute path as a URI that SQLite accepts."""
+    """Return an absolute path as a URI that SQLite accepts."""
     location = path.as_uri().removeprefix("file://")
     if location.startswith("/"):
         return f"file://{location}"
@@ -71,7 +71,7 @@ def file_uri(path: PurePath) -> str:
 
 
 def lock_folder(path: Path) -> Path | None:
-    """Returns the folder that serves as the store's lock, or None if the file system has locks.
+    """Return the folder that serves as the store's lock, or None if the file system has locks.
 
     Some network file systems have none. There we use SQLite's `unix-dotfile` mode, which takes the
     lock by creating this folder.
@@ -86,7 +86,7 @@ def lock_folder(path: Path) -> Path | None:
 def write_transaction(
     path: Path, mode: Literal["rw", "rwc"], lock_timeout: float = LOCK_TIMEOUT_SECONDS
 ) -> Iterator[sqlite3.Connection]:
-    """Takes the write lock and yields a connection. Commits at the end, unless there is an error.
+    """Take the write lock and yield a connection. Commits at the end, unless there is an error.
 
     It opens and checks the file anew, in case the file was moved or replaced since the last write.
     """
@@ -98,7 +98,7 @@ def write_transaction(
 
 
 def initialise_if_blank(connection: sqlite3.Connection) -> None:
-    """Turns a blank database into an empty store. Raises UnusableStore if it is neither."""
+    """Turn a blank database into an empty store. Raises UnusableStore if it is neither."""
     if read_format_version(connection):
         return
     with connection:
@@ -111,7 +111,7 @@ def initialise_if_blank(connection: sqlite3.Connection) -> None:
 
 
 def read_format_version(connection: sqlite3.Connection) -> int:
-    """Returns the store's format, or 0 if it is blank. Raises UnusableStore if we can't read it."""
+    """Return the store's format, or 0 if it is blank. Raises UnusableStore if we can't read it."""
     application_id, version, table_count = connection.execute(_SELECT_HEADER).fetchone()
     is_blank = application_id == 0 and version == 0 and table_count == 0
     if application_id != _APPLICATION_ID and not is_blank:
@@ -122,7 +122,7 @@ def read_format_version(connection: sqlite3.Connection) -> int:
 
 
 def upgrade_format_version(connection: sqlite3.Connection, version: int) -> None:
-    """Marks the store as holding rows of this format, so that older releases refuse it.
+    """Mark the store as holding rows of this format, so that older releases refuse it.
 
     The rows of older formats are left as they are.
     """
@@ -136,13 +136,13 @@ def row_checksum(key: str, record: str | bytes) -> str:
 
 
 def verify_row(key: str, record: bytes | None, checksum: str) -> None:
-    """Raises UnusableStore if a row is corrupted. `record` is bytes, as it may not be UTF-8."""
+    """Raise UnusableStore if a row is corrupted. `record` is bytes, as it may not be UTF-8."""
     if row_checksum(key, record or b"") != checksum:
         raise UnusableStore("is damaged (a run does not match its checksum)")
 
 
 def problem_with_file(error: Exception) -> str | None:
-    """Returns what an error shows to be wrong with the file, in words that go after "The store X".
+    """Return what an error shows to be wrong with the file, in words that go after "The store X".
 
     Returns None if the file itself may be sound, as with a full disk or a lock.
     """
@@ -158,6 +158,6 @@ def is_lock_timeout(error: Exception) -> bool:
 
 
 def _sqlite_code(error: Exception) -> int:
-    """Returns SQLite's primary result code, or 0 for an error that is not SQLite's."""
+    """Return SQLite's primary result code, or 0 for an error that is not SQLite's."""
     extended_code = getattr(error, "sqlite_errorcode", 0)
     return extended_code & 0xFF

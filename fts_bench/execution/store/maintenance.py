@@ -24,7 +24,7 @@ WHERE rowid > ? ORDER BY rowid LIMIT 500"""
 
 
 def read_runs(path: Path, thorough: bool = False) -> dict[RowId, StoredRun]:
-    """Returns a summary of each row, oldest first. A store that does not exist has none.
+    """Return a summary of each row, oldest first. A store that does not exist has none.
 
     Each row's checksum is verified. `thorough` also runs SQLite's check of the file's structure.
     """
@@ -42,7 +42,7 @@ def read_runs(path: Path, thorough: bool = False) -> dict[RowId, StoredRun]:
 
 
 def merge_stores(path: Path, sources: Sequence[Path]) -> None:
-    """Adds the rows of `sources` to the store at `path`. A row that it already has is kept."""
+    """Add the rows of `sources` to the store at `path`. A row that it already has is kept."""
     with _open_for_writing(path, "rwc") as connection:
         for source in sources:
             if source.samefile(path):
@@ -57,7 +57,7 @@ def merge_stores(path: Path, sources: Sequence[Path]) -> None:
 
 
 def delete_rows(path: Path, row_ids: Iterable[RowId]) -> None:
-    """Deletes exactly these rows. Any that a study has saved since `read_runs` are kept."""
+    """Delete exactly these rows. Any that a study has saved since `read_runs` are kept."""
     with _open_for_writing(path, "rw") as connection:
         statement = "DELETE FROM runs WHERE key = ? AND plan = ? AND checksum = ?"
         connection.executemany(statement, row_ids)
@@ -73,7 +73,7 @@ def _verified_rows(connection: sqlite3.Connection) -> Iterator[StoreRow]:
 
 
 def _stream_rows(path: Path) -> Generator[StoreRow, None, None]:
-    """Yields a store's rows.
+    """Yield a store's rows.
 
     Opening the store inside a generator keeps the caller's errors out of `_open_for_reading`, which
     would blame a failed write to another file on this one.
@@ -84,7 +84,7 @@ def _stream_rows(path: Path) -> Generator[StoreRow, None, None]:
 
 @contextmanager
 def _open_for_reading(path: Path) -> Iterator[sqlite3.Connection]:
-    """Yields a connection, and turns the store's errors into a message for the user."""
+    """Yield a connection, and turn the store's errors into a message for the user."""
     try:
         if not path.is_file():
             raise UnusableStore("is not a file")
@@ -99,7 +99,7 @@ def _open_for_reading(path: Path) -> Iterator[sqlite3.Connection]:
 
 @contextmanager
 def _open_for_writing(path: Path, mode: Literal["rw", "rwc"]) -> Iterator[sqlite3.Connection]:
-    """Yields a transaction, and turns the store's errors into a message for the user."""
+    """Yield a transaction, and turn the store's errors into a message for the user."""
     try:
         with database.write_transaction(path, mode) as connection:
             yield connection
@@ -114,7 +114,7 @@ def _open_for_writing(path: Path, mode: Literal["rw", "rwc"]) -> Iterator[sqlite
 
 
 def _needs_rollback(path: Path) -> bool:
-    """Returns whether a killed command left a write half done.
+    """Return whether a killed command left a write half done.
 
     SQLite rolls that back before the next read, which a read-only connection cannot do.
     """

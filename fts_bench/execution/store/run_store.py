@@ -56,7 +56,7 @@ class Store:
             self._handle_read_error(error)
 
     def find(self, key: str, plan: MeasurementPlan) -> RunRecord | None:
-        """Returns the run with this key, if one has all the measurements that `plan` asks for."""
+        """Return the run with this key, if one has all the measurements that `plan` asks for."""
         records_json = []
         if self._reader:
             try:
@@ -72,7 +72,7 @@ class Store:
         return None
 
     def save(self, runs: Sequence[tuple[str, MeasurementPlan, RunRecord]]) -> None:
-        """Queues runs, each as (key, plan, record), and writes the queue if a write is due.
+        """Queue runs, each as (key, plan, record), and write the queue if a write is due.
 
         Call it often, even with no runs, so that queued ones do not wait for long.
         """
@@ -85,7 +85,7 @@ class Store:
             self._try_to_write(in_a_hurry=True)
 
     def flush(self, in_a_hurry: bool = False) -> bool:
-        """Makes a last attempt to write the queued runs. If it fails, warns and drops them.
+        """Make a last attempt to write the queued runs. If it fails, warn and drop them.
 
         Returns whether every run ever given to `save` is in the file.
         """
@@ -103,7 +103,7 @@ class Store:
         self.flush()
 
     def _try_to_write(self, in_a_hurry: bool) -> None:
-        """Writes the queued runs in one transaction. If that fails, they stay queued."""
+        """Write the queued runs in one transaction. If that fails, they stay queued."""
         if not self._unsaved_rows:
             return
         lock_timeout: float = database.LOCK_TIMEOUT_SECONDS
@@ -142,7 +142,7 @@ class Store:
         self._report_failure(error)
 
     def _report_failure(self, error: Exception) -> None:
-        """Warns that runs cannot be saved, but only once until a write succeeds."""
+        """Warn that runs cannot be saved, but only once until a write succeeds."""
         if self._is_failing:
             return
         self._is_failing = True
@@ -159,7 +159,7 @@ class Store:
 
 
 def _read_verified_records(connection: sqlite3.Connection, key: str) -> list[str]:
-    """Returns the JSON of each record with this key, oldest first. Raises if one is corrupted."""
+    """Return the JSON of each record with this key, oldest first. Raises if one is corrupted."""
     query = "SELECT CAST(record AS BLOB), checksum FROM runs WHERE key = ? ORDER BY rowid"
     records_json = []
     for record, checksum in connection.execute(query, (key,)).fetchall():

@@ -1,10 +1,10 @@
 """`StoredRun`: the summary of a stored run that `runs list`, `merge` and `delete` work with."""
 
 import json
-import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from fts_bench.core.records import finite_or_none
 from fts_bench.execution.store.database import StoreRow
 
 
@@ -35,9 +35,6 @@ class StoredRun:
         record = json.loads(row.record)
         diverged = record["diverged_at"] is not None
         final_scores = {} if diverged else record["checkpoints"][-1]
-        test_loss = final_scores.get("test_loss")
-        if test_loss is not None and not math.isfinite(test_loss):
-            test_loss = None  # JSON exports cannot hold it
         return cls(
             dataset=record["dataset"],
             model=record["model"],
@@ -49,7 +46,7 @@ class StoredRun:
             device=record["device"],
             status="diverged" if diverged else "ok",
             test_accuracy=final_scores.get("test_accuracy"),
-            test_loss=test_loss,
+            test_loss=finite_or_none(final_scores.get("test_loss")),
             pilot=json.loads(row.plan).get("pilot", False),
             protocol=record["protocol"],
             key=row.key,
@@ -64,7 +61,7 @@ class StoredRun:
         return self.dataset, self.model, self.activation, self.key
 
     def contradicts(self, other: "StoredRun") -> bool:
-        """Returns whether another copy of this run has a different result."""
+        """Return whether another copy of this run has a different result."""
         if self.test_accuracy != other.test_accuracy:
             return True
         # Compare losses only if there is no accuracy, since a copy in format 1 has no loss.

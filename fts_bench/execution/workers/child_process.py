@@ -39,7 +39,7 @@ class ChildProcess:
     def train(
         self, pickled_job: bytes, datasets: DatasetsById, on_progress: Callable[[float], None]
     ) -> list[RunRecord]:
-        """Trains the job in the child, and returns its records.
+        """Train the job in the child, and return its records.
 
         While it waits, it calls `on_progress` with the fraction done, which may raise to give up.
         """
@@ -57,7 +57,7 @@ class ChildProcess:
             on_progress(fraction_done)
 
     def close(self) -> None:
-        """Kills the child, even in the middle of a job."""
+        """Kill the child, even in the middle of a job."""
         self.pool.shutdown(kill_workers=True)
 
 

@@ -38,7 +38,7 @@ _VERSION = f"{__version__} (numerics {NUMERICS_VERSION})"  # which every worker 
 
 @contextmanager
 def _explaining_a_lost_cluster() -> Iterator[None]:
-    """Turns Dask's errors for a broken connection into a message for the user."""
+    """Turn Dask's errors for a broken connection into a message for the user."""
     try:
         yield
     except (OSError, CancelledError, ClosedClientError) as error:
@@ -151,7 +151,7 @@ class ClusterWorkers:
                 raise InputError(_version_mismatch(finding, _VERSION))
 
     def _register(self, plugin: WorkerPlugin) -> str:
-        """Sends a plugin to every worker, and returns the name under which they keep it."""
+        """Send a plugin to every worker, and return the name under which they keep it."""
         name = f"fts-bench-{uuid.uuid4().hex}"
         self._client.register_plugin(plugin, name)
         return name
@@ -176,12 +176,12 @@ def _version_mismatch(finding: str, needed_version: str) -> str:
 
 
 def _describe(backend: Backend) -> str:
-    """Returns what all workers must have in common. They may have different models of GPU."""
+    """Return what all workers must have in common. They may have different models of GPU."""
     return f"{backend.engine.name} engine on {backend.device} in {backend.precision}"
 
 
 def _merge_backends(backends: list[Backend]) -> Backend:
-    """Returns one backend for the cluster, which lists every worker's hardware and libraries."""
+    """Return one backend for the cluster, which lists every worker's hardware and libraries."""
     fallbacks = [backend.fallback for backend in backends if backend.fallback]
     return replace(
         backends[0],
@@ -237,7 +237,7 @@ class _JobsPlugin(WorkerPlugin):
         return {id_: plugins[name].dataset for id_, name in self._dataset_plugin_names.items()}
 
     def _check_backend(self, needed: Backend) -> None:
-        """Raises unless this worker has the job's device and precision."""
+        """Raise unless this worker has the job's device and precision."""
         best = choose_backend(*self._backend_options)
         for offered in (best, best.fallback):
             if offered and (offered.device, offered.precision) == (needed.device, needed.precision):

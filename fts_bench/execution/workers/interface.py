@@ -22,19 +22,19 @@ class Workers(Protocol):
     job_progress: dict[int, float]
 
     def best_backend(self) -> Backend:
-        """Returns the fastest backend that every worker has, within the user's options."""
+        """Return the fastest backend that every worker has, within the user's options."""
 
     def jobs_at_once(self, backend: Backend) -> int:
-        """Returns how many jobs can train at the same time on this backend."""
+        """Return how many jobs can train at the same time on this backend."""
 
     def start(self, jobs: Sequence[Job]) -> tuple[str, list[Any]]:
-        """Queues the jobs in order. It may be called again once they are done.
+        """Queue the jobs in order. It may be called again once they are done.
 
         Returns the hardware in words, such as "4 cores", and a future of each job's records.
         """
 
     def cancel(self) -> None:
-        """Drops the queued jobs and stops the running ones. `start` may be called afterwards."""
+        """Drop the queued jobs and stop the running ones. `start` may be called afterwards."""
 
     def close(self) -> None:
-        """Cancels all jobs, and releases the workers."""
+        """Cancel all jobs, and release the workers."""

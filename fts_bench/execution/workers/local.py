@@ -93,11 +93,11 @@ class LocalWorkers:
         self.cancel()
 
     def _allowed_cores(self) -> int:
-        """Returns the user's --jobs, or else the number of cores."""
+        """Return the user's --jobs, or else the number of cores."""
         return self._machine.jobs or _usable_cores()
 
     def _thread_count(self, jobs: Sequence[Job]) -> int:
-        """Returns how many of the jobs to train at once, given the cores and the free memory."""
+        """Return how many of the jobs to train at once, given the cores and the free memory."""
         bytes_per_job = max(job.backend.engine.bytes_needed(job) for job in jobs)
         require_memory(bytes_per_job, "One run", "Use a smaller model or batch size.")
         jobs_that_fit = max(available_memory() // bytes_per_job, 1)
@@ -106,7 +106,7 @@ class LocalWorkers:
     def _train(
         self, index: int, job: Job, use_children: bool, cancelled: threading.Event
     ) -> list[RunRecord]:
-        """Trains one job. This runs in one of the pool's threads."""
+        """Train one job. This runs in one of the pool's threads."""
 
         def on_progress(fraction_done: float) -> None:
             if cancelled.is_set():
@@ -154,13 +154,13 @@ def _usable_cores() -> int:
 
 
 def _with_cores(job: Job, offered_cores: int) -> Job:
-    """Returns the job with as many of the offered cores as its engine can use."""
+    """Return the job with as many of the offered cores as its engine can use."""
     cores = job.backend.engine.cores_for(job, offered_cores)
     return replace(job, backend=replace(job.backend, cores=cores))
 
 
 def _try_to_pickle(job: Job) -> bytes | None:
-    """Returns None if the job holds user-supplied code that cannot be pickled."""
+    """Return None if the job holds user-supplied code that cannot be pickled."""
     try:
         return pickle_jobs([job])
     except Exception:

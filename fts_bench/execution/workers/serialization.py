@@ -20,12 +20,12 @@ DatasetsById = Mapping[int, Dataset]  # by their `id()` in the process that pick
 
 
 def datasets_of(jobs: Sequence[Job]) -> dict[int, Dataset]:
-    """Returns the data sets that `unpickle_jobs` will need for these jobs."""
+    """Return the data sets that `unpickle_jobs` will need for these jobs."""
     return {id(job.first_run.data): job.first_run.data for job in jobs}
 
 
 def pickle_jobs(jobs: Sequence[Job]) -> bytes:
-    """Returns the jobs as bytes, with the user's code but without the data sets."""
+    """Return the jobs as bytes, with the user's code but without the data sets."""
     buffer = io.BytesIO()
     with local_modules_by_value():  # a worker on another machine cannot import the user's files
         _JobPickler(buffer).dump([_without_unused_code(job) for job in jobs])
@@ -33,7 +33,7 @@ def pickle_jobs(jobs: Sequence[Job]) -> bytes:
 
 
 def unpickle_jobs(pickled_jobs: bytes, datasets: DatasetsById) -> list[Job]:
-    """Returns the jobs that `pickle_jobs` was given, with their data sets put back."""
+    """Return the jobs that `pickle_jobs` was given, with their data sets put back."""
     return _JobUnpickler(pickled_jobs, datasets).load()
 
 
@@ -53,7 +53,7 @@ class _JobUnpickler(pickle.Unpickler):
 
 
 def _without_unused_code(job: Job) -> Job:
-    """Drops the activations' code if the worker will never call it.
+    """Drop the activations' code if the worker will never call it.
 
     The dense engines train from an activation's traced source, its "program". Their workers then
     need not have the libraries that the user's code imports.
