@@ -97,7 +97,7 @@ def real_flops(work: Work, data: Dataset) -> float:
     engine.train({0: np.tile(order, 2)}, 0)
 
     def nonzero(name: str, layer: int) -> int:
-        words = engine.space.arrays[name, layer].view(np.uint64)
+        words = engine.workspace.arrays[name, layer].view(np.uint64)
         return int(np.bitwise_count(words[:, : work.batch_size]).sum())
 
     total = 0
@@ -114,16 +114,16 @@ def peak_flops() -> float:
     from numba import njit
 
     from fts_bench.kernels.cpu import simd
-    from fts_bench.kernels.cpu.sparse.products import TILE_LINES
+    from fts_bench.kernels.cpu.sparse.matrices import MAX_TILE_LINES
 
     @njit
     def spin(address: int, rounds: int, factor: float) -> None:
-        tile = simd.load_tile(address, simd.zero_tile(TILE_LINES))
+        tile = simd.load_tile(address, simd.zero_tile(MAX_TILE_LINES))
         for _ in range(rounds):
             tile = simd.fma_tile(factor, tile, tile)
         simd.store_tile(address, tile)
 
-    floats, rounds = np.zeros(TILE_LINES * simd.LANES, np.float32), 10**8
+    floats, rounds = np.zeros(MAX_TILE_LINES * simd.LANES, np.float32), 10**8
     seconds = median_seconds(lambda: spin(floats.ctypes.data, rounds, np.float32(0.5)))
     return 2 * floats.size * rounds / seconds
 

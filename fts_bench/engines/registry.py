@@ -132,7 +132,7 @@ class CpuDescriptor(_DenseDescriptor):
     _MAX_CORES = 4
 
     def start(self, job: Job) -> Engine:
-        from fts_bench.engines.cpu.engine import CpuEngine
+        from fts_bench.engines.cpu import CpuEngine
 
         (run,) = job.runs
         return CpuEngine(run, job.backend)

@@ -14,7 +14,8 @@ from fts_bench.core.run import RunSpec
 from fts_bench.engines.contract import Backend
 from fts_bench.util.digests import digest
 
-# Raise this with any change to the numbers that a run gives. test_numerics.py notices one.
+# Raise this when a run computes something else, not when it only rounds differently.
+# test_numerics.py notices both.
 NUMERICS_VERSION = 1
 
 # In place of `parameters_identity` for a formula without parameters: (is learned, initial value).

@@ -1,51 +1,69 @@
-"""A bad cache of compiled kernels costs only time."""
+"""A damaged or unwritable cache of compiled CPU kernels costs time, and changes no result."""
 
 import errno
 from pathlib import Path
 
 import pytest
+from numba.core.ccallback import CFunc
 from support import QUICK, numbers
 
 import fts_bench
-from fts_bench.kernels.cpu import compilation as compiled
+from fts_bench.kernels.cpu import compilation
 from fts_bench.util import cache
 
 
 @pytest.fixture
-def study(tmp_path, monkeypatch):
-    """Trains as a new process would, on a cache of its own, and counts the compilations."""
+def train(tmp_path, monkeypatch):
+    """A function that trains like a new process, and returns (results, number of compilations)."""
+    compiled = []
+    real_compile = CFunc._compile_uncached
+
+    def counting_compile(function):
+        compiled.append(function)
+        return real_compile(function)
 
     def train():
-        compiled._compile_once.cache_clear()
-        built.clear()
+        compilation._compile_once.cache_clear()
+        compiled.clear()
         result = fts_bench.train("relu", no_cache=True, device="cpu", **QUICK)
-        return list(map(numbers, result.runs)), len(built)
+        return [numbers(run) for run in result.runs], len(compiled)
 
-    built, build = [], compiled.ccallback.CFunc._compile_uncached
-    train()  # so that the step itself is in memory
+    # The training step is slow to compile, so load it first. Only the activation is left to cache.
+    train()
     monkeypatch.setenv("FTS_BENCH_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(
-        compiled.ccallback.CFunc, "_compile_uncached", lambda self: built.append(1) or build(self)
-    )
+    monkeypatch.setattr(CFunc, "_compile_uncached", counting_compile)
     return train
 
 
-def test_a_damaged_cache_is_rebuilt(study):
-    right, compilations = study()
-    assert compilations == 1 and study() == (right, 0)
-    for damage in (lambda old: old[: len(old) // 2], lambda old: old[:-9] + b"\xff" + old[-8:]):
-        for file in Path("cache/kernels").iterdir():
-            file.write_bytes(damage(file.read_bytes()))
-        assert study() == (right, 1) and study() == (right, 0)
+def truncate(contents):
+    return contents[: len(contents) // 2]
 
 
-def test_a_full_disk_only_costs_the_cache(study, monkeypatch):
-    def full(*_, **__):
+def flip_a_byte(contents):
+    damaged = bytearray(contents)
+    damaged[-9] ^= 0xFF
+    return damaged
+
+
+@pytest.mark.parametrize("damage", [truncate, flip_a_byte])
+def test_a_damaged_cache_is_rebuilt(train, tmp_path, damage):
+    expected, compilations = train()
+    assert compilations == 1
+    assert train() == (expected, 0)
+
+    for file in (tmp_path / "cache" / "kernels").iterdir():
+        file.write_bytes(damage(file.read_bytes()))
+    assert train() == (expected, 1)
+    assert train() == (expected, 0)
+
+
+def test_a_full_disk_only_costs_the_cache(train, monkeypatch):
+    def raise_disk_full(*_, **__):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr(Path, "write_bytes", full)
-        without = study()
-        patch.setattr(cache, "cache_dir", full)
-        assert study() == without
-    assert study() == without
+        patch.setattr(Path, "write_bytes", raise_disk_full)
+        without_cache = train()
+        patch.setattr(cache, "cache_dir", raise_disk_full)
+        assert train() == without_cache
+    assert train() == without_cache

@@ -150,8 +150,8 @@ def test_what_only_decays_never_becomes_denormal(name):
     engine = start_engine(CPU, [make_run("relu", "9", batch_size=1, **recipe)], data)
     engine.train({0: np.arange(4000, dtype=np.int32)}, 0)
     assert np.abs(engine.weights(0)[0][:, 0]).max() < 0.05
-    for key in (("state", 0), ("weights", 1)):
-        sizes = np.abs(engine.space.arrays[key])
+    for key in (("moments", None), ("weights", 1)):
+        sizes = np.abs(engine.workspace.arrays[key])
         assert not ((sizes > 0) & (sizes < np.finfo(np.float32).tiny)).any()
 
 

@@ -7,10 +7,12 @@ learned parameter it also computes the derivative by that parameter: `t_slope`, 
 
 from typing import Any
 
+import numpy as np
 from numba import types
 
 from fts_bench.core.program import PRIMITIVES, Program
 from fts_bench.kernels.cpu.compilation import compiled_function
+from fts_bench.kernels.cpu.simd import LANES, LINE
 from fts_bench.util.generated import generated_module
 
 _SIGNATURE = types.none(*[types.int64] * 7)
@@ -31,6 +33,8 @@ def activate(values, slopes, parameter_slopes, slopes_stride, lines, parameters,
 """
 _NEXT_LINE = "\n    "
 _NEXT_LINE_IN_LOOP = "\n        "
+# Subtracting a larger flat value from the activation's outputs would cost them precision.
+_LARGEST_FLAT_VALUE = 2
 
 
 def compiled_activation(program: Program) -> Any:
@@ -69,3 +73,19 @@ def compiled_activation(program: Program) -> Any:
         store_parameter_slopes=_NEXT_LINE_IN_LOOP.join(store_parameter_slopes),
     )
     return compiled_function(generated_module(source).activate, _SIGNATURE)
+
+
+def flat_value(program: Program, parameters: np.ndarray) -> float:
+    """Return the activation's value for negative inputs if it is constant there, and otherwise 0.
+
+    For FTS this is its threshold T. `parameters` has one float32 for each parameter.
+    """
+    values = -np.geomspace(0.01, 10, LANES, dtype=np.float32)
+    slopes = np.empty_like(values)
+    parameter_lines = np.repeat(parameters, LANES)
+    activate = compiled_activation(program).ctypes
+    activate(values.ctypes.data, slopes.ctypes.data, 0, 0, 1, parameter_lines.ctypes.data, LINE)
+    is_flat = np.all(values == values[0])
+    if is_flat and abs(values[0]) <= _LARGEST_FLAT_VALUE:
+        return float(values[0])
+    return 0.0

@@ -1,362 +1,178 @@
-"""Sparse times dense, the one product that the whole step is made of.
+"""Sparse times dense: the matrix products of the forward and backward passes.
 
-Each row of the result is a sum of rows of the dense factor, over the nonzero entries of a row of
-the sparse one. Those entries are found from bit masks: one 64-bit word for each 64 columns. The
-sum for one tile of columns stays in registers, and the 64 dense rows that it draws on stay in L1.
+Each call computes one tile of the result, so that threads can take different tiles. A tile is a
+strip of columns, a few lines wide, and a line is 16 floats. The call walks through the sparse
+matrix in blocks of 64 columns, and `multiply_block` does the arithmetic for each.
+
+`scratch` is the address of this thread's temporary memory. It starts with room for one block's
+dense rows, and the rest is for partial sums.
 """
 
-from typing import Any, NamedTuple
-
-import numpy as np
-from numba.extending import register_jitable
-
-from fts_bench.kernels.cpu.simd import (
-    LANES,
-    LINE,
-    WIDE,
-    Vec,
-    call,
-    fma_tile,
-    inlined,
-    kernel,
-    load,
-    load_float,
-    load_tile,
-    load_word,
-    lowest_bit,
-    prefetch_tile,
-    store,
-    store_tile,
-    transpose,
-    zero_tile,
-    zeros_like,
+from fts_bench.kernels.cpu.simd import LANES, LINE, inlined, kernel, load, store, transpose
+from fts_bench.kernels.cpu.sparse.block_product import PrefetchRange, multiply_block
+from fts_bench.kernels.cpu.sparse.matrices import (
+    BLOCK,
+    LINES_PER_BLOCK,
+    MAX_TILE_LINES,
+    SparseMatrix,
+    StridedRows,
+    TiledMatrix,
+    blocks_in,
+    sparse_block,
+    starting_at,
+    tile_span,
+    tile_view,
 )
 
-BLOCK = 64
-_ONE = np.float32(1)
-_LEARNING_ROWS = 4
-# An update of more weights than this waits for them. For fewer, fetching ahead only takes time.
-_FAR_BYTES = 4 << 20
-# The most cache lines in a tile: what fits the registers, and L1 when 64 rows are stacked.
-TILE_LINES = 9 if WIDE else 7
-_EIGHT_IF_WIDE = min(8, TILE_LINES)  # no code is compiled for a width that never occurs
-SCRATCH_BYTES = BLOCK * TILE_LINES * LINE  # for a turned block, and for each 64 rows of sums
-
-
-class Dense(NamedTuple):
-    address: int
-    pitch: int  # bytes from a row to the next
-
-
-class Matrix(NamedTuple):
-    """Rows of `pitch` bytes, or with `packed_rows`, that many rows of one tile after another."""
-
-    address: int
-    pitch: int
-    packed_rows: int
-
-
-class Sparse(NamedTuple):
-    """Floats with their masks. Swapping the two steps, with other masks, transposes it."""
-
-    address: int
-    row_step: int
-    column_step: int
-    masks: int  # words, as [block of columns, row]
-    mask_rows: int
-
-
-class Tiling(NamedTuple):
-    """How a row is cut."""
-
-    lines: int
-    tiles: int
-
-
-class Region(NamedTuple):
-    """Weights to fetch from L3 while the product before them runs."""
-
-    address: int
-    lines: int
-
-
-@inlined
-def lines_in(floats: int) -> int:
-    return (floats + LANES - 1) // LANES
-
-
-@inlined
-def blocks_in(count: int) -> int:
-    return (count + BLOCK - 1) // BLOCK
-
-
-@inlined
-def _at(matrix: Dense, row: int, line: int) -> Dense:
-    return Dense(matrix.address + row * matrix.pitch + line * LINE, matrix.pitch)
-
-
-@kernel
-def _add_tile(
-    like: Vec,
-    result: Dense,
-    addend: Dense,
-    scale: float,
-    sparse: Sparse,
-    rows: int,
-    dense: Dense,
-    ahead: Region,
-) -> None:
-    """result = addend + scale · sparse · dense, for one block and a tile as wide as `like`."""
-    fetched, last = ahead.address, ahead.address + ahead.lines * LINE
-    bytes_per_row = (ahead.lines + rows - 1) // rows * LINE
-    in_place = result.address == addend.address
-    for row in range(rows):
-        due = min(ahead.address + (row + 1) * bytes_per_row, last)
-        while fetched < due:
-            fetched = prefetch_tile(fetched, like)
-        bits = load_word(sparse.masks + 8 * row)
-        if bits == 0 and in_place:
-            continue
-        entries = sparse.address + row * sparse.row_step
-        total = zeros_like(like)
-        while bits != 0:
-            column = lowest_bit(bits)
-            bits &= bits - 1
-            entry = load_float(entries + column * sparse.column_step)
-            total = fma_tile(entry, load_tile(dense.address + column * dense.pitch, like), total)
-        before = load_tile(addend.address + row * addend.pitch, like)
-        store_tile(result.address + row * result.pitch, fma_tile(scale, total, before))
-
-
-@kernel
-def _add_block(
-    lines: int,
-    result: Dense,
-    addend: Dense,
-    scale: float,
-    sparse: Sparse,
-    block: int,
-    blocks: int,
-    sums: int,
-    rows: int,
-    dense: Dense,
-    ahead: Region,
-) -> None:
-    part = Sparse(
-        sparse.address + block * BLOCK * sparse.column_step,
-        sparse.row_step,
-        sparse.column_step,
-        sparse.masks + 8 * block * sparse.mask_rows,
-        sparse.mask_rows,
-    )
-    # Between blocks the sums lie packed: rows far apart would make the prefetcher fill L1 with
-    # lines that nobody reads.
-    so_far = Dense(sums, lines * LINE)
-    target, before = result if block + 1 == blocks else so_far, so_far if block else addend
-    job = (target, before, scale, part, rows, dense, ahead)
-    # A tile's width is part of its type, so each width is its own machine code.
-    if lines == 1:
-        _add_tile(zero_tile(1), *job)
-    elif lines == 2:
-        _add_tile(zero_tile(2), *job)
-    elif lines == 3:
-        _add_tile(zero_tile(3), *job)
-    elif lines == 4:
-        _add_tile(zero_tile(4), *job)
-    elif lines == 5:
-        _add_tile(zero_tile(5), *job)
-    elif lines == 6:
-        _add_tile(zero_tile(6), *job)
-    elif lines == 7:
-        _add_tile(zero_tile(7), *job)
-    elif lines == 8:
-        _add_tile(zero_tile(_EIGHT_IF_WIDE), *job)
-    else:
-        _add_tile(zero_tile(TILE_LINES), *job)
-
-
-@register_jitable(forceinline=True)
-def tile_lines(tiling: Tiling, tile: int) -> tuple[int, int]:
-    """A tile's first line and its width. Tiles are equal: a narrow one takes as long as any."""
-    first = tiling.lines * tile // tiling.tiles
-    return first, tiling.lines * (tile + 1) // tiling.tiles - first
-
-
-@inlined
-def _tile_of(matrix: Matrix, first: int, lines: int) -> Dense:
-    if matrix.packed_rows:
-        return Dense(matrix.address + first * LINE * matrix.packed_rows, lines * LINE)
-    return Dense(matrix.address + first * LINE, matrix.pitch)
-
-
-@inlined
-def _packed_copy(block: Dense, rows: int, lines: int, address: int) -> Dense:
-    """Rows that lie together stay in L1 better, which repays the copy if many sums read them."""
-    for row in range(rows):
-        for line in range(lines):
-            store(address + (row * lines + line) * LINE, load(_at(block, row, line).address))
-    return Dense(address, lines * LINE)
+DENSE_BLOCK_BYTES = BLOCK * MAX_TILE_LINES * LINE  # 64 rows of the widest tile
+# Weights larger than this have left the cache by the time they are updated, so prefetching pays.
+_LARGE_WEIGHTS_BYTES = 4 << 20
 
 
 @kernel
 def multiply_tile(
-    result: Matrix,
-    addend: Matrix,
+    result: TiledMatrix,
+    addend: TiledMatrix,
     scale: float,
-    sparse: Sparse,
-    dense: Matrix,
-    shape: tuple[int, int, Tiling],
+    sparse: SparseMatrix,
+    dense: TiledMatrix,
     tile: int,
     scratch: int,
 ) -> None:
-    """One tile of result[m, n] = addend + scale · sparse[m, k] · dense[k, n]."""
-    rows, depth, columns = shape
-    first, lines = tile_lines(columns, tile)
-    target, before = _tile_of(result, first, lines), _tile_of(addend, first, lines)
-    factor = _tile_of(dense, first, lines)
-    sums = target.address if result.packed_rows else scratch + SCRATCH_BYTES
-    for block in range(blocks_in(depth)):
-        part, height = _at(factor, block * BLOCK, 0), min(BLOCK, depth - block * BLOCK)
-        # Only weights are packed, and only they are far. The next tile follows this one's end.
-        following = part.address + height * part.pitch
-        ahead = Region(following, BLOCK * lines if dense.packed_rows else 0)
-        if result.packed_rows and not block and rows * columns.lines * LINE > _FAR_BYTES:
-            ahead = Region(target.address + BLOCK // 2 * target.pitch, rows * lines)
-        if not dense.packed_rows and rows > BLOCK:
-            part = _packed_copy(part, height, lines, scratch)
-        _add_block(
-            lines, target, before, scale, sparse, block, blocks_in(depth), sums, rows, part, ahead
-        )
+    """Compute one tile of result[m, n] = addend[m, n] + scale · sparse[m, k] @ dense[k, n]."""
+    rows, blocks = sparse.rows, blocks_in(sparse.columns)
+    first_line, lines = tile_span(result.lines, result.tiles, tile)
+    result_tile = tile_view(result, first_line, lines)
+    dense_tile = tile_view(dense, first_line, lines)
+    # Only weights are packed tile by tile, and only they are large enough to need prefetching.
+    reads_weights = dense.packed_rows != 0
+    writes_weights = result.packed_rows != 0
+    writes_large_weights = writes_weights and rows * result.lines * LINE > _LARGE_WEIGHTS_BYTES
+    partial_sums = result_tile if writes_weights else _partial_sums(scratch, lines)
 
-
-@kernel
-def learn_tile(
-    weights: Matrix,
-    sparse: Sparse,
-    dense: Matrix,
-    shape: tuple[int, int, Tiling],
-    tile: int,
-    settings: Any,
-) -> None:
-    """One tile of weights[m, n] takes a step on the gradient sparse[m, k] · dense[k, n].
-
-    A few rows at a time, so that their gradient never leaves L1.
-    """
-    rows, depth, columns = shape
-    first, lines = tile_lines(columns, tile)
-    target, blocks = _tile_of(weights, first, lines), blocks_in(depth)
-    factor = _packed_copy(
-        _tile_of(dense, first, lines), depth, lines, settings.scratch + SCRATCH_BYTES
-    )
-    gradient, nothing = Dense(settings.scratch, lines * LINE), Dense(settings.zeros, 0)
-    stride = _LEARNING_ROWS if blocks == 1 else BLOCK  # each block of the factor is fetched anew
-    for start in range(0, rows, stride):
-        count, address = min(stride, rows - start), _at(target, start, 0).address
-        part = Sparse(
-            sparse.address + start * sparse.row_step,
-            sparse.row_step,
-            sparse.column_step,
-            sparse.masks + 8 * start,
-            sparse.mask_rows,
-        )
-        coming = moments_of(settings, _at(target, start + stride, 0).address)
-        for block in range(blocks):
-            ahead = Region(coming, 0 if block else stride * lines * settings.moments)
-            piece = _at(factor, block * BLOCK, 0)
-            _add_block(
-                lines,
-                gradient,
-                nothing,
-                _ONE,
-                part,
-                block,
-                blocks,
-                gradient.address,
-                count,
-                piece,
-                ahead,
-            )
-        learn(settings, address, gradient.address, count * lines, True)
-
-
-@inlined
-def moments_of(settings: Any, weights: int) -> int:
-    return settings.state + (weights - settings.trained) * settings.moments
-
-
-@inlined
-def learn(settings: Any, weights: int, gradient: int, lines: int, decays: bool) -> None:
-    state = moments_of(settings, weights)
-    call(settings.update, (weights, gradient, state, lines, settings.coefficients, decays))
-
-
-@inlined
-def _tile_holding(line: int, tiling: Tiling) -> tuple[int, int]:
-    return tile_lines(tiling, ((line + 1) * tiling.tiles - 1) // tiling.lines)
-
-
-@inlined
-def _turn(
-    dense: Matrix, tiling: Tiling, first: int, squares: int, start: int, stop: int, turned: Dense
-) -> None:
-    """Transpose lines `start` to `stop` of some squares of rows. They span two tiles at most."""
-    left, width = _tile_holding(start, tiling)
-    edge, near = left + width, _at(_tile_of(dense, left, width), first * LANES, -left)
-    left, width = _tile_holding(stop - 1, tiling)
-    far = _at(_tile_of(dense, left, width), first * LANES, -left)
-    for down in range(squares):
-        for line in range(start, stop):
-            square = _at(near if line < edge else far, down * LANES, line)
-            place = _at(turned, (line - start) * LANES, down)
-            transpose(square.address, square.pitch, place.address, place.pitch)
-
-
-@kernel
-def multiply_transposed(
-    result: Matrix,
-    addend: Matrix,
-    scale: float,
-    sparse: Sparse,
-    dense: Matrix,
-    shape: tuple[int, Tiling, Tiling],
-    tile: int,
-    scratch: int,
-) -> None:
-    """One tile of result[m, n] = addend + scale · sparse[m, k] · dense[n, k]ᵀ, turned by blocks."""
-    rows, depth, columns = shape
-    first, lines = tile_lines(columns, tile)
-    target, before = _tile_of(result, first, lines), _tile_of(addend, first, lines)
-    turned, sums = Dense(scratch, lines * LINE), scratch + SCRATCH_BYTES
-    blocks, block_lines = blocks_in(depth.lines * LANES), BLOCK // LANES
+    sums_so_far = tile_view(addend, first_line, lines)
     for block in range(blocks):
-        start, stop = block * block_lines, min((block + 1) * block_lines, depth.lines)
-        _turn(dense, depth, first, lines, start, stop, turned)
-        # The next block ends in the weights to fetch, unless they are those just read.
-        wraps = stop == depth.lines
-        left, width = _tile_holding(0 if wraps else min(stop + block_lines, depth.lines) - 1, depth)
-        coming = _at(_tile_of(dense, left, width), (first + lines * wraps) * LANES, 0)
-        ahead = Region(coming.address, lines * LANES * width if wraps or left >= stop else 0)
-        _add_block(lines, target, before, scale, sparse, block, blocks, sums, rows, turned, ahead)
+        sparse_part = sparse_block(sparse, block, 0, rows)
+        dense_part = starting_at(dense_tile, block * BLOCK, 0)
+        if reads_weights:
+            # The next block follows this one in memory, even if it belongs to the next tile.
+            next_block = starting_at(dense_part, sparse_part.columns, 0)
+            upcoming = PrefetchRange(next_block.address, BLOCK * lines)
+        elif writes_large_weights and block == 0:
+            rows_ahead = BLOCK // 2
+            upcoming = PrefetchRange(starting_at(result_tile, rows_ahead, 0).address, rows * lines)
+        else:
+            upcoming = PrefetchRange(0, 0)
+        if not reads_weights and rows > BLOCK:
+            # Contiguous rows stay in L1 better, which repays the copy if many rows read them.
+            dense_part = contiguous_copy(dense_part, sparse_part.columns, lines, scratch)
+
+        target = result_tile if block == blocks - 1 else partial_sums
+        multiply_block(target, sums_so_far, scale, sparse_part, dense_part, lines, upcoming)
+        sums_so_far = target
 
 
 @kernel
-def transpose_masks(source: Sparse, target: Sparse, rows: int, columns: int) -> None:
-    """Fill in the masks of `target`, the transpose of `source`, in squares of 64 × 64 bits."""
-    for down in range(blocks_in(rows)):
-        for across in range(blocks_in(columns)):
-            given = source.masks + 8 * (across * source.mask_rows + down * BLOCK)
-            square = target.masks + 8 * (down * target.mask_rows + across * BLOCK)
-            for row in range(BLOCK):
-                store(
-                    square + 8 * row, load_word(given + 8 * row) if down * BLOCK + row < rows else 0
-                )
-            distance, low_bits = 32, 0xFFFFFFFF
-            while distance:
-                for pair in range(BLOCK // 2):
-                    upper = square + 8 * (pair + (pair & -distance))
-                    lower = upper + 8 * distance
-                    swapped = ((load_word(upper) >> distance) ^ load_word(lower)) & low_bits
-                    store(upper, load_word(upper) ^ (swapped << distance))
-                    store(lower, load_word(lower) ^ swapped)
-                distance >>= 1
-                low_bits ^= low_bits << distance
+def multiply_transposed_tile(
+    result: TiledMatrix,
+    addend: TiledMatrix,
+    scale: float,
+    sparse: SparseMatrix,
+    weights: TiledMatrix,
+    tile: int,
+    scratch: int,
+) -> None:
+    """Compute one tile of result[m, n] = addend[m, n] + scale · sparse[m, k] @ weights[n, k].T.
+
+    Each block of the weights is transposed into scratch memory just before it is used.
+    """
+    blocks = blocks_in(sparse.columns)
+    first_line, lines = tile_span(result.lines, result.tiles, tile)
+    result_tile = tile_view(result, first_line, lines)
+    weight_rows = (first_line * LANES, (first_line + lines) * LANES)  # this tile's range of n
+    transposed = StridedRows(scratch, lines * LINE)
+
+    sums_so_far = tile_view(addend, first_line, lines)
+    for block in range(blocks):
+        _transpose_block(weights, weight_rows, block, transposed)
+        upcoming = _weights_after(weights, weight_rows, block)
+        sparse_part = sparse_block(sparse, block, 0, sparse.rows)
+        target = result_tile if block == blocks - 1 else _partial_sums(scratch, lines)
+        multiply_block(target, sums_so_far, scale, sparse_part, transposed, lines, upcoming)
+        sums_so_far = target
+
+
+@inlined
+def contiguous_copy(source: StridedRows, rows: int, lines: int, address: int) -> StridedRows:
+    """Copy rows to `address` with no gaps between them, and return the copy."""
+    for row in range(rows):
+        source_row = source.address + row * source.pitch
+        for line in range(lines):
+            store(address + (row * lines + line) * LINE, load(source_row + line * LINE))
+    return StridedRows(address, lines * LINE)
+
+
+@inlined
+def _partial_sums(scratch: int, lines: int) -> StridedRows:
+    """Return contiguous rows in which to keep a tile's sums from one block to the next.
+
+    In the result itself the rows are far apart, and the processor's prefetcher would fill L1 with
+    the unused memory between them.
+    """
+    return StridedRows(scratch + DENSE_BLOCK_BYTES, lines * LINE)
+
+
+@inlined
+def _block_span(matrix: TiledMatrix, block: int) -> tuple[int, int]:
+    """Return a block's first line, and the line after its last."""
+    return block * LINES_PER_BLOCK, min((block + 1) * LINES_PER_BLOCK, matrix.lines)
+
+
+@inlined
+def _tile_containing(matrix: TiledMatrix, line: int) -> tuple[int, int]:
+    """Return the first line and the width of the tile that contains `line`."""
+    tile = ((line + 1) * matrix.tiles - 1) // matrix.lines
+    return tile_span(matrix.lines, matrix.tiles, tile)
+
+
+@inlined
+def _transpose_block(
+    weights: TiledMatrix, row_range: tuple[int, int], block: int, target: StridedRows
+) -> None:
+    """Transpose one block of columns, in a range of rows, into `target`: 16 × 16 at a time."""
+    first_row, stop_row = row_range
+    first_line, stop_line = _block_span(weights, block)
+    # No tile is narrower than a block unless it is the only one, so a block overlaps two at most.
+    left_start, left_lines = _tile_containing(weights, first_line)
+    right_start, right_lines = _tile_containing(weights, stop_line - 1)
+    left_tile = tile_view(weights, left_start, left_lines)
+    right_tile = tile_view(weights, right_start, right_lines)
+
+    for target_line in range((stop_row - first_row) // LANES):
+        row = first_row + target_line * LANES
+        for line in range(first_line, stop_line):
+            if line < right_start:
+                source = starting_at(left_tile, row, line - left_start)
+            else:
+                source = starting_at(right_tile, row, line - right_start)
+            square = starting_at(target, (line - first_line) * LANES, target_line)
+            transpose(source.address, source.pitch, square.address, square.pitch)
+
+
+@inlined
+def _weights_after(weights: TiledMatrix, row_range: tuple[int, int], block: int) -> PrefetchRange:
+    """Return the weights that `_transpose_block` will need next, after this block."""
+    first_row, stop_row = row_range
+    _, stop_line = _block_span(weights, block)
+    if stop_line == weights.lines:
+        # The result's next tile starts again at the first block, in the rows below these.
+        next_row = stop_row
+        tile_start, tile_lines = _tile_containing(weights, 0)
+    else:
+        next_row = first_row
+        _, next_stop_line = _block_span(weights, block + 1)
+        tile_start, tile_lines = _tile_containing(weights, next_stop_line - 1)
+        if tile_start < stop_line:
+            return PrefetchRange(0, 0)  # the same tile as now, which is already in the cache
+    next_weights = starting_at(tile_view(weights, tile_start, tile_lines), next_row, 0)
+    return PrefetchRange(next_weights.address, (stop_row - first_row) * tile_lines)

@@ -1,158 +1,226 @@
-"""Where a run's weights and working values lie in memory."""
+"""Allocate one run's memory for the sparse step, and read and write its weights from Python.
 
+The first layer's weights are stored as [inputs, outputs], so that both of its products skip blank
+pixels. Later layers' are [outputs, inputs], so that both backward products skip zero gradients,
+which are more common than zero activations. All are packed tile by tile, so that a product streams
+through them. A tile is a strip of columns, a few lines wide, and a line is 16 floats.
+"""
+
+import math
 from collections.abc import Iterator
-from itertools import pairwise
 
 import numpy as np
 
 from fts_bench.core.program import Program
 from fts_bench.kernels.cpu.simd import LANES
-from fts_bench.kernels.cpu.sparse.products import (
+from fts_bench.kernels.cpu.sparse.matrices import (
     BLOCK,
-    SCRATCH_BYTES,
-    TILE_LINES,
-    Tiling,
-    tile_lines,
+    FLOAT_BYTES,
+    LINES_PER_BLOCK,
+    MASK_BYTES,
+    MAX_TILE_LINES,
+    blocks_in,
+    lines_in,
+    tile_span,
 )
-from fts_bench.kernels.cpu.sparse.threads import COUNTER_BYTES
+from fts_bench.kernels.cpu.sparse.products import DENSE_BLOCK_BYTES
+from fts_bench.kernels.cpu.sparse.records import CONTEXT, LAYER
+from fts_bench.kernels.cpu.sparse.threads import CACHE_PAIR_BYTES, NO_PIECE
 
-_HUGE_PAGE = 2 << 20
-# In cache lines. A narrower tile waits on its own sums, and a block could span three of them.
-_NARROWEST_SHARE = BLOCK // LANES
-_ADDRESSES = "weights bias ts values slopes t_slopes gradient value_masks gradient_masks"
-_RUN = """activation learned update moments trained key cutoff batch_size mask_rows coefficients
-regresses"""
-_BUFFERS = "scratch zeros turned_masks state learners"
-_TRAINED = ("weights", "bias", "ts")
-_TEAM = "threads rank counters passed piece"
+# An array is named by its field in the records and its layer, or None if the layers share it.
+ArrayKey = tuple[str, int | None]
+Shapes = dict[ArrayKey, tuple[int, int]]  # counted in floats, whatever the array really holds
 
-# Layer 0 is the input: it has values and their masks, and nothing else.
-LAYER = np.dtype(
-    [(name, np.int64) for name in ("width", "pitch", "tiles", "weight_rows", *_ADDRESSES.split())]
-)
-# Each thread has a row, with its own scratch and its place in the team's work.
-SETTINGS = np.dtype(
-    [(name, np.int64) for name in f"{_RUN} {_BUFFERS} {_TEAM}".split()]
-    + [(name, np.float32) for name in ("keep_scale", "floor")]
-    + [("apart", np.uint8, COUNTER_BYTES)],  # so that no two rows share a cache line
-    align=True,
-)
-
-
-def _round_up(count: int, unit: int) -> int:
-    return -(-count // unit) * unit
-
-
-def _row_floats(width: int) -> int:
-    """An odd number of cache lines, so that a column of rows spreads over all cache sets."""
-    return (_round_up(width, LANES) // LANES | 1) * LANES
-
-
-def _tile_count(width: int, threads: int) -> int:
-    """As few as fit the registers, or a few more if the threads then get equal shares."""
-    lines = _round_up(width, LANES) // LANES
-    fewest = -(-lines // TILE_LINES)
-    return max(fewest, min(_round_up(fewest, threads), lines // _NARROWEST_SHARE))
+_HUGE_PAGE_BYTES = 2 << 20
+_FLOATS_PER_MASK = MASK_BYTES // FLOAT_BYTES
 
 
 class Workspace:
-    """One allocation for a network of these widths, and for up to `rows` examples at once.
+    """The arrays of a network with these layer widths, for batches of up to `batch_size`.
 
-    The first layer's weights are [inputs, outputs], so that both its products skip blank pixels.
-    The others are [outputs, inputs], so that both backward products skip zero gradients, which
-    are commoner than zero activations. Their forward product transposes them on the way. All lie
-    tile by tile, so that a product streams through them.
+    Layer 0 is the input. `layers` and `contexts` are the records that tell the kernels where each
+    array is. The caller sets the context's fields for the activation, dropout and the optimizer.
     """
 
     def __init__(
-        self, widths: tuple[int, ...], rows: int, program: Program, moments: int, threads: int
+        self,
+        widths: tuple[int, ...],
+        batch_size: int,
+        program: Program,
+        moments_per_weight: int,
+        threads: int,
     ) -> None:
         self.widths = widths
-        rows = _round_up(rows, BLOCK)
-        widest = _round_up(max(widths), BLOCK)
-        shapes: dict[tuple[str, int], tuple[int, int]] = {
-            ("counters", 0): (1 + threads, COUNTER_BYTES // 4),
-            ("scratch", 0): (threads, (1 + rows // BLOCK) * SCRATCH_BYTES // 4),
-            ("zeros", 0): (1, widest),
-            ("turned_masks", 0): (rows // BLOCK, 2 * widest),
-        }
-        for index, width in enumerate(widths):
-            shapes["values", index] = (rows, _row_floats(width))
-            shapes["value_masks", index] = (_round_up(width, BLOCK) // BLOCK, 2 * rows)
-        for index, (inputs, width) in enumerate(pairwise(widths), 1):
-            down, across = (inputs, width) if index == 1 else (width, inputs)
-            shapes["weights", index] = (_round_up(down, LANES), _round_up(across, LANES))
-            shapes["bias", index] = (1, _row_floats(width))
-            shapes["gradient_masks", index] = shapes["value_masks", index]
-            shapes["slopes", index] = shapes["values", index]
-            shapes["t_slopes", index] = (len(program.learned) * rows, _row_floats(width))
-            shapes["ts", index] = (len(program.learning), _row_floats(width))
-        # A layer's gradient is dead once the next has been made from it, so two take turns.
-        for index in (0, 1):
-            shapes["gradient", index] = (rows, _row_floats(widest))
-        # All that is trained lies together, so that a weight's address gives that of its moments.
-        trained = {key: shape for key, shape in shapes.items() if key[0] in _TRAINED}
-        shapes["state", 0] = (moments, sum(down * across for down, across in trained.values()))
-        shapes["learners", 0] = (len(program.learned), 4)
-        self.arrays = _allocate(trained | shapes)
-        # For each parameter that learns: its row of `ts`, and whether each unit has its own.
-        for row, place in zip(self.arrays["learners", 0], program.learned, strict=True):
-            row.view(np.int64)[:] = place, program.learning[place] == "unit"
+        self.max_rows = _round_up(batch_size, BLOCK)
 
-        self.layers = np.zeros(len(widths), LAYER)
-        self.settings = np.zeros(threads, SETTINGS)
-        self.settings["mask_rows"], self.settings["piece"] = rows, -1
-        self.settings["threads"], self.settings["rank"] = threads, range(threads)
-        for (name, index), array in self.arrays.items():
-            if name in _ADDRESSES.split():
-                which = slice(index, None, 2) if name == "gradient" else index
-                self.layers[name][which] = array.ctypes.data
-            else:
-                self.settings[name] = array.ctypes.data
-        self.settings["trained"] = self.arrays[next(iter(trained))].ctypes.data
-        self.settings["learned"], self.settings["moments"] = len(program.learned), moments
-        self.settings["scratch"] = [row.ctypes.data for row in self.arrays["scratch", 0]]
-        self.layers["tiles"] = [_tile_count(width, threads) for width in widths]
-        self.layers["width"] = widths
-        self.layers["weight_rows"][1:] = [
-            len(self.arrays["weights", n]) for n in range(1, len(widths))
-        ]
-        self.layers["pitch"] = [4 * _row_floats(width) for width in widths]
+        # All that is trained comes first, so that a weight's offset also locates its moments.
+        shapes = _trained_shapes(widths, len(program.learning))
+        trained_floats = sum(math.prod(shape) for shape in shapes.values())
+        shapes |= _shared_shapes(widths, self.max_rows, threads)
+        shapes |= _batch_shapes(widths, self.max_rows, len(program.learned))
+        shapes["moments", None] = (moments_per_weight, trained_floats)
+        self.arrays = _allocate(shapes)
+        self._learned_table = np.array(
+            [(index, program.learning[index] == "unit") for index in program.learned], np.int64
+        )
 
-    def _tiles(self, layer: int) -> Iterator[tuple[slice, np.ndarray]]:
-        """Each tile's columns, and a view of it."""
-        stored = self.arrays["weights", layer]
-        tiling = Tiling(stored.shape[1] // LANES, self.layers["tiles"][max(layer - 1, 1)])
-        for tile in range(tiling.tiles):
-            left, width = (LANES * lines for lines in tile_lines(tiling, tile))
-            view = stored.ravel()[len(stored) * left : len(stored) * (left + width)]
-            yield slice(left, left + width), view.reshape(-1, width)
+        self.layers = self._layer_records(threads)
+        self.contexts = self._context_records(threads)
+
+    def _address(self, name: str, layer: int | None = None) -> int:
+        return self.arrays[name, layer].ctypes.data
+
+    def _layer_records(self, threads: int) -> np.ndarray:
+        records = np.zeros(len(self.widths), LAYER)
+        for name, layer in self.arrays:
+            if layer is not None:
+                records[name][layer] = self._address(name, layer)
+        # A gradient isn't needed once it has been propagated, so two arrays take turns.
+        records["gradient"][0::2] = self._address("even_gradient")
+        records["gradient"][1::2] = self._address("odd_gradient")
+
+        for layer, width in enumerate(self.widths):
+            records["width"][layer] = width
+            records["pitch"][layer] = _padded_width(width) * FLOAT_BYTES
+            records["tiles"][layer] = _tile_count(lines_in(width), threads)
+        for layer in range(1, len(self.widths)):
+            rows, columns = self.arrays["weights", layer].shape
+            records["weight_rows"][layer] = rows
+            records["weight_lines"][layer] = lines_in(columns)
+            records["weight_tiles"][layer] = _tile_count(lines_in(columns), threads)
+        return records
+
+    def _context_records(self, threads: int) -> np.ndarray:
+        records = np.zeros(threads, CONTEXT)
+        records["max_rows"] = self.max_rows
+        records["learned_count"] = len(self._learned_table)
+        records["learned_table"] = self._learned_table.ctypes.data
+        records["trained"] = self._address("weights", 1)
+        records["moments_per_weight"] = len(self.arrays["moments", None])
+        for name in ("moments", "zeros", "transposed_masks", "counters"):
+            records[name] = self._address(name)
+        records["scratch"] = [row.ctypes.data for row in self.arrays["scratch", None]]
+        records["threads"] = threads
+        records["rank"] = range(threads)
+        records["piece"] = NO_PIECE
+        return records
+
+    def _weight_tiles(self, layer: int) -> Iterator[tuple[slice, np.ndarray]]:
+        """Yield the columns that each tile of the weights covers, and a writable view of it."""
+        record = self.layers[layer]
+        rows, tiles = record["weight_rows"], record["weight_tiles"]
+        packed = self.arrays["weights", layer].ravel()
+        for tile in range(tiles):
+            first_line, lines = tile_span(record["weight_lines"], tiles, tile)
+            start, stop = first_line * LANES, (first_line + lines) * LANES
+            yield slice(start, stop), packed[rows * start : rows * stop].reshape(rows, -1)
 
     def weights(self, layer: int) -> np.ndarray:
-        """A copy, as [outputs, inputs]. The first layer with weights is 1."""
-        whole = np.hstack([tile for _, tile in self._tiles(layer)])
-        return (whole.T if layer == 1 else whole)[: self.widths[layer], : self.widths[layer - 1]]
+        """Return a copy of a layer's weights, as [outputs, inputs]."""
+        padded = np.hstack([tile for _, tile in self._weight_tiles(layer)])
+        if layer == 1:
+            padded = padded.T
+        return padded[: self.widths[layer], : self.widths[layer - 1]]
 
     def set_weights(self, layer: int, weights: np.ndarray) -> None:
-        for columns, tile in self._tiles(layer):
-            part = (weights.T if layer == 1 else weights)[:, columns]
+        """Set a layer's weights from an array of [outputs, inputs]."""
+        if layer == 1:
+            weights = weights.T
+        for columns, tile in self._weight_tiles(layer):
+            part = weights[:, columns]
             tile[: part.shape[0], : part.shape[1]] = part
 
     def bias(self, layer: int) -> np.ndarray:
+        """Return a writable view of a layer's bias."""
         return self.arrays["bias", layer][0, : self.widths[layer]]
 
     def parameters(self, layer: int) -> np.ndarray:
-        """The activation's, as [parameter, unit]. One for the whole layer is in the first line."""
-        return self.arrays["ts", layer]
+        """Return the activation's parameters in a hidden layer, as [parameter, unit].
+
+        For a parameter that the whole layer shares, read unit 0: only the first line is updated.
+        """
+        return self.arrays["parameters", layer][:, : self.widths[layer]]
+
+    def set_parameters(self, layer: int, parameters: np.ndarray) -> None:
+        """Set the activation's parameters in a hidden layer, from [parameter, unit]."""
+        padded = self.arrays["parameters", layer]
+        width = self.widths[layer]
+        padded[:, :width] = parameters
+        # A shared parameter must fill the first line, even in a layer of fewer than 16 units.
+        padded[:, width:] = parameters[:, -1:]
 
 
-def _allocate(shapes: dict[tuple[str, int], tuple[int, int]]) -> dict[tuple[str, int], np.ndarray]:
-    sizes = [_round_up(rows * columns, LANES) for rows, columns in shapes.values()]
-    # From 4 MB on, NumPy asks Linux for huge pages, without which strided rows thrash the TLB.
-    arena = np.zeros((_round_up(4 * sum(sizes), _HUGE_PAGE) + _HUGE_PAGE) // 4, np.float32)
-    start = -arena.ctypes.data % _HUGE_PAGE // 4
+def _trained_shapes(widths: tuple[int, ...], parameter_count: int) -> Shapes:
+    shapes: Shapes = {}
+    for layer in range(1, len(widths)):
+        inputs, outputs = _round_up(widths[layer - 1], LANES), _round_up(widths[layer], LANES)
+        shapes["weights", layer] = (inputs, outputs) if layer == 1 else (outputs, inputs)
+        shapes["bias", layer] = (1, _padded_width(widths[layer]))
+        shapes["parameters", layer] = (parameter_count, _padded_width(widths[layer]))
+    return shapes
+
+
+def _shared_shapes(widths: tuple[int, ...], rows: int, threads: int) -> Shapes:
+    """Return the shapes of the temporary arrays that all layers use in turn."""
+    widest = _round_up(max(widths), BLOCK)
+    # A product needs room for one block of its dense factor, and for a tile of the whole batch.
+    scratch_bytes = (1 + blocks_in(rows)) * DENSE_BLOCK_BYTES
+    return {
+        ("counters", None): (1 + threads, CACHE_PAIR_BYTES // FLOAT_BYTES),
+        ("scratch", None): (threads, scratch_bytes // FLOAT_BYTES),
+        ("zeros", None): (1, widest),
+        ("transposed_masks", None): (blocks_in(rows), widest * _FLOATS_PER_MASK),
+        ("even_gradient", None): (rows, _padded_width(widest)),
+        ("odd_gradient", None): (rows, _padded_width(widest)),
+    }
+
+
+def _batch_shapes(widths: tuple[int, ...], rows: int, learned_count: int) -> Shapes:
+    """Return the shapes of what each layer keeps about the current batch."""
+    shapes: Shapes = {}
+    for layer, width in enumerate(widths):
+        masks_shape = (blocks_in(width), rows * _FLOATS_PER_MASK)
+        shapes["values", layer] = (rows, _padded_width(width))
+        shapes["value_masks", layer] = masks_shape
+        if layer > 0:
+            shapes["gradient_masks", layer] = masks_shape
+            shapes["slopes", layer] = (rows, _padded_width(width))
+            shapes["parameter_slopes", layer] = (learned_count * rows, _padded_width(width))
+    return shapes
+
+
+def _allocate(shapes: Shapes) -> dict[ArrayKey, np.ndarray]:
+    """Return zeroed arrays that lie in one allocation, in order, each starting on a cache line."""
+    sizes = {key: _round_up(math.prod(shape), LANES) for key, shape in shapes.items()}
+    # From 4 MB up, NumPy asks Linux for huge pages, without which strided rows thrash the TLB.
+    # One extra page lets the first array start on a page boundary.
+    total_bytes = _round_up(sum(sizes.values()) * FLOAT_BYTES, _HUGE_PAGE_BYTES) + _HUGE_PAGE_BYTES
+    memory = np.zeros(total_bytes // FLOAT_BYTES, np.float32)
+    address = memory.ctypes.data
+    start = (_round_up(address, _HUGE_PAGE_BYTES) - address) // FLOAT_BYTES
+
     arrays = {}
-    for (key, (rows, columns)), size in zip(shapes.items(), sizes, strict=True):
-        arrays[key] = arena[start : start + rows * columns].reshape(rows, columns)
-        start += size
+    for key, shape in shapes.items():
+        arrays[key] = memory[start : start + math.prod(shape)].reshape(shape)
+        start += sizes[key]
     return arrays
+
+
+def _padded_width(width: int) -> int:
+    """Round a row up to an odd number of lines, so that successive rows use all cache sets."""
+    lines = lines_in(width)
+    if lines % 2 == 0:
+        lines += 1
+    return lines * LANES
+
+
+def _tile_count(lines: int, threads: int) -> int:
+    """Return the fewest tiles that fit in registers, or a few more to give threads equal shares."""
+    fewest = math.ceil(lines / MAX_TILE_LINES)
+    # A tile narrower than a block is slow, and the transposed product relies on there being none.
+    most = lines // LINES_PER_BLOCK
+    return max(fewest, min(_round_up(fewest, threads), most))
+
+
+def _round_up(count: int, multiple: int) -> int:
+    return (count + multiple - 1) // multiple * multiple

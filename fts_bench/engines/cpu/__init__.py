@@ -1,1 +1,0 @@
-"""The zero-skipping SIMD engine."""
