@@ -1,4 +1,12 @@
-"""PyTorch code named in text: `file.py:name` or `torch.nn.CELU`, with optional arguments."""
+"""Load the PyTorch code that the text after `-a` names.
+
+The text can take these forms:
+
+    acts.py:mish                  a function, class or module in the user's file
+    acts.py:mish(beta=2)          the same, with arguments
+    torch.tanh, F.gelu, nn.CELU   something in PyTorch
+    nn.CELU(alpha=0.5)            a PyTorch layer, with arguments
+"""
 
 import ast
 import re
@@ -10,60 +18,84 @@ from typing import Any
 from fts_bench.util import loading
 from fts_bench.util.errors import InputError, summary
 
-_LAYERS = """CELU Hardshrink Hardsigmoid Hardtanh LogSigmoid RReLU Softshrink Softsign Tanhshrink
-Threshold"""
-# So that a hint can give the exact name, without importing torch.
-TORCH_LAYERS = {name.lower(): f"torch.nn.{name}" for name in _LAYERS.split()}
-_PREFIXES = {"torch": "", "nn": "nn.", "F": "nn.functional."}
-_IN_TORCH = re.compile(r"(torch|nn|F)\.((?:\w+\.)*(?:\w+|[A-Z]\w*(?=\()))(\([^()]*\))?")
+_FILE_WITH_ARGUMENTS = re.compile(r"(?P<reference>.*?\.py:[\w.]+)(?P<arguments>\(.*\))")
+_TORCH_NAME = re.compile(
+    r"""
+    (?P<prefix> torch | nn | F ) \.
+    (?P<path> (?:\w+\.)* \w+ )
+    (?P<arguments> \( [^()]* \) )?
+    """,
+    re.VERBOSE,
+)
+# The attributes that lead from the `torch` package to each prefix.
+_PREFIX_PATHS = {"torch": [], "nn": ["nn"], "F": ["nn", "functional"]}
 
 
 @dataclass(frozen=True)
 class WithValue:
-    """Code, and the number that the user gave for its first free argument."""
+    """Code together with the number after its colon, as in `nn.CELU:0.5`.
+
+    The number is passed as the first argument that is neither the input nor the layer's width.
+    """
 
     code: Callable[..., Any]
     value: float
 
 
 def load_code(text: str) -> Callable[..., Any] | None:
-    """None if the text names no code, and so may be a formula."""
+    """Return the code that the text names, or None if it names none and may be a formula."""
     if loading.is_reference(text):
         return loading.load(text)
-    if (called := re.fullmatch(r"(.*?\.py:[\w.]+)(\(.*\))", text)) is not None:
-        written = loading.load(called[1])
-        values, options = _plain_arguments(text, called[2])
-        if values and not isinstance(written, type):  # the first would take the input's place
-            raise InputError(f"Name each argument in {text}, as in {called[1]}(beta=2).")
-        return partial(written, *values, **options)
-    named = _IN_TORCH.fullmatch(text)
-    if not named or (named[3] and re.search(r"\bx\b", named[3])):
-        return None
+    if match := _FILE_WITH_ARGUMENTS.fullmatch(text):
+        return _load_with_arguments(text, match["reference"], match["arguments"])
+    if match := _TORCH_NAME.fullmatch(text):
+        arguments = match["arguments"] or ""
+        if re.search(r"\bx\b", arguments):  # torch.tanh(x) is a formula
+            return None
+        path = _PREFIX_PATHS[match["prefix"]] + match["path"].split(".")
+        return _load_from_torch(text, path, arguments)
+    return None
+
+
+def _load_with_arguments(text: str, reference: str, arguments: str) -> Callable[..., Any]:
+    code = loading.load(reference)
+    positional, keywords = _parse_arguments(text, arguments)
+    # A function's first positional argument must stay free for the input tensor.
+    if positional and not isinstance(code, type):
+        raise InputError(f"Name each argument in {text}, as in {reference}(beta=2).")
+    return partial(code, *positional, **keywords)
+
+
+def _load_from_torch(text: str, path: list[str], arguments: str) -> Callable[..., Any]:
     import torch
 
-    path = (_PREFIXES[named[1]] + named[2]).split(".")
     code: Any = torch
-    for name in path:
-        code = getattr(code, name, None)
+    for attribute in path:
+        code = getattr(code, attribute, None)
     if not callable(code):
-        raise InputError(f"PyTorch has no {text.partition('(')[0]}. Check its letter case.")
-    if not named[3]:
+        name = text.removesuffix(arguments)
+        raise InputError(f"PyTorch has no {name}. Check its spelling and letter case.")
+    if not arguments:
         return code
-    if not (isinstance(code, type) and issubclass(code, torch.nn.Module)):
-        raise InputError(f"{text} is no layer. Give a function's name without brackets.")
-    values, options = _plain_arguments(text, named[3])
+
+    is_layer_class = isinstance(code, type) and issubclass(code, torch.nn.Module)
+    if not is_layer_class:
+        raise InputError(f"{text} is not a layer. Give a function's name without brackets.")
+    positional, keywords = _parse_arguments(text, arguments)
     try:
-        return code(*values, **options)
+        return code(*positional, **keywords)
     except Exception as error:
         raise InputError(f"Cannot make {text} ({summary(error)}).") from error
 
 
-def _plain_arguments(text: str, brackets: str) -> tuple[list[Any], dict[str, Any]]:
+def _parse_arguments(text: str, arguments: str) -> tuple[list[Any], dict[str, Any]]:
+    """Read "(0.1, inplace=True)" as positional and keyword literals, without running any code."""
     try:
-        call: Any = ast.parse(f"layer{brackets}", mode="eval").body
-        options = {option.arg: ast.literal_eval(option.value) for option in call.keywords}
-        return [ast.literal_eval(value) for value in call.args], options
+        call: Any = ast.parse(f"layer{arguments}", mode="eval").body
+        positional = [ast.literal_eval(argument) for argument in call.args]
+        keywords = {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
     except (SyntaxError, ValueError, TypeError, AttributeError):
         raise InputError(
             f"Cannot read the arguments of {text}. Give plain values, as in nn.CELU(alpha=0.5)."
         ) from None
+    return positional, keywords

@@ -1,147 +1,181 @@
-"""One row of a table: an activation as the user named it."""
+"""`Activation`, the description of one activation function under comparison.
+
+It holds what the user asked for with `-a`: a formula or their own code, plus the values of its
+parameters. It is not a PyTorch module. `activations/parsing.py` creates one from text, and
+`activations/modules.py` turns one into a module.
+"""
 
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-# A parameter is fixed, or has one trainable value for each layer, or one for each unit.
+# How a parameter is trained: not at all, as one value for each layer, or as one for each unit.
 Learning = Literal["fixed", "layer", "unit"]
+# How the user asks for each, as in swish:learn(1).
 LEARNING_WORDS: dict[Learning, str] = {"layer": "learn", "unit": "learn_each"}
 
 
 @dataclass(frozen=True)
 class Parameter:
+    """A named number in an activation's formula, such as β in Swish."""
+
     name: str
-    value: float | None = None  # where it starts, if it learns; None until a sweep sets it
+    # Its initial value if it is learned. None if the user gave none, so that a sweep can vary it.
+    value: float | None = None
     learning: Learning = "fixed"
 
 
 @dataclass(frozen=True)
 class CatalogueEntry:
-    """What the catalogue says of a built-in activation."""
+    """A built-in activation, as listed in `activations/catalogue.py`."""
 
-    label: str = field(compare=False)  # an alias has its own
-    formula: str
-    source: str
-    symbol: str = ""  # what the literature calls the formula's t
-    default: float | None = None
-    learnable: bool = False
-    default_is_standard: bool = False  # names and labels leave it out
-    sweep: tuple[float, float, float] = (-0.4, 0.0, 0.05)  # lowest, highest, step
-    explained: str = ""  # the mathematics, where the formula only names a function
-    rival: bool = True  # an established function, which FTS is set against
+    label: str = field(compare=False)  # for reports; an alias such as SiLU replaces it
+    formula: str  # in x and at most one parameter, which is always written t
+    source: str  # the paper that introduced it
+    symbol: str = ""  # what the literature calls t; empty if the formula has no t
+    default: float | None = None  # the value of t
+    learnable: bool = False  # whether each layer learns its own t
+    # Whether to leave the default out of names and labels: "swish", not "swish:1".
+    default_is_standard: bool = False
+    sweep: tuple[float, float, float] = (-0.4, 0.0, 0.05)  # t's lowest, highest and step in a sweep
+    explained: str = ""  # the function written out, where the formula only names it
+    rival: bool = True  # whether it is an established activation, which new ones must beat
 
     def __post_init__(self) -> None:
-        assert bool(self.symbol) == (self.default is not None), "a t needs a symbol and a default"
+        assert bool(self.symbol) == (self.default is not None), "t needs a symbol and a default"
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:
-        own = Parameter(self.symbol, self.default, "layer" if self.learnable else "fixed")
-        return (own,) if self.symbol else ()
+        """Its one parameter at the default value, or an empty tuple."""
+        if not self.symbol:
+            return ()
+        return (Parameter(self.symbol, self.default, "layer" if self.learnable else "fixed"),)
 
 
 @dataclass(frozen=True)
 class Activation:
-    family: str  # a catalogue name, a formula, `file.py:name` or the user's short name
-    definition: Any  # a formula, or the user's function or module
-    parameters: tuple[Parameter, ...] = ()  # a formula's, in the order in which it first uses them
-    entry: CatalogueEntry | None = None
-    source: str = ""  # the text that named the definition; empty for a Python object
-    pinned: bool = field(default=False, compare=False)  # every value was given, none a default
-    swept: int = field(default=0, compare=False)  # the place of the parameter that a sweep varies
+    """An activation function together with the values of its parameters."""
 
-    @property
-    def _shown(self) -> list[Parameter]:
-        if (
-            self.entry
-            and self.entry.default_is_standard
-            and self.parameters == self.entry.parameters
-        ):
-            return []
-        return [each for each in self.parameters if each.value is not None]
-
-    def _with_learning(self, parameter: Parameter, number: str) -> str:
-        implied = self.entry.parameters[0].learning if self.entry else "fixed"
-        if parameter.learning == implied:
-            return number
-        return f"{LEARNING_WORDS[parameter.learning]}({number})"
-
-    @property
-    def name(self) -> str:
-        """As in JSON and on the command line: `fts:-0.2`, or `mine:a=2,b=learn(1)`."""
-        several = len(self.parameters) > 1
-        settings = ",".join(
-            f"{each.name}=" * several + self._with_learning(each, f"{each.value:.12g}")
-            for each in self._shown
-        )
-        return f"{self.family}:{settings}" if settings else self.family
-
-    @property
-    def label(self) -> str:
-        """As in the paper's tables: `FTS (T = -0.20)`."""
-        label = self.entry.label if self.entry else self.family
-        settings = ", ".join(
-            f"{each.name} = {self._with_learning(each, _printed(each.value))}"
-            for each in self._shown
-        )
-        return f"{label} ({settings})" if settings else label
-
-    @property
-    def symbol(self) -> str:
-        """The name of its only parameter, or of the one that is swept."""
-        return self.parameters[self.swept].name
-
-    @property
-    def parameter(self) -> float | None:
-        """The value of that parameter."""
-        return self.parameters[self.swept].value if self.parameters else None
-
-    @property
-    def setting(self) -> str:
-        """That value, as a label has it."""
-        return _printed(self.parameter)
-
-    def at(self, place: int, value: float | None) -> "Activation":
-        """One row of a sweep over the parameter at that place."""
-        parameters = list(self.parameters)
-        parameters[place] = replace(parameters[place], value=value)
-        return replace(self, parameters=tuple(parameters), pinned=value is not None, swept=place)
-
-    @property
-    def argument(self) -> str:
-        """The text that gives this row again after `-a`. Empty if there is none."""
-        if self.source in ("", self.family):
-            return self.source and self.name
-        return f"{self.family}={self.source}{self.name.removeprefix(self.family)}"
+    # Its name without the values: a built-in name, a formula, `file.py:name` or a short name that
+    # the user chose. `fts:-0.2` and `fts:0` are both of the family `fts`.
+    family: str
+    definition: Any  # a formula's text, or the user's function, class or module
+    parameters: tuple[Parameter, ...] = ()  # a formula's parameters, in order of first use
+    entry: CatalogueEntry | None = None  # set only for a built-in activation
+    source: str = ""  # the text that named the definition; empty for an object passed in Python
+    # Whether the user gave every value explicitly, in which case a sweep leaves it alone.
+    pinned: bool = field(default=False, compare=False)
+    swept: int = field(default=0, compare=False)  # the index of the parameter that a sweep varies
 
     @property
     def is_formula(self) -> bool:
+        """Whether it is defined by a formula, as all built-in activations are, and not by code."""
         return isinstance(self.definition, str)
 
     @property
     def unset(self) -> list[str]:
         """The names of the parameters that have no value."""
-        return [each.name for each in self.parameters if each.value is None]
+        return [parameter.name for parameter in self.parameters if parameter.value is None]
+
+    # Kernels always take at least one parameter. For an activation that has none, the next two
+    # properties therefore describe an unused one, fixed at 0.
 
     @property
     def learning(self) -> tuple[Learning, ...]:
-        """For each of a formula's parameters, in order. One with none has a fixed, unused one."""
-        return tuple(each.learning for each in self.parameters) or ("fixed",)
+        """How each parameter is trained."""
+        return tuple(parameter.learning for parameter in self.parameters) or ("fixed",)
 
     @property
     def starts(self) -> tuple[float, ...]:
-        return tuple(each.value or 0.0 for each in self.parameters) or (0.0,)
+        """Each parameter's value at the start of training."""
+        return tuple(parameter.value or 0.0 for parameter in self.parameters) or (0.0,)
+
+    @property
+    def name(self) -> str:
+        """The name used in JSON and in stored runs: `fts:-0.2` or `mine:a=2,b=learn(1)`."""
+        settings = []
+        for parameter in self._parameters_to_show():
+            setting = self._with_learning(parameter, f"{parameter.value:.12g}")
+            if len(self.parameters) > 1:
+                setting = f"{parameter.name}={setting}"
+            settings.append(setting)
+        if not settings:
+            return self.family
+        return f"{self.family}:{','.join(settings)}"
+
+    @property
+    def label(self) -> str:
+        """The name shown in reports: `FTS (T = -0.20)`."""
+        label = self.entry.label if self.entry else self.family
+        settings = [
+            f"{parameter.name} = {self._with_learning(parameter, _format_value(parameter.value))}"
+            for parameter in self._parameters_to_show()
+        ]
+        if not settings:
+            return label
+        return f"{label} ({', '.join(settings)})"
+
+    @property
+    def argument(self) -> str:
+        """The text after `-a` that selects this activation again. Empty for a Python object."""
+        if not self.source:
+            return ""
+        if self.source == self.family:
+            return self.name
+        values = self.name.removeprefix(self.family)  # such as ":a=2"
+        return f"{self.family}={self.source}{values}"
+
+    def _parameters_to_show(self) -> list[Parameter]:
+        entry = self.entry
+        if entry and entry.default_is_standard and self.parameters == entry.parameters:
+            return []
+        return [parameter for parameter in self.parameters if parameter.value is not None]
+
+    def _with_learning(self, parameter: Parameter, number: str) -> str:
+        """Wrap the number as in `learn(0.5)`, unless the family implies that, as PReLU does."""
+        implied = self.entry.parameters[0].learning if self.entry else "fixed"
+        if parameter.learning == implied:
+            return number
+        return f"{LEARNING_WORDS[parameter.learning]}({number})"
+
+    # A sweep trains the same activation at several values of one parameter.
+
+    def at(self, index: int, value: float | None) -> "Activation":
+        """Return one point of a sweep: a copy with the parameter at `index` set to `value`."""
+        parameters = list(self.parameters)
+        parameters[index] = replace(parameters[index], value=value)
+        return replace(self, parameters=tuple(parameters), pinned=value is not None, swept=index)
+
+    @property
+    def symbol(self) -> str:
+        """The name of the swept parameter. Outside a sweep, that is the first parameter."""
+        return self.parameters[self.swept].name
+
+    @property
+    def parameter(self) -> float | None:
+        """The value of the swept parameter, or None if there are no parameters."""
+        return self.parameters[self.swept].value if self.parameters else None
+
+    @property
+    def setting(self) -> str:
+        """The value of the swept parameter, formatted as in a label."""
+        return _format_value(self.parameter)
 
 
-def _printed(value: float | None) -> str:
-    """With the paper's two decimals, or more where it has more."""
+def _format_value(value: float | None) -> str:
+    """Format with two decimals, or with more if two would round the value."""
     assert value is not None
-    return format(value, ".2f" if round(value, 2) == value else ".12g")
+    if round(value, 2) == value:
+        return f"{value:.2f}"
+    return f"{value:.12g}"
 
 
 def parameters_identity(
     learning: tuple[Learning, ...], starts: tuple[float, ...]
 ) -> tuple[Any, ...]:
-    """Their part of a key. Keys began when there was one parameter, which learned or did not."""
-    if learning in (("fixed",), ("layer",)):
-        return learning == ("layer",), starts[0]
+    """Return what the parameters add to a run's key, the hash under which the run is stored."""
+    # A single scalar parameter has a shorter form, which existing stores rely on.
+    if learning == ("fixed",):
+        return False, starts[0]
+    if learning == ("layer",):
+        return True, starts[0]
     return learning, starts

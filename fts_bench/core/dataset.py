@@ -1,4 +1,7 @@
-"""Examples as the engines take them."""
+"""A data set that is ready for training: NumPy arrays, already split and scaled.
+
+`data/` reads files into these types, and the engines train on them.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,50 +12,66 @@ import numpy as np
 
 from fts_bench.util.digests import digest
 
-SAMPLE, TEXT_SAMPLE = SAMPLES = "mnist-5k", "text-sample"  # bundled, for smoke runs
+# Small data sets that come with the package, for a smoke run when nothing can be downloaded.
+SAMPLE = "mnist-5k"
+TEXT_SAMPLE = "text-sample"
+SAMPLES = (SAMPLE, TEXT_SAMPLE)
+
 TaskName = Literal["classify", "regress", "text"]
 
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    inputs: np.ndarray  # [example, feature]: uint8 pixels (to divide by 255), float32 or int64 ids
-    # int32 class numbers, float32 targets, or for a text each position's next id
+    """The training, validation or test examples of a data set."""
+
+    # [example, feature]: uint8 pixels (the engines divide them by 255), float32 values or int64 ids
+    inputs: np.ndarray
+    # [example]: int32 classes or float32 targets. For text, [example, position]: the next ids.
     labels: np.ndarray
-    # Examples with one number here are not independent: a patient's rows, or copies of one row.
+    # [example]: a group number. Examples in one group are not independent, such as one patient's
+    # measurements or duplicates. None if all examples are independent.
     groups: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, rows: np.ndarray | slice) -> "Split":
-        groups = None if self.groups is None else self.groups[rows]
-        return Split(self.inputs[rows], self.labels[rows], groups)
+    def __getitem__(self, indices: np.ndarray | slice) -> "Split":
+        groups = None if self.groups is None else self.groups[indices]
+        return Split(self.inputs[indices], self.labels[indices], groups)
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
+    """The splits of a data set, and what reports say about how it was read."""
+
     name: str
     train: Split
     test: Split
     shape: tuple[int, ...]  # of one example: (channels, height, width) or (features,)
-    classes: int  # 1 in regression
+    classes: int  # 1 in regression; the size of the vocabulary for text
     validation: Split | None = None
-    notes: tuple[str, ...] = ()  # what was decided for the user while reading it
-    reading: str = ""  # the label, classes and inputs, and what was left out; empty for a named set
-    given_shape: tuple[int, ...] = ()  # `shape`, were the inputs passed on unchanged
+    notes: tuple[str, ...] = ()  # sentences on choices that were made for the user while reading
+    # A summary of the user's data, such as "10 classes from column 65; 64 inputs."
+    reading: str = ""
+    # One example's shape before any encoding or scaling, which is how a network that embeds ids
+    # would get it. Empty for built-in data sets and text.
+    given_shape: tuple[int, ...] = ()
     task: TaskName = "classify"
     target_std: float | None = None  # in regression, what the targets were divided by
-    is_table: bool = False  # a user's rows of numbers or words, as opposed to images or a text
-    files: tuple[Path, ...] = ()  # that it was read from
+    is_table: bool = False  # whether it is a user's table, rather than images or text
+    files: tuple[Path, ...] = ()  # the files that it was read from
 
     @property
     def features(self) -> int:
+        """The number of input values in one example."""
         return self.train.inputs.shape[1]
 
     @cached_property
     def fingerprint(self) -> str:
-        """Follows the examples, whatever file they came from."""
-        splits = [split for split in (self.train, self.test, self.validation) if split is not None]
-        arrays = [array for split in splits for array in (split.inputs, split.labels)]
-        layout = str([self.classes, *((array.dtype.name, array.shape) for array in arrays)])
-        return digest(layout, *(array.data for array in arrays))
+        """A hash of the examples. It does not depend on the name or format of their files."""
+        arrays = []
+        for split in (self.train, self.test, self.validation):
+            if split is not None:
+                arrays += [split.inputs, split.labels]
+        types_and_shapes = [(array.dtype.name, array.shape) for array in arrays]
+        return digest(str([self.classes, *types_and_shapes]), *(array.data for array in arrays))

@@ -1,4 +1,13 @@
-"""An activation and its derivatives as straight-line source, which both fast engines compile."""
+"""`Program`: an activation and its derivatives as source code without branches or loops.
+
+`activations/trace/` makes a program by tracing the activation's PyTorch code. The fast engines
+paste it into their Numba and Triton kernels. The program for `t * x`, with `t` learned, is like:
+
+    v0 = t * x
+    value = v0
+    slope = t
+    t_slope = x
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,55 +16,81 @@ import numpy as np
 
 from fts_bench.core.activation import Activation, Learning, parameters_identity
 
-# What a program may call, besides operators. Each fast engine supplies these.
+# The only functions that a program may call. Each fast engine implements them.
 PRIMITIVES = ("abs", "cos", "erf", "exp", "floor", "log", "sin", "sqrt", "where")
 
 
 class NotElementwise(Exception):
-    """Why an activation cannot become a program."""
+    """An activation cannot be written as a program. The message gives the reason."""
+
+
+def parameter_names(count: int) -> list[str]:
+    """Return the names that a program uses for its parameters: `t`, `t1`, `t2` and so on."""
+    return ["t" if index == 0 else f"t{index}" for index in range(count)]
 
 
 @dataclass(frozen=True)
 class Program:
-    """Lines that set `value` and `slope` from `x`, `zero` and the parameters, all of one shape.
+    """The source of an elementwise activation, and how its parameters start and are trained.
 
-    The parameters are named `t`, `t1`, `t2` and so on. For each one that learns, the lines also
-    set `t_slope`, `t1_slope` and so on: the derivative by that parameter, element by element.
+    The body reads `x`, the parameters, and `zero`, which is 0 in the shape of `x`. It sets `value`,
+    and `slope`, the derivative with respect to `x`. For each learned parameter it also sets
+    `t_slope`, `t1_slope` and so on: the derivative with respect to that parameter, not yet summed
+    over the elements.
     """
 
     body: str
-    learning: tuple[Learning, ...] = ("fixed",)  # for each parameter; there is always a `t`
-    # Where a user's module starts. A formula's row says that itself.
+    # How each parameter is trained. There is always at least one, even if the body ignores it.
+    learning: tuple[Learning, ...] = ("fixed",)
+    # Each parameter's initial value in a user's module. A formula's are in its `Activation`.
     initial: tuple[float, ...] = ()
-    starts_vary: bool = False  # by unit, layer or seed. Each run's program then has `by_layer`
-    by_layer: tuple[tuple[float, ...], ...] = ()  # flat, as a record holds learned values
+    # Whether initial values differ between units, layers or seeds. If so, each run gets its own
+    # copy of the program with `by_layer` filled in.
+    starts_vary: bool = False
+    # Each hidden layer's initial values, flattened as `learned_values` returns them.
+    by_layer: tuple[tuple[float, ...], ...] = ()
 
     @property
     def names(self) -> list[str]:
-        return [f"t{place or ''}" for place in range(len(self.learning))]
+        """The parameters' names in the body."""
+        return parameter_names(len(self.learning))
 
     @property
     def learned(self) -> list[int]:
-        """The places of the parameters that learn."""
-        return [place for place, manner in enumerate(self.learning) if manner != "fixed"]
+        """The indices of the parameters that are trained."""
+        return [index for index, learning in enumerate(self.learning) if learning != "fixed"]
 
-    def learned_values(self, rows: Any) -> list[float]:
-        """As a record holds them, from a layer's parameters as [parameter, unit]."""
-        return [
-            value
-            for place in self.learned
-            for value in rows[place, : None if self.learning[place] == "unit" else 1].tolist()
-        ]
+    def learned_values(self, layer_parameters: Any) -> list[float]:
+        """Flatten a layer's [parameter, unit] array into the list that a run's record stores.
+
+        The list has one value for each per-layer parameter, and one for each unit of a per-unit
+        parameter. Fixed parameters are left out.
+        """
+        values: list[float] = []
+        for index in self.learned:
+            by_unit = layer_parameters[index].tolist()
+            values += by_unit if self.learning[index] == "unit" else by_unit[:1]
+        return values
 
     def starts(self, activation: Activation) -> tuple[float, ...]:
+        """Return each parameter's initial value."""
         return self.initial or activation.starts
 
     def layer_starts(self, activation: Activation, layer: int, width: int) -> np.ndarray:
-        """For a hidden layer, counted from 0, as [parameter, unit]."""
-        flat = self.by_layer[layer] if self.by_layer else self.starts(activation)
-        sizes = [width if self.by_layer and manner == "unit" else 1 for manner in self.learning]
-        rows = np.split(np.array(flat, np.float32), np.cumsum(sizes[:-1], dtype=int))
-        return np.stack([np.broadcast_to(row, width) for row in rows])
+        """Return the initial values of a hidden layer (the first is 0) as [parameter, unit]."""
+        starts = np.empty((len(self.learning), width), np.float32)
+        if not self.by_layer:
+            for index, value in enumerate(self.starts(activation)):
+                starts[index] = value
+            return starts
+
+        offset = 0
+        for index, learning in enumerate(self.learning):
+            count = width if learning == "unit" else 1
+            starts[index] = self.by_layer[layer][offset : offset + count]
+            offset += count
+        return starts
 
     def identity(self, activation: Activation) -> tuple[object, ...]:
+        """Return what the program adds to a run's key, the hash under which the run is stored."""
         return self.body, *parameters_identity(self.learning, self.starts(activation))

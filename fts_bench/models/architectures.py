@@ -42,7 +42,7 @@ IMAGE_RECIPE = Recipe(
     init="own",
 )
 
-RESNET_STAGE_CHANNELS = (16, 32, 64)
+_RESNET_STAGE_CHANNELS = (16, 32, 64)
 # With fewer pixels on a side, the ResNet's last stage has a single pixel. Batch norm then fails on
 # a batch of one image.
 _RESNET_MIN_SIDE = 5
@@ -98,7 +98,8 @@ class ResNetArchitecture(Architecture):
     def build(self, activation: ActivationFactory, task: Task, recipe: Recipe, seed: int) -> Any:
         from fts_bench.models.resnet import ResNet
 
-        return ResNet(activation, self.depth, channels=task.data.shape[0], outputs=task.outputs)
+        image_channels = task.data.shape[0]
+        return ResNet(activation, self.depth, image_channels, task.outputs, _RESNET_STAGE_CHANNELS)
 
     def default_recipe(self, task: Task) -> Recipe:
         if task.name == "regress":
@@ -123,9 +124,9 @@ class ResNetArchitecture(Architecture):
         image_channels, height, width = task.data.shape
         convolutions_per_stage = (self.depth - 2) // 3
 
-        channels = RESNET_STAGE_CHANNELS[0]
+        channels = _RESNET_STAGE_CHANNELS[0]
         weights = _conv_norm_weights(image_channels, channels, kernel_size=3)
-        for stage_channels in RESNET_STAGE_CHANNELS:
+        for stage_channels in _RESNET_STAGE_CHANNELS:
             if stage_channels != channels:  # the shortcut needs a 1×1 convolution
                 weights += _conv_norm_weights(channels, stage_channels, kernel_size=1)
             for _ in range(convolutions_per_stage):
@@ -135,7 +136,7 @@ class ResNetArchitecture(Architecture):
 
         # Autograd keeps about four tensors for each convolution. Each stage's tensors are half
         # the size of the previous stage's, so the three stages keep 4 + 2 + 1 of the widest.
-        widest = RESNET_STAGE_CHANNELS[0] * height * width
+        widest = _RESNET_STAGE_CHANNELS[0] * height * width
         kept = (4 + (4 + 2 + 1) * convolutions_per_stage) * widest
         return Size(weights, kept, widest)
 

@@ -1,6 +1,8 @@
-"""A small pre-norm transformer over characters, with tied embeddings and no bias.
+"""A small GPT over characters: pre-norm, with tied embeddings and no biases.
 
-Shapes: B windows, T positions, C channels, H heads.
+The activation under test is the one in each block's feed-forward layer.
+
+Shapes: B is the batch, T the positions, C the width, and H the heads.
 """
 
 from collections.abc import Callable
@@ -8,30 +10,33 @@ from collections.abc import Callable
 from torch import Tensor, nn
 from torch.nn import functional
 
-Factory = Callable[[int], nn.Module]
-# GPT-2 draws its initial weights with this standard deviation, at this width.
-_GPT2_STD, _GPT2_WIDTH = 0.02, 768
+# GPT-2 draws its initial weights with this standard deviation, and has this width.
+_GPT2_STD = 0.02
+_GPT2_WIDTH = 768
 
 
-class CausalSelfAttention(nn.Module):
+class Attention(nn.Module):
+    """Causal multi-head self-attention: each position sees only itself and earlier positions."""
+
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
-        self.project = nn.Linear(width, 3 * width, bias=False)
+        self.project = nn.Linear(width, 3 * width, bias=False)  # query, key and value together
         self.out = nn.Linear(width, width, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        # [B, T, 3C] to three of [B, H, T, C / H]
-        parts = self.project(x).unflatten(2, (3, self.heads, -1)).unbind(2)
-        query, key, value = (part.transpose(1, 2) for part in parts)
+        projected = self.project(x).unflatten(2, (3, self.heads, -1))  # [B, T, 3, H, C/H]
+        query, key, value = (part.transpose(1, 2) for part in projected.unbind(2))  # [B, H, T, C/H]
         mixed = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
-        return self.out(mixed.transpose(1, 2).flatten(2))
+        return self.out(mixed.transpose(1, 2).flatten(2))  # [B, T, C]
 
 
 class FeedForward(nn.Module):
-    """act(xW) U, or (act(xW) * xV) U if gated (Shazeer, 2020)."""
+    """Computes out(act(up(x))), or if gated, out(act(up(x)) * gated(x)) as in Shazeer (2020)."""
 
-    def __init__(self, width: int, hidden: int, gated: bool, activation: Factory) -> None:
+    def __init__(
+        self, width: int, hidden: int, gated: bool, activation: Callable[[int], nn.Module]
+    ) -> None:
         super().__init__()
         self.up = nn.Linear(width, hidden, bias=False)
         self.activation = activation(hidden)
@@ -39,18 +44,23 @@ class FeedForward(nn.Module):
         self.out = nn.Linear(hidden, width, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        rows = x.flatten(0, 1)  # [BT, C], since a value for each unit goes along axis 1
-        hidden = self.activation(self.up(rows))
-        return self.out(hidden if self.gated is None else hidden * self.gated(rows)).view_as(x)
+        # An activation with a parameter for each unit, such as nn.PReLU, expects units on axis 1.
+        tokens = x.flatten(0, 1)  # [B*T, C]
+        hidden = self.activation(self.up(tokens))  # [B*T, hidden]
+        if self.gated is not None:
+            hidden = hidden * self.gated(tokens)
+        return self.out(hidden).view_as(x)
 
 
 class Block(nn.Module):
-    def __init__(
-        self, width: int, attention: CausalSelfAttention, feed_forward: FeedForward
-    ) -> None:
+    """Attention and then a feed-forward layer, each with a layer norm and a skip connection."""
+
+    def __init__(self, width: int, attention: Attention, feed_forward: FeedForward) -> None:
         super().__init__()
-        self.first_norm, self.attention = nn.LayerNorm(width, bias=False), attention
-        self.second_norm, self.feed_forward = nn.LayerNorm(width, bias=False), feed_forward
+        self.first_norm = nn.LayerNorm(width, bias=False)
+        self.attention = attention
+        self.second_norm = nn.LayerNorm(width, bias=False)
+        self.feed_forward = feed_forward
 
     def forward(self, x: Tensor) -> Tensor:
         x = x + self.attention(self.first_norm(x))
@@ -58,9 +68,11 @@ class Block(nn.Module):
 
 
 class GPT(nn.Module):
+    """The language model. `activation(width)` must return a new activation layer."""
+
     def __init__(
         self,
-        activation: Factory,
+        activation: Callable[[int], nn.Module],
         vocabulary: int,
         context: int = 64,
         layers: int = 4,
@@ -70,31 +82,36 @@ class GPT(nn.Module):
         gated: bool = False,
     ) -> None:
         super().__init__()
-        self.tokens, self.positions = nn.Embedding(vocabulary, width), nn.Embedding(context, width)
-        blocks = [
-            Block(
-                width,
-                CausalSelfAttention(width, heads),
-                FeedForward(width, hidden, gated, activation),
-            )
-            for _ in range(layers)
-        ]
-        self.blocks, self.norm = nn.Sequential(*blocks), nn.LayerNorm(width, bias=False)
+        self.tokens = nn.Embedding(vocabulary, width)
+        self.positions = nn.Embedding(context, width)
+        blocks = []
+        for _ in range(layers):
+            attention = Attention(width, heads)
+            feed_forward = FeedForward(width, hidden, gated, activation)
+            blocks.append(Block(width, attention, feed_forward))
+        self.blocks = nn.Sequential(*blocks)
+        self.norm = nn.LayerNorm(width, bias=False)
+        self._initialise(blocks, width)
 
-        for embedding in (self.tokens, self.positions):
-            nn.init.normal_(embedding.weight, std=_GPT2_STD)
-        # Unscaled, a narrow block would feed its activation inputs so small that a smooth one
-        # is nearly linear.
+    def _initialise(self, blocks: list[Block], width: int) -> None:
+        nn.init.normal_(self.tokens.weight, std=_GPT2_STD)
+        nn.init.normal_(self.positions.weight, std=_GPT2_STD)
+
+        # At GPT-2's standard deviation, a narrow model's activations would get inputs so small
+        # that any smooth activation is nearly linear. Scale it to keep GPT-2's input variance.
         std = _GPT2_STD * (_GPT2_WIDTH / width) ** 0.5
+        # Each block adds to the residual stream twice. Keep its variance from growing with depth.
+        residual_std = std / (2 * len(blocks)) ** 0.5
         for block in blocks:
-            attention, feed_forward = block.attention, block.feed_forward
-            for linear in filter(None, (attention.project, feed_forward.up, feed_forward.gated)):
-                nn.init.normal_(linear.weight, std=std)
-            # These add to the residual stream, whose variance would grow with their number.
-            for linear in (attention.out, feed_forward.out):
-                nn.init.normal_(linear.weight, std=std / (2 * layers) ** 0.5)
+            nn.init.normal_(block.attention.project.weight, std=std)
+            nn.init.normal_(block.feed_forward.up.weight, std=std)
+            if block.feed_forward.gated is not None:
+                nn.init.normal_(block.feed_forward.gated.weight, std=std)
+            nn.init.normal_(block.attention.out.weight, std=residual_std)
+            nn.init.normal_(block.feed_forward.out.weight, std=residual_std)
 
     def forward(self, ids: Tensor) -> Tensor:
-        """[B, T] ids to [B, T, vocabulary] logits, each for the character that follows."""
-        x = self.tokens(ids) + self.positions.weight[: ids.shape[1]]
-        return functional.linear(self.norm(self.blocks(x)), self.tokens.weight)
+        """Map [B, T] character ids to [B, T, vocabulary] logits for each next character."""
+        x = self.tokens(ids) + self.positions.weight[: ids.shape[1]]  # [B, T, C]
+        x = self.norm(self.blocks(x))
+        return functional.linear(x, self.tokens.weight)  # the output layer shares the embeddings

@@ -1,1 +1,1 @@
-"""The kinds of problem that a network can be given, each in a file."""
+"""What a network can be trained to do: classify, regress or predict text. Each is a `Task`."""

@@ -41,6 +41,7 @@ MEANINGS = {
     "0.5x(1 + tanh[√(2/π)(x + 0.044715x³)])": F.gelu(X, approximate="tanh"),
     "0.5x(1 + erf(x/√2))": F.gelu(X),
     "x/(1 + e⁻ˣ)": F.silu(X),
+    "x/(1 + e⁻²ˣ)": X * (2 * X).sigmoid(),
     "xσ(x)": F.silu(X),
     "||x| - 1| + 2|x|": (X.abs() - 1).abs() + 2 * X.abs(),
     "-x² + 2e-1x": -(X**2) + 0.2 * X,

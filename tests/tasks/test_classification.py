@@ -7,7 +7,7 @@ from scipy import stats
 from fts_bench.core.dataset import Dataset, Split
 from fts_bench.core.metric import ACCURACY
 from fts_bench.tasks.classification import Classification
-from fts_bench.tasks.sampling import wilson_upper
+from fts_bench.tasks.sampling_error import wilson_upper
 
 
 @pytest.mark.parametrize(("right", "count"), [(194, 200), (1, 2), (1135, 10_000), (999, 1000)])

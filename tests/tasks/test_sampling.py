@@ -7,7 +7,7 @@ from fts_bench.core.dataset import Dataset, Split
 from fts_bench.core.metric import ACCURACY, SQUARED_ERROR
 from fts_bench.tasks.classification import Classification
 from fts_bench.tasks.regression import Regression
-from fts_bench.tasks.sampling import effective_count
+from fts_bench.tasks.sampling_error import effective_count
 
 PATIENTS = np.repeat(np.arange(10), 40)
 

@@ -1,6 +1,10 @@
-"""What follows a formula's colon: `0.5`, `learn(1)` or `a=2,b=learn_each(1)`."""
+"""Read the parameter values that follow the colon after a formula or a built-in name.
 
-import math
+fts:-0.2                        a fixed value; the only parameter needs no name
+swish:learn(1)                  trained from 1, with one value for each layer
+a*x + b:a=2,b=learn_each(0)     several parameters; b has one value for each unit
+"""
+
 import re
 from dataclasses import replace
 
@@ -11,81 +15,109 @@ from fts_bench.core.activation import LEARNING_WORDS, Activation, Parameter
 from fts_bench.util.errors import InputError
 from fts_bench.util.phrases import listing
 
-_LEARNING = {word: learning for learning, word in LEARNING_WORDS.items()}
-_EXAMPLE = "0.5"
+_LEARNING_BY_WORD = {word: learning for learning, word in LEARNING_WORDS.items()}
+_LEARN_CALL = re.compile(rf"(?P<word>{'|'.join(_LEARNING_BY_WORD)}) *\((?P<number>.*)\)")
+_EXAMPLE_VALUE = "0.5"
 
 
-def assigned(row: Activation, text: str) -> Activation:
-    """A parameter that the text leaves out keeps no value, for a sweep to vary."""
-    if not row.parameters:
+def assigned(activation: Activation, text: str) -> Activation:
+    """Return the activation with the values in `text`, which is what follows the colon.
+
+    A parameter that the text leaves out stays without a value, so that a sweep can vary it.
+    """
+    if not activation.parameters:
+        with_parameter = [name for name, entry in CATALOGUE.items() if entry.symbol]
         raise InputError(
-            f"{row.family} has no parameter to set or sweep. Activations with one are "
-            f"{', '.join(name for name, entry in CATALOGUE.items() if entry.symbol)}, "
-            "and formulas that use one, as in 'x*sigmoid(beta*x):beta=2'."
+            f"{activation.family} has no parameter to set or sweep. Activations with one are "
+            f"{', '.join(with_parameter)}, and formulas that use one, as in "
+            "'x*sigmoid(beta*x):beta=2'."
         )
-    names = [each.name for each in row.parameters]
-    # The catalogue's parameter has two names: the literature's, and its formula's.
-    places = {
-        name_key(name): place
-        for spellings in (names, syntax.parameters(row.definition))
-        for place, name in enumerate(spellings)
-    } | ({"": 0} if len(names) == 1 else {})
-    values: dict[int, str] = {}
-    misplaced: list[str] = []
-    problems: list[str] = []
+
+    names = [parameter.name for parameter in activation.parameters]
+    indices = _indices_by_name(activation)
+    values: dict[int, str] = {}  # by the parameter's index
+    problems = []
+    unmatched_values = []
     for item in text.split(","):
         name, _, value = (part.strip() for part in item.rpartition("="))
-        place = places.get(name_key(name))
-        if place is not None and place not in values:
-            values[place] = value
+        index = indices.get(name_key(name))
+        if index is not None and index not in values:
+            values[index] = value
             continue
-        misplaced.append(value)
-        if place is not None:
-            problems.append(f"is given {names[place]} twice")
+        unmatched_values.append(value)
+        if index is not None:
+            problems.append(f"is given {names[index]} twice")
         elif name:
             problems.append(f"has no parameter '{name}', only {listing(names)}")
         else:
             problems.append(f"has the parameters {listing(names)}, so each value needs a name")
+
     if problems:
-        left = [place for place in range(len(names)) if place not in values]
-        guess = _with_values(row, values | dict(zip(left, misplaced, strict=False)))
-        raise InputError(f"{row.family} {problems[0]}. Write '{completed(guess).argument}'.")
-    return _with_values(row, values)
+        # Suggest a correction that hands the unmatched values to the free parameters, in order.
+        free_indices = [index for index in range(len(names)) if index not in values]
+        values.update(zip(free_indices, unmatched_values, strict=False))
+        correction = completed(_with_values(activation, values))
+        raise InputError(f"{activation.family} {problems[0]}. Write '{correction.argument}'.")
+    return _with_values(activation, values)
 
 
-def completed(row: Activation, but: str = "") -> Activation:
-    """With an example for each missing value, for a hint that can be copied whole."""
-    missing = set(row.unset) - {but}
-    return _with_values(
-        row, {place: _EXAMPLE for place, each in enumerate(row.parameters) if each.name in missing}
-    )
+def completed(activation: Activation, but: str = "") -> Activation:
+    """Return the activation with an example value for each unset parameter, except `but`.
+
+    Error messages use this to show a command that can be copied whole.
+    """
+    examples = {
+        index: _EXAMPLE_VALUE
+        for index, parameter in enumerate(activation.parameters)
+        if parameter.value is None and parameter.name != but
+    }
+    return _with_values(activation, examples)
 
 
 def finite_number(text: str) -> float | None:
+    """Return the number in the text, or None if it is not a finite number in float32."""
     try:
         number = float(text)
     except ValueError:
-        number = math.nan
-    return number if abs(number) < 3e38 else None
+        return None
+    return number if abs(number) < syntax.MAX_NUMBER else None
 
 
-def _with_values(row: Activation, values: dict[int, str]) -> Activation:
-    parameters = tuple(
-        _set_to(each, values[place], row) if place in values else each
-        for place, each in enumerate(row.parameters)
-    )
-    pinned = all(each.value is not None for each in parameters)
-    return replace(row, parameters=parameters, pinned=pinned)
+def _indices_by_name(activation: Activation) -> dict[str, int]:
+    """Return each parameter's index, under the `name_key` of every name that it goes by."""
+    # A built-in's parameter has two names: Swish's is β in the literature, and t in its formula.
+    shown_names = [parameter.name for parameter in activation.parameters]
+    formula_names = syntax.parameters(activation.definition)
+    indices = {}
+    for names in (shown_names, formula_names):
+        for index, name in enumerate(names):
+            indices[name_key(name)] = index
+    if len(shown_names) == 1:
+        indices[""] = 0  # the only parameter needs no name
+    return indices
 
 
-def _set_to(parameter: Parameter, text: str, row: Activation) -> Parameter:
-    call = re.fullmatch(rf"({'|'.join(_LEARNING)}) *\((.*)\)", text.lower())
-    number = finite_number(call[2] if call else text)
+def _with_values(activation: Activation, values: dict[int, str]) -> Activation:
+    parameters = list(activation.parameters)
+    for index in sorted(values):
+        parameters[index] = _with_value(parameters[index], values[index], activation.family)
+    all_are_set = all(parameter.value is not None for parameter in parameters)
+    return replace(activation, parameters=tuple(parameters), pinned=all_are_set)
+
+
+def _with_value(parameter: Parameter, text: str, family: str) -> Parameter:
+    """Return the parameter set from `0.5`, `learn(0.5)` or `learn_each(0.5)`."""
+    if call := _LEARN_CALL.fullmatch(text.lower()):
+        number = finite_number(call["number"])
+        learning = _LEARNING_BY_WORD[call["word"]]
+    else:
+        number = finite_number(text)
+        learning = parameter.learning
+
+    name = parameter.name
     if number is None:
-        name = parameter.name
         raise InputError(
-            f"{row.family} needs a finite number for {name}, not '{text}'. Write {name}=0.5, "
+            f"{family} needs a finite number for {name}, not '{text}'. Write {name}=0.5, "
             f"{name}=learn(0.5) or {name}=learn_each(0.5), with commas between parameters."
         )
-    learning = _LEARNING[call[1]] if call else parameter.learning
-    return Parameter(parameter.name, number + 0.0, learning)  # adding 0.0 turns -0.0 into 0.0
+    return Parameter(name, number + 0.0, learning)  # adding 0.0 turns -0.0 into 0.0
