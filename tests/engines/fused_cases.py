@@ -1,7 +1,8 @@
-"""Small runs of networks that are not dense, and how to hold an engine against the reference."""
+"""Small runs for the fused engine, and helpers that compare an engine with the reference."""
 
 import random
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -33,55 +34,67 @@ SCHEDULE = {"lr_schedule": "cosine", "warmup": 3}
 
 
 def run_of(model, activation="swish", seed=0, task=IMAGES, **recipe):
-    row, (model,) = parse_activation(activation), parse_models(model)
-    usual = {"batch_size": 8, "epochs": 1, "dropout": 0, "init": "own", "lr": 0.05}
-    return RunSpec(model, row, task, Recipe(**usual | recipe), seed, program=program_of(row))
+    activation = parse_activation(activation)
+    (model,) = parse_models(model)
+    defaults = {"batch_size": 8, "epochs": 1, "dropout": 0, "init": "own", "lr": 0.05}
+    recipe = Recipe(**defaults | recipe)
+    return RunSpec(model, activation, task, recipe, seed, program=program_of(activation))
+
+
+def job_of(backend, runs):
+    return Job(tuple(runs), backend, Size(0, 0, 0))
 
 
 def trained(backend, runs, slices=(None,)):
-    """The engine after an epoch, which is cut after these steps, and its losses."""
-    engine, run = backend.engine.start(Job(tuple(runs), backend, Size(0, 0, 0))), runs[0]
-    size, losses = run.batch_size, []
-    orders = {each.seed: run.task.order(each.seed, 0, size) for each in runs}
-    for first, last in zip([0, *slices], slices, strict=False):
-        part = slice(first * size, last and last * size)
-        losses.append(engine.train({s: order[part] for s, order in orders.items()}, first).loss)
-        tested = engine.evaluate(run.data.test).loss.sum(1, keepdims=True)
-    return engine, np.hstack([*losses, tested])
+    """Train for an epoch, pausing to evaluate after each of the steps in `slices`.
+
+    Returns the engine, and each run's training losses followed by its final test loss.
+    """
+    engine = backend.engine.start(job_of(backend, runs))
+    task, batch_size = runs[0].task, runs[0].batch_size
+    orders = {run.seed: task.order(run.seed, 0, batch_size) for run in runs}
+    losses = []
+    for first_step, last_step in pairwise([0, *slices]):
+        start = first_step * batch_size
+        stop = None if last_step is None else last_step * batch_size
+        part = {seed: order[start:stop] for seed, order in orders.items()}
+        losses.append(engine.train(part, first_step).loss)
+        test_loss = engine.evaluate(task.data.test).loss.sum(1, keepdims=True)
+    return engine, np.hstack([*losses, test_loss])
 
 
 def state_of(engine, index=0):
-    network = (engine.engines[index] if hasattr(engine, "engines") else engine).network
-    return torch.cat([each.detach().cpu().flatten().double() for each in network.parameters()])
+    """Return all of one run's parameters as one vector."""
+    if hasattr(engine, "engines"):  # on a GPU, there is one for each run
+        engine = engine.engines[index]
+    return torch.cat([p.detach().cpu().flatten().double() for p in engine.network.parameters()])
 
 
 def assert_follows_reference(backend, runs, error=2e-3):
-    """Each loss, and the way that the parameters have come."""
+    """Compare each loss and the final parameters with the reference's, and return the engine."""
     engine, losses = trained(backend, runs)
     plain = replace(backend, engine=REFERENCE)
     for index, run in enumerate(runs):
-        start = state_of(REFERENCE.start(Job((run,), plain, Size(0, 0, 0))))
-        reference, wanted = trained(plain, [run])
-        np.testing.assert_allclose(losses[index], wanted[0], rtol=error / 10)
-        way = (state_of(reference) - start).norm()
-        assert (state_of(engine, index) - state_of(reference)).norm() < error * way
+        initial = state_of(REFERENCE.start(job_of(plain, [run])))
+        reference, expected_losses = trained(plain, [run])
+        np.testing.assert_allclose(losses[index], expected_losses[0], rtol=error / 10)
+        distance_moved = (state_of(reference) - initial).norm()
+        assert (state_of(engine, index) - state_of(reference)).norm() < error * distance_moved
     return engine
 
 
 def assert_run_follows_reference(backend, run, error=1e-4):
-    """Through the trainer, which may train it again without kernels. Gives its record."""
-    record, wanted = (
-        train_job(Job((run,), each, Size(0, 0, 0)))[0]
-        for each in (backend, replace(backend, engine=REFERENCE))
-    )
-    assert wanted.status == "ok"
-    found, wanted = ([each.checkpoints[-1].loss, each.test_loss] for each in (record, wanted))
-    np.testing.assert_allclose(found, wanted, rtol=error)
+    """Compare through the trainer, which may restart without kernels, and return the record."""
+    (record,) = train_job(job_of(backend, [run]))
+    (expected,) = train_job(job_of(replace(backend, engine=REFERENCE), [run]))
+    assert expected.status == "ok"
+    np.testing.assert_allclose(record.checkpoints[-1].loss, expected.checkpoints[-1].loss, error)
+    np.testing.assert_allclose(record.test_loss, expected.test_loss, error)
     return record
 
 
 class Users(nn.Module):
-    """With one habit, which acts on the hidden values."""
+    """A user-supplied network that applies one of `HABITS` to its hidden values."""
 
     def __init__(self, activation, habit):
         super().__init__()

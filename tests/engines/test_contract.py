@@ -10,16 +10,16 @@ from fts_bench.engines.contract import Backend, Job
 from fts_bench.engines.registry import CUDA
 from fts_bench.tasks.classification import Classification
 
-CARD = Backend(CUDA, "cuda:0", "")
+GPU = Backend(CUDA, "cuda:0", "")
 
 
 def job(backend, *runs):
     return Job(runs, backend, runs[0].model.size(TASK))
 
 
-def test_a_stack_may_mix_activations_seeds_and_rates():
+def test_a_stack_may_mix_activations_seeds_and_learning_rates():
     runs = make_run(), make_run("elu"), make_run(seed=1), make_run(lr=0.5)
-    assert [half.runs for half in job(CARD, *runs).halves()] == [runs[:2], runs[2:]]
+    assert [half.runs for half in job(GPU, *runs).halves()] == [runs[:2], runs[2:]]
 
 
 @pytest.mark.parametrize(
@@ -38,7 +38,7 @@ def test_a_stack_may_mix_activations_seeds_and_rates():
 def test_any_other_difference_is_refused(change):
     other = replace(make_run(), **change) if "plan" in change else make_run(**change)
     with pytest.raises(ValueError, match="the cuda engine cannot stack"):
-        job(CARD, make_run(), make_run(seed=1), other)
+        job(GPU, make_run(), make_run(seed=1), other)
 
 
 @pytest.mark.parametrize("backend", [CPU, REFERENCE], ids=["cpu", "reference"])

@@ -1,4 +1,4 @@
-"""A GPU that lets the study down, with stand-ins for the card."""
+"""What a study does when its GPU fails. The GPU is simulated."""
 
 import sys
 import threading
@@ -21,8 +21,8 @@ from fts_bench.util import versions
 
 
 @pytest.fixture
-def card(monkeypatch):
-    """PyTorch lists a card and computes on it, but the cuda engine cannot be built."""
+def broken_gpu(monkeypatch):
+    """PyTorch lists a GPU and computes on it, but the cuda engine cannot be built."""
 
     def no_compiler(*_):
         raise RuntimeError("Failed to find C compiler")
@@ -39,7 +39,7 @@ def card(monkeypatch):
 
 
 @pytest.fixture
-def unsupported_card(card, monkeypatch):
+def unsupported_gpu(broken_gpu, monkeypatch):
     def no_kernels(*shape, **options):
         if "cuda" not in str(options.get("device")):
             return ones(*shape, **options)
@@ -49,19 +49,19 @@ def unsupported_card(card, monkeypatch):
     monkeypatch.setattr(torch, "ones", no_kernels)
 
 
-def test_a_card_that_pytorch_cannot_use_is_passed_over(unsupported_card):
+def test_a_gpu_that_pytorch_cannot_use_is_passed_over(unsupported_gpu):
     result = fts_bench.compare("fts", **QUICK)
     assert {(run.engine, run.device) for run in result.runs} == {("cpu", "cpu")}
     assert "cannot compute on the Tesla V100" in " ".join(result.to_text().split())
     assert choose_backend("auto", "reference", "auto").device == "cpu"
 
 
-def test_a_named_card_that_pytorch_cannot_use_is_refused(unsupported_card):
+def test_a_named_gpu_that_pytorch_cannot_use_is_refused(unsupported_gpu):
     with pytest.raises(fts_bench.InputError, match=r"no kernel image.*Use --device cpu"):
         fts_bench.compare("fts", device="cuda", **QUICK)
 
 
-def test_without_a_compiler_the_cpu_engine_trains_and_its_runs_are_stored(card):
+def test_without_a_compiler_the_cpu_engine_trains_and_its_runs_are_stored(broken_gpu):
     result, again = (fts_bench.compare("fts", **QUICK) for _ in range(2))
     assert {run.engine for run in result.runs} == {"cpu"}
     assert "C compiler" in result.runs[0].engine_reason
@@ -69,7 +69,7 @@ def test_without_a_compiler_the_cpu_engine_trains_and_its_runs_are_stored(card):
     assert all(run.cached for run in [*again.runs, *on_cpu.runs])
 
 
-def test_a_named_card_stays_in_use(card, monkeypatch):
+def test_a_named_gpu_stays_in_use(broken_gpu, monkeypatch):
     used = []
 
     def on_the_cpu_instead(run, backend):
@@ -84,7 +84,7 @@ def test_a_named_card_stays_in_use(card, monkeypatch):
     assert {(run.engine, run.device) for run in result.runs} == {("reference", "Tesla V100")}
 
 
-def test_dask_workers_fall_back_too(card):
+def test_dask_workers_fall_back_too(broken_gpu):
     loopback = LOOPBACK | {"processes": False, "threads_per_worker": 2}
     with (
         LocalCluster(n_workers=1, protocol="tcp", **loopback) as cluster,
@@ -95,7 +95,7 @@ def test_dask_workers_fall_back_too(card):
     assert list(map(numbers, remote.runs)) == list(map(numbers, local.runs))
 
 
-def test_triton_may_be_installed_under_another_name_or_not_at_all(card, monkeypatch):
+def test_triton_may_be_installed_under_another_name_or_not_at_all(broken_gpu, monkeypatch):
     def by_another_name(name):
         if name == "triton":
             raise PackageNotFoundError(name)

@@ -30,21 +30,24 @@ CPU = Backend(FUSED, "cpu", "cpu")
 LABELS = IMAGES.data.train.labels
 
 
-def fitted(engine):
-    """For each layer, whether the kernels stood for it in each case that it met in training."""
-    return [list(map(bool, site.bindings[True].values())) for site in engine.layers]
+def used_kernels(engine):
+    """For each layer, whether the kernels replaced it in each case that it met in training."""
+    return [list(map(bool, layer.bindings[True].values())) for layer in engine.layers]
 
 
 @pytest.mark.parametrize(("model", "activation"), [("gpt", "swish"), ("gpt-glu", LEARNER)])
 def test_a_transformer(model, activation):
     run = run_of(model, activation, task=TEXT, batch_size=6, **ADAMW | SCHEDULE)
-    assert fitted(assert_follows_reference(CPU, [run])) == [[True]] * 4
+    assert used_kernels(assert_follows_reference(CPU, [run])) == [[True]] * 4
 
 
 def test_no_bit_depends_on_slices_or_evaluations():
     run = run_of("gpt-glu", LEARNER, task=TEXT, batch_size=6, **ADAMW)
-    (whole, losses), (sliced, own) = trained(CPU, [run]), trained(CPU, [run], (1, 3, None))
-    np.testing.assert_array_equal(losses, own)
+    (whole, losses), (sliced, sliced_losses) = (
+        trained(CPU, [run]),
+        trained(CPU, [run], (1, 3, None)),
+    )
+    np.testing.assert_array_equal(losses, sliced_losses)
     assert torch.equal(state_of(whole), state_of(sliced))
 
 
@@ -60,7 +63,9 @@ def test_assigning_to_data_leaves_the_kernels_out(any_size):
 
 @pytest.mark.parametrize("habit", sorted(HABITS.keys() - {"assigns to data"}))
 def test_a_users_habits(any_size, habit):
-    assert fitted(assert_follows_reference(CPU, [run_of(users(habit), LEARNER)], 1e-4)) == [[True]]
+    assert used_kernels(assert_follows_reference(CPU, [run_of(users(habit), LEARNER)], 1e-4)) == [
+        [True]
+    ]
 
 
 class Doubled(nn.Linear):
@@ -75,7 +80,7 @@ class Awkward(nn.Module):
         self.block = nn.TransformerEncoderLayer(8, 2, 13, 0, activation(13), batch_first=True)
         self.first.weight.data = self.first.weight.data.t().contiguous().t()
         self.places = nn.Embedding(12, 8, sparse=True)
-        self.act.register_forward_hook(lambda module, given, out: out + 1)
+        self.act.register_forward_hook(lambda module, args, out: out + 1)
         self.first.bias.register_hook(lambda gradient: -gradient)
 
     def forward(self, images):
@@ -88,7 +93,7 @@ def test_hooks_subclasses_shared_weights_and_pytorchs_own_transformer(any_size, 
     seen, forward = [], attention.FusedAttention.forward
     monkeypatch.setattr(attention.FusedAttention, "forward", lambda x: seen.append(1) or forward(x))
     engine = assert_follows_reference(CPU, [run_of(Awkward, LEARNER)], 1e-4)
-    assert fitted(engine) == [[True], [True]] and seen
+    assert used_kernels(engine) == [[True], [True]] and seen
 
 
 @pytest.mark.parametrize("inplace", [False, True])
@@ -98,7 +103,7 @@ def test_a_seed_gives_the_same_masks_after_a_convolution(any_size, inplace):
         layers = nn.Conv2d(2, 16, 3, padding=1), activation(), nn.Conv2d(16, 4, 3, groups=2)
         return nn.Sequential(*layers, nn.Dropout(0.4, inplace), nn.Flatten(), nn.Linear(64, 5))
 
-    assert fitted(assert_follows_reference(CPU, [run_of(network)], 1e-4)) == [[True]]
+    assert used_kernels(assert_follows_reference(CPU, [run_of(network)], 1e-4)) == [[True]]
 
 
 class Overwrites(nn.Module):
@@ -146,7 +151,7 @@ class Meddles(nn.Module):
 
 
 def test_a_layer_that_is_unlike_its_trace_stays_as_it_is_written(any_size):
-    assert fitted(assert_follows_reference(CPU, [run_of(Meddles, Leaky)], 1e-4)) == [
+    assert used_kernels(assert_follows_reference(CPU, [run_of(Meddles, Leaky)], 1e-4)) == [
         [False],
         [True, False],
     ]

@@ -70,10 +70,10 @@ def test_outcomes_average_to_the_runs_values_and_come_back_from_the_store(model,
 
 def test_a_run_that_lacks_them_is_trained_again_only_when_they_are_needed():
     without = make_run("relu", "12", epochs=1)
-    own = replace(without, task=Classification(without.data, True))
+    on_own_data = replace(without, task=Classification(without.data, True))
     (old,) = run_alone([without])
-    assert not old.outcomes and run_alone([own])[0].cached
+    assert not old.outcomes and run_alone([on_own_data])[0].cached
     (new,), (again,) = (
-        run_alone([replace(own, plan=MeasurementPlan(by_example=True))]) for _ in range(2)
+        run_alone([replace(on_own_data, plan=MeasurementPlan(by_example=True))]) for _ in range(2)
     )
     assert new.outcomes and new.repeats(old) and not new.cached and again.cached

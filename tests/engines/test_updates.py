@@ -51,13 +51,13 @@ def by_torch_optim(run, order, dtype):
     matrices = [m.weight for m in network.modules() if isinstance(m, nn.Linear)]
     others = [p for p in network.parameters() if not any(p is m for m in matrices)]
     groups = [{"params": matrices}, {"params": others, "weight_decay": 0}]
-    kind = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
-    own = (
-        {"momentum": recipe.momentum}
-        if recipe.optimizer == "sgd"
-        else {"betas": (0.9, recipe.beta2)}
-    )
-    optimizer = kind[recipe.optimizer](groups, recipe.lr, weight_decay=recipe.weight_decay, **own)
+    if recipe.optimizer == "sgd":
+        optimizer = torch.optim.SGD(
+            groups, recipe.lr, recipe.momentum, weight_decay=recipe.weight_decay
+        )
+    else:
+        adam = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[recipe.optimizer]
+        optimizer = adam(groups, recipe.lr, (0.9, recipe.beta2), weight_decay=recipe.weight_decay)
     schedule = lr_scheduler.ConstantLR(optimizer, 1)
     if recipe.lr_schedule == "cosine":
         rise = lr_scheduler.LinearLR(optimizer, 1 / recipe.warmup, 1, recipe.warmup - 1)
