@@ -6,7 +6,7 @@ import torch
 # Triton reads this when a kernel is defined, so it must be set before any is imported.
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
-# A child process sees no card, so torch.compile must not hand its kernels to one.
+# A child process sees no GPU, so torch.compile must not hand its kernels to one.
 os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
 
 
@@ -30,8 +30,8 @@ def shared_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def no_card_in_child_processes():
-    """This process keeps its card: CUDA reads the variable only as it starts."""
+def no_gpu_in_child_processes():
+    """This process keeps its GPU: CUDA reads the variable only as it starts."""
     if torch.cuda.is_available():
         torch.cuda.init()
         torch.cuda.device_count()  # remembered from now on
@@ -42,18 +42,9 @@ def no_card_in_child_processes():
 
 @pytest.fixture(autouse=True)
 def auto_is_the_cpu(request, monkeypatch):
-    """So that a test trains on the same engine on any machine, unless it is about the card."""
+    """So that a test trains on the same engine on any machine, unless it is about the GPU."""
     if not request.node.get_closest_marker("gpu"):
         monkeypatch.setattr("fts_bench.engines.devices._has_cuda", lambda: False)
-
-
-@pytest.fixture(autouse=True)
-def no_pilots_by_default(request, monkeypatch):
-    """They would be most of the runs of every test that compares on its own small data."""
-    if not request.node.get_closest_marker("pilots"):
-        monkeypatch.setattr(
-            "fts_bench.studies.setup.loading._is_tuned_by_default", lambda *_: False
-        )
 
 
 @pytest.fixture(autouse=True)

@@ -130,10 +130,20 @@ def blobs(examples=120, seed=0):
     return (noise + 105 * (np.arange(9) // 3 == labels[:, None])).astype(np.uint8), labels
 
 
-QUICK = {"model": "12", "dataset": blobs(), "epochs": 2, "batch_size": 8, "seeds": 3, "quiet": True}
-
-
-SMALL = QUICK | {"model": "12-10", "seeds": 2, "jobs": 1, "device": "cpu"}
+# Arguments for a study that takes a moment. They leave the learning rate to the real defaults, so
+# on this data `compare` and `sweep` tune it.
+QUICK_DEFAULT_LR = {
+    "model": "12",
+    "dataset": blobs(),
+    "epochs": 2,
+    "batch_size": 8,
+    "seeds": 3,
+    "quiet": True,
+}
+# Giving SGD's default learning rate turns tuning off, which saves most of a comparison's runs.
+QUICK = QUICK_DEFAULT_LR | {"lr": 0.1}
+# Two hidden layers, in one process. It has no `lr` either, which `train` does not tune.
+SMALL = QUICK_DEFAULT_LR | {"model": "12-10", "seeds": 2, "jobs": 1, "device": "cpu"}
 
 
 def act(name):

@@ -84,7 +84,6 @@ class PublishedSuite:
         pass
 
 
-@pytest.mark.pilots
 def test_the_suites_stored_runs_give_the_tables_in_the_docs(monkeypatch):
     def stand_in(*arguments):
         name = arguments[-1]

@@ -47,7 +47,7 @@ def row_of(text):
         ("pfts:-0.1", "pfts:-0.1", ("layer",)),
     ],
 )
-def test_a_row_has_one_name_however_it_is_spelt(text, name, learning):
+def test_an_activation_has_one_name_however_it_is_spelt(text, name, learning):
     assert (row_of(text).name, row_of(text).learning) == (name, learning)
 
 
@@ -117,7 +117,7 @@ VALUES = st.tuples(
 
 @settings(max_examples=100, derandomize=True, deadline=None, database=None)
 @given(st.sampled_from(["", "mine="]), st.dictionaries(NAMES, VALUES, min_size=1), st.randoms())
-def test_a_rows_argument_gives_the_row_again(short, chosen, random):
+def test_an_activations_argument_gives_it_again(short, chosen, random):
     given = [f"{name}={form.format(value)}" for name, ((_, form), value) in chosen.items()]
     random.shuffle(given)
     row = row_of(f"{short}{' + '.join(f'{name}*x' for name in chosen)}:{', '.join(given)}")

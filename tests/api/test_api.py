@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import QUICK, numbers
+from support import QUICK, QUICK_DEFAULT_LR, numbers
 from torch import nn
 
 import fts_bench
@@ -62,8 +62,8 @@ def test_a_script_needs_no_main_guard():
     assert "Warning" not in done.stderr
 
 
-def test_each_row_gets_its_own_rate_from_held_out_data():
-    result = fts_bench.compare("relu2", lr=[1e-6, 0.1, 1e9], **QUICK)
+def test_each_activation_gets_its_own_lr_from_held_out_data():
+    result = fts_bench.compare("relu2", lr=[1e-6, 0.1, 1e9], **QUICK_DEFAULT_LR)
     assert [cell.lr for cell in result.table] == [0.1, 0.1]
     shown = result.to_json()
     assert shown["examples"] == {"train": 96, "validation": 0, "test": 24}
@@ -82,7 +82,8 @@ def test_each_row_gets_its_own_rate_from_held_out_data():
     ],
 )
 def test_each_training_option_changes_the_run(options):
-    plain, other = (fts_bench.train(jobs=1, **QUICK | more).runs[0] for more in ({}, options))
+    plain = fts_bench.train(jobs=1, **QUICK_DEFAULT_LR).runs[0]
+    other = fts_bench.train(jobs=1, **QUICK_DEFAULT_LR | options).runs[0]
     assert not other.cached and other.checkpoints[0].loss != pytest.approx(
         plain.checkpoints[0].loss
     )
@@ -154,7 +155,7 @@ def test_one_failing_run_leaves_the_others(monkeypatch):
     assert "failed" in result.to_text() and len(result.to_json()["failures"]) == 3
 
 
-def test_a_sweep_keeps_rows_with_a_value_as_rivals():
+def test_a_sweep_keeps_activations_with_a_value_as_rivals():
     result = fts_bench.sweep(["swish", "fts", "fts:-0.2"], step=0.4, **QUICK)
     assert [cell.activation for cell in result.table] == [
         "relu",

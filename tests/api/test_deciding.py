@@ -1,4 +1,4 @@
-"""Real, tiny studies with pilots, several baselines and data sets, the gate and the suite."""
+"""Real, tiny studies with tuning runs, several baselines and data sets, the gate and the suite."""
 
 import json
 import shlex
@@ -18,7 +18,6 @@ from fts_bench.studies.procedures.standard import new_tunings
 from fts_bench.studies.setup.models import distinct_models
 from fts_bench.studies.task import TaskSpec
 
-pytestmark = pytest.mark.pilots
 OWN = SMALL | {"model": "12", "dropout": 0, "seeds": 3}
 
 
@@ -39,7 +38,7 @@ def save(name, data):
     np.savez(name, x=data[0], y=data[1])
 
 
-def test_on_own_data_each_row_gets_its_rate_from_pilots_that_are_never_judged():
+def test_on_own_data_each_activation_gets_its_lr_from_tuning_runs_that_are_never_judged():
     result = fts_bench.compare(["lrelu:0", "steep=20*relu(x)"], **OWN)
     relu, twin, steep = (cell.lr for cell in result.table)
     assert relu == twin > steep
@@ -55,7 +54,7 @@ def test_on_own_data_each_row_gets_its_rate_from_pilots_that_are_never_judged():
 
 
 @pytest.mark.parametrize(
-    ("command", "options", "piloted"),
+    ("command", "options", "tuned"),
     [
         ("compare", {"seeds": 1}, False),
         ("compare", {"dataset": "mnist-5k", "epochs": None, "steps": 2}, False),
@@ -65,12 +64,12 @@ def test_on_own_data_each_row_gets_its_rate_from_pilots_that_are_never_judged():
         ("compare", {"lr": [0.1, 0.3], "until_decided": True}, True),
     ],
 )
-def test_when_there_are_pilots(command, options, piloted):
+def test_when_there_are_tuning_runs(command, options, tuned):
     result = getattr(fts_bench, command)("lrelu:0", **OWN | options)
-    assert bool(result.to_json()["pilots"]) == piloted
+    assert bool(result.to_json()["pilots"]) == tuned
 
 
-def test_a_gpt_is_tuned_by_default_on_one_seed_but_not_at_a_given_rate(monkeypatch):
+def test_a_gpt_is_tuned_by_default_on_one_seed_but_not_at_a_given_lr(monkeypatch):
     sample = replace(load_dataset("text-sample"), name="shakespeare")
     monkeypatch.setattr("fts_bench.studies.setup.loading.load_dataset", lambda *_: sample)
 
@@ -214,7 +213,7 @@ def test_the_suite_forecasts_goes_cheapest_first_and_reuses_the_baselines(small_
     assert stored_runs() == before and "will take" not in capsys.readouterr().err
 
 
-def test_the_suites_columns(monkeypatch):
+def test_the_suites_tasks(monkeypatch):
     class Seen(Exception):
         pass
 

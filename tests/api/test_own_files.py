@@ -16,7 +16,7 @@ from fts_bench import InputError
 from fts_bench.cli.commands import app
 
 TABLE = TESTS / "cases/tables/nine_sensors.csv"
-BRIEF = {"steps": 2, "seeds": 2, "jobs": 1, "quiet": True}
+BRIEF = {"steps": 2, "lr": 0.1, "seeds": 2, "jobs": 1, "quiet": True}
 
 
 def models_of(result):

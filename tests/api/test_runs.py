@@ -256,7 +256,7 @@ def test_a_named_formula_is_no_filter():
         delete_runs(activation="mine=x*sigmoid(x)", yes=True)
 
 
-def test_a_pilots_score_is_not_shown_as_a_tests():
+def test_a_tuning_runs_score_is_not_shown_as_a_tests():
     study = fts_bench.compare("fts", **QUICK | {"lr": "auto", "seeds": 2})
     listed, pilots = list_runs(), len(study.to_json()["pilots"])
     assert sum(run.pilot for run in listed.runs) == pilots >= 18

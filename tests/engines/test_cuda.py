@@ -123,5 +123,5 @@ def test_a_study_trains_one_stack_for_each_model(monkeypatch):
     )
     data = random_data(40)
     arrays = [(split.inputs, split.labels) for split in (data.train, data.test[:20])]
-    result = fts_bench.compare("fts", ["9", "5"], dataset=arrays, epochs=1, seeds=2, jobs=1)
+    result = fts_bench.compare("fts", ["9", "5"], dataset=arrays, epochs=1, seeds=2, jobs=1, lr=0.1)
     assert stacks == [4, 4] and {run.engine for run in result.runs} == {"cuda"}

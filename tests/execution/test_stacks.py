@@ -26,7 +26,7 @@ def study(multiprocessors, seeds, models=PAPER_WIDTHS, rows=16, **recipe):
     return dict(enumerate(planned))
 
 
-def test_on_a_small_card_a_stop_costs_minutes_and_a_table_comes_early():
+def test_on_a_small_gpu_a_stop_costs_minutes_and_a_table_comes_early():
     planned = study(40, seeds=20)
     stacks = group_into_stacks(planned, 1)
     seconds = [

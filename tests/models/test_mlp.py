@@ -8,7 +8,7 @@ from fts_bench.models.mlp import PairedDropout
 
 
 @pytest.mark.parametrize("rate", [0.2, 0.5])
-def test_masks_have_the_right_rate_and_no_pattern(rate):
+def test_masks_have_the_right_lr_and_no_pattern(rate):
     def mask(seed=0, layer=0, step=0):
         dropout = PairedDropout(rate, seed, layer)
         dropout.step = step

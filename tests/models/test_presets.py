@@ -38,7 +38,7 @@ def test_its_stated_size_is_the_measured_one(name):
 
 
 @pytest.mark.parametrize("name", ["resnet-8", "gpt-glu"])
-def test_a_seed_gives_every_row_the_same_weights(name):
+def test_a_seed_gives_every_activation_the_same_weights(name):
     relu, learner, other = (
         Network(run_of(name, *row)).weights() for row in (["relu"], ["prelu"], ["relu", 1])
     )

@@ -46,7 +46,7 @@ def test_every_export_has_the_command_the_version_and_the_checksums():
     Path("mine.py").write_text("from helper import SCALE\ndef f(x):\n    return x.relu() * SCALE\n")
     np.savez("data.npz", **dict(zip("xy", blobs(), strict=True)))
     texts = [f"a.{suffix}" for suffix in ("txt", "md", "tex", "html", "csv", "json")]
-    line = "compare -a mine.py:f -m 12 --dataset data.npz --epochs 1 --seeds 2 -j 1"
+    line = "compare -a mine.py:f -m 12 --dataset data.npz --epochs 1 --seeds 2 --lr 0.1 -j 1"
     line += "".join(f" -o {name}" for name in texts) + " --plot a.png --plot a.svg --plot a.pdf"
     assert CliRunner().invoke(app, line.split(), catch_exceptions=False).exit_code == 0
 
@@ -239,7 +239,7 @@ def test_latex_has_only_characters_that_it_can_set():
     assert r"$\varphi$$\infty${[}U+8A9E{]}é" in latex
 
 
-def test_latex_names_the_recipe_the_data_and_each_rows_rate_and_seeds():
+def test_latex_names_the_recipe_the_data_and_each_activations_lr_and_seeds():
     options = {"lr": [1e-5, 0.1], "until_decided": True, "max_seeds": 7, "model": "12-10"}
     result = fts_bench.compare("big=3000*relu(x)", **QUICK | options)
     text = result.to_text("latex").replace("\\allowbreak{}", "").replace("\n% ", " ")

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import pandas as pd
 import pytest
 from rich.console import Console
-from support import QUICK
+from support import QUICK, QUICK_DEFAULT_LR
 
 import fts_bench
 from fts_bench.report.render.terminal import show
@@ -20,7 +20,7 @@ from fts_bench.report.render.terminal import show
 @pytest.mark.parametrize("lr", [0.1, 1e30], ids=["sound", "diverged"])
 def test_every_result_renders(command, lr):
     files = {"output": ["a.md", "a.tex", "a.csv", "a.json", "a.txt", "a.html"], "plot": "a.svg"}
-    result = getattr(fts_bench, command)("frelu", lr=lr, **QUICK | files)
+    result = getattr(fts_bench, command)("frelu", lr=lr, **QUICK_DEFAULT_LR | files)
     for name in files["output"]:
         assert "arrays" in Path(name).read_text(), name
     assert ("diverged" in Path("a.md").read_text()) == (lr > 1)
@@ -85,7 +85,7 @@ def test_a_control_character_in_a_name_breaks_no_export():
 
 
 def test_a_caption_names_only_what_departs_from_the_paper():
-    options = QUICK | {"batch_size": 64, "jobs": 1}
+    options = QUICK_DEFAULT_LR | {"batch_size": 64, "jobs": 1}
     assert (
         "2 epochs of SGD at a learning rate of 0.1 · 3 seeds"
         in fts_bench.train(**options).setting()

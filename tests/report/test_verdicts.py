@@ -6,7 +6,7 @@ import io
 from dataclasses import replace
 
 import pytest
-from support import QUICK, TESTS, drawn_text, invented_study
+from support import QUICK_DEFAULT_LR, TESTS, drawn_text, invented_study
 
 import fts_bench
 from fts_bench.report.views.compare import CompareResult
@@ -33,7 +33,7 @@ def csv_rows(result):
 
 
 def test_the_majoritys_share_is_not_learned():
-    result = fts_bench.compare("fts", "dfnn-5", dataset=CASES / "rare_class.csv", seeds=2)
+    result = fts_bench.compare("fts", "dfnn-5", dataset=CASES / "rare_class.csv", seeds=2, lr=0.1)
     (row,) = result.comparisons
     assert (row.verdict, row.p_value, row.seeds_needed) == ("not learned", None, None)
     assert not any(cell.best_rival or cell.beats_best_rival for cell in result.table)
@@ -74,14 +74,14 @@ def test_a_sweep_that_learns_nothing_has_no_best_setting():
     assert not result.best and not any(result.scores.values())
 
 
-def test_the_caption_names_the_rate_and_the_edge_of_a_grid_is_flagged():
+def test_the_caption_names_the_lr_and_the_edge_of_a_grid_is_flagged():
     assert "a shared learning rate of 0.1" in compared({"relu": GOOD, "elu": GOOD}).setting()
-    inside = fts_bench.compare("elu", lr=[1e9, 0.1, 1e-6], **QUICK)
+    inside = fts_bench.compare("elu", lr=[1e9, 0.1, 1e-6], **QUICK_DEFAULT_LR)
     assert "the best of 1e-06, 0.1 and 1e+09" in inside.methods
     assert "edge" not in inside.to_text() and not inside.to_json()["lr_at_edge"]
     cell = {"dataset": "arrays", "model": "12", "activation": "elu"}
     for command in (fts_bench.train, fts_bench.compare, fts_bench.converge):
-        result = command("elu", lr=[0.1, 1e-6], **QUICK)
+        result = command("elu", lr=[0.1, 1e-6], **QUICK_DEFAULT_LR)
         for format in ("markdown", "latex", "html"):
             assert "The best learning rate was the" in result.to_text(format)
         assert "The best learning rate was the" in drawn_text(result.plot())
@@ -112,7 +112,7 @@ def test_converge_says_why_there_is_no_headline(relu, elu, reason):
     assert result.arrivals and not any(row.headline or row.speedup for row in result.arrivals)
 
 
-def test_a_row_that_is_first_to_a_low_target_is_shown_to_end_behind():
+def test_an_activation_that_is_first_to_a_low_target_is_shown_to_end_behind():
     result = converged({"relu": [[20, 40, 50, 70, 90]] * 2, "elu": [[20, 60, 60, 60, 60]] * 2})
     assert (
         "reaches 60.00% test accuracy" in result.conclusion and "2.00× as fast" in result.conclusion
@@ -124,7 +124,7 @@ def test_a_row_that_is_first_to_a_low_target_is_shown_to_end_behind():
 def test_every_export_says_what_was_read(command, monkeypatch):
     reading, load = "=label [red]$a_1$ & <b>; 9 inputs", problem.load_dataset
     monkeypatch.setattr(problem, "load_dataset", lambda *a: replace(load(*a), reading=reading))
-    result = getattr(fts_bench, command)("pfts", lr=[0.1, 0.2], **QUICK)
+    result = getattr(fts_bench, command)("pfts", lr=[0.1, 0.2], **QUICK_DEFAULT_LR)
     assert " ".join(result.to_text().split()).count(reading) == 1
     assert html.escape(reading) in result.to_text("html")
     assert r"{[}red{]}\$a\_1\$ \&" in result.to_text("latex")

@@ -40,7 +40,7 @@ def test_what_an_undecided_comparison_needs(kind, mean, spread, error, allowance
 
 @pytest.mark.parametrize("kind", [Estimate, Anytime])
 @pytest.mark.parametrize("sign", [1, -1])
-def test_a_gap_counts_only_beyond_what_the_losing_side_may_have_lost_by_its_rate(kind, sign):
+def test_a_gap_counts_only_beyond_what_the_losing_side_may_have_lost_by_its_lr(kind, sign):
     values = sign * (1 + 0.1 * np.tile(WOBBLE, 3))
     of_loser, of_winner = Allowance(0.4, 0), Allowance(0, 0.4)
     if sign < 0:

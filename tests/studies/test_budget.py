@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import QUICK, TESTS, blobs, invented_study, random_data
+from support import QUICK, QUICK_DEFAULT_LR, TESTS, blobs, invented_study, random_data
 from typer.testing import CliRunner
 
 import fts_bench
@@ -69,11 +69,10 @@ def test_train_stays_small_over_thousands_of_epochs():
     assert "5,000 epochs" in table.caption[0] and len(result.runs[0].history) < 850
 
 
-def test_the_default_rate_follows_the_optimizer():
+def test_the_default_lr_follows_the_optimizer():
     for given in ({}, {"optimizer": "adam", "lr": 0.1}):
-        assert [run.protocol.lr for run in fts_bench.train(jobs=1, **QUICK | given).runs] == [
-            0.1
-        ] * 3
+        result = fts_bench.train(jobs=1, **QUICK_DEFAULT_LR | given)
+        assert [run.protocol.lr for run in result.runs] == [0.1] * 3
     line = "train -m 4 --epochs 1 --optimizer Adam -j 1 --format json"
     (run,) = json.loads(CliRunner().invoke(app, line.split()).stdout)["runs"]
     assert run["lr"] == 0.001

@@ -16,7 +16,7 @@ def compared(curves, **more):
     return CompareResult(study, study.activations[:1], 0.1, rivals)
 
 
-def test_with_no_true_difference_few_columns_claim_one_and_intervals_cover():
+def test_with_no_true_difference_few_tasks_claim_one_and_intervals_cover():
     random, columns = np.random.RandomState(0), 1000
     names = [*PAPER_RIVALS, "fts:0", "fts:-0.2"]
     false_alarms = covered = 0

@@ -24,7 +24,7 @@ def results(study):
 
 
 @pytest.mark.parametrize("seed", range(15))
-def test_rows_are_compared_on_the_seeds_that_they_share_in_any_order(seed):
+def test_activations_are_compared_on_the_seeds_that_they_share_in_any_order(seed):
     random = np.random.RandomState(seed)
     # Seeds differ far more than rows do, so a wrong pair would show.
     luck, common = random.normal(90, 2, 12), random.choice(12, 3, replace=False)
@@ -58,7 +58,7 @@ def test_rows_are_compared_on_the_seeds_that_they_share_in_any_order(seed):
 
 
 @pytest.mark.parametrize(("seeds", "shared"), [({2, 3}, 0), ({1, 2, 3}, 1)])
-def test_rows_that_share_too_few_seeds_get_no_test(seeds, shared):
+def test_activations_that_share_too_few_seeds_get_no_test(seeds, shared):
     study = invented_study({"relu": [90, 91, 92, 93], "elu": [95, 96, 97, 98]})
     study = with_seeds(study, {"relu": {0, 1}, "elu": seeds})
     result = CompareResult(study, study.activations[:1], 0.1, [])

@@ -17,7 +17,7 @@ def test_whole_epochs_of_steps_train_as_epochs_do():
 @pytest.mark.parametrize("command", ["train", "compare", "sweep", "converge"])
 def test_every_command_stops_inside_an_epoch_and_says_so(command):
     options = BY_STEPS | {"steps": 29, "optimizer": "adamw", "lr_schedule": "cosine", "warmup": 4}
-    result, again = (getattr(fts_bench, command)("fts", **options) for _ in range(2))
+    result, again = (getattr(fts_bench, command)("fts", lr=0.001, **options) for _ in range(2))
     assert {run.checkpoints[-1].step for run in result.runs} == {29}
     assert {run.engine for run in result.runs} == {"cpu"} and all(r.cached for r in again.runs)
     caption = "learning rate of 0.001, batch 8, weight decay 0.01, cosine schedule, 4 warm-up steps"

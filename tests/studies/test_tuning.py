@@ -44,7 +44,7 @@ def bowl(best, noise=0.0, random=None):
     return lambda rate: 0.3 + 0.01 * math.log2(rate / best) ** 2 + noise * random.normal()
 
 
-def test_each_activation_finds_its_rate_to_two_figures_and_the_grid_stops_growing():
+def test_each_activation_finds_its_lr_to_two_figures_and_the_grid_stops_growing():
     tunings = tuned([bowl(0.123), bowl(0.9), bowl(0.0171), bowl(100)])
     assert [(each.learning_rate, each.edge, len(each.results)) for each in tunings] == [
         (0.12, None, 3),
@@ -90,7 +90,7 @@ def test_equals_seldom_get_a_verdict_and_take_few_runs(apart):
     assert np.mean(false) < 0.06 and np.mean(runs) < 4
 
 
-def test_a_rate_at_which_a_run_diverged_is_not_chosen():
+def test_a_lr_at_which_a_run_diverged_is_not_chosen():
     losses = iter([0.2, None, 0.2])
     (tuning,) = tuned([lambda rate: next(losses) if rate == 0.2 else bowl(0.4)(rate)], seeds=3)
     assert tuning.learning_rate == 0.1

@@ -65,7 +65,7 @@ def seeds_of(result):
     return {cell.activation: cell.seeds for cell in result.table}
 
 
-def test_only_open_rows_get_more_seeds_and_progress_names_them():
+def test_only_open_activations_get_more_seeds_and_progress_names_them():
     heard = []
     listener = Listener()
     listener.note = heard.append
@@ -119,14 +119,14 @@ def test_stopping_resuming_and_raising_the_cap_lead_to_the_undisturbed_result():
     assert decide(Invented(MEANS, stored=second.stored)).comparisons == whole.comparisons
 
 
-def test_false_verdicts_come_in_under_5_percent_of_columns_with_two_baselines():
+def test_false_verdicts_come_in_under_5_percent_of_tasks_with_two_baselines():
     equal = dict.fromkeys(["relu", "gelu", "elu"], 97)
     results = (decide(Invented(equal, world=n, spread=1), 20, 2) for n in range(150))
     false = [any(t.verdict in ("better", "worse") for t in each.comparisons) for each in results]
     assert np.mean(false) < 0.05
 
 
-def test_a_row_goes_on_until_it_is_decided_across_the_columns():
+def test_an_activation_goes_on_until_it_is_decided_across_the_tasks():
     means, models = {"relu": 97, "swish": 97.2}, ("dfnn-5", "dfnn-6", "dfnn-7")
     (alone,) = decide(Invented(means)).comparisons
     result = decide(Invented(means), models=models)
@@ -135,12 +135,12 @@ def test_a_row_goes_on_until_it_is_decided_across_the_columns():
     assert [row.verdict for row in result.overall] == ["better"]
 
 
-def test_equal_rows_end_as_equivalent():
+def test_equal_activations_end_as_equivalent():
     (test,) = decide(Invented({"relu": 97, "elu": 97}, spread=0.05)).comparisons
     assert test.verdict == "equivalent" and test.seeds < 40 and max(map(abs, test.ci_90)) < 0.1
 
 
-def test_a_row_that_diverges_later_gets_no_more_seeds():
+def test_an_activation_that_diverges_later_gets_no_more_seeds():
     runner = Invented(MEANS)
     usual = runner.value
     runner.value = lambda *name: None if name[1:] == ("gelu", 9) else usual(*name)
@@ -183,14 +183,14 @@ class Scripted(Invented):
         return super().value(model, row, seed)
 
 
-def test_marks_go_by_the_seeds_that_rows_share():
+def test_marks_go_by_the_seeds_that_activations_share():
     result = decide(Scripted({"relu": 97, "lrelu:0": 97, "mish": 97.1}, spread=1), cap=20)
     relu, twin, _ = result.table
     assert twin.seeds < relu.seeds and twin.mean > relu.mean + 0.2
     assert relu.best_rival and not twin.beats_best_rival
 
 
-def test_a_late_divergence_of_the_baseline_leaves_decided_rows_alone():
+def test_a_late_divergence_of_the_baseline_leaves_decided_activations_alone():
     runner = Scripted({"relu": 97, "elu": 50, "mish": 97.2}, spread=1)
     runner.breaks = 9
     elu, mish = decide(runner).comparisons

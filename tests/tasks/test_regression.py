@@ -32,7 +32,7 @@ def table(header, *columns):
     return "table.csv"
 
 
-def test_the_row_that_can_fit_the_curve_wins_in_every_export():
+def test_the_activation_that_can_fit_the_curve_wins_in_every_export():
     result = fts_bench.compare("line=1*x", **QUICK | {"lr": [0.05, 1e-6]})
     relu, line = result.table
     assert relu.mean == pytest.approx(0.1, abs=0.03) and line.mean == pytest.approx(1, abs=0.1)

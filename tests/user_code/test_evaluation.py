@@ -71,7 +71,7 @@ def untracked():
         ([untracked, Faint, untracked], "other examples"),
     ],
 )
-def test_chance_and_other_examples_may_not_decide_a_prediction(makers, message):
+def test_random_numbers_and_other_examples_may_not_decide_a_prediction(makers, message):
     with pytest.raises(InputError, match=message):
         planned("relu", network(*makers))
 

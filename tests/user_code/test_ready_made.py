@@ -125,7 +125,7 @@ def test_a_finished_network_is_left_as_it_was():
 
 
 @pytest.mark.parametrize("activation", ["relu", nn.GELU()], ids=str)
-def test_an_encoder_layer_evaluates_with_the_rows_activation(activation):
+def test_an_encoder_layer_evaluates_with_the_tested_activation(activation):
     def build():
         return nn.TransformerEncoderLayer(4, 2, 8, 0, activation, batch_first=True)
 

@@ -19,7 +19,7 @@ def bowl(best, rates, depth=0.09):
     return {rate: [0.3 * exp(depth * log2(rate / best) ** 2)] for rate in rates}
 
 
-def test_the_best_rate_diverges_least_and_then_has_the_lowest_loss():
+def test_the_best_lr_diverges_least_and_then_has_the_lowest_loss():
     assert best_tried({0.1: [0.5, 0.5], 0.2: [0.4, 0.4], 0.4: [0.1, inf]}) == 0.2
     assert best_tried({0.2: [inf], 0.1: [inf]}) == 0.1
 
@@ -39,7 +39,7 @@ def test_the_grid_grows_past_its_best_edge_or_both_ways_if_nothing_learns(losses
     assert directions_to_grow(on_grid(*losses), TRIVIAL) == directions
 
 
-def test_the_parabola_finds_the_best_rate_on_any_grid():
+def test_the_parabola_finds_the_best_lr_on_any_grid():
     random = np.random.default_rng(0)
     for _ in range(100):
         rates = np.sort(2 ** random.uniform(-3, 3, 3))
@@ -48,13 +48,13 @@ def test_the_parabola_finds_the_best_rate_on_any_grid():
 
 
 @pytest.mark.parametrize("beyond", [inf, 2.5])
-def test_beside_a_run_that_broke_down_the_rate_stays_and_a_whole_doubling_is_in_doubt(beyond):
+def test_beside_a_run_that_broke_down_the_lr_stays_and_a_whole_doubling_is_in_doubt(beyond):
     losses = on_grid(0.4, 0.3, beyond)
     assert interpolated(losses, TRIVIAL) == 2
     assert avoidable_share(losses, losses, 2, TRIVIAL) == pytest.approx(1 - 0.3 / 0.4)
 
 
-def test_the_avoidable_share_follows_the_judged_metric_and_grows_off_the_best_rate():
+def test_the_avoidable_share_follows_the_judged_metric_and_grows_off_the_best_lr():
     losses = bowl(2.6, (1, 2, 4))
     at_best, on_the_grid = (avoidable_share(losses, losses, rate, TRIVIAL) for rate in (2.6, 2))
     assert at_best == pytest.approx(1 - exp(-0.09 * 0.35**2))
@@ -62,7 +62,7 @@ def test_the_avoidable_share_follows_the_judged_metric_and_grows_off_the_best_ra
     assert avoidable_share(losses, on_grid(5, 5, 5), 2.6, TRIVIAL) == pytest.approx(0)
 
 
-def test_equal_or_perfect_runs_leave_a_rate_that_was_tried():
+def test_equal_or_perfect_runs_leave_a_lr_that_was_tried():
     for loss in (0, 0.5):
         losses = on_grid(loss, loss, loss)
         assert interpolated(losses, TRIVIAL) == 1

@@ -1,4 +1,4 @@
-"""Columns with their own data, recipes and metrics, in one study."""
+"""Tasks with their own data, recipes and metrics, in one study."""
 
 import csv
 import io
@@ -46,7 +46,7 @@ def study(tmp_path_factory):
     )
 
 
-def test_each_column_is_judged_by_its_own_metric(study):
+def test_each_task_is_judged_by_its_own_metric(study):
     flat, bent = study.activations
     result = SweepResult(study, [flat], None, [[flat, bent]])
     assert [(row.metric, row.verdict, row.difference > 0) for row in result.comparisons] == [
@@ -77,7 +77,7 @@ def test_each_column_is_judged_by_its_own_metric(study):
     ],
     ids=["train", "compare", "sweep", "converge"],
 )
-def test_every_export_has_both_columns(study, view):
+def test_every_export_has_both_tasks(study, view):
     result = view(study)
     for text in (result.to_text("markdown"), drawn_text(result.plot())):
         assert all(word in text for word in ("accuracy", "MSE", "kinds.npz", "amounts.npz"))

@@ -1,4 +1,4 @@
-"""From what the user listed to the rows of a table."""
+"""From what the user listed to the activations of a study."""
 
 import pytest
 import torch
@@ -11,7 +11,7 @@ from fts_bench.studies.setup.activations import (
 from fts_bench.studies.setup.sweeps import sweep_settings
 
 
-def test_rows_keep_different_code_apart():
+def test_activations_keep_different_code_apart():
     given = parse_activations(["relu", "ReLU", torch.relu, lambda x: x, lambda x: -x])
     table, (baseline,) = with_baselines(given, "relu")
     assert [row.name for row in table] == ["relu", "my relu", "lambda", "lambda #2"]
