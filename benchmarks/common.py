@@ -38,6 +38,8 @@ OPTIMIZERS: dict[str, dict[str, Any]] = {
 
 @dataclass(frozen=True)
 class Work:
+    """A dense network's training, as every contender in a benchmark must do it."""
+
     model: str = "dfnn-5a"
     activation: str = "fts:-0.2"
     batch_size: int = 64
@@ -47,19 +49,23 @@ class Work:
 
     @property
     def recipe(self) -> Recipe:
-        usual = Recipe(batch_size=self.batch_size, dropout=self.dropout)
-        return usual.overridden(OPTIMIZERS[self.optimizer])
+        base = Recipe(batch_size=self.batch_size, dropout=self.dropout)
+        return base.overridden(OPTIMIZERS[self.optimizer])
 
     def widths(self, data: Dataset) -> tuple[int, ...]:
         return parse_models(self.model)[0].dense_widths(Classification(data))
 
     def job(
-        self, data: Dataset, backend: Backend, epochs: int = 1, rows: Sequence[tuple[str, int]] = ()
+        self,
+        data: Dataset,
+        backend: Backend,
+        epochs: int = 1,
+        stack: Sequence[tuple[str, int]] = (),
     ) -> Job:
-        """One run, or a stack with one for each activation and seed in `rows`."""
+        """Return a job of one run, or of one for each (activation, seed) in `stack`."""
         (model,), task = parse_models(self.model), Classification(data)
         recipe = replace(self.recipe, epochs=epochs)
-        parsed = [(parse_activation(name), seed) for name, seed in rows or [(self.activation, 0)]]
+        parsed = [(parse_activation(name), seed) for name, seed in stack or [(self.activation, 0)]]
         runs = (
             RunSpec(model, a, task, recipe, seed, MeasurementPlan(1), program_of(a))
             for a, seed in parsed
@@ -79,6 +85,7 @@ def parser(description: str | None) -> argparse.ArgumentParser:
 
 
 def subset(name: str, folder: Path, examples: int) -> Dataset:
+    """Return a named data set with only so many of its training examples."""
     data = load_dataset(name, folder)
     rows = np.random.RandomState(0).permutation(len(data.train))[:examples]
     return replace(data, train=data.train[rows])
@@ -91,7 +98,10 @@ def timed(action: Callable[[], object]) -> float:
 
 
 def median_seconds(action: Callable[[], object], ready: Callable[[], object] = int) -> float:
-    """Once untimed, for compiling and caches."""
+    """Return the median time of the action.
+
+    It first runs once untimed, for compiling and caches. Then `ready` can wait for other processes.
+    """
     action()
     ready()
     return statistics.median(timed(action) for _ in range(REPEATS))

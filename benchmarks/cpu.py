@@ -172,6 +172,6 @@ if __name__ == "__main__":
     options = parser(__doc__)
     options.add_argument("--fashion-dir", type=Path, help="where Fashion-MNIST is, if elsewhere")
     options.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; all by default")
-    given = options.parse_args()
-    folders = {"mnist": given.data_dir, "fashion-mnist": given.fashion_dir or given.data_dir}
-    main(folders, given.suites or list(SUITES))
+    args = options.parse_args()
+    folders = {"mnist": args.data_dir, "fashion-mnist": args.fashion_dir or args.data_dir}
+    main(folders, args.suites or list(SUITES))

@@ -37,9 +37,9 @@ class Call(NamedTuple):
 
     def cli(self) -> float:
         words = self.name.split()
-        for option, given in self.options.items():
+        for option, values in self.options.items():
             flag = [] if option == "files" else [f"--{option.replace('_', '-')}"]
-            for value in given if isinstance(given, list) else [given]:
+            for value in values if isinstance(values, list) else [values]:
                 words += flag if value is True else [*flag, str(value)]
         self._prepare()
         return timed(partial(command, shlex.join(words)))
@@ -105,15 +105,15 @@ def networks() -> Iterator[Call]:
 
 
 if __name__ == "__main__":
-    groups = {each.__name__: each for each in (exports, stores, tables, networks)}
+    groups = {group.__name__: group for group in (exports, stores, tables, networks)}
     arguments = parser(__doc__)
     arguments.add_argument("--only", choices=groups, action="append")
-    given = arguments.parse_args()
-    os.environ |= {"FTS_BENCH_DATA_DIR": str(given.data_dir.resolve()), "FTS_BENCH_STORE": STORE}
+    args = arguments.parse_args()
+    os.environ |= {"FTS_BENCH_DATA_DIR": str(args.data_dir.resolve()), "FTS_BENCH_STORE": STORE}
     os.environ |= {"CUDA_VISIBLE_DEVICES": ""}
     print_machine("numba", "torch")
     with tempfile.TemporaryDirectory() as temporary, chdir(temporary):
-        for group in given.only or groups:
+        for group in args.only or groups:
             rows = []
             for call in groups[group]():
                 call.python()  # for imports, kernels and decoded data

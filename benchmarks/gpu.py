@@ -1,6 +1,6 @@
 """The fused FTS and the cuda engine on one GPU, beside their peers at the same precision.
 
-With `--device cpu` and TRITON_INTERPRET=1 it rehearses on tiny sizes, and its times mean nothing.
+With `--device cpu` and TRITON_INTERPRET=1 it runs on tiny sizes, and its times mean nothing.
 """
 
 import os
@@ -64,7 +64,7 @@ def stacks(folder: Path, backend: Backend, models: list[str], names: list[str], 
     orders = {seed: seeding.batch_order(seed, 0, len(data.train)) for seed in range(SEEDS)}
     for work in map(Work, models):
         stack = [(name, seed) for name in names for seed in orders]
-        engine = CUDA.start(work.job(data, backend, rows=stack))
+        engine = CUDA.start(work.job(data, backend, stack=stack))
         ours = median_seconds(partial(engine.train, orders, 0))
         peers = {
             "JAX vmap": median_seconds(Trainer(work, data, [name for name, _ in stack]).epoch),
@@ -111,5 +111,5 @@ if __name__ == "__main__":
     options.add_argument("--device", default="cuda")
     options.add_argument("--precision", default="auto")
     options.add_argument("parts", nargs="*", help="any of fts, stacks and table; all by default")
-    given = options.parse_args()
-    main(given.data_dir, given.device, given.precision, given.parts)
+    args = options.parse_args()
+    main(args.data_dir, args.device, args.precision, args.parts)

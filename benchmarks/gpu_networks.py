@@ -5,7 +5,7 @@ that is not timed. The peer has mode="reduce-overhead", channels last and a fuse
 runs are alike and go one after another, so one stands for all. The peers compile side by side, and
 nothing is timed until all are ready.
 
-With `--device cpu` and TRITON_INTERPRET=1 it rehearses on tiny sizes, and its times mean nothing.
+With `--device cpu` and TRITON_INTERPRET=1 it runs on tiny sizes, and its times mean nothing.
 """
 
 import argparse
@@ -55,16 +55,16 @@ def ours(name: str, backend: Backend, runs: int) -> Callable[[], None]:
 def peer(name: str, backend: Backend) -> Callable[[], None]:
     from peer_networks_torch import trainer
 
-    on_card = backend.device != "cpu"
-    if on_card:
+    on_gpu = backend.device != "cpu"
+    if on_gpu:
         torch.backends.cuda.matmul.allow_tf32 = backend.precision == "tf32"
         torch.backends.cudnn.allow_tf32 = backend.precision == "tf32"
         torch.backends.cudnn.benchmark = True
     run = run_of(name, backend)
     train, batches = run.data.train, (run.steps, run.batch_size)
     inputs = train.inputs / np.float32(255) if train.inputs.dtype == np.uint8 else train.inputs
-    given = inputs.reshape(*batches, *run.data.shape), train.labels.reshape(*batches, -1)
-    return trainer(run, *given, on_card, backend.device)
+    batched = inputs.reshape(*batches, *run.data.shape), train.labels.reshape(*batches, -1)
+    return trainer(run, *batched, on_gpu, backend.device)
 
 
 def peer_seconds(name: str, backend: Backend) -> float:
@@ -86,7 +86,7 @@ def main(names: list[str], device: str, precision: str) -> None:
         future.exception()  # which waits
     for name, pool in pools.items():
         step = 1000 / run_of(name, backend).steps
-        alone, stacked = (step * median_seconds(each) / n for n, each in stacks[name].items())
+        alone, stacked = (step * median_seconds(steps) / n for n, steps in stacks[name].items())
         row = {"Network": name, "One run": f"{alone:.3f}", f"{most} at once": f"{stacked:.3f}"}
         try:
             theirs = step * pool.submit(partial(peer_seconds, name, backend)).result()
@@ -100,5 +100,5 @@ if __name__ == "__main__":
     options.add_argument("networks", nargs="*", help=f"{', '.join(NETWORKS)} by default")
     options.add_argument("--device", default="cuda")
     options.add_argument("--precision", default="auto")
-    given = options.parse_args()
-    main(given.networks or list(NETWORKS), given.device, given.precision)
+    args = options.parse_args()
+    main(args.networks or list(NETWORKS), args.device, args.precision)

@@ -72,7 +72,7 @@ class Case:
 
         train = split(steps * self.recipe.batch_size)
         data = Dataset("random", train, split(tests), self.shape, 65 if text else 10)
-        (model,) = parse_models(self.model, ())
+        (model,) = parse_models(self.model)
         task, recipe = (Text if text else Classification)(data), replace(self.recipe, epochs=epochs)
         return RunSpec(model, parse_activation("fts:-0.2"), task, recipe, 0, MeasurementPlan(1))
 
@@ -109,14 +109,14 @@ def contend(who: str, case: Case, barrier: Any) -> float:
     run = case.run(case.steps)
     train, batches = run.data.train, (case.steps, run.batch_size)
     inputs = train.inputs / np.float32(255) if train.inputs.dtype == np.uint8 else train.inputs
-    given = run, inputs.reshape(*batches, *case.shape), train.labels.reshape(*batches, -1)
+    trainer_args = run, inputs.reshape(*batches, *case.shape), train.labels.reshape(*batches, -1)
     if who == "JAX":
         from peer_networks_jax import trainer as jax_trainer
 
-        return median_seconds(jax_trainer(*given), barrier.wait)
+        return median_seconds(jax_trainer(*trainer_args), barrier.wait)
     from peer_networks_torch import trainer
 
-    return median_seconds(trainer(*given, compiled=who == "compile"), barrier.wait)
+    return median_seconds(trainer(*trainer_args, compiled=who == "compile"), barrier.wait)
 
 
 def planned(case: Case) -> tuple[bytes, DatasetsById]:
@@ -154,10 +154,10 @@ def step_flops(case: Case) -> int:
     from peer_networks_torch import FTS
     from torch.utils.flop_counter import FlopCounterMode
 
-    run, kind = case.run(1), torch.int64 if case.recipe == TEXT else torch.float32
+    run, dtype = case.run(1), torch.int64 if case.recipe == TEXT else torch.float32
     with torch.device("meta"), FlopCounterMode(display=False) as counter:
         network = run.model.build(FTS, run.task, run.recipe, 0)
-        network(torch.zeros(run.batch_size, *case.shape, dtype=kind)).sum().backward()
+        network(torch.zeros(run.batch_size, *case.shape, dtype=dtype)).sum().backward()
     return counter.get_total_flops()
 
 
@@ -198,5 +198,5 @@ if __name__ == "__main__":
     options.add_argument("networks", nargs="*", help=f"any of {', '.join(CASES)}; all by default")
     options.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS, help="all by default")
     options.add_argument("--no-cold", action="store_true", help="skip the first step and memory")
-    given = options.parse_args()
-    main(given.networks or list(CASES), given.peers, not given.no_cold)
+    args = options.parse_args()
+    main(args.networks or list(CASES), args.peers, not args.no_cold)

@@ -51,7 +51,7 @@ def main() -> None:
         "normal, a gap of 4 deviations": (normal + 4, NO_MARGIN),
     }
     for name, (studies, margin) in cases.items():
-        verdicts, seeds = zip(*(until_decided(each, margin) for each in studies), strict=True)
+        verdicts, seeds = zip(*(until_decided(study, margin) for study in studies), strict=True)
         shares = (f"{word} {n / len(studies):.1%}" for word, n in sorted(Counter(verdicts).items()))
         print(f"{name}: {', '.join(shares)}; {np.mean(seeds):.1f} seeds", flush=True)
 

@@ -30,9 +30,9 @@ class Curve(NamedTuple):
     tuning_seeds: int
     diverges_after: float = math.inf  # so many doublings above the best learning rate
 
-    def loss(self, rate: float, best_rate: float) -> float | None:
+    def loss(self, lr: float, best_lr: float) -> float | None:
         """The mean over seeds, or None where runs diverge."""
-        doublings = math.log2(rate / best_rate)
+        doublings = math.log2(lr / best_lr)
         if doublings > self.diverges_after:
             return None
         rise = self.rise_above if doublings > 0 else self.rise_below
@@ -64,28 +64,28 @@ def record(loss: float | None) -> RunRecord:
     )
 
 
-def tuned(curve: Curve, best_rate: float, given: tuple[float, ...], random) -> Tuning:
+def tuned(curve: Curve, best_lr: float, lrs_to_try: tuple[float, ...], random) -> Tuning:
     template = RunSpec(None, None, None, Recipe(lr=START), 0)
-    tuning = Tuning(template, curve.tuning_seeds, TRIVIAL_LOSS, given)
-    while rates := tuning.next_learning_rates():
-        for rate in rates:
-            mean = curve.loss(rate, best_rate)
+    tuning = Tuning(template, curve.tuning_seeds, TRIVIAL_LOSS, lrs_to_try)
+    while lrs := tuning.next_learning_rates():
+        for lr in lrs:
+            mean = curve.loss(lr, best_lr)
             noise = random.normal(0, curve.noise, curve.tuning_seeds)
-            tuning.take([rate], [record(mean and mean + each) for each in noise])
+            tuning.take([lr], [record(mean and mean + error) for error in noise])
     return tuning
 
 
-def simulate(curve: Curve, apart: float, given: tuple[float, ...], studies: int, random):
+def simulate(curve: Curve, apart: float, lrs_to_try: tuple[float, ...], studies: int, random):
     """The share of false verdicts at each number of seeds, and the mean number of tuning runs."""
     false, runs = np.zeros(len(SEEDS)), 0
     for _ in range(studies):
         first = START * 2 ** random.uniform(-0.5, 0.5)
         second = first * 2 ** random.uniform(-apart, apart)
         losses, avoidable = [], []
-        for best_rate in (first, second):
-            tuning = tuned(curve, best_rate, given, random)
+        for best_lr in (first, second):
+            tuning = tuned(curve, best_lr, lrs_to_try, random)
             runs += sum(map(len, tuning.results.values()))
-            losses.append(curve.loss(tuning.learning_rate, best_rate))
+            losses.append(curve.loss(tuning.learning_rate, best_lr))
             avoidable.append(tuning.avoidable_share(LOSS) * losses[-1])
         differences = random.normal(losses[0] - losses[1], curve.noise * 2**0.5, max(SEEDS))
         for place, seeds in enumerate(SEEDS):
@@ -102,8 +102,8 @@ def main() -> None:
     cases = {"twins, auto": (0, ()), "equals, auto": (1, ()), "equals, repeated --lr": (1, grid)}
     print(f"False verdicts at {', '.join(map(str, SEEDS))} seeds")
     for name, curve in CURVES.items():
-        for case, (apart, given) in cases.items():
-            false, runs = simulate(curve, apart, given, studies, random)
+        for case, (apart, lrs_to_try) in cases.items():
+            false, runs = simulate(curve, apart, lrs_to_try, studies, random)
             shares = ", ".join(f"{share:.1%}" for share in false)
             print(f"{name}, {case}: {shares}; {runs:.1f} tuning runs each")
 

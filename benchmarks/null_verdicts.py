@@ -38,17 +38,17 @@ MOST_SEEDS, POOL_SEEDS, TEST_SETS, TEST_SIZE = 40, 120, 2000, 100
 MIRROR, SHIFT, FIXED_SEEDS = "mirror=relu(-x)", 1.5, (5, 10, 20)
 
 
-def sequential(given: argparse.Namespace) -> None:
+def sequential(args: argparse.Namespace) -> None:
     verdicts = Counter[str | None]()
-    for study in range(given.studies):
+    for study in range(args.studies):
         result = fts_bench.compare(
             MIRROR,
             dataset="mnist",
-            data_dir=given.data_dir,
+            data_dir=args.data_dir,
             seed=study * MOST_SEEDS,
             until_decided=True,
             max_seeds=MOST_SEEDS,
-            jobs=given.jobs,
+            jobs=args.jobs,
             **SMALL,
         )
         verdicts[result.comparisons[0].verdict] += 1
@@ -57,7 +57,7 @@ def sequential(given: argparse.Namespace) -> None:
 
 @contextmanager
 def mirror_at_higher_rates() -> Iterator[None]:
-    usual = Runner.run
+    real_run = Runner.run
 
     def shifted(run: RunSpec) -> RunSpec:
         if run.activation.name != "mirror":
@@ -65,16 +65,16 @@ def mirror_at_higher_rates() -> Iterator[None]:
         return replace(run, recipe=replace(run.recipe, lr=SHIFT * run.recipe.lr))
 
     def run(runner: Runner, runs: Sequence[RunSpec], title: str = "") -> FinishedRuns:
-        return usual(runner, list(map(shifted, runs)), title)
+        return real_run(runner, list(map(shifted, runs)), title)
 
     with patch.object(Runner, "run", run):
         yield
 
 
-def tuning(given: argparse.Namespace) -> None:
+def tuning(args: argparse.Namespace) -> None:
     false, ratios, most = Counter[tuple[str, int]](), [], max(FIXED_SEEDS)
-    options = {"dataset": "mnist", "data_dir": given.data_dir, "jobs": given.jobs, "lr": "auto"}
-    for number in range(given.studies):
+    options = {"dataset": "mnist", "data_dir": args.data_dir, "jobs": args.jobs, "lr": "auto"}
+    for number in range(args.studies):
         with mirror_at_higher_rates():
             result = fts_bench.compare(MIRROR, seed=number * most, seeds=most, **options | SMALL)
         ratios.append(result.table[1].lr / result.table[0].lr)
@@ -83,16 +83,16 @@ def tuning(given: argparse.Namespace) -> None:
             (test,) = against_baselines(study, study.tasks[0], result.baselines, None)
             false[metric.name, seeds] += test.verdict in ("better", "worse")
     for (metric, seeds), count in false.items():
-        print(f"--lr auto, by {metric} with {seeds} seeds: {count} of {given.studies} are false")
+        print(f"--lr auto, by {metric} with {seeds} seeds: {count} of {args.studies} are false")
     print(f"The mirror trained at a median of {np.median(ratios):.2f} times ReLU's learning rate.")
 
 
 def first_seeds(study: Study, seeds: int, metric: Metric) -> Study:
     """The study as it would be with fewer seeds, judged by this metric."""
-    column = replace(study.tasks[0], metric=metric)
-    tunings = {(column, name): each for (_, name), each in study.tunings.items()}
+    task = replace(study.tasks[0], metric=metric)
+    tunings = {(task, name): tuning for (_, name), tuning in study.tunings.items()}
     records = [run for run in study.records if run.seed in study.seeds[:seeds]]
-    return replace(study, columns=[column], records=records, tunings=tunings)
+    return replace(study, tasks=[task], records=records, tunings=tunings)
 
 
 def balanced(gaps: np.ndarray, random: np.random.Generator) -> np.ndarray:
@@ -108,10 +108,10 @@ def is_false(estimate: Estimate) -> bool:
     return low > 0 or high < 0
 
 
-def examples(given: argparse.Namespace) -> None:
-    mnist, random = load_dataset("mnist", given.data_dir), np.random.default_rng(0)
+def examples(args: argparse.Namespace) -> None:
+    mnist, random = load_dataset("mnist", args.data_dir), np.random.default_rng(0)
     parts = [(part.inputs, part.labels) for part in (mnist.train[:10_000], mnist.test)]
-    options = SMALL | {"steps": 3000, "seeds": POOL_SEEDS, "jobs": given.jobs}
+    options = SMALL | {"steps": 3000, "seeds": POOL_SEEDS, "jobs": args.jobs}
     runs = fts_bench.train(["elu", "fts"], dataset=parts, **options).runs
     for metric in (ACCURACY, LOSS):
         scores = np.stack([unpack_scores(run.outcomes[metric.key()]) for run in runs])
@@ -145,9 +145,9 @@ def main() -> None:
     parser.add_argument("--studies", type=int, default=100)
     parser.add_argument("--data-dir", type=Path)
     parser.add_argument("--jobs", type=int)
-    given = parser.parse_args()
-    for name in [given.only] if given.only else parts:
-        parts[name](given)
+    args = parser.parse_args()
+    for name in [args.only] if args.only else parts:
+        parts[name](args)
 
 
 if __name__ == "__main__":

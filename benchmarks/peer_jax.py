@@ -64,9 +64,9 @@ def _update(recipe: Recipe, count: Any, w: Any, g: Any, *moments: Any) -> tuple[
         moments = tuple(recipe.momentum * m + g for m in moments)
         return w - recipe.lr * (moments[0] if moments else g), *moments
     m, v = 0.9 * moments[0] + 0.1 * g, 0.999 * moments[1] + 0.001 * g * g
-    rate, unbias = recipe.lr / (1 - 0.9**count), (1 - 0.999**count) ** -0.5
+    lr, unbias = recipe.lr / (1 - 0.9**count), (1 - 0.999**count) ** -0.5
     shrunk = w * (1 - recipe.lr * recipe.weight_decay)
-    return shrunk - rate * m / (unbias * jnp.sqrt(v) + 1e-8), m, v
+    return shrunk - lr * m / (unbias * jnp.sqrt(v) + 1e-8), m, v
 
 
 @cache
@@ -77,8 +77,8 @@ def _compiled(names: tuple[str, ...], recipe: Recipe) -> tuple[Any, Any]:
 
     @partial(jax.jit, donate_argnums=0)
     def train(state: Any, inputs: Any, labels: Any, batches: Any, key: Any) -> Any:
-        def step(state: Any, given: Any) -> Any:
-            (count, layers, *moments), (rows, key) = state, given
+        def step(state: Any, batch: Any) -> Any:
+            (count, layers, *moments), (rows, key) = state, batch
             value, slopes = jax.value_and_grad(loss)(layers, inputs[rows], labels[rows], key)
             new = jax.tree.map(partial(_update, recipe, count), layers, slopes, *moments)
             return (count + 1, *jax.tree.transpose(jax.tree.structure(layers), None, new)), value
@@ -108,8 +108,9 @@ class Trainer:
 
     def restart(self) -> None:
         def layer(inputs: int, outputs: int) -> Any:
-            draws = self.random.uniform(-1, 1, (inputs, outputs)) * np.sqrt(6 / (inputs + outputs))
-            weights = jnp.broadcast_to(draws.astype(np.float32), (*self.stack, inputs, outputs))
+            bound = np.sqrt(6 / (inputs + outputs))
+            initial = self.random.uniform(-1, 1, (inputs, outputs)) * bound
+            weights = jnp.broadcast_to(initial.astype(np.float32), (*self.stack, inputs, outputs))
             return weights, jnp.zeros((*self.stack, outputs))
 
         layers = [layer(*pair) for pair in itertools.pairwise(self.widths)]

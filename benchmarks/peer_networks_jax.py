@@ -23,16 +23,16 @@ def _normal(spread: float, *shape: int) -> Any:
 
 
 def _gpt(run: RunSpec) -> tuple[Any, Any, Callable[..., Any]]:
-    gated, draw = run.model.name == "gpt-glu", partial(_normal, 0.02)
+    gated, normal = run.model.name == "gpt-glu", partial(_normal, 0.02)
     width, heads, hidden = 128, 4, 336 if gated else 512
 
     def block() -> dict[str, Any]:
         return {
             "norms": [jnp.ones(width), jnp.ones(width)],
-            "project": draw(width, 3 * width),
-            "out": draw(width, width),
-            "up": [draw(width, hidden) for _ in range(1 + gated)],
-            "down": draw(hidden, width),
+            "project": normal(width, 3 * width),
+            "out": normal(width, width),
+            "up": [normal(width, hidden) for _ in range(2 if gated else 1)],
+            "down": normal(hidden, width),
         }
 
     def norm(x: Any, gain: Any) -> Any:
@@ -51,7 +51,8 @@ def _gpt(run: RunSpec) -> tuple[Any, Any, Callable[..., Any]]:
         return norm(x, gain) @ tokens.T, statistics
 
     blocks = [block() for _ in range(4)]
-    return (draw(run.task.outputs, width), draw(64, width), blocks, jnp.ones(width)), (), forward
+    weights = normal(run.task.outputs, width), normal(64, width), blocks, jnp.ones(width)
+    return weights, (), forward
 
 
 def _resnet(run: RunSpec) -> tuple[Any, Any, Callable[..., Any]]:
@@ -102,7 +103,7 @@ def trainer(run: RunSpec, inputs: np.ndarray, labels: np.ndarray) -> Callable[[]
         return recipe.weight_decay * w if w.ndim > 1 else 0
 
     @partial(jax.jit, donate_argnums=0)
-    def step(state: Any, x: Any, y: Any, rate: float) -> Any:
+    def step(state: Any, x: Any, y: Any, lr: float) -> Any:
         w, m, v, statistics, count = state
         (loss, statistics), g = jax.value_and_grad(loss_of, has_aux=True)(w, statistics, x, y)
         if recipe.clip:
@@ -115,7 +116,7 @@ def trainer(run: RunSpec, inputs: np.ndarray, labels: np.ndarray) -> Callable[[]
             v = tree(lambda v, g: recipe.beta2 * v + (1 - recipe.beta2) * g * g, v, g)
             a, b = 1 / (1 - 0.9**count), 1 / (1 - recipe.beta2**count)
             moves = tree(lambda m, v, w: a * m / (jnp.sqrt(b * v) + 1e-8) + decay(w), m, v, w)
-        return (tree(lambda w, move: w - rate * move, w, moves), m, v, statistics, count + 1), loss
+        return (tree(lambda w, move: w - lr * move, w, moves), m, v, statistics, count + 1), loss
 
     zeros = partial(tree, jnp.zeros_like, weights)
     state = weights, zeros(), zeros(), statistics, jnp.float32(1)

@@ -71,8 +71,10 @@ def _optimizer(network: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
     if recipe.optimizer == "sgd":
         fused = recipe.momentum > 0  # without momentum there is nothing to fuse
         return torch.optim.SGD(network.parameters(), recipe.lr, recipe.momentum, fused=fused)
-    kind = torch.optim.Adam if recipe.optimizer == "adam" else torch.optim.AdamW
-    return kind(network.parameters(), recipe.lr, weight_decay=recipe.weight_decay, fused=True)
+    optimizer_class = torch.optim.Adam if recipe.optimizer == "adam" else torch.optim.AdamW
+    return optimizer_class(
+        network.parameters(), recipe.lr, weight_decay=recipe.weight_decay, fused=True
+    )
 
 
 def single(work: Work, data: Dataset, manner: str, device: str = "cpu") -> Callable[[], None]:

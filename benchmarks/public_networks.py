@@ -126,7 +126,7 @@ def run_of(name: str, activation) -> RunSpec:
         pixels = random.integers(256, size=(8, 3 * SIDE * SIDE), dtype=np.uint8)
         split, shape = Split(pixels, np.arange(8, dtype=np.int32)), (3, SIDE, SIDE)
     task = (Text if is_text else Classification)(Dataset("random", split, split, shape, CLASSES))
-    (model,) = parse_models((IMAGE_NETWORKS | TEXT_NETWORKS)[name], ())
+    (model,) = parse_models((IMAGE_NETWORKS | TEXT_NETWORKS)[name])
     recipe = Recipe(epochs=1, batch_size=4, lr=1e-3, dropout=0, init="own")
     return RunSpec(model.renamed(name), parse_activation(activation), task, recipe, 0)
 
@@ -140,7 +140,7 @@ def own_activation_calls(run: RunSpec) -> int:
         name
         for name, module in network.named_modules()
         if type(module).__name__.lower().endswith(results)
-        and not any(each.dim() > 1 for each in module.parameters())
+        and not any(item.dim() > 1 for item in module.parameters())
     ]
     calls = Counter[str]()
     for module in {network.get_submodule(n) for n in names if n.rpartition(".")[0] not in names}:
@@ -155,7 +155,7 @@ def counts_after_swap(name: str) -> tuple[int, int]:
     with torch.profiler.profile() as profile:
         network(sample_batch(run))
     names = (event.name.removeprefix("aten::").rstrip("_") for event in profile.events())
-    return Counting.calls, sum(each in USUAL_OPERATORS.split() for each in names)
+    return Counting.calls, sum(item in USUAL_OPERATORS.split() for item in names)
 
 
 def try_network(name: str) -> dict[str, object]:

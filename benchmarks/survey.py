@@ -98,8 +98,8 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="where torch_activation is installed")
     parser.add_argument("--only", nargs="+", help="names of classes")
     parser.add_argument("--json", type=Path, help="write each class's outcome and program here")
-    given = parser.parse_args()
-    sys.path.insert(0, str(given.folder))
+    args = parser.parse_args()
+    sys.path.insert(0, str(args.folder))
     library = importlib.import_module("torch_activation")
     warnings.simplefilter("ignore")
 
@@ -108,10 +108,10 @@ def main() -> None:
         name: outcome(
             RunSpec(model, parse_activation(getattr(library, name), name), task, Recipe(), 0)
         )
-        for name in given.only or sorted(library.get_all_activations())
+        for name in args.only or sorted(library.get_all_activations())
     }
-    if given.json:
-        given.json.write_text(json.dumps({name: asdict(o) for name, o in outcomes.items()}))
+    if args.json:
+        args.json.write_text(json.dumps({name: asdict(o) for name, o in outcomes.items()}))
 
     print(f"torch_activation {library.__version__}, torch {torch.__version__}")
     for engine in ("fast", "fused", "refused"):

@@ -1,4 +1,8 @@
-"""What every reader's examples must satisfy, and the one form that they are brought into."""
+"""Checks the arrays that a reader returned, and brings them into one standard form.
+
+In that form, images have their channels first and each example has one label, which is a number or
+a string. A *part* is the training examples or the test examples.
+"""
 
 import math
 from contextlib import suppress
@@ -14,7 +18,7 @@ LARGEST_NUMBER = np.float64(1e38)  # about the most that float32 holds
 
 
 def checked_parts(raw: Raw) -> tuple[list[Part], tuple[int, ...]]:
-    """The parts with one number or word as each label, and an example's shape, channels first."""
+    """Return the parts in the standard form, and the shape of one example."""
     parts, shapes = zip(*map(_checked, raw.parts), strict=True)
     if math.prod(shapes[-1]) != math.prod(shapes[0]):
         raise InputError(
@@ -25,7 +29,10 @@ def checked_parts(raw: Raw) -> tuple[list[Part], tuple[int, ...]]:
 
 
 def require_finite(source: str, columns: list[Column], example_numbers: np.ndarray) -> None:
-    """`example_numbers` says where each row stands in the source."""
+    """Raise if a value is too large for float32.
+
+    `example_numbers` has each row's position in the source, for the message.
+    """
     for column in columns:
         if column.values.dtype.kind != "f":
             continue
@@ -39,6 +46,7 @@ def require_finite(source: str, columns: list[Column], example_numbers: np.ndarr
 
 
 def _checked(part: Part) -> tuple[Part, tuple[int, ...]]:
+    """Return one part in the standard form, and the shape of one example."""
     if isinstance(part.inputs, list) and part.inputs and isinstance(part.inputs[0], Column):
         return _with_plain_labels(part, len(part.inputs[0].values)), (len(part.inputs),)
     inputs = _checked_inputs(part.source, _array(part.source, part.inputs))
@@ -46,6 +54,7 @@ def _checked(part: Part) -> tuple[Part, tuple[int, ...]]:
 
 
 def _checked_inputs(source: str, inputs: np.ndarray) -> np.ndarray:
+    """Return numeric inputs, with any images as [example, channel, height, width]."""
     if inputs.dtype.kind not in "biuf" or inputs.ndim < 2 or not inputs.size:
         message = (
             f"{source} has inputs of type {inputs.dtype} and shape {inputs.shape}. "
@@ -67,17 +76,18 @@ def _checked_inputs(source: str, inputs: np.ndarray) -> np.ndarray:
     return inputs
 
 
-def _array(source: str, given: object) -> np.ndarray:
+def _array(source: str, values: object) -> np.ndarray:
     try:
-        if isinstance(given, np.ma.MaskedArray) and np.ma.is_masked(given):
+        if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
             # np.asarray would give the values under the mask, which are often codes such as -999.
-            return np.where(given.mask, np.nan, given.data)
-        return np.asarray(given)
+            return np.where(values.mask, np.nan, values.data)
+        return np.asarray(values)
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"{source} cannot become an array ({summary(error)}).") from None
 
 
 def _with_plain_labels(part: Part, examples: int) -> Part:
+    """Return the part with one label for each example. One-hot labels become class numbers."""
     labels = _array(part.source, part.labels)
     is_wide = labels.ndim == 2 and labels.shape[1] > 1 and labels.dtype.kind in "biuf"
     if is_wide and len(labels) == examples:
@@ -97,7 +107,7 @@ def _with_plain_labels(part: Part, examples: int) -> Part:
 
 
 def _numbers_or_words(labels: np.ndarray) -> np.ndarray:
-    """Labels of any other type, such as objects, bytes or dates, as one of those two."""
+    """Convert labels of any other type, such as objects, bytes or dates, to floats or strings."""
     if labels.dtype.kind in "biufU":
         return labels
     objects = labels.tolist()

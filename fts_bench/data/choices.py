@@ -1,4 +1,4 @@
-"""What the user said about how to read their data."""
+"""The options with which a user says how to read their data, such as --label-column."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from fts_bench.util.errors import InputError
 
 @dataclass(frozen=True)
 class Choices:
-    """A column is given by its heading, or by its number from 1."""
+    """The values of those options. A column is named by its heading, or by its number from 1."""
 
     label: str | None = None
     drop: tuple[str, ...] = ()
@@ -19,13 +19,13 @@ class Choices:
 
     def refuse_columns(self, source: str) -> None:
         """Raise if any column is named, for data that is not a table."""
-        given = {
+        options_given = {
             "--label-column": self.label is not None,
             "--drop-column": bool(self.drop),
             "--keep-column": bool(self.keep),
             "--group-column": self.group is not None,
         }
-        for option, is_given in given.items():
+        for option, is_given in options_given.items():
             if is_given:
                 raise InputError(f"{source} is not a table, so {option} does not apply. Remove it.")
 

@@ -1,4 +1,7 @@
-"""Decode a set once, and keep the arrays under a digest of the files that they came from."""
+"""A disk cache of decoded data sets, so that slow formats are parsed only once.
+
+Each entry is a .npz file, named by a hash of the source files, the options and this package's code.
+"""
 
 import hashlib
 import json
@@ -22,13 +25,13 @@ _PARTS = ("train", "test")
 
 
 def file_checksum(path: Path, algorithm: str = "sha256") -> str:
-    """Of the bytes as they are on disk, packed or not."""
+    """Return the checksum of the file's bytes on disk, without unpacking a gzip file."""
     with opened(path), path.open("rb") as file:  # `opened` turns a failure into a message
         return hashlib.file_digest(file, algorithm).hexdigest()
 
 
 def decode_once(files: Sequence[Path], options: str, decode: Callable[[], Dataset]) -> Dataset:
-    """What `decode` gives, from the cache if the files and the options are as they were."""
+    """Return `decode()`, or its cached result if the files and the options are unchanged."""
     # Names count too: they say which part a file is, and which class an image has.
     sources = [ascii(f"{file} {file_checksum(file)}") for file in files]
     path = cache_dir("decoded") / f"{digest(source_digest('data'), options, *sources)}.npz"
@@ -45,24 +48,27 @@ def decode_once(files: Sequence[Path], options: str, decode: Callable[[], Datase
 
 
 def _save(data: Dataset, path: Path) -> None:
-    about = {each.name: getattr(data, each.name) for each in fields(data)}
+    """Write the arrays, and the other fields as one JSON string."""
+    metadata = {field.name: getattr(data, field.name) for field in fields(data)}
     arrays: dict[str, Any] = {}
     for part in _PARTS:
-        for name, array in vars(about.pop(part)).items():
+        for name, array in vars(metadata.pop(part)).items():
             if array is not None:
                 arrays[f"{part}_{name}"] = array
     with replacing(path) as draft:
-        np.savez(draft, about=json.dumps(about), **arrays)
+        np.savez(draft, about=json.dumps(metadata), **arrays)
 
 
 def _load(path: Path) -> Dataset:
     with np.load(path) as saved:
-        about = json.loads(saved["about"].item())
-        about |= {name: tuple(value) for name, value in about.items() if isinstance(value, list)}
+        metadata = json.loads(saved["about"].item())
+        for name, value in metadata.items():
+            if isinstance(value, list):  # JSON has no tuples
+                metadata[name] = tuple(value)
         for part in _PARTS:
             inputs, labels = saved[f"{part}_inputs"], saved[f"{part}_labels"]
-            about[part] = Split(inputs, labels, saved.get(f"{part}_groups"))
-    return Dataset(**about)
+            metadata[part] = Split(inputs, labels, saved.get(f"{part}_groups"))
+    return Dataset(**metadata)
 
 
 def _remove_oldest(folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""Fetch one file: with a time-out, from the first mirror that works, and only if it verifies."""
+"""Downloads one file of a published data set, from the first mirror that has an intact copy."""
 
 import http.client
 import urllib.request
@@ -23,7 +23,11 @@ class Unavailable(InputError):
 def download(
     mirrors: list[str], target: Path, verify: Callable[[Path], bool], listener: Listener
 ) -> None:
-    """Mirrors that fail are taken off the list, so that the next file does not wait for them."""
+    """Download the file named like `target`, and keep it only if `verify` accepts it.
+
+    Mirrors that fail are removed from `mirrors`, so that the next file does not wait for them.
+    Raises `Unavailable` if all fail.
+    """
     problems = []
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -35,7 +39,8 @@ def download(
                 try:
                     _fetch(url, target, verify, listener)
                 except (OSError, ValueError, http.client.HTTPException) as error:
-                    problems.append(f"{mirrors.pop(0)}: {getattr(error, 'reason', error)}")
+                    failed_mirror = mirrors.pop(0)
+                    problems.append(f"{failed_mirror}: {getattr(error, 'reason', error)}")
     except OSError as error:
         problems.append(f"cannot write to {target.parent}: {error.strerror}")
     if not target.exists():

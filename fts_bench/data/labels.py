@@ -1,4 +1,4 @@
-"""From labels as they were written to class numbers."""
+"""Turns labels as they were written, such as `cat` or `7.0`, into class numbers from 0."""
 
 import math
 import unicodedata
@@ -10,22 +10,28 @@ from fts_bench.util.errors import InputError
 from fts_bench.util.phrases import count
 
 MAX_CLASSES = 10_000
+# The ways in which files write a missing value, which this package calls a gap.
 GAPS = frozenset({"", "nan", "na", "n/a", "#n/a", "<na>", "null", "?"})
+# A column with one of these headings is taken for the labels without asking.
 SURE_LABEL_HEADINGS = frozenset({"label", "labels", "target"})
-LABEL_HEADINGS = SURE_LABEL_HEADINGS | {"class", "category", "digit", "y"}  # inputs have these too
+# The further headings are only hints, because inputs can have them too.
+LABEL_HEADINGS = SURE_LABEL_HEADINGS | {"class", "category", "digit", "y"}
 
 ClassName = float | str
 
 
 def plain_word(text: str) -> str:
-    """One spelling for `Oak`, `oak` and `oak.`. `A` and `a` differ, as in sets of characters."""
+    """Return one spelling for `Oak`, `oak` and `oak.`.
+
+    A single letter keeps its case, since `A` and `a` are two classes in character recognition.
+    """
     text = " ".join(unicodedata.normalize("NFKC", text).split())
     text = text.rstrip(".") or text
     return text if len(text) == 1 else text.casefold()
 
 
 def is_missing(labels: np.ndarray) -> np.ndarray:
-    """Marks the examples that have no label."""
+    """Return a mask of the examples that have no label."""
     if labels.dtype.kind != "U":
         return np.isnan(labels)
     distinct, indices = np.unique(labels, return_inverse=True)
@@ -39,7 +45,10 @@ def counts_from_0_or_1(distinct: np.ndarray) -> bool:
 
 
 def class_numbers(parts: list[Part]) -> tuple[list[ClassName], list[np.ndarray]]:
-    """The classes' names, and each part's labels as indices into them."""
+    """Return the sorted class names, and each part's labels as indices into them.
+
+    `parts` is the training part, followed by the test part if there is one.
+    """
     names, indices = zip(*(_distinct_names(part.labels) for part in parts), strict=True)
     classes = sorted(set(names[0]), key=_numbers_then_words)
     if not 2 <= len(classes) <= MAX_CLASSES:
@@ -66,7 +75,7 @@ def _distinct_names(labels: np.ndarray) -> tuple[list[ClassName], np.ndarray]:
 
 
 def _class_name(text: str) -> ClassName:
-    """`7`, `7.0` and `"07"` are one class."""
+    """Return the class that a label names, so that `7`, `7.0` and `"07"` are one class."""
     try:
         number = float(text)
     except ValueError:
@@ -77,4 +86,5 @@ def _class_name(text: str) -> ClassName:
 
 
 def _numbers_then_words(name: ClassName) -> tuple[object, ...]:
+    """A sort key that puts numbers before words."""
     return (True, name.casefold(), name) if isinstance(name, str) else (False, name)

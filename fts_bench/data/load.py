@@ -1,4 +1,8 @@
-"""From what the user gave as `--dataset` to a `Dataset`."""
+"""The entry point of this package: turns what the user gave as `--dataset` into a `Dataset`.
+
+That may be the name of a published set or of a bundled sample, a path, or arrays and DataFrames in
+memory.
+"""
 
 import os
 from pathlib import Path
@@ -20,9 +24,14 @@ from fts_bench.util.listener import Listener
 
 SAMPLE_FILE = Path(__file__).with_name(f"{SAMPLE}.npz")
 _NAMES = {plain_name(name): name for name in (*NAMED_SETS, *SAMPLES)}
+# A fingerprint is a hash of the examples. These identify a user's copy of a named set.
 _NAMES_BY_FINGERPRINT = {
     "9584b18a9ffb23195cb2e449aacfada2": SAMPLE,
-    **{known.fingerprint: known.name for known in NAMED_SETS.values() if known.fingerprint},
+    **{
+        named_set.fingerprint: named_set.name
+        for named_set in NAMED_SETS.values()
+        if named_set.fingerprint
+    },
 }
 
 
@@ -38,7 +47,9 @@ def load_dataset(
 ) -> Dataset:
     """Read a named set, a path or data in memory. A `Dataset` is returned as it is.
 
-    With `as_ids`, a user's inputs are left unchanged. `usual` is the set to take if none is given.
+    `as_ids` leaves a user's inputs unscaled, for a network that looks them up in an embedding.
+    `usual` names the set to read if `dataset` is None. If that set cannot be found or downloaded, a
+    small bundled sample takes its place.
     """
     if isinstance(dataset, Dataset):
         return dataset
@@ -52,13 +63,13 @@ def load_dataset(
         choices.refuse_image_size(title)
         if name in SAMPLES:
             return _sample(name)
-        known = NAMED_SETS[name]
+        named_set = NAMED_SETS[name]
         try:
-            return load_named(known, data_dir or default_data_dir(), offline, mirror, listener)
+            return load_named(named_set, data_dir or default_data_dir(), offline, mirror, listener)
         except Unavailable as problem:
             if dataset or data_dir:  # what the user named is never replaced
                 raise
-            sample = TEXT_SAMPLE if known.is_text else SAMPLE
+            sample = TEXT_SAMPLE if named_set.is_text else SAMPLE
             listener.warn(f"{problem} Doing a smoke run on the bundled {sample} instead.")
             return _sample(sample)
     except MemoryError:
@@ -81,6 +92,7 @@ def _sample(name: str) -> Dataset:
 
 
 def _load_own(dataset: Any, choices: Choices, as_ids: bool) -> Dataset:
+    """Read the user's own data, from a path or from memory."""
     if isinstance(dataset, str | os.PathLike):
         return _from_path(Path(dataset).expanduser(), choices, as_ids)
     if choices.task == "text":

@@ -1,4 +1,8 @@
-"""The named sets: where they are looked for, how they are recognised, and how they are fetched."""
+"""The published data sets that `--dataset` knows by name, such as `mnist`.
+
+Their files are looked for on disk, identified by their checksums, and downloaded if they are
+missing.
+"""
 
 import hashlib
 import os
@@ -22,23 +26,26 @@ from fts_bench.util.errors import InputError
 from fts_bench.util.listener import Listener
 
 USUAL_TEXT = "shakespeare"
-_IDX_NAMES = tuple(
-    f"{part}-{kind}-ubyte.gz"
-    for part in ("train", "t10k")
-    for kind in ("images-idx3", "labels-idx1")
+_IDX_NAMES = (
+    "train-images-idx3-ubyte.gz",
+    "train-labels-idx1-ubyte.gz",
+    "t10k-images-idx3-ubyte.gz",
+    "t10k-labels-idx1-ubyte.gz",
 )
 
 
 @dataclass(frozen=True)
 class NamedSet:
+    """A published data set: its names, its files and their checksums."""
+
     name: str
     title: str
-    torchvision_class: str
+    torchvision_class: str  # its name in torchvision.datasets; empty for a text
     files: tuple[str, ...] = _IDX_NAMES
-    unpacked_sums: tuple[str, ...] = ()  # unlike an archive's sum, these survive repacking
+    unpacked_sums: tuple[str, ...] = ()  # of `files` once unpacked, so that repacking is harmless
     algorithm: str = "md5"  # of `unpacked_sums`
-    fingerprint: str = ""  # by which a user's copy in any format is recognised
-    mirror: str = ""  # of a text, which torchvision does not have
+    fingerprint: str = ""  # a hash of its examples, which identifies a copy in any format
+    mirror: str = ""  # where to download a text, since torchvision has none
 
     @property
     def is_text(self) -> bool:
@@ -51,7 +58,7 @@ class NamedSet:
         return getattr(torchvision.datasets, self.torchvision_class)
 
     def published(self) -> tuple[list[str], dict[str, str]]:
-        """torchvision's mirrors, and the MD5 that it expects of each file."""
+        """Return the URLs of the mirrors, and the MD5 that torchvision expects of each file."""
         if self.is_text:
             return [self.mirror], {}
         source = self.torchvision
@@ -65,7 +72,10 @@ class NamedSet:
         return [first_url.rpartition("/")[0]], {file: md5 for _, file, md5 in entries}
 
     def which_file(self, path: Path) -> str | None:
-        """Which of the set's files this is, going by its contents alone."""
+        """Return the entry of `files` that has this file's contents, or None.
+
+        Its name is ignored.
+        """
         if self.unpacked_sums:
             with opened(path) as file:
                 checksum = hashlib.file_digest(file, self.algorithm).hexdigest()
@@ -75,8 +85,8 @@ class NamedSet:
 
 
 NAMED_SETS = {
-    known.name: known
-    for known in (
+    named_set.name: named_set
+    for named_set in (
         NamedSet(
             "mnist",
             "MNIST",
@@ -118,7 +128,7 @@ NAMED_SETS = {
 
 
 def plain_name(text: str) -> str:
-    """One spelling for `CIFAR-10` and `cifar10`."""
+    """Return one spelling for `CIFAR-10` and `cifar10`."""
     return re.sub(r"[-_ ]", "", text.lower())
 
 
@@ -127,103 +137,108 @@ class _NotHere(InputError):
 
 
 def load_named(
-    known: NamedSet, data_dir: Path, offline: bool, mirror: str | None, listener: Listener
+    named_set: NamedSet, data_dir: Path, offline: bool, mirror: str | None, listener: Listener
 ) -> Dataset:
     """Read the set from `data_dir`, after downloading it if need be."""
-    home = data_dir / known.name
+    home = data_dir / named_set.name
     problems = ""  # with the files that were found
-    for folder in (data_dir, home, data_dir / known.torchvision_class / "raw"):
+    for folder in (data_dir, home, data_dir / named_set.torchvision_class / "raw"):
         try:
-            if candidates := _candidates(known, folder):
-                return _load(known, candidates)
+            if candidates := _candidates(named_set, folder):
+                return _load(named_set, candidates)
         except _NotHere as problem:
             problems += f"{problem} "
-    remedy = f"Put {', '.join(known.files)} in {home}."
-    for path in (home / file for file in known.files):
-        if path.exists() and known.which_file(path) != path.name:
+    remedy = f"Put {', '.join(named_set.files)} in {home}."
+    for path in (home / file for file in named_set.files):
+        if path.exists() and named_set.which_file(path) != path.name:
             raise InputError(f"{problems}Move {path} away. {remedy}")
     try:
         if offline:
             raise Unavailable("--offline forbids downloading it")
-        mirrors = [mirror] if mirror else known.published()[0]
-        for file in known.files:
-            download(mirrors, home / file, partial(_is_file_of, known, file), listener)
+        mirrors = [mirror] if mirror else named_set.published()[0]
+        for file in named_set.files:
+            download(mirrors, home / file, partial(_is_file_of, named_set, file), listener)
     except Unavailable as problem:
         raise Unavailable(
-            f"{known.title} is not in {data_dir}, and {problem}. {problems}{remedy}"
+            f"{named_set.title} is not in {data_dir}, and {problem}. {problems}{remedy}"
         ) from None
-    return _load(known, _candidates(known, home))
+    return _load(named_set, _candidates(named_set, home))
 
 
-def _is_file_of(known: NamedSet, file: str, path: Path) -> bool:
+def _is_file_of(named_set: NamedSet, file: str, path: Path) -> bool:
     """Whether `path` has the contents of that one of the set's files."""
     try:
-        return known.which_file(path) == file
+        return named_set.which_file(path) == file
     except InputError:
         return False
 
 
-def _candidates(known: NamedSet, folder: Path) -> list[Path]:
+def _candidates(named_set: NamedSet, folder: Path) -> list[Path]:
+    """Return the files in the folder that may belong to the set."""
     if not os.path.isdir(folder):  # noqa: PTH112 (Path.is_dir raises where access is denied)
         return []
-    if known.files == _IDX_NAMES:
+    if named_set.files == _IDX_NAMES:
         return idx_files(folder)
-    return [folder / file for file in known.files if (folder / file).is_file()]
+    return [folder / file for file in named_set.files if (folder / file).is_file()]
 
 
-def _load(known: NamedSet, candidates: list[Path]) -> Dataset:
+def _load(named_set: NamedSet, candidates: list[Path]) -> Dataset:
+    """Read the set from these files. Raises `_NotHere` if they do not make up all of it."""
+
     def decode() -> Dataset:
         found = {}
         for path in candidates:
             with suppress(InputError):  # a damaged file is described below
-                if file := known.which_file(path):
+                if file := named_set.which_file(path):
                     found[file] = path
-        if missing := [file for file in known.files if file not in found]:
+        if missing := [file for file in named_set.files if file not in found]:
             others = [path for path in candidates if path not in found.values()]
             if not others:
                 raise _NotHere(f"{candidates[0].parent} lacks {', '.join(missing)}.")
-            raise _NotHere(_describe(known, others[0]))
-        paths = [found[file] for file in known.files]
-        if known.is_text:
-            return read_text(paths[0], known.name)
-        return prepare_published(_read(known, paths), known.name)
+            raise _NotHere(_describe(named_set, others[0]))
+        paths = [found[file] for file in named_set.files]
+        if named_set.is_text:
+            return read_text(paths[0], named_set.name)
+        return prepare_published(_read(named_set, paths), named_set.name)
 
-    return decode() if known.is_text else decode_once(candidates, known.name, decode)
+    return decode() if named_set.is_text else decode_once(candidates, named_set.name, decode)
 
 
-def _describe(known: NamedSet, path: Path) -> str:
-    """Why this is not one of the set's files."""
-    if known.files == _IDX_NAMES:
+def _describe(named_set: NamedSet, path: Path) -> str:
+    """Return a sentence on why `path` is not one of the set's files."""
+    if named_set.files == _IDX_NAMES:
         try:
             read_idx(path)
         except InputError as damage:
             return str(damage)
         for other in NAMED_SETS.values():
-            if other.unpacked_sums and other is not known and other.which_file(path):
+            if other.unpacked_sums and other is not named_set and other.which_file(path):
                 return f"{path.parent} holds {other.title}: for that, use --dataset {other.name}."
-    return f"{path} does not have {known.title}'s contents: for other data, use --dataset PATH."
+    return f"{path} does not have {named_set.title}'s contents: for other data, use --dataset PATH."
 
 
-def _read(known: NamedSet, paths: list[Path]) -> Raw:
-    if known.files == _IDX_NAMES:
+def _read(named_set: NamedSet, paths: list[Path]) -> Raw:
+    if named_set.files == _IDX_NAMES:
         return read_idx_set(paths)
-    if known.name == "svhn":
-        parts = [known.torchvision(paths[0].parent, split) for split in ("train", "test")]
-        train, test = (Part(known.title, part.data, part.labels) for part in parts)
+    if named_set.name == "svhn":
+        parts = [named_set.torchvision(paths[0].parent, split) for split in ("train", "test")]
+        train, test = (Part(named_set.title, part.data, part.labels) for part in parts)
         return Raw(train, test)
     from torchvision.datasets.utils import extract_archive
 
     # CIFAR-10 is published as pickles. Only an archive with the published checksum gets here.
     with tempfile.TemporaryDirectory() as folder:
         extract_archive(paths[0], folder)
-        parts = [known.torchvision(folder, train) for train in (True, False)]
-    train, test = (Part(known.title, part.data, part.targets) for part in parts)
+        parts = [named_set.torchvision(folder, train) for train in (True, False)]
+    train, test = (Part(named_set.title, part.data, part.targets) for part in parts)
     return Raw(train, test)
 
 
 def title_of(data: Dataset) -> str:
+    """Return the data's name as a report shows it."""
     return NAMED_SETS[data.name].title if data.name in NAMED_SETS else data.name
 
 
 def is_own(data: Dataset) -> bool:
+    """Whether it is the user's own data, and not a named set or a bundled sample."""
     return data.name not in (*NAMED_SETS, *SAMPLES)

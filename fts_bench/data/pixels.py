@@ -1,4 +1,9 @@
-"""Recognising 8-bit images, in whatever type and shape they were saved, and resizing them."""
+"""Recognises 8-bit images, in whatever type and shape they were saved, and resizes them.
+
+Images are kept as bytes and divided by 255 in training, whereas a table's columns are standardised
+one by one. A *level* is a pixel's value from 0 to 255. Inputs arrive as `Column`s, one for each
+pixel.
+"""
 
 import math
 import re
@@ -10,12 +15,13 @@ from fts_bench.util.errors import InputError
 
 # k/255 is this far from exact, in pixel levels, when it was saved as fp16 or with three decimals.
 _ROUNDING = 0.13
-_LEAST_SIDE = 8
+_LEAST_SIDE = 8  # pixels; a smaller square is more likely a table's columns
 _MNIST_PIXELS = 28 * 28
 _PIXEL_HEADING = re.compile(r"(pixel|pix|px)([\W_]*\d+){1,3}", re.IGNORECASE)
 
 
 def is_headed_as_pixel(column: Column) -> bool:
+    """Whether its heading is like `pixel12` or `px_3_4`."""
     return bool(_PIXEL_HEADING.fullmatch(column.heading))
 
 
@@ -39,7 +45,10 @@ def are_images(columns: list[Column], shape: tuple[int, ...]) -> bool:
 
 
 def as_pixels(source: str, parts: list[list[Column]]) -> list[np.ndarray] | None:
-    """Each part's images as [example, pixel], or None if they do not use the range of 8 bits."""
+    """Return the training and any test images as [example, pixel].
+
+    Returns None if they are not 8-bit images, or use under half of that range.
+    """
     train = [column.values for column in parts[0]]
     factor = _factor_to_levels(train)
     pixels = _levels(train, factor)
@@ -53,6 +62,7 @@ def as_pixels(source: str, parts: list[list[Column]]) -> list[np.ndarray] | None
         test_pixels = np.stack(test, axis=1, dtype=np.float32) * np.float32(factor / 255)
         if np.isnan(test_pixels).any():
             return None
+        # One level is 0.004. A maximum outside these bounds is off by a factor of about 255.
         if not 0.004 <= test_pixels.max() <= 100:
             raise InputError(
                 f"One part of {source} has pixels from 0 to 255, and the other from 0 to 1. "
@@ -62,13 +72,13 @@ def as_pixels(source: str, parts: list[list[Column]]) -> list[np.ndarray] | None
 
 
 def image_shape(features: int) -> tuple[int, ...]:
-    """The shape of a row of pixels: a grey square if it makes one, and otherwise flat."""
+    """Return the shape for so many pixels: a grey square if they make one, and otherwise flat."""
     side = math.isqrt(features)
     return (1, side, side) if side**2 == features and side >= _LEAST_SIDE else (features,)
 
 
 def resized(image: np.ndarray, size: int) -> np.ndarray:
-    """From [channel, height, width] to [channel, size, size]."""
+    """Resize an image from [channel, height, width] to [channel, size, size]."""
     from PIL import Image
 
     if image.shape[1:] == (size, size):
@@ -81,7 +91,7 @@ def resized(image: np.ndarray, size: int) -> np.ndarray:
 
 
 def all_resized(source: str, pixels: np.ndarray, shape: tuple[int, ...], size: int) -> np.ndarray:
-    """From [example, pixel] to the same, where each example had `shape`."""
+    """Resize flat images, each of which had `shape`. Input and result are [example, pixel]."""
     values = len(pixels) * shape[0] * size**2
     require_room(source, values, pixels.itemsize, "Give a smaller --image-size.")
     return np.stack([resized(row.reshape(shape), size).ravel() for row in pixels])
@@ -107,6 +117,7 @@ def _levels(columns: list[np.ndarray], factor: int) -> np.ndarray | None:
 
 
 def _sample_of_pixels(columns: list[Column]) -> np.ndarray | None:
+    """Return `_levels` for a sample of the examples."""
     rows = sample_rows(len(columns[0].values))
     sample = [column.values[rows] for column in columns]
     with np.errstate(invalid="ignore", over="ignore"):  # infinite values are refused later
@@ -134,4 +145,6 @@ def _lines_resemble_each_other(pixels: np.ndarray, line_length: int) -> bool:
         return float((centred[:, :-distance] * centred[:, distance:]).mean())
 
     variance = float(np.square(centred).mean())
-    return covariance(line_length) - max(covariance(line_length // 2), 0) > 0.15 * variance
+    with_pixel_below = covariance(line_length)
+    with_distant_pixel = max(covariance(line_length // 2), 0)
+    return with_pixel_below - with_distant_pixel > 0.15 * variance

@@ -1,4 +1,8 @@
-"""From examples as they were read to a `Dataset`: split, scaled and described."""
+"""The last step of loading: splits the examples, scales their inputs and builds the `Dataset`.
+
+Inputs are prepared in one of three ways. Images stay bytes, ids for an embedding stay unchanged,
+and all else is encoded column by column.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -24,7 +28,7 @@ from fts_bench.util.phrases import count
 
 @dataclass(frozen=True)
 class _Inputs:
-    """As a network takes them."""
+    """The training and test inputs as a network takes them, and how they were split."""
 
     division: Division
     train: np.ndarray
@@ -35,7 +39,7 @@ class _Inputs:
 
 
 def prepare_published(raw: Raw, name: str) -> Dataset:
-    """A named set, whose images and parts stay as published, copies and all."""
+    """Return a named set, such as MNIST, with its published split and any duplicates."""
     parts, shape = checked_parts(raw)
     names, labels = class_numbers(parts)
     splits = []
@@ -47,10 +51,14 @@ def prepare_published(raw: Raw, name: str) -> Dataset:
 
 
 def prepare(
-    found: Raw | Tables, name: str, choices: Choices, published: Mapping[str, str], as_ids: bool
+    raw_data: Raw | Tables, name: str, choices: Choices, published: Mapping[str, str], as_ids: bool
 ) -> Dataset:
-    """A user's own data. `published` gives the named sets' names by their fingerprints."""
-    examples = review(found, choices, as_ids)
+    """Return a user's own data, checked, split and scaled.
+
+    `published` maps a hash of a named set's examples to its name, so that a user's copy of MNIST is
+    called MNIST. `as_ids` leaves the inputs unscaled.
+    """
+    examples = review(raw_data, choices, as_ids)
     pixels = as_pixels(name, examples.inputs) if examples.are_images and not as_ids else None
     if pixels:
         inputs = _image_inputs(examples, pixels, choices.image_size)
@@ -59,9 +67,10 @@ def prepare(
     _require_image_size(examples.source, inputs.shape, choices.image_size)
 
     division, is_regression = inputs.division, not examples.class_names
+    # The test examples come from the last part, which is the first if the user gave only one.
     train = Split(inputs.train, examples.labels[0][division.train])
     test = Split(inputs.test, examples.labels[-1][division.test])
-    notes = remarks.ignored_rows(found) if isinstance(found, Tables) else []
+    notes = remarks.ignored_rows(raw_data) if isinstance(raw_data, Tables) else []
     notes += remarks.class_sizes(examples.class_names, examples.labels[0])
     notes += [*division.notes, *examples.notes, *inputs.notes]
     target_std = float(train.labels.std()) if is_regression else None
@@ -90,7 +99,7 @@ def prepare(
 
 
 def with_validation(data: Dataset, examples: int) -> Dataset:
-    """The data with about so many training examples held out."""
+    """Return the data with about so many training examples held out for validation."""
     if data.task == "text":
         return with_validation_windows(data, examples)
     require_count("validation", examples, 1, len(data.train) - data.classes)
@@ -123,6 +132,7 @@ def _image_inputs(examples: Examples, pixels: list[np.ndarray], size: int | None
 
 
 def _scaled_inputs(examples: Examples) -> _Inputs:
+    """Encode each column, using statistics of the training examples only."""
     values = comparable(examples.inputs)
     division = _divide(examples, [side_by_side(part) for part in values])
     encoders = [

@@ -1,4 +1,8 @@
-"""Questions about data that can be read in more than one way, and the error that asks them."""
+"""Questions for the user about data that can be read in more than one way.
+
+We never guess. Checks return `Question`s, and `ask` raises one error that lists them all, each
+answer with the options to add to the command.
+"""
 
 import shlex
 from collections import defaultdict
@@ -14,12 +18,14 @@ Setting = tuple[str, str | int]  # an option as a Python keyword, and its value
 
 @dataclass(frozen=True)
 class Answer:
+    """One possible answer, and the options that give it."""
+
     condition: str  # such as "If it is an input"
     settings: list[Setting]
 
     @property
     def flags(self) -> str:
-        """The settings as a shell takes them."""
+        """The settings as command-line flags, quoted for a shell."""
         words = []
         for option, value in self.settings:
             words += [f"--{option.replace('_', '-')}", str(value)]
@@ -28,6 +34,8 @@ class Answer:
 
 @dataclass(frozen=True)
 class Question:
+    """What was found in the data, and the ways to settle it."""
+
     finding: str  # whole sentences
     answers: list[Answer]  # the likeliest first
 
@@ -37,10 +45,12 @@ class Unclear(InputError):
 
 
 def keep(columns: Iterable[Column]) -> list[Setting]:
+    """Return a --keep-column setting for each column."""
     return [("keep_column", column.argument) for column in columns]
 
 
 def drop(columns: Iterable[Column]) -> list[Setting]:
+    """Return a --drop-column setting for each column."""
     return [("drop_column", column.argument) for column in columns]
 
 

@@ -1,4 +1,8 @@
-"""Examples as a reader hands them over: not yet split or scaled."""
+"""The types in which a reader returns examples, before they are split or scaled.
+
+A `Raw` data set has one or two `Part`s, for training and for testing. A table's inputs are a list
+of `Column`s. A *gap* is a missing value.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -17,13 +21,15 @@ _MOST_NAMES = 6  # of columns, in one sentence
 
 @dataclass(frozen=True, eq=False)
 class Column:
+    """One column of a table, which holds either numbers or words."""
+
     number: int  # its place in the file, from 1
     heading: str  # empty if it has none
     values: np.ndarray  # numbers, or indices into `words`; NaN is a gap
     words: tuple[str, ...] = ()  # sorted, so that `values` does not depend on the rows' order
-    fault: str = ""  # a sentence on why it is neither plainly numbers nor plainly text
-    in_index: bool = False  # of a pandas frame
-    is_categorical: bool = False  # as its frame declares, even if it holds numbers
+    fault: str = ""  # a message for the user, if its cells are a doubtful mix of numbers and text
+    in_index: bool = False  # whether it was part of a DataFrame's index
+    is_categorical: bool = False  # whether its DataFrame declares it so, even if it holds numbers
 
     @property
     def is_nominal(self) -> bool:
@@ -32,7 +38,7 @@ class Column:
 
     @property
     def argument(self) -> str | int:
-        """What names it after an option such as --keep-column."""
+        """The value that names it in an option such as --keep-column: its heading or number."""
         return self.heading if self.heading and self.heading.isprintable() else self.number
 
     def __str__(self) -> str:
@@ -42,7 +48,7 @@ class Column:
         return replace(self, values=self.values[rows])
 
     def filled(self) -> np.ndarray:
-        """Its values without the gaps."""
+        """Return its values without the gaps."""
         if self.values.dtype.kind in "iu":
             return self.values
         return self.values[~np.isnan(self.values)]
@@ -61,10 +67,12 @@ class Part:
 
 @dataclass
 class Raw:
+    """A data set as it was read. Without a test part, one is split off later."""
+
     train: Part
     test: Part | None = None
     label: Column | None = None  # where the labels came from, in a table
-    label_names: tuple[str, ...] = ()  # what pandas calls labels that were given apart
+    label_names: tuple[str, ...] = ()  # the pandas names of labels that were passed separately
 
     @property
     def parts(self) -> list[Part]:
@@ -72,33 +80,34 @@ class Raw:
 
     @property
     def label_headings(self) -> tuple[str, ...]:
-        """In lower case. There are several only for one-hot labels."""
+        """The labels' headings in lower case. Only one-hot labels have several."""
         names = (self.label.heading,) if self.label else self.label_names
         return tuple(name.lower() for name in names if name)
 
 
 def column_names(columns: list[Column]) -> str:
-    """Such as "columns 'age' and 'fare'"."""
+    """Return a phrase such as "columns 'age' and 'fare'"."""
     names = [f"'{column.heading}'" if column.heading else str(column.number) for column in columns]
     noun = "column" if len(names) == 1 else "columns"
     return f"{noun} {abridged(names, _MOST_NAMES)}"
 
 
 def has_fractions(values: np.ndarray) -> bool:
+    """Whether any value is not a whole number."""
     if values.dtype.kind != "f":
         return False
     # The sample usually settles it, which saves a pass over a long column.
     candidates = (values[sample_rows(len(values))], values)
-    return any((np.floor(each) < each).any() for each in candidates)
+    return any((np.floor(numbers) < numbers).any() for numbers in candidates)
 
 
 def sample_rows(rows: int) -> slice:
-    """Up to a thousand rows, evenly spread."""
+    """Return a slice that picks up to a thousand of so many rows, evenly spread."""
     return slice(None, None, 1 + rows // _SAMPLE_ROWS)
 
 
 def row_blocks(columns: list[np.ndarray]) -> Iterator[tuple[slice, np.ndarray]]:
-    """The columns side by side, a few rows at a time, so that no whole wide copy is ever made."""
+    """Yield slices of rows with their values as [row, column], without copying the whole table."""
     step = max(1, _BLOCK_VALUES // len(columns))
     for start in range(0, len(columns[0]), step):
         rows = slice(start, start + step)
@@ -108,7 +117,7 @@ def row_blocks(columns: list[np.ndarray]) -> Iterator[tuple[slice, np.ndarray]]:
 def require_room(
     source: object, values: int, item_bytes: int, remedy: str = "Use a subset of it."
 ) -> None:
-    """Raise if so many values could not be read and then prepared."""
+    """Raise if reading and preparing so many values would exceed the limit or the memory."""
     if values > MAX_VALUES:
         raise InputError(
             f"{source} holds {values:,} values, and at most {MAX_VALUES:,} are read. {remedy}"

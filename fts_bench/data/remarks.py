@@ -1,4 +1,4 @@
-"""What the user is told of how their data was read."""
+"""The sentences that tell the user how their data was read, for a report's caption and notes."""
 
 import numpy as np
 
@@ -14,7 +14,7 @@ _MOST_CLASSES = 10  # to list
 
 
 def reading(examples: Examples, inputs: str) -> str:
-    """The caption's sentence on the labels, the inputs, and what was left out."""
+    """Return the caption's sentence on the labels, the inputs, and what was left out."""
     classes = len(examples.class_names)
     labels = f"{classes:,} classes" if classes else "Standardised targets"
     if examples.label:
@@ -29,7 +29,7 @@ def reading(examples: Examples, inputs: str) -> str:
 
 
 def ignored_rows(tables: Tables) -> list[str]:
-    """An example that was taken for a title would otherwise be lost without a word."""
+    """Return a note for each sheet whose first rows were skipped, in case one was an example."""
     return [
         f"Skipped {count(sheet.ignored_rows, 'row')} of titles or notes above the first example "
         f"({sheet.place(0)})."
@@ -39,18 +39,23 @@ def ignored_rows(tables: Tables) -> list[str]:
 
 
 def image_inputs(shape: tuple[int, ...]) -> str:
+    """Return a phrase such as "28×28 pixels"."""
     is_grey = len(shape) > 1 and shape[0] == 1
     return "×".join(map(str, shape[1:] if is_grey else shape)) + " pixels"
 
 
 def table_inputs(encoders: list[Encoder]) -> str:
+    """Return a phrase such as "12 inputs, 3 of them text"."""
     inputs = count(len(encoders), "input")
     texts = sum(encoder.kind == "text" for encoder in encoders)
     return f"{inputs}, {texts:,} of them text" if texts else inputs
 
 
 def class_sizes(names: list[ClassName], labels: np.ndarray) -> list[str]:
-    """A misspelt word, or a code such as -1 for no label, would be a class, and shows here."""
+    """Return a note that lists the rarest classes, unless they are simply numbered.
+
+    A misspelt label, or a code such as -1 for no label, becomes a class. This lets the user see it.
+    """
     if not names:
         return []
     has_words = any(isinstance(name, str) for name in names)
@@ -65,6 +70,7 @@ def class_sizes(names: list[ClassName], labels: np.ndarray) -> list[str]:
 
 
 def target_scale(targets: np.ndarray) -> str:
+    """Return a note on the mean and standard deviation of regression targets."""
     return (
         f"The training targets have mean {targets.mean():.6g} and standard deviation "
         f"{targets.std():.6g}. The loss is on standardised targets."
@@ -72,25 +78,30 @@ def target_scale(targets: np.ndarray) -> str:
 
 
 def encoding_notes(parts: list[list[Column]], encoders: list[Encoder]) -> list[str]:
-    def of_kind(kind: str) -> list[Column]:
-        return [c for c, encoder in zip(parts[0], encoders, strict=True) if encoder.kind == kind]
+    """Return notes on how the columns were encoded, and on the missing values that were filled.
+
+    `parts` has the training part's columns, and then the test part's if there is one.
+    """
+
+    def encoded_as(method: str) -> list[Column]:
+        return [c for c, encoder in zip(parts[0], encoders, strict=True) if encoder.kind == method]
 
     steps = []
-    if of_kind("standard"):
+    if encoded_as("standard"):
         steps.append("numbers were standardised")
-    if ranked := of_kind("rank"):
+    if ranked := encoded_as("rank"):
         steps.append(f"{column_names(ranked)} had extreme values, and went by rank")
-    if texts := of_kind("text"):
+    if texts := encoded_as("text"):
         steps.append(f"{column_names(texts)} became one-hot")
-    if ticks := of_kind("tick"):
+    if ticks := encoded_as("tick"):
         steps.append(f"{column_names(ticks)} became 1 where filled and 0 where empty")
     notes = [f"Fitted on the training part: {'; '.join(steps)}."] if steps else []
 
     gaps = {}
-    for encoder, *twins in zip(encoders, *parts, strict=True):
-        found = sum(len(column.values) - len(column.filled()) for column in twins)
-        if found and encoder.kind != "tick":
-            gaps[twins[0]] = found
+    for encoder, *in_each_part in zip(encoders, *parts, strict=True):
+        missing = sum(len(column.values) - len(column.filled()) for column in in_each_part)
+        if missing and encoder.kind != "tick":
+            gaps[in_each_part[0]] = missing
     if gaps:
         total = count(sum(gaps.values()), "gap")
         notes.append(f"Filled {total} in {column_names(list(gaps))} from the training part.")

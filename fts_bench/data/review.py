@@ -1,4 +1,9 @@
-"""Settle what a user's labels and inputs are, or ask about all that is unclear at once."""
+"""Decides what a user's labels and inputs are, and whether the task is to classify or regress.
+
+This comes between reading (`readers/`) and splitting (`prepare.py`). Whatever is unclear, or could
+leak the labels, becomes a `Question`. All questions are raised together, so that the user can
+answer them with one new command.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -31,7 +36,11 @@ from fts_bench.util.errors import InputError
 
 @dataclass(frozen=True)
 class Examples:
-    """Each list has an entry for the training part, and one for the test part if there is one."""
+    """Checked examples, not yet split or scaled.
+
+    `inputs`, `labels` and `groups` each have an entry for the training part, and one for the test
+    part if the user gave one.
+    """
 
     source: str  # for messages
     inputs: list[list[Column]]
@@ -43,20 +52,20 @@ class Examples:
     label: Column | None  # where the labels came from, in a table
     left_out: dict[Column, str]  # each with its reason
     unlabelled: int  # examples that were left out because they have no label
-    notes: list[str]  # on doubts that the user's options have overruled
+    notes: list[str]  # on risks that remain after the user's options
 
 
-def review(found: Raw | Tables, choices: Choices, as_ids: bool) -> Examples:
-    """The examples that a reader found, once nothing about them is in doubt.
+def review(raw_data: Raw | Tables, choices: Choices, as_ids: bool) -> Examples:
+    """Return the examples that a reader found, or raise `Unclear` with questions about them.
 
-    With `as_ids`, the network looks its inputs up, so columns of ids are what it wants.
+    `as_ids` says that the network looks its inputs up in an embedding, so id columns are inputs.
     """
-    if isinstance(found, Raw):
-        examples, questions = _review(found, choices, as_ids)
-    elif found.labels_apart:
-        examples, questions = _review(with_labels_apart(found), choices, as_ids)
+    if isinstance(raw_data, Raw):
+        examples, questions = _review(raw_data, choices, as_ids)
+    elif raw_data.labels_apart:
+        examples, questions = _review(with_labels_apart(raw_data), choices, as_ids)
     else:
-        examples, questions = _review_with_label_column(found, choices, as_ids)
+        examples, questions = _review_with_label_column(raw_data, choices, as_ids)
     ask(examples.source, questions)
     return examples
 
@@ -64,6 +73,7 @@ def review(found: Raw | Tables, choices: Choices, as_ids: bool) -> Examples:
 def _review_with_label_column(
     tables: Tables, choices: Choices, as_ids: bool
 ) -> tuple[Examples, list[Question]]:
+    """Review a table, after choosing which of its columns holds the labels."""
     source = tables.train.source
     (columns,) = typed_columns(tables.train)
     label = choose_label(source, columns, choices)
@@ -83,6 +93,7 @@ def _review_with_label_column(
 
 
 def _review(raw: Raw, choices: Choices, as_ids: bool) -> tuple[Examples, list[Question]]:
+    """Return the examples as they would be used, and any questions about them."""
     source = raw.train.source
     given_parts, shape = checked_parts(raw)
     is_flat = len(shape) == 1
@@ -91,6 +102,7 @@ def _review(raw: Raw, choices: Choices, as_ids: bool) -> tuple[Examples, list[Qu
     columns = [_columns(part, rows) for part, rows in zip(parts, has_label, strict=True)]
     parts = [replace(p, labels=p.labels[rows]) for p, rows in zip(parts, has_label, strict=True)]
 
+    # Choose the inputs. Labels that came separately are column 0, and options can name them `y`.
     label = raw.label or Column(0, "y", parts[0].labels)
     if is_flat:
         roles = column_roles(source, columns[0], label, choices, as_ids)
@@ -104,6 +116,7 @@ def _review(raw: Raw, choices: Choices, as_ids: bool) -> tuple[Examples, list[Qu
         _require_inputs_in_test(parts[1].source, inputs[0], inputs[1])
     images = are_images(inputs[0], shape)
 
+    # If the task is unclear it is None, and the labels are read as numbers until it is answered.
     task = choices.task or _evident_task(raw, parts, images)
     if task == "classify":
         class_names, labels = class_numbers(parts)
@@ -140,7 +153,7 @@ def _review(raw: Raw, choices: Choices, as_ids: bool) -> tuple[Examples, list[Qu
 
 
 def _labelled_rows(parts: list[Part]) -> list[np.ndarray]:
-    """Marks each part's examples that have a label. A test part without any gets no entry."""
+    """Return a mask of each part's labelled examples. A test part without any gets no mask."""
     has_label = [
         ~is_missing(part.labels) if part.may_lack_labels else np.ones(len(part.labels), bool)
         for part in parts
@@ -151,7 +164,7 @@ def _labelled_rows(parts: list[Part]) -> list[np.ndarray]:
 
 
 def _columns(part: Part, rows: np.ndarray) -> list[Column]:
-    """The marked rows of a part's inputs. An array has a column for each value of an example."""
+    """Return the masked rows of a part's inputs. An array gets one column for each feature."""
     if isinstance(part.inputs, list):
         return part.inputs if rows.all() else [column[rows] for column in part.inputs]
     table = part.inputs if rows.all() else part.inputs[rows]
@@ -162,13 +175,14 @@ def _columns(part: Part, rows: np.ndarray) -> list[Column]:
 
 
 def _require_inputs_in_test(source: str, train: list[Column], test: list[Column]) -> None:
-    """A column that is missing altogether must not be filled in as if it had gaps."""
-    for column, twin in zip(train, test, strict=True):
-        if not len(twin.filled()) and len(column.filled()) == len(column.values):
+    """Raise if the test part lacks a whole column, which would be filled in without a word."""
+    for column, test_column in zip(train, test, strict=True):
+        if not len(test_column.filled()) and len(column.filled()) == len(column.values):
             raise InputError(f"{source} lacks {column}. Give both parts the same columns.")
 
 
 def _evident_task(raw: Raw, parts: list[Part], images: bool) -> TaskName | None:
+    """Return the task that the labels show, or None if the user has to be asked."""
     if parts[0].declares_classes:
         return "classify"
     if raw.label and raw.label.fault:
@@ -185,9 +199,12 @@ def _leak_questions(
     task: TaskName | None,
     are_measurements: bool,
 ) -> list[Question]:
-    """About the ways in which a table can give its labels away. `labels` are all parts'."""
+    """Return questions about inputs that may reveal the labels.
+
+    `labels` has those of all parts, one after another.
+    """
     training_rows = slice(len(columns[0][0].values))
-    # While the task is open, the checks for both tasks run, so that either answer is the last.
+    # If the task is unclear, check for both tasks, so that no answer leads to further questions.
     targets, classes = None, None
     if task != "classify":
         targets = np.where(np.isin(labels, gap_codes(labels)), np.nan, labels)

@@ -1,4 +1,9 @@
-"""Which examples train and which are held out. Inputs here are contiguous [example, feature]."""
+"""Decides which examples train and which are held out, so that no test example is leaked.
+
+The user gives one *part* (all examples) or two (training and test). A *group* is a set of examples
+that must stay on one side of a split: those with the same --group-column value, or else exact
+copies. Inputs here are contiguous arrays of [example, feature].
+"""
 
 from dataclasses import dataclass
 
@@ -8,16 +13,18 @@ from fts_bench.util.errors import InputError
 from fts_bench.util.phrases import count
 from fts_bench.util.seeding import generator
 
-FEW_VALUES = 50
+FEW_VALUES = 50  # a column with no more distinct values than this may hold categories
 _TEST_SHARE = 0.2
 _CHUNK = 4096
 
 
 @dataclass(frozen=True)
 class Division:
+    """A split, as row numbers into the parts that the user gave."""
+
     train: np.ndarray  # rows of the first part
     test: np.ndarray  # rows of the last part, which is the first if there is only one
-    leaked: np.ndarray  # marks those of `test` that a training example gives away
+    leaked: np.ndarray  # a mask over `test`: it is a training example's copy, or in its group
     groups: list[np.ndarray] | None  # for each part, as in `Split.groups`
     notes: list[str]
 
@@ -28,7 +35,10 @@ def divide(
     labels: list[np.ndarray],
     groups: list[np.ndarray] | None,
 ) -> Division:
-    """The training and test rows, from one part or two. `groups` are the user's, if any."""
+    """Split one part, or check two for overlap.
+
+    Each list has an entry for each part. `groups` come from --group-column.
+    """
     first_copy = originals(inputs[0])
     if not first_copy.any():
         raise InputError(f"All examples in {source} are the same. Check the inputs.")
@@ -44,13 +54,14 @@ def _split_one_part(
     first_copy: np.ndarray,
     users_groups: list[np.ndarray] | None,
 ) -> Division:
+    """Hold out a fifth of the examples for testing."""
     copies = int((first_copy != np.arange(len(inputs))).sum())
     repeating = f"The inputs of {count(copies, 'example')} repeat another's."
     groups: np.ndarray | None
     if users_groups:
         groups = users_groups[0]
         notes = [f"Each of the {len(np.unique(groups)):,} groups stays on one side of the split."]
-    elif _copies_by_chance(inputs, first_copy, 0) and _has_few_values(inputs):
+    elif _copies_are_coincidence(inputs, first_copy, 0) and _has_few_values(inputs):
         groups = None
         natural = "With so few categories that is natural, so they may be on both sides"
         notes = [f"{repeating} {natural} of the split."] if copies else []
@@ -89,17 +100,18 @@ def _use_given_parts(
     first_copy: np.ndarray,
     groups: list[np.ndarray] | None,
 ) -> Division:
+    """Keep the user's split, and mark the test examples that the training part leaks."""
     train = content_order(inputs[0], labels[0], groups[0] if groups else None)
     test = content_order(inputs[1], labels[1], groups[1] if groups else None)
     leaked = _found_among(inputs[1], inputs[0])
-    by_chance = _copies_by_chance(inputs[0], first_copy, int(leaked.sum()))
-    if by_chance:
+    are_coincidence = _copies_are_coincidence(inputs[0], first_copy, int(leaked.sum()))
+    if are_coincidence:
         leaked[:] = False
     relation = "is a copy of"
     if groups:
         leaked |= np.isin(groups[1], groups[0])
         relation = "is a copy of, or shares its group with,"
-    elif not (by_chance and _has_few_values(inputs[0])):
+    elif not (are_coincidence and _has_few_values(inputs[0])):
         groups = [first_copy, originals(inputs[1])]
     if leaked.all():
         raise InputError(
@@ -116,13 +128,13 @@ def _use_given_parts(
 def content_order(
     inputs: np.ndarray, labels: np.ndarray, groups: np.ndarray | None = None
 ) -> np.ndarray:
-    """The rows sorted by their contents, so that the same examples in any order give one result."""
-    keys = [labels, _whole_rows(inputs)]  # the last one counts first
+    """Return row numbers sorted by contents, so that the order of a file changes no result."""
+    keys = [labels, _whole_rows(inputs)]  # lexsort sorts by the last key first
     return np.lexsort(keys if groups is None else [groups, *keys])
 
 
 def originals(inputs: np.ndarray) -> np.ndarray:
-    """For each example, the first one that has the same inputs."""
+    """Return, for each example, the row number of the first one that has the same inputs."""
     rows = _whole_rows(inputs)
     order = np.argsort(rows, kind="stable")
     is_new = np.ones(len(rows), bool)
@@ -135,7 +147,7 @@ def originals(inputs: np.ndarray) -> np.ndarray:
 
 
 def held_out(labels: np.ndarray, wanted: int, groups: np.ndarray | None = None) -> np.ndarray:
-    """Marks about `wanted` examples, from each class in proportion to its size, in whole groups."""
+    """Return a mask of about `wanted` examples, stratified by class and in whole groups."""
     if groups is None:
         groups = np.arange(len(labels))
     # Number the groups in order of appearance. Each counts under the class of its first row.
@@ -148,6 +160,7 @@ def held_out(labels: np.ndarray, wanted: int, groups: np.ndarray | None = None) 
     if is_mixed and len(np.unique(group_strata)) == len(group_strata):
         group_strata = np.zeros_like(group_strata)  # too few groups to stratify
 
+    # Shuffle the groups, and rank each within its stratum (its class, or its range of targets).
     shuffled = generator(0).permutation(len(group_strata))
     by_stratum = shuffled[np.argsort(group_strata[shuffled], kind="stable")]
     counts = np.bincount(group_strata)
@@ -164,13 +177,13 @@ def held_out(labels: np.ndarray, wanted: int, groups: np.ndarray | None = None) 
 
 
 def _target_ranges(targets: np.ndarray, groups: int) -> np.ndarray:
-    """Each target's range, of up to ten of equal size. They stand in for classes."""
+    """Return each target's quantile bin, of up to ten. Bins stand in for classes in regression."""
     ranges = min(10, 1 + groups // 20)
     return np.searchsorted(np.quantile(targets, np.arange(1, ranges) / ranges), targets)
 
 
 def _found_among(inputs: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Marks the examples that have a copy among the others."""
+    """Return a mask of the examples that have a copy among the others."""
     if inputs.dtype != others.dtype:
         return np.zeros(len(inputs), bool)
     rows, known = _whole_rows(inputs), _whole_rows(others)
@@ -179,8 +192,13 @@ def _found_among(inputs: np.ndarray, others: np.ndarray) -> np.ndarray:
     return known[order[nearest]] == rows
 
 
-def _copies_by_chance(inputs: np.ndarray, first_copy: np.ndarray, copies_in_test: int) -> bool:
-    """Whether independent columns with these values would give a quarter as many equal pairs."""
+def _copies_are_coincidence(
+    inputs: np.ndarray, first_copy: np.ndarray, copies_in_test: int
+) -> bool:
+    """Whether the equal rows could be separate examples that happen to have the same values.
+
+    They could if independent columns would give at least a quarter as many equal pairs.
+    """
 
     def equal_pairs(sizes: np.ndarray) -> float:
         return float((sizes * (sizes - 1)).sum() / 2)

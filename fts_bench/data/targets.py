@@ -1,4 +1,7 @@
-"""Whether labels are classes or a quantity, and a quantity as a network is to learn it."""
+"""Decides whether labels are classes or regression targets, and checks and scales targets.
+
+A *gap code* is a number that stands for a missing value, such as -999.
+"""
 
 from itertools import product
 
@@ -14,15 +17,16 @@ from fts_bench.util.phrases import count
 
 _FEW_CLASSES = 10
 _CLASS_HEADINGS = {"label", "labels", "class"}
-_MOST_CODES = 2  # for gaps, at each end of the targets' range
+_MOST_CODES = 2  # gap codes at each end of the targets' range
 _ENOUGH_OTHERS = 5  # different targets, without which their range says little
+# Among at least so many targets, one that makes this share of the variance is an outlier.
 _ENOUGH_TARGETS, _GIANT_SHARE = 20, 0.9
 
 
 def evident_task(
     labels: np.ndarray, headings: tuple[str, ...], are_images: bool
 ) -> TaskName | None:
-    """None if the labels are whole numbers that could be classes or a quantity."""
+    """Return the task that the labels show, or None for whole numbers that could be either."""
     if has_fractions(_numbers(labels)):
         return "regress"
     if labels.dtype.kind not in "iuf" or are_images or _CLASS_HEADINGS.intersection(headings):
@@ -34,11 +38,12 @@ def evident_task(
 
 
 def likelier_task(labels: np.ndarray) -> TaskName:
-    """What to suggest for whole numbers."""
+    """Return the task to suggest first for labels that are whole numbers."""
     return "classify" if len(np.unique(labels)) <= _FEW_CLASSES else "regress"
 
 
 def task_question(labels: np.ndarray, label: Column) -> Question:
+    """Return the question of whether whole numbers are classes or a quantity."""
     distinct = np.unique(labels)
     answers = [
         Answer("If they are a quantity", [("task", "regress")]),
@@ -54,7 +59,7 @@ def task_question(labels: np.ndarray, label: Column) -> Question:
 
 
 def quantities(part: Part) -> np.ndarray:
-    """The part's labels as finite numbers."""
+    """Return the part's labels as floats. Raises if one is not a finite number."""
     values = _numbers(part.labels)
     unusable = ~(np.abs(values) < LARGEST_NUMBER)
     if unusable.any():
@@ -66,7 +71,10 @@ def quantities(part: Part) -> np.ndarray:
 
 
 def gap_codes(targets: np.ndarray) -> np.ndarray:
-    """Recurring targets, other than 0, that lie further from all the others than their range."""
+    """Return the target values that look like codes for a missing value.
+
+    Such a value recurs, is not 0, and lies further from all the others than their range.
+    """
     distinct, counts = np.unique(targets, return_counts=True)
     could_be_code = (counts > 1) & (distinct != 0)
     # Codes may lie at both ends, as -999 and 999 do. Try the most codes first.
@@ -78,7 +86,7 @@ def gap_codes(targets: np.ndarray) -> np.ndarray:
         low, high = distinct[below], distinct[-1 - above]
         codes = distinct[~is_core]
         distances = np.maximum(low - codes, codes - high)
-        if len(codes) > 1 and has_fractions(codes):  # a cluster of measurements, then
+        if len(codes) > 1 and has_fractions(codes):  # these look like real measurements
             continue
         if len(codes) and could_be_code[~is_core].all() and (distances > high - low).all():
             return codes
@@ -86,7 +94,7 @@ def gap_codes(targets: np.ndarray) -> np.ndarray:
 
 
 def outlier_questions(targets: np.ndarray, label: Column) -> list[Question]:
-    """About targets so far out that they would set the scale, and with it the margin."""
+    """Return a question if some targets are so far out that they would dominate the loss."""
     codes = gap_codes(targets)
     is_code = np.isin(targets, codes)
     others = targets[~is_code]
@@ -112,7 +120,10 @@ def outlier_questions(targets: np.ndarray, label: Column) -> list[Question]:
 
 
 def standardised(source: str, train: Split, test: Split) -> tuple[Split, Split]:
-    """Both parts with targets scaled by the training part's, so that one margin suits any unit."""
+    """Return both parts, with targets standardised by the training part's mean and deviation.
+
+    One margin of equivalence then suits targets in any unit.
+    """
     for split, part in ((train, "training"), (test, "test")):
         if split.labels.min() == split.labels.max():
             raise InputError(
@@ -129,7 +140,7 @@ def standardised(source: str, train: Split, test: Split) -> tuple[Split, Split]:
 
 
 def _numbers(labels: np.ndarray) -> np.ndarray:
-    """NaN for any label that is no number."""
+    """Return the labels as floats, with NaN for any that is not a number."""
     if labels.dtype.kind in "biuf":
         return labels.astype(float)
     import pandas as pd

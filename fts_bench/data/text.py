@@ -1,4 +1,8 @@
-"""A text as windows of characters, each with the characters that follow them."""
+"""Reads a text file as data for a character-level language model.
+
+An example is a *window* of `CONTEXT` character ids. Its labels are the same window, shifted on by
+one character.
+"""
 
 from dataclasses import replace
 from pathlib import Path
@@ -20,7 +24,7 @@ _BYTES_PER_CHARACTER = 40  # at the peak of reading
 
 
 def read_text(path: Path, name: str) -> Dataset:
-    """A named text, whose last tenth tests, as in published results."""
+    """Read a named text. Its last tenth is the test part, as in published results."""
     ids, characters = _character_ids(path, "utf-8-sig")
     cut = int(_TRAINING_SHARE * len(ids))
     train, test = _windows(ids[:cut]), _windows(ids[cut:])
@@ -28,7 +32,10 @@ def read_text(path: Path, name: str) -> Dataset:
 
 
 def read_own_text(path: Path, name: str) -> Dataset:
-    """A user's text. Its end may be unlike the rest, so blocks from all through it test."""
+    """Read a user's text.
+
+    Its end may be unlike the rest, so the test part is made of blocks from all through it.
+    """
     files = visible(path) if path.is_dir() else [path]
     if len(files) != 1 or files[0].is_dir():
         raise InputError(f"{path} is a folder, and a language model needs one text file. Name it.")
@@ -51,7 +58,8 @@ def read_own_text(path: Path, name: str) -> Dataset:
     if is_copy.any():
         copies = count(int(is_copy.sum()), "test window")
         notes.append(f"Left out {copies} that the training part has.")
-    is_unseen = np.bincount(train.inputs.ravel(), minlength=characters)[test.labels] == 0
+    training_counts = np.bincount(train.inputs.ravel(), minlength=characters)
+    is_unseen = training_counts[test.labels] == 0
     if is_unseen.mean() >= 0.01:
         share = f"{is_unseen.mean():.0%}"
         notes.append(f"{share} of the test characters never occur in the training part.")
@@ -80,7 +88,7 @@ def with_validation_windows(data: Dataset, windows: int) -> Dataset:
 
 
 def _hold_out_blocks(windows: Split, wanted: int) -> tuple[Split, Split]:
-    """The other windows, and `wanted` of them in evenly spaced blocks. Both stay in order."""
+    """Return the windows that remain, and `wanted` held-out ones in evenly spaced blocks."""
     blocks = min(wanted, _MOST_BLOCKS)
     block_of_window = np.arange(wanted) * blocks // wanted
     # Each block lies in the middle of an equal share of the windows that remain.
@@ -110,6 +118,7 @@ def _character_ids(path: Path, encoding: str) -> tuple[np.ndarray, int]:
 
 
 def _windows(ids: np.ndarray) -> Split:
+    """Cut the text into windows that do not overlap: inputs and labels are [window, CONTEXT]."""
     end = (len(ids) - 1) // CONTEXT * CONTEXT
     return Split(ids[:end].reshape(-1, CONTEXT), ids[1 : end + 1].reshape(-1, CONTEXT))
 

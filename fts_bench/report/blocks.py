@@ -1,4 +1,7 @@
-"""What a printed result is made of. All text is plain: each renderer escapes it for itself."""
+"""Blocks are the pieces of a report, such as a table or some notes, in no particular format.
+
+`views/` builds them and `render/` writes them. Their text is plain: each renderer escapes it.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,8 +12,8 @@ from fts_bench.report.origin import Origin
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-BEST_MARK = "*"
-BOLD_MARK = "†"  # stands for the paper's bold, where there is no bold type
+BEST_MARK = "*"  # on the best existing activation
+BOLD_MARK = "†"  # stands in for bold in a format that has no bold type
 NOT_LEARNED_MARK = "‡"
 
 Tone = Literal["good", "bad", "level", "open"]
@@ -27,14 +30,14 @@ _TONES: dict[str, Tone] = {
 
 @dataclass(frozen=True)
 class Cell:
-    """Any part may be empty. A verdict and a note go under the value, or beside it."""
+    """One cell of a table. Any field may be empty. The verdict and note go under or beside it."""
 
     value: str = ""  # a number, or words
     spread: str = ""  # its standard deviation
-    marks: str = ""  # after the number, without pushing its digits aside
+    marks: str = ""  # such as `*`, set after the number so that the digits still line up
     verdict: str = ""
     note: str = ""
-    bold: bool = False  # the paper's bold
+    bold: bool = False  # as for a mean that beats the best existing activation's
 
     @property
     def number(self) -> str:
@@ -52,6 +55,8 @@ Row = Sequence[Cell]
 
 @dataclass(frozen=True)
 class Table:
+    """A table with its title, caption, key and notes."""
+
     title: str
     header: Sequence[str]
     rows: Sequence[Row]
@@ -66,7 +71,10 @@ class Table:
     def of(
         cls, title: str, records: Sequence[Mapping[str, Cell]], prose: Iterable[str] = ()
     ) -> "Table":
-        """From cells by their headings. `prose` may name headings that no record has."""
+        """Build a table from rows that map a heading to a cell.
+
+        `prose` has the headings of the columns of words. Any that no row has are ignored.
+        """
         header = list(dict.fromkeys(heading for record in records for heading in record))
         rows = [[record.get(heading, Cell()) for heading in header] for record in records]
         places = tuple(header.index(heading) for heading in prose if heading in header)
@@ -74,35 +82,38 @@ class Table:
 
     @property
     def all_rows(self) -> list[Row]:
-        """With the footer."""
+        """The rows, followed by the footer if there is one."""
         return [*self.rows, self.footer] if self.footer else list(self.rows)
 
-    def column(self, place: int) -> list[Cell]:
-        return [row[place] for row in self.all_rows]
+    def column(self, index: int) -> list[Cell]:
+        return [row[index] for row in self.all_rows]
 
     @property
     def key_line(self) -> str:
-        """For a format that has bold type."""
-        marks = ("bold:" if mark == BOLD_MARK else mark for mark in self.key)
-        return "; ".join(map(" ".join, zip(marks, self.key.values(), strict=True)))
+        """The key as one line, for a format that has bold type."""
+        entries = []
+        for mark, meaning in self.key.items():
+            entries.append(f"bold: {meaning}" if mark == BOLD_MARK else f"{mark} {meaning}")
+        return "; ".join(entries)
 
     def framed(self, title_prefix: str, caption: Sequence[str]) -> "Table":
+        """Return the table, and its compact form, with this caption and a prefix to the title."""
         compact = self.compact and self.compact.framed(title_prefix, caption)
         return replace(self, title=title_prefix + self.title, caption=caption, compact=compact)
 
 
 @dataclass(frozen=True)
 class Curves:
-    """A rough plot for the terminal. Documents have `--plot`."""
+    """Lines for a rough plot in the terminal. Other formats leave it out."""
 
     title: str
     lines: dict[str, tuple[list[float], list[float]]]  # each label's x and y
-    bottom: float | None = None
+    bottom: float | None = None  # the lower limit of the y axis
 
 
 @dataclass(frozen=True)
 class Notes:
-    """Sentences, each item of which starts a line."""
+    """Sentences. Each item of `lines` starts a new line."""
 
     lines: Sequence[str]
     lead: bool = False  # whether they are the report's answer
@@ -113,7 +124,7 @@ Block = Table | Curves | Notes | Origin
 
 @dataclass(frozen=True)
 class Section:
-    """Of the HTML report."""
+    """A headed part of the HTML report. A `folded` one is closed until it is clicked."""
 
     heading: str
     blocks: Sequence[Block] = ()
@@ -122,19 +133,19 @@ class Section:
 
 
 def said_once(blocks: Iterable[Block]) -> list[Block]:
-    """Without the lines of captions and notes that an earlier block has, and empty blocks."""
-    said = {""}
+    """Return the blocks without any caption line or note that an earlier block already has."""
+    seen = {""}
 
     def fresh(lines: Iterable[str]) -> list[str]:
-        unsaid = [line for line in dict.fromkeys(lines) if line not in said]
-        said.update(unsaid)
-        return unsaid
+        unseen = [line for line in dict.fromkeys(lines) if line not in seen]
+        seen.update(unseen)
+        return unseen
 
     def shortened(table: Table) -> Table:
         compact = table.compact
         if compact:  # it is shown in the table's place, so neither repeats the other
-            notes = [line for line in compact.notes if line not in said]
-            caption = [line for line in compact.caption if line not in said]
+            notes = [line for line in compact.notes if line not in seen]
+            caption = [line for line in compact.caption if line not in seen]
             compact = replace(compact, caption=caption, notes=notes)
         caption, notes = fresh(table.caption), fresh(table.notes)
         return replace(table, caption=caption, notes=notes, compact=compact)

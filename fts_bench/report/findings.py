@@ -1,4 +1,9 @@
-"""A study's comparisons and overall verdicts, as tables, figures and sentences look them up."""
+"""`Findings` holds a study's verdicts, with the look-ups that tables and sentences need.
+
+A *candidate* is an activation that is compared with a *baseline*, such as ReLU. A *task* is a
+network with its data. A `Comparison`, called `test` here, is one candidate against one baseline on
+one task.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,12 +20,14 @@ from fts_bench.studies.task import StudyTask
 
 
 def held_back_by_holm(test: Comparison) -> bool:
-    """Whether its interval leaves out 0, and yet the correction leaves it inconclusive."""
+    """Whether it is significant alone, but inconclusive after Holm's correction for many tests."""
     return test.verdict == "inconclusive" and test.p_value is not None and test.p_value < ALPHA
 
 
 @dataclass(frozen=True)
 class Findings:
+    """Every comparison (`tests`), and each candidate's verdicts over all tasks (`overall`)."""
+
     study: Study
     baselines: Sequence[Activation]
     tests: list[Comparison]
@@ -32,7 +39,7 @@ class Findings:
 
     @property
     def several_tasks(self) -> bool:
-        """Also if the study was stopped before its second one."""
+        """Whether several tasks were planned, even if the study stopped after the first."""
         return len(self.study.design.tasks) > 1
 
     @property
@@ -41,11 +48,12 @@ class Findings:
 
     @cached_property
     def labels(self) -> dict[str, str]:
-        """By each activation's name."""
+        """Each activation's display label, by its name."""
         return {activation.name: activation.label for activation in self.study.activations}
 
     @cached_property
     def metrics(self) -> dict[StudyTask, Metric]:
+        """Each task's metric, with the number of decimals to show."""
         return shown_metrics(self.study)
 
     def metric(self, test: Comparison) -> Metric:
@@ -56,14 +64,15 @@ class Findings:
         return {(self.study.task_of(t), t.activation, t.baseline): t for t in self.tests}
 
     def test(self, task: StudyTask, candidate: str, baseline: str) -> Comparison:
+        """Return the comparison of two activations, given by name, on a task."""
         return self._by_names[task, candidate, baseline]
 
     def on(self, task: StudyTask, candidate: str) -> list[Comparison]:
-        """Against each baseline in turn."""
+        """Return the candidate's comparisons on a task, one for each baseline."""
         return [self.test(task, candidate, baseline.name) for baseline in self.baselines]
 
     def verdict(self, test: Comparison) -> str:
-        """Or why it has none."""
+        """Return the comparison's verdict, or else the reason why it has none."""
         if test.verdict:
             return test.verdict
         failures = filter(self.study.task_of(test).holds, self.study.failures)

@@ -1,4 +1,4 @@
-"""Which files can be written. Checked before any training."""
+"""The file formats of --output and --plot, and the check of their paths before any training."""
 
 from pathlib import Path
 
@@ -16,11 +16,17 @@ FORMATS = {
 PICTURES = (".png", ".svg", ".pdf")
 
 
-def checked_path(given: PathLike, option: str) -> Path:
-    path, known = Path(given).expanduser(), PICTURES if option == "plot" else FORMATS
-    if path.suffix.lower() not in known:
+def checked_path(file: PathLike, option: str) -> Path:
+    """Return the path for the option "output" or "plot".
+
+    Raises if its extension is unknown or it cannot be written.
+    """
+    path = Path(file).expanduser()
+    extensions = PICTURES if option == "plot" else FORMATS
+    if path.suffix.lower() not in extensions:
+        known = ", ".join(extensions)
         raise InputError(
-            f"--{option} {path}: the extension picks the format, so use one of {', '.join(known)}."
+            f"--{option} {path}: the extension picks the format, so use one of {known}."
         )
     check_writable(path)
     return path

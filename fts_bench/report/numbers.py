@@ -1,4 +1,4 @@
-"""Numbers as a report shows them."""
+"""Formats the numbers in a report: means, p-values, and how many decimals a loss needs."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -14,10 +14,10 @@ _MOST_DECIMALS = 7
 
 
 def shown_metrics(study: Study) -> dict[StudyTask, Metric]:
-    """Each task's metric, with enough decimals for three figures of its smallest mean loss."""
+    """Return each task's metric, with enough decimals to show three figures of any mean loss."""
     metrics = {}
     for task in study.tasks:
-        by_seed = filter(None, (study.values(task, each) for each in study.activations))
+        by_seed = filter(None, (study.values(task, activation) for activation in study.activations))
         smallest = min((fmean(values.values()) for values in by_seed), default=0)
         metrics[task] = task.metric
         if task.metric.is_loss and 0 < smallest < 1:
@@ -27,12 +27,16 @@ def shown_metrics(study: Study) -> dict[StudyTask, Metric]:
 
 
 def mean_cell(values: Iterable[float], spell: Callable[[float], str]) -> Cell:
-    """The mean, with the standard deviation if there are several values."""
+    """Return the mean, with the standard deviation if there are several values.
+
+    `spell` formats one number.
+    """
     values = list(values)
     return Cell(spell(fmean(values)), spell(stdev(values)) if len(values) > 1 else "")
 
 
 def p_value(p: float | None) -> str:
+    """Return a p-value as a table shows it, or "" for None."""
     if p is None:
         return ""
     if p < 0.001:

@@ -1,4 +1,4 @@
-"""What gives a result again: its command, our version, and the checksums of the user's code."""
+"""Records how to reproduce a result: its command, our version, and checksums of user code."""
 
 import hashlib
 import inspect
@@ -17,15 +17,21 @@ MAKER = f"fts-bench {__version__}"
 
 @dataclass(frozen=True)
 class Origin:
-    command: str | None = None  # None if Python gave what no line can say
-    checksums: Mapping[str, str | None] = field(default_factory=dict)  # None with no source
+    """How a result was made. Every export carries it."""
+
+    command: str | None = None  # None if no command could do the same, as with arrays in memory
+    checksums: Mapping[str, str | None] = field(default_factory=dict)  # None if unreadable
 
     @property
     def lines(self) -> list[str]:
-        """As a shell would take them."""
-        sums = (f"# SHA-256 of {name}: {sha or 'unknown'}" for name, sha in self.checksums.items())
-        made = f"# Made with {MAKER}{', by:' if self.command else ', from Python.'}"
-        return [made, *filter(None, [self.command]), *sums]
+        """The command with the rest as comments, ready to paste into a shell."""
+        if self.command:
+            lines = [f"# Made with {MAKER}, by:", self.command]
+        else:
+            lines = [f"# Made with {MAKER}, from Python."]
+        for name, sha in self.checksums.items():
+            lines.append(f"# SHA-256 of {name}: {sha or 'unknown'}")
+        return lines
 
     def to_json(self) -> dict[str, Any]:
         sums = dict(self.checksums)
@@ -37,23 +43,28 @@ class Origin:
 
 
 def checksums(code: Iterable[tuple[str, Any]]) -> dict[str, str | None]:
-    """Of each definition, given with the text that named it. A file's is that of `sha256sum`."""
+    """Return the SHA-256 of each file or notebook cell that defines the user's code.
+
+    `code` pairs each function or class with the text that named it, such as `acts.py:mine`.
+    """
     found: dict[str, str | None] = {}
     for text, definition in code:
-        written = getattr(definition, "func", definition)  # of a functools.partial
-        if not (inspect.isroutine(written) or inspect.isclass(written)):
-            written = type(written)
+        function_or_class = getattr(definition, "func", definition)  # of a functools.partial
+        if not (inspect.isroutine(function_or_class) or inspect.isclass(function_or_class)):
+            function_or_class = type(function_or_class)
         if named_file := file_of(text):
             _add_file(named_file, found)
-        elif callable(definition) and not is_library(written.__module__):
+        elif callable(definition) and not is_library(function_or_class.__module__):
             try:
-                file = inspect.getsourcefile(inspect.unwrap(written)) or ""
+                file = inspect.getsourcefile(inspect.unwrap(function_or_class)) or ""
                 if Path(file).is_file():
                     _add_file(os.path.relpath(file), found)
                 else:  # a notebook's cell
-                    found[name_of(written)] = _sha256(inspect.getsource(written).encode())
+                    found[name_of(function_or_class)] = _sha256(
+                        inspect.getsource(function_or_class).encode()
+                    )
             except (OSError, TypeError, ValueError):
-                found[name_of(written)] = None
+                found[name_of(function_or_class)] = None
     return found
 
 
@@ -62,6 +73,6 @@ def _sha256(content: bytes) -> str:
 
 
 def _add_file(name: str, found: dict[str, str | None]) -> None:
-    """With the files that it imports from beside it, since an edit there changes it too."""
+    """Add the file's checksum, and those of the local files that it imports."""
     for file, content in with_local_imports([name]).items():
         found[file] = None if content is None else _sha256(content)

@@ -12,6 +12,8 @@ _FIRST_LINE_SECONDS, _LINE_SECONDS = 5, 30
 
 
 class Display(Listener):
+    """Shows a study's messages and progress. If `quiet`, it shows only warnings."""
+
     def __init__(self, quiet: bool) -> None:
         self.quiet = quiet
 
@@ -24,9 +26,11 @@ class Display(Listener):
 
     @contextmanager
     def task(self, title: str) -> Iterator[Callable[..., None]]:
-        drawn = sys.stderr.isatty() and not self.quiet
+        """Yield a function that shows progress, given the share done and a status."""
+        shows_bar = sys.stderr.isatty() and not self.quiet
+        display = self._bar(title) if shows_bar else self._lines(title)
         clock = _Clock()
-        with (self._bar if drawn else self._lines)(title) as draw:
+        with display as draw:
             yield lambda share, status="": draw(share, clock.describe(share, status))
 
     @contextmanager
@@ -58,10 +62,10 @@ class Display(Listener):
 
 
 class _Clock:
-    """Times from the first sign of progress, so that compiling does not inflate the time left."""
+    """Estimates the time left. It starts at the first progress, so compiling does not count."""
 
     def __init__(self) -> None:
-        self.start: tuple[float, float] | None = None
+        self.start: tuple[float, float] | None = None  # the time and the share done
 
     def describe(self, share: float, status: str) -> str:
         parts, now = [f"{share:.0%}", status], time.monotonic()

@@ -1,7 +1,8 @@
-"""The part of a run's key that stands for the user's code.
+"""Hashes the user's code, so that a stored run is reused only while the code is unchanged.
 
-It has three parts: the checksum of the code's files, the values and bytecode that the code
-reaches, and a recording of one step. The last covers installed libraries, which the others skip.
+This *fingerprint* goes into the run's key, the hash under which the run is stored. It covers the
+source files, the Python values and bytecode that the code can reach, and a recording of one
+training step. The recording also covers installed libraries, which the first two skip.
 """
 
 import warnings
@@ -23,9 +24,10 @@ from fts_bench.util.loading import file_of
 
 
 def code_fingerprints(run: RunSpec, seeds: Sequence[int]) -> dict[int, str]:
-    """For each seed, a digest that changes with any edit that could change the run.
+    """Return for each seed a digest that changes with any edit that could change the run.
 
-    Empty if the run could not be repeated, as when its code keeps a count from one run to the next.
+    The result is empty if the run cannot be repeated, as when its code keeps a count from one run
+    to the next. Such a run is not stored.
     """
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -59,7 +61,8 @@ def _fingerprint(run: RunSpec) -> str:
     with on_cpu(run):
         network = Network(run)
         code = [builder, activation.definition, network.body]
-        files = [each.__code__.co_filename for each in reachable(code) if is_users_function(each)]
+        functions = filter(is_users_function, reachable(code))
+        files = [function.__code__.co_filename for function in functions]
         files += [file_of(text) for text in (activation.source, run.model.source or run.model.name)]
         values = snapshot([code, activation.learning, activation.starts], contents)
         step = _recorded_step(network, sample_batch(run))
@@ -67,7 +70,7 @@ def _fingerprint(run: RunSpec) -> str:
 
 
 def _recorded_step(network: Network, batch: Tensor) -> list[str]:
-    """A line for each operator of a training step, forward and backward, and of an evaluation."""
+    """Return a line for each PyTorch operator in one training step and one evaluation."""
     network.zero_grad()
     inputs = [batch, *network.state()]
     with Recorder() as recorder:

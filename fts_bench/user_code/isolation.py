@@ -24,7 +24,10 @@ _CPU = torch.device("cpu")
 
 @contextmanager
 def torch_settings(where: str, precision: str, seed: int = 0) -> Iterator[None]:
-    """Seeded, on one thread, without compilers, and at this precision."""
+    """Run PyTorch repeatably on the device `where`: seeded, on one thread and uncompiled.
+
+    `precision` is "fp32" or "tf32", and matters only on a GPU.
+    """
     device = torch.device(where)
     with GLOBAL_STATE, seeded(seed, device), uncompiled(), torch.enable_grad(), ExitStack() as undo:
         undo.callback(torch.set_num_threads, torch.get_num_threads())
@@ -35,13 +38,13 @@ def torch_settings(where: str, precision: str, seed: int = 0) -> Iterator[None]:
 
 
 def on_cpu(run: RunSpec) -> AbstractContextManager[None]:
-    """The settings under which an engine builds this run's network, to look at it beforehand."""
+    """Return the settings under which this run's network is built, for inspecting it on the CPU."""
     return torch_settings("cpu", "fp32", seeding.dropout_key(run.seed))
 
 
 @contextmanager
 def cuda_settings(precision: str) -> Iterator[None]:
-    """Deterministic cuDNN, and products in TF32 or in full fp32."""
+    """Make cuDNN deterministic, and compute matrix products in TF32 or in full fp32."""
     cudnn: Any = torch.backends.cudnn
     matmul = torch.backends.cuda.matmul
 
@@ -85,7 +88,7 @@ def reseed(device: torch.device, seed: int) -> None:
 
 
 def python_random_state() -> object:
-    """A value that changes when Python's or NumPy's global generator is used."""
+    """Return a value that changes whenever Python's or NumPy's global generator is used."""
     numpy_state: Any = np.random.get_state()
     _, words, *position = numpy_state
     return random.getstate(), words.tobytes(), position
@@ -109,6 +112,8 @@ def uncompiled() -> Iterator[None]:
     """
     with ExitStack() as stack:
         stack.enter_context(torch.jit.optimized_execution(False))
-        if "torch._dynamo" in sys.modules:  # or nothing is compiled, and the import takes a second
+        if (
+            "torch._dynamo" in sys.modules
+        ):  # otherwise nothing is compiled, and importing it is slow
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         yield

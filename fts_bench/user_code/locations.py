@@ -1,4 +1,8 @@
-"""The place in the source at which a PyTorch function is called."""
+"""Finds the place in the user's source at which a PyTorch function is being called.
+
+A call such as `F.relu(x)` has no module path, so its place is what identifies it when activations
+are swapped. `CallHook`, in `recorder.py`, intercepts such calls.
+"""
 
 import sys
 from functools import lru_cache
@@ -21,6 +25,8 @@ _CALL_MACHINERY = (
 
 
 class Location(NamedTuple):
+    """The place of one call in the source."""
+
     file: str
     function: str
     line: int | None
@@ -31,7 +37,7 @@ class Location(NamedTuple):
 
 
 def caller_location() -> Location:
-    """Where the call that a `CallHook` is handling was written."""
+    """Return the place of the call that a `CallHook` is now handling."""
     frame = sys._getframe(1)
     while frame.f_back and frame.f_code.co_filename.startswith(_CALL_MACHINERY):
         frame = frame.f_back
@@ -40,6 +46,7 @@ def caller_location() -> Location:
 
 @lru_cache(4096)
 def _location(code: CodeType, offset: int) -> Location:
-    # Not the offset itself: Python moves a call to another instruction once it has run often.
+    # The bytecode offset itself would not do: Python moves a call to another instruction once it
+    # has run often. Each instruction takes two bytes.
     line, *span = next(islice(code.co_positions(), offset // 2, None))
     return Location(code.co_filename, code.co_qualname, line, tuple(span))

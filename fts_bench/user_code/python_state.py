@@ -1,7 +1,9 @@
-"""The Python values that code can reach: attributes, closures, globals and other code.
+"""Walks the Python values that a user's code can reach: attributes, closures, globals and code.
 
-A recording cannot show these. A counter that changes an activation after 1,000 calls, or a constant
-in a branch that is not yet taken, is found only by looking at what the code holds.
+A recording of PyTorch's operators cannot show these. A counter that changes an activation after
+1,000 calls, or a constant in a branch that is not yet taken, is found only by looking at what the
+code holds. `snapshot` describes those values, to detect edits and hidden state. `rewound` restores
+them after a network is built.
 """
 
 import dis
@@ -25,14 +27,15 @@ from fts_bench.util.digests import digest
 from fts_bench.util.loading import is_library, is_library_file
 
 _PLAIN = bool | int | float | complex | str | bytes | np.generic | None
-# Not looked into. The last three hold what must not count: a name, a line or a serial number.
-_CLOSED = _PLAIN | Tensor | np.ndarray | CodeType | Enum | Formula | Location | RemovableHandle
+# The walk does not look inside these. The last three hold a name, a line number or a serial number,
+# none of which should change a snapshot.
+_LEAVES = _PLAIN | Tensor | np.ndarray | CodeType | Enum | Formula | Location | RemovableHandle
 _JUMPS = {*dis.hasjrel, *dis.hasjabs}
-_UNREPEATED = count()
+_SERIAL_NUMBERS = count()
 
 
 def snapshot(root: object, describe_tensor: Callable[[Tensor], object]) -> tuple[object, ...]:
-    """A description of all that `root` reaches, which changes if any of that does.
+    """Return a description of all that `root` reaches, which changes if any of that does.
 
     The position of an iterator cannot be read, so two snapshots of one are never equal.
     """
@@ -43,7 +46,7 @@ def snapshot(root: object, describe_tensor: Callable[[Tensor], object]) -> tuple
 
 
 def contents(tensor: Tensor) -> str:
-    """A digest of its type, shape and values."""
+    """Return a digest of the tensor's type, shape and values."""
     if torch.nn.parameter.is_lazy(tensor):
         return "lazy"
     flat = tensor.detach().to_dense().cpu().reshape(-1)
@@ -52,12 +55,15 @@ def contents(tensor: Tensor) -> str:
 
 
 def reachable(root: object) -> Iterator[Any]:
-    """Every object that `root` holds or uses, in a fixed order. Installed code is not entered."""
+    """Yield every object that `root` holds or uses, in a fixed order.
+
+    It does not look inside the functions and classes of installed libraries.
+    """
     seen: dict[int, object] = {}  # it keeps them alive, or an id could be used again
     waiting = [root]
     while waiting:
         thing = waiting.pop()
-        if isinstance(thing, _CLOSED):
+        if isinstance(thing, _LEAVES):
             yield thing
         elif id(thing) not in seen:
             seen[id(thing)] = thing
@@ -66,6 +72,7 @@ def reachable(root: object) -> Iterator[Any]:
 
 
 def is_users_function(thing: object) -> bool:
+    """Whether it is a Python function from outside the installed libraries."""
     return isinstance(thing, FunctionType) and not is_library_file(
         thing.__globals__.get("__file__")
     )
@@ -92,6 +99,7 @@ def rewound(code: object) -> Iterator[None]:
 
 
 def _parts(thing: Any) -> list[Any]:
+    """Return the objects that `thing` refers to directly."""
     if isinstance(thing, dict):
         return [*thing, *thing.values()]
     if isinstance(thing, list | tuple):
@@ -119,12 +127,12 @@ def _parts(thing: Any) -> list[Any]:
         return _parts_of_module(thing)
     try:
         # Pickle's protocol gives the state of anything else: slots, partials, deques and so on.
-        recipe = thing.__reduce_ex__(4)
+        reduced = thing.__reduce_ex__(4)
     except Exception:
         return [type(thing), getattr(thing, "__dict__", None)]
-    if isinstance(recipe, str):
-        return [recipe, getattr(thing, "__wrapped__", None)]  # as a function under `lru_cache`
-    state = [list(each) if isinstance(each, Iterator) else each for each in recipe[1:]]
+    if isinstance(reduced, str):
+        return [reduced, getattr(thing, "__wrapped__", None)]  # as a function under `lru_cache`
+    state = [list(item) if isinstance(item, Iterator) else item for item in reduced[1:]]
     return [type(thing), *state]
 
 
@@ -173,7 +181,7 @@ def _variables(thing: Any) -> Iterator[tuple[Any, Callable[[Any], None]]]:
             for name, value in list(vars(thing).items()):
                 if not name.startswith("__"):
                     yield value, partial(setattr, thing, name)
-    elif not isinstance(thing, _CLOSED | ModuleType | FunctionType):
+    elif not isinstance(thing, _LEAVES | ModuleType | FunctionType):
         yield from _variables(getattr(thing, "__dict__", None))
 
 
@@ -183,23 +191,25 @@ def _is_users_module(module: ModuleType) -> bool:
 
 
 @lru_cache(4096)
-def _is_users_class(kind: type) -> bool:
+def _is_users_class(cls: type) -> bool:
     # A user's file may have the name of a standard module, so its methods are asked too.
-    methods = [each for each in vars(kind).values() if isinstance(each, FunctionType)]
-    from_users_file = any("__file__" in f.__globals__ and is_users_function(f) for f in methods)
-    return from_users_file or not is_library(kind.__module__)
+    methods = [member for member in vars(cls).values() if isinstance(member, FunctionType)]
+    from_users_file = any(
+        "__file__" in method.__globals__ and is_users_function(method) for method in methods
+    )
+    return from_users_file or not is_library(cls.__module__)
 
 
 @lru_cache(4096)
 def _names_used(code: CodeType) -> tuple[str, ...]:
     """The globals and attributes that the code, or any function inside it, may look up."""
-    inner = [_names_used(each) for each in code.co_consts if isinstance(each, CodeType)]
+    inner = [_names_used(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
     names = set(code.co_names).union(*inner)
     return tuple(sorted(name for name in names if not name.startswith("__")))
 
 
 def _describe(thing: Any) -> object:
-    """One object, without its parts."""
+    """Return a description of one object, leaving out the objects that it refers to."""
     if isinstance(thing, _PLAIN | Enum):
         return repr(thing)
     if isinstance(thing, np.ndarray):
@@ -208,7 +218,7 @@ def _describe(thing: Any) -> object:
     if isinstance(thing, CodeType):
         return _bytecode_digest(thing)
     if isinstance(thing, Iterator):
-        return f"iterator {next(_UNREPEATED)}"
+        return f"iterator {next(_SERIAL_NUMBERS)}"
     if isinstance(thing, dict | list | tuple | set | frozenset):
         return len(thing)
     if inspect.isroutine(thing) or isinstance(thing, type):
@@ -218,18 +228,18 @@ def _describe(thing: Any) -> object:
 
 @lru_cache(4096)
 def _bytecode_digest(code: CodeType) -> str:
-    """Its instructions and constants, which neither comments nor line breaks change."""
+    """Return a digest of its instructions and constants, which ignores comments and layout."""
     instructions: list[dis.Instruction] = []
-    place_of = {}
+    index_of_offset = {}
     for instruction in dis.get_instructions(code):
-        place_of[instruction.offset] = len(instructions)
+        index_of_offset[instruction.offset] = len(instructions)
         if instruction.opname not in ("NOP", "EXTENDED_ARG"):  # a NOP only marks a line
             instructions.append(instruction)
     lines = []
     for instruction in instructions:
         operand = instruction.argval
         if instruction.opcode in _JUMPS:
-            operand = place_of[operand]
+            operand = index_of_offset[operand]
         elif isinstance(operand, CodeType):
             operand = _bytecode_digest(operand)
         elif isinstance(operand, frozenset):

@@ -24,6 +24,8 @@ READS_A_VALUE = "reads a value in Python"
 
 @dataclass(eq=False)
 class Operator:
+    """One operator that PyTorch ran, with its arguments and result."""
+
     function: Any
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
@@ -39,9 +41,13 @@ class Operator:
     def written(self) -> list[Tensor]:
         """The arguments that it changed in place."""
         declared = self.function._schema.arguments
-        given = dict(zip((each.name for each in declared), self.args, strict=False)) | self.kwargs
-        writable = [each.name for each in declared if each.alias_info and each.alias_info.is_write]
-        return tensors_in([given.get(name) for name in writable])
+        names = [argument.name for argument in declared]
+        passed = dict(zip(names, self.args, strict=False)) | self.kwargs
+        written = []
+        for argument in declared:
+            if argument.alias_info and argument.alias_info.is_write:
+                written += tensors_in(passed.get(argument.name))
+        return written
 
     @property
     def gives_python_a_value(self) -> bool:
@@ -51,6 +57,8 @@ class Operator:
 
 @dataclass(eq=False)
 class Call:
+    """One call of a PyTorch function, and the operators that it ran."""
+
     function: Any
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
@@ -78,7 +86,10 @@ class Call:
 
 
 class Recorder:
-    """A context manager. It keeps every tensor alive, so give the code a small batch."""
+    """A context manager that records every call in `calls`.
+
+    It keeps every tensor alive, so give the code a small batch.
+    """
 
     def __init__(self) -> None:
         self.calls: list[Call] = []
@@ -98,7 +109,7 @@ class Recorder:
         self._modes.close()
 
     def finished(self, call: Call) -> Any:
-        """Take in a call that has returned, and give the result that its caller gets."""
+        """Record a call that has returned, and return its result. A subclass may replace that."""
         self.calls.append(call)
         return call.result
 
@@ -119,16 +130,16 @@ class Recorder:
 
     def _on_operator(self, function: Any, args: Any, kwargs: Any) -> Any:
         with torch._C.DisableTorchFunction():
-            may_draw = torch.Tag.nondeterministic_seeded in function.tags
-            before = torch.get_rng_state() if may_draw else None
+            may_be_random = torch.Tag.nondeterministic_seeded in function.tags
+            before = torch.get_rng_state() if may_be_random else None
             result = function(*args, **kwargs)
             if function.namespace == "profiler":
                 return result
             # Attention has that tag even without dropout, so the generator has to be asked.
-            drew = before is not None and (
+            used_generator = before is not None and (
                 bool(kwargs.get("generator")) or not torch.equal(before, torch.get_rng_state())
             )
-            operator = Operator(function, args, kwargs, result, drew)
+            operator = Operator(function, args, kwargs, result, used_generator)
             if self._running:
                 self._running.operators.append(operator)
             else:
@@ -137,10 +148,10 @@ class Recorder:
 
 
 def transcript(operators: list[Operator], inputs: list[Tensor]) -> list[str]:
-    """A line for each operator, which is the same whatever values the `inputs` hold.
+    """Return a line of text for each operator, which does not depend on the values of `inputs`.
 
-    Tensors are numbered as they appear. Any other, which no operator made, is a constant of the
-    code, and is named by its contents.
+    The inputs and the operators' results are numbered as they appear. Any other tensor is a
+    constant of the code, and is named by a hash of its contents.
     """
     numbers: dict[object, int] = {}
 
@@ -193,7 +204,7 @@ class _OperatorHook(TorchDispatchMode):
 
 @contextmanager
 def unrecorded() -> Iterator[None]:
-    """For a recorder's own use of tensors."""
+    """Suspend recording, so that a recorder can work with tensors itself."""
     with torch._C.DisableTorchFunction(), torch.utils._python_dispatch._disable_current_modes():
         yield
 
@@ -205,5 +216,5 @@ def tensors_in(things: Any) -> list[Tensor]:
     if isinstance(things, dict):
         return tensors_in(list(things.values()))
     if isinstance(things, list | tuple):
-        return [tensor for each in things for tensor in tensors_in(each)]
+        return [tensor for item in things for tensor in tensors_in(item)]
     return []

@@ -1,4 +1,4 @@
-"""The files that a user's code consists of, and their checksum."""
+"""Finds the source files of a user's code by following its local imports, and hashes them."""
 
 import ast
 import os
@@ -10,13 +10,13 @@ from fts_bench.util.digests import digest
 
 
 def source_checksum(files: Iterable[str]) -> str:
-    """Of these files and the local ones that they import, less comments, docstrings and layout."""
+    """Return a hash of these files and their local imports, ignoring comments and layout."""
     contents = filter(None, with_local_imports(files).values())
     return digest(*sorted({_syntax_digest(content) for content in contents}))
 
 
 def with_local_imports(files: Iterable[str]) -> dict[str, bytes | None]:
-    """The content of each file, and of each that it imports from its own folder or package.
+    """Return the content of each file, and of each that it imports from its own folder or package.
 
     A file that cannot be read has None.
     """
@@ -60,12 +60,14 @@ def _possible_imports(content: bytes) -> tuple[str, ...]:
 
 
 def _imported_modules(tree: ast.AST) -> Iterator[str]:
-    """As paths from the file's folder, without their results."""
+    """Yield each module that may be imported, as a relative path without `.py`."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name.replace(".", "/") for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            home = "../" * (node.level - 1) + (node.module or "").replace(".", "/") or "."
+            upwards = "../" * (node.level - 1)  # `level` counts the dots in `from ..a import b`
+            package = (node.module or "").replace(".", "/")
+            home = (upwards + package) or "."
             yield home
             yield from (f"{home}/{alias.name}" for alias in node.names)
 

@@ -27,7 +27,7 @@ GAIN = "tanh(g*x):g=learn_each(1)"
 def run_of(build, row, shape=(9,)):
     data = replace(random_data(features=torch.Size(shape).numel(), classes=3), shape=shape)
     recipe = Recipe(init="own", batch_size=5)
-    return RunSpec(*parse_models(build, []), parse_activation(row), Classification(data), recipe, 0)
+    return RunSpec(*parse_models(build), parse_activation(row), Classification(data), recipe, 0)
 
 
 def built(*how):

@@ -1,1 +1,4 @@
-"""From files and Python objects to arrays or sheets of cells. No column has a meaning yet."""
+"""One reader for each format. It returns arrays (`Raw`) or a table's cells (`Sheet`).
+
+`paths.py` picks the reader. Deciding which columns are labels or inputs is left to `tabular/`.
+"""

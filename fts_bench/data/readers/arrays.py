@@ -1,4 +1,4 @@
-"""Keras-style `.npz` files, and arrays given through the Python API."""
+"""Reads Keras-style `.npz` files, and arrays given through the Python API."""
 
 import re
 from collections.abc import Mapping
@@ -18,6 +18,7 @@ _LABEL_NAMES = {"y", "labels", "target", "targets"}
 
 
 def read_npz(path: Path) -> Raw:
+    """Read arrays named like `x_train` and `y_train`, or `x` and `y`. Pickles are refused."""
     with opened(path) as file:
         try:
             with np.load(file, allow_pickle=False) as archive:
@@ -54,12 +55,17 @@ def _from_named(arrays: Mapping[str, Any], source: str) -> Raw:
 
 
 def _named_part(arrays: Mapping[str, Any], source: str, role: str | None) -> Part | None:
-    """The arrays named like `x_train` and `y_train`, or without a role like `x` and `y`."""
+    """Return the arrays of one role, such as `x_train` and `y_train` for "train", or None.
+
+    With no role, it looks for plain names such as `x` and `y`.
+    """
+
+    role_words = {role} if role else set()
 
     def find(names: set[str]) -> Any:
         for key in arrays:
             words = set(re.split(r"[\W_]+", key.lower()))
-            if words & names and words - names == ({role} if role else set()):
+            if words & names and words - names == role_words:
                 return arrays[key]
         return None
 
@@ -73,12 +79,12 @@ def _named_part(arrays: Mapping[str, Any], source: str, role: str | None) -> Par
     return Part(source, inputs, labels)
 
 
-def from_arrays(given: Any) -> Raw:
-    """From `(x, y)`, two such pairs, or a mapping with the names of a .npz file."""
+def from_arrays(dataset: Any) -> Raw:
+    """Read `(x, y)`, two such pairs, or a mapping with the names that a .npz file would have."""
     source = "dataset"
-    if isinstance(given, Mapping):
-        return _from_named(given, source)
-    match given:
+    if isinstance(dataset, Mapping):
+        return _from_named(dataset, source)
+    match dataset:
         case (x, x_test, y, _) if 0 < length_hint(x) == length_hint(y) != length_hint(x_test):
             raise InputError(
                 "The four parts of dataset seem to be in train_test_split's order. "

@@ -1,4 +1,4 @@
-"""CSV files, with any separator."""
+"""Reads CSV files with any separator. `layout.py` finds the separator and the header."""
 
 import csv
 import re
@@ -29,6 +29,7 @@ _OTHER_FORMATS = {
 
 
 def read_csv(path: Path) -> Sheet:
+    """Return the file's headings and cells. Titles above the header are skipped."""
     with opened_as_text(path, text_encoding(path)) as text:
         first_lines = list(islice(text, SAMPLE_LINES))
         _refuse_other_formats(path, "".join(first_lines))
@@ -44,7 +45,7 @@ def read_csv(path: Path) -> Sheet:
 
 
 def read_rows(path: Path, text: TextIO, layout: Layout) -> Sheet:
-    """The examples in `text`, which came from `path`."""
+    """Return the table in `text`, whose layout is known. `path` is only for messages."""
     try:
         lines = _checked_lines(path, _from_first_example(text, layout), layout)
         require_room(path, len(lines) * layout.width, 1)
@@ -71,6 +72,7 @@ def _refuse_other_formats(path: Path, start: str) -> None:
 
 
 def _from_first_example(text: TextIO, layout: Layout) -> TextIO:
+    """Move the stream to the line of the first example, and return it."""
     text.seek(0)
     for _ in range(layout.skipped):
         text.readline()
@@ -78,7 +80,10 @@ def _from_first_example(text: TextIO, layout: Layout) -> TextIO:
 
 
 def _checked_lines(path: Path, text: TextIO, layout: Layout) -> Sequence[int]:
-    """Each example's line. pandas would pad a short row with gaps, and those would be filled in."""
+    """Return each example's line number, and raise if a row has too few or too many cells.
+
+    pandas would silently pad a short row with missing values.
+    """
     lines, reader = array("q"), split_rows(text, layout.separator)
     # Headings beyond the usual row's end mean that every row is short.
     extra_headings = [cell for cell in (layout.header or [])[layout.width :] if cell]
@@ -97,7 +102,7 @@ def _checked_lines(path: Path, text: TextIO, layout: Layout) -> Sequence[int]:
 
 
 def _parse(text: TextIO, layout: Layout) -> list[np.ndarray]:
-    """The cells by column. Chunks are made compact as they come, to save memory."""
+    """Return the cells by column. Each chunk of rows is narrowed as it is read, to save memory."""
     import pandas as pd
 
     pieces: list[list[np.ndarray]] = [[] for _ in range(layout.width)]
@@ -116,8 +121,10 @@ def _parse(text: TextIO, layout: Layout) -> list[np.ndarray]:
             low_memory=False,
             chunksize=max(1, _CHUNK_CELLS // layout.width),
         ):
-            for found, (_, column) in zip(pieces, chunk.dropna(how="all").items(), strict=True):
-                found.append(compact(column))
+            for column_pieces, (_, column) in zip(
+                pieces, chunk.dropna(how="all").items(), strict=True
+            ):
+                column_pieces.append(compact(column))
     except pd.errors.ParserError as error:
         # The file was read to its end a moment ago, so a read that fails now has run out of memory.
         if re.search("out of memory|on source failed|IO callback", str(error)):

@@ -1,4 +1,7 @@
-"""Opening users' files, listing their folders, and what a file's name says."""
+"""What all readers share: opening files, detecting encodings, and listing folders.
+
+Every failure becomes an `InputError` that names the file and a remedy.
+"""
 
 import gzip
 import io
@@ -15,7 +18,7 @@ from typing import TextIO
 from fts_bench.util.errors import InputError
 from fts_bench.util.memory import require_memory
 
-VALIDATION_NAMES = ("val", "valid", "validation")  # such a part tests, if there is no test part
+VALIDATION_NAMES = ("val", "valid", "validation")  # used for testing, if there is no test part
 # For each encoding that is read, Python's codec that also skips its byte-order mark.
 _CODECS = {
     "utf-8": "utf-8-sig",
@@ -29,7 +32,7 @@ logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
 
 @contextmanager
 def opened(path: Path) -> Iterator[io.BufferedIOBase]:
-    """The file's contents, unpacked if its bytes are gzip, whatever its name says."""
+    """Open the file for reading bytes. A gzip file is unpacked, whatever its name."""
     try:
         with path.open("rb") as file:
             yield gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
@@ -43,7 +46,7 @@ def opened(path: Path) -> Iterator[io.BufferedIOBase]:
 
 
 def text_encoding(path: Path) -> str:
-    """The codec for a file in UTF-8, in UTF-16 with a byte-order mark, or else in Windows-1252."""
+    """Return the file's codec: UTF-8, UTF-16 with a byte-order mark, or else Windows-1252."""
     from bs4 import UnicodeDammit
 
     with opened(path) as file:
@@ -61,13 +64,13 @@ def text_encoding(path: Path) -> str:
 
 @contextmanager
 def opened_as_text(path: Path, encoding: str) -> Iterator[TextIO]:
-    """Every kind of line end is read as a newline."""
+    """Open the file for reading text. Every style of line ending is read as a newline."""
     with opened(path) as file:
         yield io.TextIOWrapper(file, encoding)  # type: ignore[type-var]
 
 
 def head(path: Path) -> bytes:
-    """The first bytes of a file that should hold data."""
+    """Return the file's first 512 bytes. Raises if it is empty, or is a web page."""
     with opened(path) as file:
         start = file.read(512)
     if not start:
@@ -78,14 +81,14 @@ def head(path: Path) -> bytes:
 
 
 def role(path: Path) -> str | None:
-    """`train` or `test`, if the name says which."""
+    """Return "train" or "test" if the file's name says which it is, and otherwise None."""
     name = path.name.lower().replace("t10k", " test ")
     roles = set(re.findall(r"(?<![a-z])(train|test)(?:ing)?(?:set|data|images)?(?![a-z])", name))
     return roles.pop() if len(roles) == 1 else None
 
 
 def visible(folder: Path) -> list[Path]:
-    """A folder's entries, less what file managers, archivers and Excel leave there."""
+    """Return a folder's sorted entries, without hidden files and the litter of other programs."""
     litter = (".", "~$", "__MACOSX", "Thumbs.db", "desktop.ini")
     try:
         return sorted(path for path in folder.iterdir() if not path.name.startswith(litter))

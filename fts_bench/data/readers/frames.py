@@ -1,4 +1,4 @@
-"""pandas frames, and the Parquet files that hold them."""
+"""Reads pandas DataFrames and Parquet files as `Sheet`s of cells."""
 
 import json
 from pathlib import Path
@@ -11,13 +11,14 @@ from fts_bench.util.errors import InputError, summary
 
 
 def frame_sheet(source: str, frame: Any) -> Sheet:
-    """The named levels of its index become columns, so that options can name them."""
+    """Return the frame as a sheet. Named index levels become columns, so options can name them."""
     levels = [level for level, name in enumerate(frame.index.names) if name and name not in frame]
     if levels:
         frame = frame.reset_index(levels, allow_duplicates=True)
     headings, cells, categorical = [], [], set()
     for number, (name, column) in enumerate(frame.items(), 1):
-        headings.append(plain_heading(" ".join(map(str, name)) if type(name) is tuple else name))
+        heading = " ".join(map(str, name)) if type(name) is tuple else name  # of a MultiIndex
+        headings.append(plain_heading(heading))
         if _is_unordered_category(column.dtype):
             categorical.add(number)
         try:
@@ -39,6 +40,7 @@ def frame_sheet(source: str, frame: Any) -> Sheet:
 
 
 def read_parquet(path: Path) -> Sheet:
+    """Return the table in a Parquet file."""
     import pyarrow.parquet
 
     with opened(path) as file:
@@ -46,7 +48,7 @@ def read_parquet(path: Path) -> Sheet:
             stored = pyarrow.parquet.ParquetFile(file)
             require_room(path, stored.metadata.num_rows * stored.metadata.num_columns, 8)
             frame = _to_frame(stored.read())
-        except MemoryError:  # which pyarrow's own error for it is too
+        except MemoryError:  # pyarrow's is also an ArrowException, but the file is not damaged
             raise
         except (pyarrow.ArrowException, OSError) as error:
             raise InputError(
@@ -56,28 +58,29 @@ def read_parquet(path: Path) -> Sheet:
 
 
 def _to_frame(table: Any) -> Any:
-    """An Arrow table as the frame that was saved, as far as its meaning goes."""
-    about = table.schema.pandas_metadata
-    if not about:
+    """Convert an Arrow table to a DataFrame, keeping its index and its categorical columns."""
+    metadata = table.schema.pandas_metadata
+    if not metadata:
         return table.to_pandas()
-    for column in about["columns"]:
-        # Parquet gives categories of numbers back as plain numbers. Only pandas' notes know.
+    for column in metadata["columns"]:
+        # Parquet gives categories of numbers back as plain numbers. Only the metadata tells.
         if _was_unordered_category(column) and column["field_name"] in table.column_names:
-            place = table.column_names.index(column["field_name"])
-            table = table.set_column(place, column["field_name"], table[place].dictionary_encode())
+            index = table.column_names.index(column["field_name"])
+            table = table.set_column(index, column["field_name"], table[index].dictionary_encode())
         # pandas cannot parse the names that it wrote for Arrow's dictionaries and lists.
         if column["numpy_type"].endswith("[pyarrow]"):
             column["numpy_type"] = "object"
-    return table.replace_schema_metadata({"pandas": json.dumps(about)}).to_pandas()
+    return table.replace_schema_metadata({"pandas": json.dumps(metadata)}).to_pandas()
 
 
 def _was_unordered_category(column: dict[str, Any]) -> bool:
-    """From a column's entry in pandas' notes: a Categorical, or an Arrow dictionary."""
+    """Whether pandas' metadata describes an unordered Categorical or Arrow dictionary."""
     if column["numpy_type"].startswith("dictionary<"):
         return "ordered=0" in column["numpy_type"]
     return column["pandas_type"] == "categorical" and not column["metadata"]["ordered"]
 
 
 def _is_unordered_category(dtype: Any) -> bool:
-    """Only a Categorical's type and an Arrow dictionary's say whether they are ordered."""
-    return getattr(getattr(dtype, "pyarrow_dtype", dtype), "ordered", None) is False
+    """Whether it is an unordered Categorical or Arrow dictionary. No other type has `ordered`."""
+    underlying = getattr(dtype, "pyarrow_dtype", dtype)
+    return getattr(underlying, "ordered", None) is False

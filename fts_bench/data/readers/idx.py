@@ -1,4 +1,4 @@
-"""IDX files, the format of MNIST."""
+"""Reads IDX files, the format of MNIST. Each holds one array, of images or of labels."""
 
 import math
 import re
@@ -18,12 +18,15 @@ _USUAL_NAME = re.compile(r"idx\d|ubyte", re.IGNORECASE)
 
 
 def has_idx_header(start: bytes) -> bool:
-    """Two zero bytes, the type of the values, and the number of dimensions."""
+    """Whether the bytes start with two zeros, a known type code and a number of dimensions."""
     return len(start) >= 8 and start[:2] == b"\0\0" and start[2] in _TYPES and 1 <= start[3] <= 4
 
 
 def idx_files(folder: Path) -> list[Path]:
-    """Files known by name or by header. Archivers often put each in a folder of its own name."""
+    """Return the folder's IDX files, recognised by name or by header.
+
+    It also looks inside folders that are named like an IDX file, which archivers often make.
+    """
     found = []
     for path in visible(folder):
         if _USUAL_NAME.search(path.name):
@@ -36,10 +39,13 @@ def idx_files(folder: Path) -> list[Path]:
 
 
 def read_idx(path: Path) -> np.ndarray:
+    """Return the array in one IDX file."""
     start = head(path)
     if not has_idx_header(start) or len(start) < 4 + 4 * start[3]:
         raise InputError(f"{path} is not an IDX file, whatever its name. Get a fresh copy.")
-    dtype, shape = np.dtype(_TYPES[start[2]]), struct.unpack_from(f">{start[3]}I", start, 4)
+    type_code, dimensions = start[2], start[3]
+    dtype = np.dtype(_TYPES[type_code])
+    shape = struct.unpack_from(f">{dimensions}I", start, 4)  # big-endian 32-bit sizes
     require_room(path, math.prod(shape), dtype.itemsize)
     size = math.prod(shape) * dtype.itemsize
     with opened(path) as file:

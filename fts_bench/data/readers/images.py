@@ -1,4 +1,4 @@
-"""Folders of images, one for each class."""
+"""Reads image files that lie in one folder for each class, perhaps under train/ and test/."""
 
 from collections import Counter
 from pathlib import Path
@@ -18,7 +18,10 @@ Images = dict[Path, Path]  # each image, and its class's folder
 
 
 def image_files(folder: Path) -> tuple[Images, Images]:
-    """Training and test images. Those outside a class's folder have no label, and are left out."""
+    """Return the training images and the test images. Either may be empty.
+
+    An image outside any class's folder has no label, and is left out.
+    """
     by_name = {path.name.lower(): path for path in visible(folder) if path.is_dir()}
     by_role = {role(path): path for path in by_name.values()}
     train = _in_several_classes(by_role["train"]) if "train" in by_role else {}
@@ -37,7 +40,7 @@ def image_files(folder: Path) -> tuple[Images, Images]:
 
 
 def read_images(train: Images, test: Images, size: int | None) -> Raw:
-    """With a `size`, each image is resized as it is read."""
+    """Decode the images, labelled by their folders' names. With a `size`, each is resized."""
     paths, folders = [*train, *test], [*train.values(), *test.values()]
     source = str(folders[0].parent)
     first = _pixels(paths[0], size)
@@ -72,13 +75,16 @@ def _size_question(path: Path, image: np.ndarray, other_path: Path, other: np.nd
 
 
 def _in_several_classes(folder: Path) -> Images:
-    """Empty if it has only one subfolder with images, which then merely wraps the classes."""
+    """Return the images by class, or none if they are all in one subfolder.
+
+    A single subfolder is not a class: it only wraps the classes' folders.
+    """
     images = _by_class(folder)
     return images if len(set(images.values())) > 1 else {}
 
 
 def _by_class(folder: Path) -> Images:
-    """Each image has the class of the subfolder that it is in, however deep."""
+    """Map each image, however deep it lies, to the subfolder of `folder` that holds it."""
     images: Images = {}
     inner_names = Counter[str]()  # how many classes have a folder of images by each name
     for class_folder in filter(Path.is_dir, visible(folder)):
@@ -106,12 +112,12 @@ def _images_below(folder: Path) -> list[Path]:
 
 
 def _pixels(path: Path, size: int | None) -> np.ndarray:
-    """[channel, height, width], with one channel if the picture is grey."""
+    """Return the image as [channel, height, width], with one channel if it is grey."""
     from PIL import Image
 
     try:
         with Image.open(path) as image:
-            if image.mode[0] in "IF" or image.mode == "L":
+            if image.mode[0] in "IF" or image.mode == "L":  # grey: integers, floats or bytes
                 pixels = np.asarray(image)[None]
             else:
                 # On white, as a viewer shows it: a drawing may be all in the transparency.

@@ -1,4 +1,4 @@
-"""Data given through the Python API: arrays, tensors or pandas frames."""
+"""Reads data given through the Python API: arrays, tensors or pandas DataFrames."""
 
 import sys
 from dataclasses import replace
@@ -11,14 +11,15 @@ from fts_bench.data.readers.sheet import Tables, plain_heading
 from fts_bench.util.errors import InputError
 
 
-def from_python(given: Any) -> Raw | Tables:
-    if _is_pandas(given, "DataFrame"):
-        return Tables(frame_sheet("dataset", given))
-    if isinstance(given, tuple | list) and len(given) == 2 and _are_train_and_test(*given):
-        train, test = given
+def from_python(dataset: Any) -> Raw | Tables:
+    """Return `Tables` if the inputs are DataFrames, and otherwise the arrays as `Raw`."""
+    if _is_pandas(dataset, "DataFrame"):
+        return Tables(frame_sheet("dataset", dataset))
+    if isinstance(dataset, tuple | list) and len(dataset) == 2 and _are_train_and_test(*dataset):
+        train, test = dataset
         return Tables(frame_sheet("dataset (train)", train), frame_sheet("dataset (test)", test))
 
-    raw = from_arrays(given)
+    raw = from_arrays(dataset)
     parts: list[Any] = raw.parts  # whose inputs and labels are still as the user gave them
     _require_labels_in_order(parts)
     raw = replace(raw, train=_with_declared_classes(raw.train), label_names=_names(parts[0].labels))
@@ -40,17 +41,17 @@ def _with_declared_classes(part: Part) -> Part:
 
 
 def _names(labels: Any) -> tuple[str, ...]:
-    """What pandas calls the labels, but for the numbers that it gives to unnamed columns."""
+    """Return the labels' pandas names, except the numbers that pandas gives to unnamed columns."""
     names = labels.columns if _is_pandas(labels, "DataFrame") else [getattr(labels, "name", None)]
     return tuple(
         plain_heading(name) for name in names if isinstance(name, str) and not name.isdigit()
     )
 
 
-def _is_pandas(given: Any, *classes: str) -> bool:
+def _is_pandas(value: Any, *classes: str) -> bool:
     # Whoever has a frame has imported pandas already, and nobody else should wait for it.
     pandas = sys.modules.get("pandas")
-    return pandas is not None and any(isinstance(given, getattr(pandas, name)) for name in classes)
+    return pandas is not None and any(isinstance(value, getattr(pandas, name)) for name in classes)
 
 
 def _are_train_and_test(first: Any, second: Any) -> bool:
@@ -64,7 +65,7 @@ def _are_train_and_test(first: Any, second: Any) -> bool:
 
 
 def _require_labels_in_order(parts: list[Any]) -> None:
-    """Labels are taken by position, so pandas' index and headings must not say otherwise."""
+    """Raise if a pandas index or heading contradicts matching labels to inputs by position."""
     for part in parts:
         if not _is_pandas(part.inputs, "DataFrame"):
             continue
@@ -84,7 +85,10 @@ def _require_labels_in_order(parts: list[Any]) -> None:
 
 
 def _disagree(first: Any, second: Any) -> bool:
-    """An index that merely counts from 0 says nothing, unless the other is a shuffle of it."""
+    """Whether two indexes say that their rows do not match by position.
+
+    An index that merely counts from 0 says nothing, unless the other is a shuffle of it.
+    """
     if len(first) != len(second) or first.equals(second):
         return False
     counting = list(range(len(first)))

@@ -1,4 +1,7 @@
-"""Where a text table starts, and how its cells are written, going by its first lines.
+"""Works out a CSV file's separator, decimal mark, header and first example from its first lines.
+
+Rows well down the sample are surely examples. They show what each column holds (`_Body`), and the
+first row that fits that pattern is the first example.
 
 pandas must be told all of this. The sniffers of `csv`, DuckDB and CleverCSV take a title, a row of
 units or a header of numbers for an example.
@@ -26,29 +29,31 @@ Row = list[str]
 
 @dataclass(frozen=True)
 class Layout:
+    """What pandas must be told in order to read the file."""
+
     separator: str  # a space stands for any run of spaces and tabs
     decimal: str | None  # None if the lines do not show it
     skipped: int  # lines before the first example
     header: Row | None
-    width: int
-    ignored_rows: int  # of those lines, how many are neither empty nor the header
+    width: int  # the number of columns
+    ignored_rows: int  # of the skipped lines, how many are neither empty nor the header
 
 
 def split_rows(lines: Iterable[str], separator: str) -> Any:
-    """A `csv.reader`, whose type has no public name."""
+    """Return a `csv.reader` over the lines. Its type has no public name, hence `Any`."""
     if separator == " ":
         lines = (" ".join(line.split()) for line in lines)
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
 def find_layout(lines: list[str]) -> Layout | None:
-    """None if the lines hold no table."""
+    """Return the layout of a file's first lines, or None if they hold no table."""
     separator = _separator(lines)
     return layout_with(lines, separator) if separator else None
 
 
 def layout_with(lines: list[str], separator: str) -> Layout | None:
-    """None if the lines hold no table with that separator."""
+    """Return the layout for a known separator, or None if the lines hold no table."""
     rows = _rows_by_line(lines, separator)
     width = _usual_width(rows.values())
     if width < 2:
@@ -69,7 +74,7 @@ def layout_with(lines: list[str], separator: str) -> Layout | None:
 
 
 def _first_example(rows: dict[int, Row], body: "_Body") -> int | None:
-    """The number of lines before it."""
+    """Return the number of lines before the first example, or None if there is none."""
     filled_examples = (
         line
         for line, row in rows.items()
@@ -88,6 +93,7 @@ def _first_example(rows: dict[int, Row], body: "_Body") -> int | None:
 
 
 def _is_sparse(row: Row, width: int) -> bool:
+    """Whether at least half of its cells are empty, including the last, as in a title."""
     ends_early = len(row) < width or not row[-1]
     return ends_early and not _is_mostly_filled(row, width)
 
@@ -104,13 +110,13 @@ def _rows_by_line(lines: list[str], separator: str) -> dict[int, Row]:
 
 
 def _usual_width(rows: Iterable[Row]) -> int:
-    """Later rows win a tie, since titles come first."""
+    """Return the commonest number of cells in a row. Later rows win a tie: titles come first."""
     widths = [len(row) for row in rows if not row[0].startswith("#")]
     return Counter(reversed(widths or [0])).most_common(1)[0][0]
 
 
 def _separator(lines: list[str]) -> str | None:
-    """Of the marks that split most lines, the one that gives the most numbers."""
+    """Return the mark that splits most lines and gives the most numbers, or None."""
     unquoted = re.sub(r'"[^"]*"', "quoted", "".join(lines)).splitlines()
     rows = {mark: list(_rows_by_line(unquoted, mark).values()) for mark in ";\t|, "}
     possible = [mark for mark in rows if _usual_width(rows[mark]) > 1]
@@ -144,7 +150,7 @@ def _commonest_decimal_mark(rows: list[Row]) -> str | None:
 
 
 def _header(rows_above: list[Row], width: int) -> Row | None:
-    """The last row that names a label, or else the last that has a name for most columns."""
+    """Return the last row with a heading such as `label`, or else the last mostly filled one."""
     naming_a_label = [
         row for row in rows_above if len(row) > 1 and LABEL_HEADINGS & set(map(str.lower, row))
     ]
@@ -164,37 +170,37 @@ def _is_mostly_filled(row: Row, width: int) -> bool:
 
 
 class _Body:
-    """What the examples' cells are like, column by column."""
+    """What the examples hold in each column: numbers, a few recurring words, or neither."""
 
     def __init__(self, rows: list[Row]) -> None:
         self.width = len(rows[0])
         self.numbers: dict[int, list[str]] = {}  # the cells of each column of numbers
         self.categories: dict[int, set[str]] = {}  # of each column whose words recur
-        for place, column in enumerate(zip(*rows, strict=True)):
+        for index, column in enumerate(zip(*rows, strict=True)):
             cells = [cell.lower() for cell in column if cell.lower() not in GAPS]
             numbers = list(filter(_NUMBER.fullmatch, cells))
             seen_once = list(Counter(cells).values()).count(1)
             if cells and len(numbers) >= 0.9 * len(cells):
-                self.numbers[place] = numbers
+                self.numbers[index] = numbers
             elif seen_once < 0.1 * len(cells):
-                self.categories[place] = set(cells)
+                self.categories[index] = set(cells)
 
     def shares_a_number(self, row: Row) -> bool:
         """Whether a row of full width has a number in any column of numbers."""
-        return any(_NUMBER.fullmatch(row[place]) for place in self.numbers)
+        return any(_NUMBER.fullmatch(row[index]) for index in self.numbers)
 
     def could_hold(self, row: Row) -> bool:
         """Whether the row could be an example, as opposed to a title or a header."""
-        cells = {place: cell.lower() for place, cell in enumerate(row) if cell.lower() not in GAPS}
+        cells = {index: cell.lower() for index, cell in enumerate(row) if cell.lower() not in GAPS}
         numbers, words_for_numbers, known_words, new_words = {}, [], [], []
-        for place, cell in cells.items():
-            if place in self.numbers and _NUMBER.fullmatch(cell):
-                numbers[place] = cell
-            elif place in self.numbers:
+        for index, cell in cells.items():
+            if index in self.numbers and _NUMBER.fullmatch(cell):
+                numbers[index] = cell
+            elif index in self.numbers:
                 words_for_numbers.append(cell)
-            elif cell in self.categories.get(place, ()):
+            elif cell in self.categories.get(index, ()):
                 known_words.append(cell)
-            elif place in self.categories:
+            elif index in self.categories:
                 new_words.append(cell)
 
         # Its words recur below, so a word among its numbers is only a bad cell. Several words and
@@ -211,17 +217,20 @@ class _Body:
         return not _are_column_numbers(list(cells.values()))
 
     def _are_headings(self, cells: dict[int, str]) -> bool:
-        """Years and wavelengths rise in even steps, or lie outside what is measured under them."""
+        """Whether a row's numbers are headings, such as years or wavelengths.
+
+        They are if they rise in even steps, or lie far outside the values under them.
+        """
         if not all(map(_PLAIN_NUMBER.fullmatch, cells.values())):
             return False
         steps = {round(b - a, 6) for a, b in pairwise(map(float, cells.values()))}
         if len(cells) > 2 and len(steps) == 1 and 0 not in steps:
             return True
-        return all(self._is_far_outside(place, float(cell)) for place, cell in cells.items())
+        return all(self._is_far_outside(index, float(cell)) for index, cell in cells.items())
 
-    def _is_far_outside(self, place: int, number: float) -> bool:
+    def _is_far_outside(self, index: int, number: float) -> bool:
         """Whether it lies further from that column's numbers than their range."""
-        with_points = (cell.replace(",", ".") for cell in self.numbers[place])
+        with_points = (cell.replace(",", ".") for cell in self.numbers[index])
         below = [float(cell) for cell in with_points if _PLAIN_NUMBER.fullmatch(cell)] or [0]
         low, high = min(below), max(below)
         return not low - (high - low) <= number <= high + (high - low)
@@ -229,5 +238,5 @@ class _Body:
 
 def _are_column_numbers(cells: list[str]) -> bool:
     """Whether they count from 0 or 1, as the headings that pandas gives to unnamed columns do."""
-    counts = ([str(start + place) for place in range(len(cells))] for start in (0, 1))
+    counts = ([str(start + index) for index in range(len(cells))] for start in (0, 1))
     return len(cells) >= 3 and cells in counts

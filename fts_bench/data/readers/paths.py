@@ -1,4 +1,4 @@
-"""Which files at a path make up a data set, and which reader they need."""
+"""Finds the files of the data set at a path, and picks the reader for their format."""
 
 import os
 from collections.abc import Callable
@@ -22,18 +22,21 @@ _ZIP_STARTS = (b"PK\3", b"PK\5")
 
 
 class Reader(NamedTuple):
+    """The files of a data set, and a function that reads them if they are not in the cache."""
+
     files: list[Path]
     read: Callable[[], Raw | Tables]
 
 
-def could_be_text(given: PathLike) -> bool:
+def could_be_text(location: PathLike) -> bool:
     """Whether it is a file whose name does not say that it holds examples."""
-    path = Path(given).expanduser()
+    path = Path(location).expanduser()
     holds_examples = _has_suffix(path, {*_TABLE_SUFFIXES, *WORKBOOK_SUFFIXES, ".npz"})
     return os.path.isfile(path) and not holds_examples  # noqa: PTH113 (Path.is_file may raise)
 
 
 def reader_for(path: Path, image_size: int | None) -> Reader:
+    """Return the reader for a file or a folder. Raises if it holds no single data set."""
     if path.is_file():
         return _file_reader(path)
     if files := idx_files(path):
@@ -48,7 +51,7 @@ def reader_for(path: Path, image_size: int | None) -> Reader:
     if not tables and not archives:  # beside those, a workbook usually only describes them
         tables = [file for file in entries if _is_workbook(file)]
     if parts := _train_and_test(tables):
-        # A validation part beside a test part is not read, but no output may replace it.
+        # A validation file beside a test file is not read. Listing it keeps outputs off its path.
         unread = [file for file in tables if _is_validation_part(file) and file not in parts]
         return Reader([*parts, *unread], lambda: _read_tables(*parts))
     inner = [*tables, *archives] or [folder for folder in entries if folder.is_dir()]
@@ -103,5 +106,5 @@ def _is_workbook(path: Path) -> bool:
 
 
 def _has_suffix(path: Path, suffixes: set[str]) -> bool:
-    """Also before another, as in train.csv.gz."""
+    """Whether any of its suffixes is one of these, so that train.csv.gz counts as .csv."""
     return any(suffix.lower() in suffixes for suffix in path.suffixes)

@@ -1,4 +1,7 @@
-"""The cells of a table from any source, before any column has a meaning."""
+"""`Sheet` holds a table's cells as they were read from CSV, Excel, Parquet or a DataFrame.
+
+No column has been chosen as the label yet: that is left to `tabular/`.
+"""
 
 import re
 from collections.abc import Container, Sequence
@@ -13,10 +16,12 @@ from fts_bench.util.errors import InputError
 
 @dataclass(frozen=True)
 class Sheet:
+    """One table's headings and cells. It must have examples, and no heading twice."""
+
     source: str  # for messages
     headings: list[str]  # all empty if there is no header
     cells: list[np.ndarray]  # by column: numbers, or objects where some are text
-    lines: Sequence[int]  # of each row, for messages
+    lines: Sequence[int]  # each row's line number in the file, for messages
     decimal: str | None = "."  # None if the file does not show its decimal mark
     is_text: bool = True  # a text file has lines, and can be cut short within a cell
     index_levels: int = 0  # how many of the first columns were a frame's index
@@ -50,12 +55,12 @@ class Tables:
 
 
 def plain_heading(cell: object) -> str:
-    """Without single quotes around it, and with single spaces."""
+    """Return the cell as a heading: without single quotes around it, and with single spaces."""
     return re.sub(r"^'(.*)'$", r"\1", " ".join(str(cell).split()))
 
 
 def compact(column: Any) -> np.ndarray:
-    """A pandas column in the narrowest type that loses nothing: pixels take one byte, not eight."""
+    """Return a pandas column in the narrowest type that loses nothing, such as bytes for pixels."""
     if column.dtype.kind == "m":  # a duration is a quantity
         column = column.dt.total_seconds()
     if column.dtype.kind not in "iuf":

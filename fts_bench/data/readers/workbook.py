@@ -1,4 +1,4 @@
-"""Excel and OpenDocument workbooks."""
+"""Reads Excel and OpenDocument workbooks, by converting their sheets to CSV in memory."""
 
 import io
 from dataclasses import replace
@@ -16,7 +16,7 @@ WORKBOOK_SUFFIXES = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 
 
 def read_workbook(path: Path) -> Sheet:
-    """Its one sheet that holds a table. That is read as CSV, so a title above it may stay."""
+    """Return the workbook's table. Raises unless exactly one of its sheets holds one."""
     tables = {}
     for name, text in _sheets_as_csv(path).items():
         if layout := layout_with(list(islice(text, SAMPLE_LINES)), ","):

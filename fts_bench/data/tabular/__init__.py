@@ -1,1 +1,1 @@
-"""What the columns of a table mean, what could spoil a verdict on it, and how it is encoded."""
+"""Interprets a user's table: picks its label and inputs, looks for leaks, and encodes columns."""

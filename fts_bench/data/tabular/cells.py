@@ -1,4 +1,9 @@
-"""Whether a column's cells are numbers or text."""
+"""Decides whether a column holds numbers or text, and parses its cells accordingly.
+
+Numbers may have a currency sign, grouped thousands or a decimal comma. A *stray* is a filled cell
+that is not clearly a number. If a column of numbers has strays, it gets a `fault`, and the user is
+asked about it.
+"""
 
 import re
 from collections.abc import Callable
@@ -21,15 +26,15 @@ _NUMBER = {
     for decimal, grouping in _GROUPING_MARK.items()
 }
 # Such as "12.5 kg", or an accountant's "(1.06)" and "1.06-".
-_DRESSED_NUMBER = re.compile(r"\W{0,2}\d+([.,]\d{3})*([.,]\d+)?\D{1,8}")
+_NUMBER_WITH_UNIT = re.compile(r"\W{0,2}\d+([.,]\d{3})*([.,]\d+)?\D{1,8}")
 _TRUTH = {"false": 0.0, "true": 1.0}
 _FEW_NUMBERS = 10  # so many different ones may be categories
-_FEW_WORDS = 3
+_FEW_WORDS = 3  # so many different ones may be ways to write "unknown"
 _RECURS = 5  # a word that is seen so often is no typing error
 
 
 def typed(column: Column, decimal: str | None, place: Callable[[int], str]) -> Column:
-    """The column as numbers or as words, from its cells as they were read.
+    """Return the column with its cells parsed, as numbers or as indices into its words.
 
     `decimal` is the file's decimal mark if that is known, and `place` says where a row is in it.
     """
@@ -57,7 +62,7 @@ def typed(column: Column, decimal: str | None, place: Callable[[int], str]) -> C
     counts = np.bincount(codes[codes >= 0])
     has_words = (is_stray & ~is_ambiguous).any()
     stray = int(is_stray.argmax())
-    if has_words and _are_dressed_numbers(cells[is_stray], len(cells), len(codes)):
+    if has_words and _are_numbers_with_units(cells[is_stray], len(cells), len(codes)):
         problem = "has other characters around its number, as many cells there have"
         remedy = "Save them as plain numbers"
     elif has_words and _is_text(counts[is_stray], counts[is_filled & ~is_stray]):
@@ -68,18 +73,19 @@ def typed(column: Column, decimal: str | None, place: Callable[[int], str]) -> C
     else:
         problem = "is not a number, as the column's other cells are"
         remedy = "Correct or empty it"
-    where = f"{place(int((codes == stray).argmax()))}, {column}"
+    first_row = int((codes == stray).argmax())
+    where = f"{place(first_row)}, {column}"
     return replace(column, fault=f"In {where}: '{cells[stray]!s:.40}' {problem}. {remedy}.")
 
 
-def _are_dressed_numbers(strays: np.ndarray, distinct: int, rows: int) -> bool:
+def _are_numbers_with_units(strays: np.ndarray, distinct: int, rows: int) -> bool:
     """Whether a column is measurements with a unit or the like, which would be lost as text."""
     has_many_values = distinct > max(_FEW_NUMBERS, min(FEW_VALUES, rows / 2))
     if not has_many_values or len(strays) <= _FEW_WORDS:
         return False
     sample = strays[sample_rows(len(strays))]
-    dressed = sum(bool(_DRESSED_NUMBER.fullmatch(str(cell))) for cell in sample)
-    return dressed >= 0.9 * len(sample)
+    with_units = sum(bool(_NUMBER_WITH_UNIT.fullmatch(str(cell))) for cell in sample)
+    return with_units >= 0.9 * len(sample)
 
 
 def _is_text(word_counts: np.ndarray, number_counts: np.ndarray) -> bool:
@@ -93,7 +99,7 @@ def _is_text(word_counts: np.ndarray, number_counts: np.ndarray) -> bool:
 def _as_numbers(
     cells: np.ndarray, words: list[str], decimal: str | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each cell as a number or NaN, and which of them could as well be another number."""
+    """Return each cell as a number or NaN, and a mask of the ambiguous ones, such as `1,234`."""
     none_ambiguous = np.zeros(len(words), bool)
     if set(words) - GAPS <= set(_TRUTH):
         return np.array([_TRUTH.get(word, np.nan) for word in words]), none_ambiguous

@@ -1,4 +1,8 @@
-"""Which of a table's columns are inputs, and why each of the others is left out."""
+"""Decides which of a table's columns are inputs, and records why each other one is left out.
+
+An index, an id or a column of names is left out, unless --keep-column names it. Doubtful columns
+become questions for the user.
+"""
 
 import re
 from dataclasses import dataclass, field, replace
@@ -38,30 +42,33 @@ class Roles:
         return [column for column in self.inputs if column not in self.kept]
 
     def drop_or_keep(self, columns: list[Column], to_drop: str, to_keep: str) -> list[Answer]:
-        """The answers about doubtful inputs, given the condition for each. One input must stay."""
+        """Return the answers "drop these columns" and "keep them", worded as given.
+
+        Dropping is not offered if it would leave no input.
+        """
         keeping = Answer(to_keep, keep(columns))
         if len(columns) == len(self.inputs):
             return [keeping]
         return [Answer(to_drop, drop(columns)), keeping]
 
     def inputs_among(self, part: list[Column]) -> list[Column]:
-        """The inputs of either part, given all its columns."""
+        """Return the inputs among the columns of the training part or of the test part."""
         pairs = zip(self.columns, part, strict=True)
-        return [own for column, own in pairs if column not in self.left_out]
+        return [in_part for column, in_part in pairs if column not in self.left_out]
 
 
 def find_columns(
     source: str, columns: list[Column], names: tuple[str, ...], option: str
 ) -> list[Column]:
-    """Each by its heading, in any letter case, or else by its number."""
+    """Return the columns that an option names, by heading in any letter case or else by number."""
     by_heading = {column.heading.lower(): column for column in columns if column.heading}
     by_name = {str(column.number): column for column in columns} | by_heading
     found = []
-    for given in names:
-        name = " ".join(given.lower().split())
+    for written in names:
+        name = " ".join(written.lower().split())
         if name not in by_name:
             raise InputError(
-                f"{source} has no column '{given}'.{suggestion(name, by_heading)} "
+                f"{source} has no column '{written}'.{suggestion(name, by_heading)} "
                 f"Give {option} a name from the header, or a number from 1."
             )
         found.append(by_name[name])
@@ -71,13 +78,17 @@ def find_columns(
 def column_roles(
     source: str, columns: list[Column], label: Column, choices: Choices, as_ids: bool
 ) -> Roles:
-    labels_are_apart = label.number == 0
+    """Apply the user's options to a table's columns, and leave out those that identify rows.
+
+    With `as_ids`, the network looks its inputs up in an embedding, so ids and names stay.
+    """
+    labels_are_apart = label.number == 0  # they were passed separately, as in (x, y)
     if labels_are_apart and choices.label is not None:
         raise InputError(
             f"{source} has its labels apart from its inputs, so --label-column does not apply. "
             "Remove it."
         )
-    named = [label, *columns]  # an input that is headed `y` takes that name from labels apart
+    named = [label, *columns]  # if an input is headed `y`, that name means the input
     dropped = set(find_columns(source, named, choices.drop, "--drop-column"))
     kept = set(find_columns(source, named, choices.keep, "--keep-column"))
     if labels_are_apart and label.heading in map(str.lower, choices.keep):
@@ -118,7 +129,7 @@ def column_roles(
 
 
 def roles_in_array(source: str, columns: list[Column], label: Column, choices: Choices) -> Roles:
-    """For examples of several dimensions: all values are inputs, and only `y` can be named."""
+    """Return the roles for images and the like: all values are inputs, and only `y` has a name."""
     others = tuple(name for name in choices.keep if name.lower() != label.heading)
     replace(choices, keep=others).refuse_columns(source)
     return Roles(columns, kept={label} if choices.keep else set())
@@ -137,6 +148,7 @@ def is_index(column: Column, has_header: bool) -> bool:
 
 
 def is_headed_as_id(column: Column) -> bool:
+    """Whether it has a heading such as `id` or `userId`, and no fractions."""
     return bool(_ID_HEADING.fullmatch(column.heading)) and not has_fractions(column.values)
 
 
@@ -152,7 +164,10 @@ def identifies_rows(column: Column, table: list[Column]) -> bool:
 
 
 def input_questions(roles: Roles, are_measurements: bool) -> list[Question]:
-    """About inputs that mix numbers with words, and measurements that may be row numbers."""
+    """Return questions about inputs that mix numbers with words, or that may be row numbers.
+
+    `are_measurements` is False for pixels and ids, which are never taken for row numbers.
+    """
     questions = []
     if faulty := [column for column in roles.unvouched_inputs if column.fault]:
         finding = faulty[0].fault
@@ -180,7 +195,7 @@ def input_questions(roles: Roles, are_measurements: bool) -> list[Question]:
 
 
 def reasons_in_words(left_out: dict[Column, str]) -> str:
-    """Such as "column 'Name' (row names), column 1 (the index)"."""
+    """Return a phrase such as "column 'Name' (row names), column 1 (the index)"."""
     by_reason: dict[str, list[Column]] = {}
     for column, reason in left_out.items():
         by_reason.setdefault(reason, []).append(column)

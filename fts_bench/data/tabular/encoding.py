@@ -1,4 +1,9 @@
-"""From a table's columns to a network's inputs. Everything is fitted on the training rows."""
+"""Encodes a table's columns as a network's inputs.
+
+`fit` picks an `Encoder` for each column from the training rows alone, and `encoded` applies them.
+An argument called `parts` has the training part's columns, and then the test part's if there is
+one. A *gap* is a missing value.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,43 +22,58 @@ _RANKS = 1000  # the most points on a column's curve of ranks
 
 @dataclass(frozen=True)
 class Encoder:
+    """How one column becomes inputs. `kind` is one of:
+
+    text      one-hot
+    flag      two distinct values, as 0 and 1
+    tick      one value and gaps, as 1 where it is filled and 0 elsewhere
+    constant  always 0
+    standard  minus the mean, over the standard deviation
+    rank      by rank onto a normal distribution, for a column with extreme values
+    """
+
     kind: Literal["text", "flag", "tick", "constant", "standard", "rank"]
-    width: int
-    filler: float  # for gaps
+    width: int  # the number of inputs that it makes
+    filler: float  # the value that replaces a gap
     encode: Callable[[np.ndarray], np.ndarray]  # [example] to [example] or [example, width]
 
 
 def comparable(parts: list[list[Column]]) -> list[list[np.ndarray]]:
-    """Each part's inputs, in a form in which fp32 keeps the detail of a time or a barcode."""
+    """Return each part's columns in a form that survives conversion to fp32.
+
+    Otherwise two timestamps or two barcodes could round to the same value.
+    """
     narrowed_parts: list[list[np.ndarray]] = [[] for _ in parts]
-    for twins in zip(*parts, strict=True):  # one column, in each part
-        narrowed = _numbered(twins) if twins[0].is_categorical else _near_zero(twins)
+    for in_each_part in zip(*parts, strict=True):  # one column, in each part
+        narrowed = (
+            _numbered(in_each_part) if in_each_part[0].is_categorical else _near_zero(in_each_part)
+        )
         for part, values in zip(narrowed_parts, narrowed, strict=True):
             part.append(values)
     return narrowed_parts
 
 
-def _numbered(twins: tuple[Column, ...]) -> list[np.ndarray]:
-    """Category codes, renumbered from 0."""
-    codes = np.unique(np.concatenate([column.filled() for column in twins]))
+def _numbered(in_each_part: tuple[Column, ...]) -> list[np.ndarray]:
+    """Return one column's category codes in each part, renumbered from 0."""
+    codes = np.unique(np.concatenate([column.filled() for column in in_each_part]))
     numbered = []
-    for column in twins:
+    for column in in_each_part:
         places = np.where(np.isnan(column.values), np.nan, codes.searchsorted(column.values))
         numbered.append(places.astype(np.float32))
     return numbered
 
 
-def _near_zero(twins: tuple[Column, ...]) -> list[np.ndarray]:
-    """Values less the training part's least, if their range is tiny beside their size."""
-    known = twins[0].filled()
+def _near_zero(in_each_part: tuple[Column, ...]) -> list[np.ndarray]:
+    """Return one column's values in each part, shifted to start at 0 if their range is tiny."""
+    known = in_each_part[0].filled()
     low, high = float(known.min()), float(known.max())
-    if not twins[0].words and 0 < 1000 * (high - low) < abs(low):
-        return [column.values.astype(float) - low for column in twins]
-    return [column.values for column in twins]
+    if not in_each_part[0].words and 0 < 1000 * (high - low) < abs(low):
+        return [column.values.astype(float) - low for column in in_each_part]
+    return [column.values for column in in_each_part]
 
 
 def side_by_side(columns: list[np.ndarray]) -> np.ndarray:
-    """[example, column] in fp32, where equal examples have equal bytes."""
+    """Return the columns as [example, column] in fp32, where equal examples have equal bytes."""
     table = np.empty((len(columns[0]), len(columns)), np.float32)
     for rows, block in row_blocks(columns):
         # Adding 0 turns -0.0 into 0.0.
@@ -62,7 +82,10 @@ def side_by_side(columns: list[np.ndarray]) -> np.ndarray:
 
 
 def unchanged(source: str, parts: list[list[Column]]) -> list[np.ndarray]:
-    """Each part as [example, feature] for a network that looks ids up: int64 if all are whole."""
+    """Return each part as unscaled [example, feature], for a network that looks up ids.
+
+    The type is int64 if all values are whole numbers.
+    """
     columns = [column for part in parts for column in part]
     for column in columns:
         if column.words or np.isnan(column.values).any():
@@ -82,7 +105,7 @@ def _fits_int64(values: np.ndarray) -> bool:
 
 
 def fit(values: np.ndarray, is_text: bool) -> Encoder:
-    """The encoder for a column, from its training values."""
+    """Return the encoder for a column, given its training values."""
     values = values.astype(np.float32)
     known = values[~np.isnan(values)].astype(float)
     distinct, counts = np.unique(known, return_counts=True)
@@ -117,7 +140,7 @@ def _normal_scores(distinct: np.ndarray, counts: np.ndarray, median: float) -> E
 
 
 def _one_hot(distinct: np.ndarray, counts: np.ndarray) -> Encoder:
-    """An input for each of the commonest words, and one for all the others if there are any."""
+    """Makes an input for each of the commonest words, and one for all the others if any."""
     common = np.sort(distinct[np.argsort(-counts, kind="stable")[:FEW_VALUES]])
     pooled = len(distinct) > FEW_VALUES
 
@@ -130,7 +153,7 @@ def _one_hot(distinct: np.ndarray, counts: np.ndarray) -> Encoder:
 
 
 def encoded(columns: list[np.ndarray], rows: np.ndarray, encoders: list[Encoder]) -> np.ndarray:
-    """Those rows as [example, feature]."""
+    """Return those rows, with gaps filled and each column encoded, as [example, feature]."""
     width = sum(encoder.width for encoder in encoders)
     require_memory(4 * len(rows) * width, "Encoding the inputs", "Use fewer rows or columns.")
     inputs, start = np.empty((len(rows), width), np.float32), 0

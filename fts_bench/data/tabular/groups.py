@@ -1,4 +1,12 @@
-"""Rows that belong together, such as one patient's, and finding a column that marks them."""
+"""Finds a column that marks groups of related rows, such as a patient's number.
+
+If one patient's rows are on both sides of the split, a network can score well by recognising the
+patient. The sign of such a column is that its exact value predicts the label far better than a
+nearby value does: patient 17 says nothing about patient 18.
+
+An argument called `parts` has the training part's columns, and then the test part's if there is
+one.
+"""
 
 from functools import cache
 
@@ -11,15 +19,15 @@ from fts_bench.data.tabular.columns import Roles, is_headed_as_id
 from fts_bench.data.tabular.encoding import comparable, side_by_side
 from fts_bench.util.seeding import generator
 
-_LEAST_VALUES = 20
+_LEAST_VALUES = 20  # a column with fewer distinct values is an ordinary category
 # "Far better": a row of the same value makes at most this share of the error of a neighbour's.
 _ERROR_SHARE = 0.25
-# The neighbours' errors must be spread over so many rows and values, or chance could explain them.
+# The neighbours' errors must be spread over so many rows and values, or they could be noise.
 _LEAST_ROWS_IN_ERROR, _LEAST_VALUES_IN_ERROR = 20, 3
 
 
 def group_numbers(parts: list[list[Column]], group: Column) -> list[np.ndarray]:
-    """For each part, a number for each row's value in `group`. The gaps make one group."""
+    """Return each part's group numbers, from the column `group`. Missing values are one group."""
     pieces = _in_each_part(parts, parts[0].index(group))
     numbers = np.unique(np.concatenate(pieces), return_inverse=True)[1]
     return np.split(numbers, [len(pieces[0])])[: len(parts)]
@@ -28,9 +36,10 @@ def group_numbers(parts: list[list[Column]], group: Column) -> list[np.ndarray]:
 def group_questions(
     parts: list[list[Column]], roles: Roles, copies: list[Column], labels: np.ndarray
 ) -> list[Question]:
-    """About columns whose exact value predicts the label far better than a nearby value does.
+    """Return a question if any column seems to mark groups.
 
-    `labels` are all parts' class numbers, or their targets with NaN for any that should not count.
+    `copies` are columns that are asked about already. `labels` are all parts' class numbers, or
+    their targets with NaN for any that should not count.
     """
     settled = {*roles.kept, *roles.dropped, *copies}
     suspects = {column for column in roles.columns if column not in settled and not column.fault}
@@ -42,7 +51,7 @@ def group_questions(
 
 
 def dropped_group_notes(parts: list[list[Column]], roles: Roles, labels: np.ndarray) -> list[str]:
-    """About columns that mark groups, but that the user dropped. That does not end the leak."""
+    """Return a warning for each dropped column that marks groups: dropping it leaves the leak."""
     classes = 0 if labels.dtype.kind == "f" else len(np.unique(labels))
     # A column with no more values than there are classes was dropped as a copy of the label.
     suspects = {column for column in roles.dropped if len(np.unique(column.filled())) > classes}
@@ -68,10 +77,10 @@ def _marks_of_groups(
         return originals(np.concatenate([side_by_side(part) for part in inputs]))
 
     shares = {}
-    for place, column in enumerate(roles.columns):
+    for index, column in enumerate(roles.columns):
         if column not in suspects:
             continue
-        pieces = _in_each_part(parts, place)
+        pieces = _in_each_part(parts, index)
         if not _could_mark_groups(column, pieces):
             continue
         values = np.concatenate(pieces)
@@ -100,8 +109,8 @@ def _question(likeliest: Column, columns: list[Column]) -> Question:
     return Question(finding, answers)
 
 
-def _in_each_part(parts: list[list[Column]], place: int) -> list[np.ndarray]:
-    return [part[place].values for part in parts]
+def _in_each_part(parts: list[list[Column]], index: int) -> list[np.ndarray]:
+    return [part[index].values for part in parts]
 
 
 def _could_mark_groups(column: Column, pieces: list[np.ndarray]) -> bool:
@@ -128,9 +137,10 @@ def _as_ranks(labels: np.ndarray) -> np.ndarray:
 
 
 def _error_share(values: np.ndarray, labels: np.ndarray) -> float:
-    """The error of predicting each row by another of its value, over that by the next value's.
+    """Return how well rows of the same value predict a label, relative to rows of the next value.
 
-    It is 1 if there is too little evidence. The rows must come in random order.
+    It is the ratio of their errors, so near 0 means groups. It is 1 if there is too little
+    evidence. The rows must come in random order.
     """
     filled = ~np.isnan(values)
     values, labels = values[filled], labels[filled]
@@ -141,24 +151,25 @@ def _error_share(values: np.ndarray, labels: np.ndarray) -> float:
     if 2 * len(sizes) < _LEAST_VALUES or 2 * sizes.sum() < len(values):  # few values recur
         return 1
 
+    # Predict each row's label twice: by the next row of its group, and by a row of the next group.
     starts = np.cumsum(sizes) - sizes
     group = np.repeat(np.arange(len(sizes)), sizes)
     position = np.arange(len(group)) - starts[group]
     neighbour = np.where(group + 1 < len(sizes), group + 1, group - 1)
     same_value = labels_by_value[starts[group] + (position + 1) % sizes[group]]
     next_value = labels_by_value[starts[neighbour] + position % sizes[neighbour]]
-    own_errors = _errors(labels_by_value, same_value)
+    same_value_errors = _errors(labels_by_value, same_value)
     neighbours_errors = _errors(labels_by_value, next_value)
 
     # Neighbours that predict well show a smooth dependence, which is what networks should learn.
-    errors_by_chance = _errors(labels, np.roll(labels, 1))
-    if neighbours_errors.mean() <= errors_by_chance.mean() / 2:
+    random_row_errors = _errors(labels, np.roll(labels, 1))
+    if neighbours_errors.mean() <= random_row_errors.mean() / 2:
         return 1
     if _effective_count(neighbours_errors) < _LEAST_ROWS_IN_ERROR:
         return 1
     if _effective_count(np.bincount(group, neighbours_errors)) < _LEAST_VALUES_IN_ERROR:
         return 1
-    return float(own_errors.mean() / neighbours_errors.mean())
+    return float(same_value_errors.mean() / neighbours_errors.mean())
 
 
 def _effective_count(errors: np.ndarray) -> float:

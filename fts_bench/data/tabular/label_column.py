@@ -1,4 +1,4 @@
-"""Which of a table's columns holds the labels, or which to suggest if that is not certain."""
+"""Picks the column of a table that holds the labels, or asks the user if that is not certain."""
 
 import re
 from typing import NamedTuple
@@ -21,19 +21,26 @@ _MOST_SUGGESTIONS = 3
 
 
 class LabelChoice(NamedTuple):
+    """The label's column, and the question to ask if it is only a suggestion."""
+
     column: Column
     question: Question | None = None  # if there is one, the column is only its first answer
     task: TaskName | None = None  # that goes with that answer
 
 
 def choose_label(source: str, columns: list[Column], choices: Choices) -> LabelChoice:
+    """Return the column that --label-column names, or that is plainly the label.
+
+    That is the only one headed `label` or `target`, or the one beside an image's pixels. Otherwise
+    the result has a question with the likeliest columns.
+    """
     if choices.label is not None:
         (named,) = find_columns(source, columns, (choices.label,), "--label-column")
         return LabelChoice(named)
-    aside = find_columns(source, columns, choices.drop, "--drop-column")
+    excluded = find_columns(source, columns, choices.drop, "--drop-column")
     if choices.group is not None:
-        aside += find_columns(source, columns, (choices.group,), "--group-column")
-    candidates = [column for column in columns if column not in aside]
+        excluded += find_columns(source, columns, (choices.group,), "--group-column")
+    candidates = [column for column in columns if column not in excluded]
     if not candidates:
         raise InputError(f"{source} has no column left for the labels. Drop fewer.")
 
@@ -77,7 +84,10 @@ def _names_classes(column: Column) -> bool:
 
 
 def _likeliest(columns: list[Column], task: TaskName | None) -> list[Column]:
-    """Those with a telling heading, and then the last, the last of numbers and the first."""
+    """Return the columns to suggest, the likeliest first.
+
+    They are one with a heading such as `outcome`, the last, the last numeric one, and the first.
+    """
 
     def is_possible(column: Column) -> bool:
         if task == "regress" and column.words:
@@ -99,7 +109,7 @@ def _likeliest(columns: list[Column], task: TaskName | None) -> list[Column]:
 
 
 def _suggest(finding: str, columns: list[Column], given_task: TaskName | None) -> LabelChoice:
-    """Each answer has a --task too where that would be the next question."""
+    """Ask which column is the label. An answer includes --task if that would be asked next."""
     answers = []
     for column in columns:
         settings: list[Setting] = [("label_column", column.argument)]
@@ -113,7 +123,7 @@ def _suggest(finding: str, columns: list[Column], given_task: TaskName | None) -
 
 
 def _task_to_suggest(column: Column) -> TaskName | None:
-    """None if the column shows its task."""
+    """Return the likelier task for this label, or None if the task is evident without asking."""
     labels = column.filled()
     if column.is_nominal or evident_task(labels, (column.heading.lower(),), are_images=False):
         return None

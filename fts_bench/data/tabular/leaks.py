@@ -1,4 +1,4 @@
-"""Finding a single input that is a copy of the label, in its values or by its name."""
+"""Finds an input column that is a copy of the label, judging by its values or its heading."""
 
 import numpy as np
 
@@ -6,13 +6,13 @@ from fts_bench.data.questions import Question
 from fts_bench.data.raw import Column, column_names, sample_rows
 from fts_bench.data.tabular.columns import Roles
 
-_ENOUGH_ROWS = 10  # fewer fit any pattern by chance
+_ENOUGH_ROWS = 10  # fewer could match by coincidence
 
 
 def copy_questions(
     roles: Roles, labels: np.ndarray, label_headings: tuple[str, ...]
 ) -> tuple[list[Question], list[Column]]:
-    """The questions, and the columns that they are about.
+    """Return questions about inputs that copy the label, and the columns that they are about.
 
     `labels` are class numbers, or targets with NaN for any that should not count.
     """
@@ -31,7 +31,7 @@ def copy_questions(
 
 
 def _how_it_copies(column: Column, labels: np.ndarray, label_headings: tuple[str, ...]) -> str:
-    """The end of a sentence about the column. Empty if it is no copy."""
+    """Return the end of a sentence on how the column copies the label, or "" if it does not."""
     heading = column.heading.lower()
     are_targets = labels.dtype.kind == "f"
     repeats = _equals_targets if are_targets else _has_a_value_for_each_class
@@ -77,6 +77,7 @@ def _varies_within_a_class(values: np.ndarray, classes: np.ndarray) -> bool:
 
 
 def _marks_one_class(column: Column, classes: np.ndarray) -> bool:
+    """Whether the column has two values, and the higher one picks out exactly one class."""
     distinct = np.unique(column.filled())
     if len(distinct) > 2:
         return False

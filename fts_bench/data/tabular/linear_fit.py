@@ -1,4 +1,7 @@
-"""Finding a few inputs that add up to the target, as the parts of a total do."""
+"""Finds input columns of which a regression target is an exact linear function.
+
+That usually is a leak, as when the target is a total and its parts are among the inputs.
+"""
 
 import numpy as np
 
@@ -6,14 +9,14 @@ from fts_bench.data.questions import Question
 from fts_bench.data.raw import Column, column_names
 from fts_bench.data.tabular.columns import Roles
 
-_EXACT = 1e-6  # of the variance may stay unexplained, which allows for rounding in a file
+_EXACT = 1e-6  # the share of the variance that may stay unexplained, for rounding in a file
 _MOST_TERMS = 64
 _ENOUGH_ROWS = 20
 _SEARCH_ROWS = 500  # at most, so that the search takes no longer on a long table
 
 
 def linear_fit_questions(roles: Roles, copies: list[Column], targets: np.ndarray) -> list[Question]:
-    """About each set of some, but not all, inputs from which the target follows exactly.
+    """Return a question for each proper subset of the inputs that gives the target exactly.
 
     `copies` are columns that are asked about already. A target that is NaN does not count.
     """
@@ -43,7 +46,7 @@ def _question(terms: list[Column], roles: Roles) -> Question:
 
 
 def _has_a_name(column: Column) -> bool:
-    """False also for the numbers 0, 1, 2 and so on that pandas gives to unnamed columns."""
+    """Whether it has a real heading, and not the 0, 1, 2 that pandas gives to unnamed columns."""
     if column.heading.isdecimal():
         return int(column.heading) > column.number
     return bool(column.heading)
@@ -55,7 +58,7 @@ def _varies(column: Column) -> bool:
 
 
 def _exact_fit(columns: list[Column], targets: np.ndarray) -> list[Column]:
-    """Columns whose linear fit is exact on rows that it did not see. Empty if none are found."""
+    """Return columns whose linear fit is exact on held-out rows, or none if none are found."""
     columns, complete = _with_enough_complete_rows(columns, ~np.isnan(targets))
     rows = np.flatnonzero(complete)
     if not columns or len(rows) < _ENOUGH_ROWS:
@@ -72,7 +75,7 @@ def _exact_fit(columns: list[Column], targets: np.ndarray) -> list[Column]:
     chosen = _without_needless_terms(x, y, _forward_selection(x, y))
     if not chosen:
         return []
-    terms = [columns[place] for place in chosen]
+    terms = [columns[index] for index in chosen]
     weights = np.linalg.lstsq(x[:, chosen], y)[0]
     predicted = ((_matrix(terms, held) - x_mean[chosen]) / x_scale[chosen]) @ weights + y_mean
     is_exact = np.square(targets[held] - predicted).mean() < _EXACT * targets[held].var()
@@ -124,9 +127,9 @@ def _forward_selection(x: np.ndarray, y: np.ndarray) -> list[int]:
 
 
 def _without_needless_terms(x: np.ndarray, y: np.ndarray, chosen: list[int]) -> list[int]:
-    """An early choice may merely have been correlated with the true terms."""
-    for place in list(chosen):
-        others = [other for other in chosen if other != place]
+    """Drop chosen columns that the fit is exact without: they only correlate with true terms."""
+    for index in list(chosen):
+        others = [other for other in chosen if other != index]
         residual = y - x[:, others] @ np.linalg.lstsq(x[:, others], y)[0]
         if residual @ residual <= _EXACT * (y @ y):
             chosen = others

@@ -1,10 +1,13 @@
-"""Whether a column's values tell the rows apart. The order of the rows is never looked at."""
+"""Recognises columns that only name or number a table's rows, and so are not real inputs.
+
+Only the values are used, never their order, so shuffling a file changes nothing.
+"""
 
 import numpy as np
 
 from fts_bench.data.raw import Column, has_fractions, sample_rows
 
-_ENOUGH_VALUES = 10  # fewer fit any pattern by chance
+_ENOUGH_VALUES = 10  # fewer could match by coincidence
 
 
 def looks_like_row_names(column: Column) -> bool:
@@ -18,7 +21,10 @@ def looks_like_row_names(column: Column) -> bool:
 
 
 def looks_like_row_numbers(column: Column, table: list[Column]) -> bool:
-    """Whether it holds whole numbers that do not repeat, though they lie close enough to."""
+    """Whether it holds whole numbers that never repeat, though a measurement this dense would.
+
+    `table` has all the columns.
+    """
     if column.is_nominal or has_fractions(column.values):
         return False
     values = column.filled()
@@ -26,13 +32,13 @@ def looks_like_row_numbers(column: Column, table: list[Column]) -> bool:
     if len(distinct) < _ENOUGH_VALUES or np.abs(distinct).max() > 2**53:
         return False
     steps = np.diff(distinct).astype(np.int64)
-    usual_step = np.median(steps) / np.gcd.reduce(steps)
+    median_step = np.median(steps) / np.gcd.reduce(steps)
     # A measurement whose values lay this close together would repeat about so many of them.
-    repeats_by_chance = len(distinct) / (3 * usual_step)
+    expected_repeats = len(distinct) / (3 * median_step)
     is_evenly_spaced = steps.min() == steps.max()
-    if repeats_by_chance < 10 and not is_evenly_spaced:
+    if expected_repeats < 10 and not is_evenly_spaced:
         return False
-    if len(values) - len(distinct) <= repeats_by_chance / 20:
+    if len(values) - len(distinct) <= expected_repeats / 20:
         return True
     # The sample usually settles it, which saves a wide table many passes.
     passes = (sample_rows(len(column.values)), slice(None))

@@ -1,4 +1,8 @@
-"""From sheets of cells to typed columns, with the test part's matched to the training part's."""
+"""Turns sheets of cells into a `Raw` data set of parsed columns and labels.
+
+If there is a test sheet, its columns are matched to the training sheet's by heading, or else by
+position.
+"""
 
 from dataclasses import replace
 
@@ -12,7 +16,10 @@ from fts_bench.util.errors import InputError
 
 
 def typed_columns(train: Sheet, test: Sheet | None = None) -> list[list[Column]]:
-    """Each sheet's columns. A column is of one kind, and a word has one number, in both."""
+    """Return a list of parsed columns for each sheet.
+
+    The sheets are parsed together, so that a column has the same type and word numbers in both.
+    """
 
     def place(row: int) -> str:
         return test.place(row - len(train)) if test and row >= len(train) else train.place(row)
@@ -31,11 +38,16 @@ def typed_columns(train: Sheet, test: Sheet | None = None) -> list[list[Column]]
             columns.append(column)
     if not test:
         return [columns]
-    return [[c[: len(train)] for c in columns], [c[len(train) :] for c in columns]]
+    train_columns = [column[: len(train)] for column in columns]
+    test_columns = [column[len(train) :] for column in columns]
+    return [train_columns, test_columns]
 
 
 def labelled_examples(tables: Tables, columns: list[Column], label: Column) -> Raw:
-    """`columns` are those of the training sheet, and `label` is one of them."""
+    """Return the tables as inputs and labels.
+
+    `columns` are those of the training sheet, and `label` is one of them.
+    """
     train = tables.train
     test = _aligned(tables.test, train, columns, label) if tables.test else None
     if not test:
@@ -48,7 +60,7 @@ def labelled_examples(tables: Tables, columns: list[Column], label: Column) -> R
 
 
 def with_labels_apart(tables: Tables) -> Raw:
-    """For frames of inputs alone."""
+    """Return the data set for DataFrames of inputs whose labels were passed separately."""
     raw = tables.labels_apart
     assert raw
     (columns,) = typed_columns(tables.train)
@@ -66,15 +78,15 @@ def with_labels_apart(tables: Tables) -> Raw:
 def _aligned(
     test: Sheet, train: Sheet, columns: list[Column], label: Column | None
 ) -> Sheet | None:
-    """The test sheet with its columns where the training sheet has them. None if unlabelled."""
+    """Return the test sheet with its columns in the training order, or None if it is unlabelled."""
     remedy = "Give both parts the same columns."
     (test_columns,) = typed_columns(test)
-    twins: dict[Column, Column | None]
+    test_column_of: dict[Column, Column | None]
     if any(test.headings) and any(train.headings):
         by_heading = {column.heading.lower(): column for column in test_columns}
-        twins = {column: by_heading.get(column.heading.lower()) for column in columns}
+        test_column_of = {column: by_heading.get(column.heading.lower()) for column in columns}
     elif len(test_columns) == len(columns):
-        twins = dict(zip(columns, test_columns, strict=True))
+        test_column_of = dict(zip(columns, test_columns, strict=True))
     elif label and len(test_columns) == len(columns) - 1:
         return None
     else:
@@ -83,9 +95,9 @@ def _aligned(
             f"{len(columns)}. {remedy}"
         )
 
-    test_label = twins[label] if label else None
+    test_label = test_column_of[label] if label else None
     if label and not (test_label and len(test_label.filled())):
-        matched = set(twins.values())
+        matched = set(test_column_of.values())
         for extra in test_columns:
             if extra not in matched and not identifies_rows(extra, test_columns):
                 raise InputError(
@@ -95,15 +107,16 @@ def _aligned(
 
     gaps = np.full(len(test), np.nan, np.float32)
     cells = [gaps for _ in train.cells]
-    for column, twin in twins.items():
-        if twin:
-            cells[column.number - 1] = test.cells[twin.number - 1]
+    for column, test_column in test_column_of.items():
+        if test_column:
+            cells[column.number - 1] = test.cells[test_column.number - 1]
         elif not identifies_rows(column, columns):
             raise InputError(f"{test.source} lacks {column}. {remedy}")
     return replace(test, headings=train.headings, cells=cells)
 
 
 def _part(sheet: Sheet, columns: list[Column], label_number: int) -> Part:
+    """Separate a sheet's columns into inputs and labels."""
     label = next(column for column in columns if column.number == label_number)
     labels = label.values
     if label.words:
@@ -118,7 +131,7 @@ def _part(sheet: Sheet, columns: list[Column], label_number: int) -> Part:
 
 
 def _require_whole_last_label(source: str, labels: np.ndarray) -> None:
-    """A download that stops within the last cell would add a class."""
+    """Raise if the file seems to end within its last label, which would add a false class."""
     last, others = str(labels[-1]), np.unique(labels[:-1])
     if last and last not in others and any(other.startswith(last) for other in others):
         raise InputError(f"{source} ends in '{last}': it seems cut short. Get a fresh copy.")

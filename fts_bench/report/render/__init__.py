@@ -1,1 +1,1 @@
-"""Blocks and figures, written in each format. Users' text stays text in all of them."""
+"""Writes a report's blocks and figures in each output format, escaping any user-supplied text."""

@@ -1,4 +1,4 @@
-"""A forest plot: a value and its interval on each line. On every panel, right is better."""
+"""Draws a forest plot: one value and its interval on each line, with better to the right."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,23 +15,26 @@ _MARGIN_SHADE = "0.88"
 _LONGEST_LABEL = 48
 # An interval that reaches this many times as far as most do is cut, or it would squeeze them all.
 _FAR = 3
-_FEW, _FAR_AMONG_FEW = 6, 20  # among so few, a far one is likely the main result
+# With this few intervals, a far one is probably the main result, so it may reach much further.
+_FEW, _FAR_AMONG_FEW = 6, 20
 
 
 @dataclass(frozen=True)
 class Dot:
+    """One line of the plot. With no `value`, only its label and remark are shown."""
+
     label: str
     colour: str
     value: float | None
-    remark: str  # beside its line
+    remark: str  # text to the right of the panel
     interval: tuple[float, float] | None = None
-    margin: float | None = None  # of a difference, drawn as a band around 0
+    margin: float | None = None  # the margin of equivalence, drawn as a band around 0
     filled: bool = True
 
 
 @dataclass(frozen=True)
 class Scale:
-    """One panel."""
+    """One panel: dots that share a unit. `axis` is the label of its x axis."""
 
     axis: str
     groups: dict[str, list[Dot]]  # by heading, which may be empty
@@ -39,6 +42,7 @@ class Scale:
 
     @property
     def lines(self) -> list[Dot | str]:
+        """The headings and the dots, from top to bottom."""
         lines: list[Dot | str] = []
         for heading, dots in self.groups.items():
             lines += [heading, *dots] if heading else dots
@@ -50,6 +54,7 @@ class Scale:
 
 
 def forest(scales: Sequence[Scale]) -> Figure:
+    """Return a figure with one panel for each scale, one above another."""
     heights = [len(scale.lines) + 0.4 for scale in scales]
     size = 2 * PANEL[0], _LINE_HEIGHT * sum(heights) + 0.75 * len(scales)
     figure = Figure(size, layout="constrained")
@@ -70,11 +75,11 @@ def _draw_panel(ax: Axes, scale: Scale) -> None:
         ax.axvline(0, color="0.3", linewidth=0.8, zorder=1)
         limits = _limits(scale.dots)
         ax.set_xlim(limits)
-    for place, line in enumerate(scale.lines):
+    for y, line in enumerate(scale.lines):
         if isinstance(line, Dot):
-            _draw_dot(ax, place, line)
+            _draw_dot(ax, y, line)
             if limits:
-                _draw_arrows(ax, place, line, limits, scale.lower_is_better)
+                _draw_arrows(ax, y, line, limits, scale.lower_is_better)
     if scale.lower_is_better:
         ax.invert_xaxis()
 
@@ -88,11 +93,12 @@ def _draw_panel(ax: Axes, scale: Scale) -> None:
 
 
 def _shortened(label: str) -> str:
-    """Keeps the end, which has the parameter or the baseline."""
+    """Cut the middle out of a long label. The end stays, as it names the parameter or baseline."""
     return label if len(label) <= _LONGEST_LABEL else f"{label[:25]}…{label[-22:]}"
 
 
 def _limits(dots: list[Dot]) -> tuple[float, float]:
+    """Return limits for the x axis that show the margin and all but the farthest intervals."""
     margin = max(dot.margin or 0 for dot in dots)
     spans = [dot.interval or (dot.value, dot.value) for dot in dots if dot.value is not None]
     ends = np.array(spans or [(0, 0)], float)
@@ -103,27 +109,25 @@ def _limits(dots: list[Dot]) -> tuple[float, float]:
     return min(shown) - room, max(shown) + room
 
 
-def _draw_dot(ax: Axes, place: int, dot: Dot) -> None:
+def _draw_dot(ax: Axes, y: int, dot: Dot) -> None:
     beside = ax.get_yaxis_transform()
-    ax.text(1.02, place, plain(dot.remark), transform=beside, va="center", fontsize=8)
+    ax.text(1.02, y, plain(dot.remark), transform=beside, va="center", fontsize=8)
     if dot.margin:
-        ax.barh(place, 2 * dot.margin, 1, -dot.margin, color=_MARGIN_SHADE, zorder=0)
+        ax.barh(y, 2 * dot.margin, 1, -dot.margin, color=_MARGIN_SHADE, zorder=0)
     if dot.value is None:
         return
-    ax.plot(dot.interval or (dot.value, dot.value), [place, place], color=dot.colour, linewidth=1.3)
+    ax.plot(dot.interval or (dot.value, dot.value), [y, y], color=dot.colour, linewidth=1.3)
     fill = dot.colour if dot.filled else "white"
-    ax.plot(dot.value, place, "o", color=dot.colour, markerfacecolor=fill, markersize=4.5)
+    ax.plot(dot.value, y, "o", color=dot.colour, markerfacecolor=fill, markersize=4.5)
 
 
-def _draw_arrows(
-    ax: Axes, place: int, dot: Dot, limits: tuple[float, float], inverted: bool
-) -> None:
-    """Where an interval goes on beyond the panel."""
+def _draw_arrows(ax: Axes, y: int, dot: Dot, limits: tuple[float, float], inverted: bool) -> None:
+    """Draw an arrowhead at each edge of the panel that the interval goes beyond."""
     if dot.value is None:
         return
     low, high = dot.interval or (dot.value, dot.value)
     downwards, upwards = (">", "<") if inverted else ("<", ">")
     if low < limits[0]:
-        ax.plot(limits[0], place, downwards, color=dot.colour, markersize=5, clip_on=False)
+        ax.plot(limits[0], y, downwards, color=dot.colour, markersize=5, clip_on=False)
     if high > limits[1]:
-        ax.plot(limits[1], place, upwards, color=dot.colour, markersize=5, clip_on=False)
+        ax.plot(limits[1], y, upwards, color=dot.colour, markersize=5, clip_on=False)

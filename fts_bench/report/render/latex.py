@@ -1,4 +1,4 @@
-"""A table for a paper, to `\\input` as it is. It needs no package.
+"""Writes a report's tables as LaTeX, for a paper to `\\input` as it is. It needs no package.
 
 Characters are counted only to choose the layout. TeX then measures the table in the document's
 own font, and takes the largest type in which it fits.
@@ -31,9 +31,12 @@ _PREAMBLE = r"""\medskip\centering\footnotesize
 
 
 def latex(blocks: Sequence[Block], label: str = "results", methods: str = "") -> str:
-    """The tables in one float if they fit a page, with the notes. The rest is in comments."""
+    """Return the tables and notes as one float, or as several if one would not fit a page.
+
+    The methods paragraph and the command that made the result go in comments.
+    """
     origins = [block for block in blocks if isinstance(block, Origin)]
-    comments = [printable(line.removeprefix("# ")) for each in origins for line in each.lines]
+    comments = [printable(line.removeprefix("# ")) for origin in origins for line in origin.lines]
     if methods:
         comments += ["", "Methods, to paste into the paper:"]
         comments += textwrap.wrap(
@@ -53,6 +56,7 @@ def latex(blocks: Sequence[Block], label: str = "results", methods: str = "") ->
 
 
 def _float(tables: list[Table], notes: list[str], label: str) -> list[str]:
+    """Return the lines of one `table` environment that holds these tables."""
     first = tables[0]
     narrow = all(total_width(_natural_widths(table)) <= _COLUMN for table in tables)
     environment = "table" if narrow else "table*"
@@ -76,43 +80,42 @@ def _float(tables: list[Table], notes: list[str], label: str) -> list[str]:
 
 
 def _height(table: Table) -> int:
-    """In lines, roughly."""
+    """Return the table's rough height in lines."""
     stacked = sum(any(cell.note for cell in row) for row in table.rows)
     widths = wrapped_widths(table, _natural_widths(table), _WRAP_AT)
     return (len(table.all_rows) + stacked + 3) * len(parts(table, widths, _PAGE))
 
 
 def _natural_widths(table: Table) -> list[int]:
-    """In characters, if nothing wraps."""
+    """Return each column's width in characters, if nothing wraps."""
     widths = []
-    for place, heading in enumerate(table.header):
+    for column, heading in enumerate(table.header):
         texts = [heading]
-        for cell in table.column(place):
+        for cell in table.column(column):
             texts += [cell.number + cell.marks, cell.verdict, cell.note]
         widths.append(max(map(len, texts)))
     return widths
 
 
 def _tabulars(table: Table) -> list[str]:
-    """Words wrap first. If that is not enough, the table goes on below itself."""
+    """Return the table's lines. If it is too wide even with words wrapped, it is split."""
     natural = _natural_widths(table)
     widths = wrapped_widths(table, natural, _WRAP_AT)
-    wraps = {place: widths[place] for place in table.prose if widths[place] < natural[place]}
-    marked = {place for place in range(len(widths)) if any(c.marks for c in table.column(place))}
-    spaced = all(row[0].note for row in table.rows)
+    wraps = {column: widths[column] for column in table.prose if widths[column] < natural[column]}
+    marked = {column for column in range(len(widths)) if any(c.marks for c in table.column(column))}
+    spaced = all(row[0].note for row in table.rows)  # rows of two lines need space between them
+    row_end = r"\\ \noalign{\smallskip}" if spaced else r"\\"
 
     def line(row: Row, shown: list[int], end: str = r"\\") -> str:
-        cells = [_cell(row[place], place in marked, wraps.get(place)) for place in shown]
+        cells = [_cell(row[column], column in marked, wraps.get(column)) for column in shown]
         return f"{' & '.join(cells)} {end}"
 
     lines = []
     for shown in parts(table, widths, _PAGE):
-        sides = "".join("l" if place in table.prose else "r" for place in shown)
+        sides = "".join("l" if column in table.prose else "r" for column in shown)
         lines += [rf"\ftsfit{{\begin{{tabular}}{{@{{}}{sides}@{{}}}}", r"\toprule"]
         lines += [line([Cell(heading) for heading in table.header], shown), r"\midrule"]
-        lines += [
-            line(row, shown, r"\\ \noalign{\smallskip}" if spaced else r"\\") for row in table.rows
-        ]
+        lines += [line(row, shown, row_end) for row in table.rows]
         if table.footer:
             lines += [r"\midrule", line(table.footer, shown)]
         lines += [r"\bottomrule", r"\end{tabular}}"]
@@ -120,7 +123,8 @@ def _tabulars(table: Table) -> list[str]:
 
 
 def _cell(cell: Cell, in_marked_column: bool, wrap_at: int | None) -> str:
-    first, *below = [escaped(t) for t in (cell.number, cell.verdict, cell.note) if t] or [""]
+    texts = [escaped(text) for text in (cell.number, cell.verdict, cell.note) if text]
+    first, *below = texts or [""]
     if cell.bold:
         first = rf"\textbf{{{first}}}"
     if in_marked_column:  # every cell leaves the same room for a mark, so the digits line up

@@ -1,4 +1,4 @@
-"""Plain text as LaTeX that needs no package."""
+"""Escapes plain text, including Greek letters and mathematical signs, for package-free LaTeX."""
 
 import re
 import unicodedata
@@ -30,15 +30,17 @@ _MINUS = re.compile(r"(?:(?<![\w}-])|(?<=\[\}))-(?=\d)")
 
 
 def escaped(text: str) -> str:
+    """Return the text as LaTeX, with real minus signs and with breaks allowed in long words."""
     breakable = _LONG_WORD.sub(lambda word: _BREAKING_POINT.sub(_BREAK, word[0]), printable(text))
     typeset = _DASH_LIGATURE.sub("-{}", "".join(map(_typeset, breakable)))
     return _MINUS.sub("$-$", typeset)
 
 
 def _typeset(character: str) -> str:
-    """pdfLaTeX stops at a character without a glyph, so such a one is given by its number."""
+    """Return one character as LaTeX. One that would stop pdfLaTeX is written as [U+XXXX]."""
     if ord(character) in _ESCAPES:
         return character.translate(_ESCAPES)
+    # LaTeX knows the Latin letters below U+0180, and this punctuation.
     if character < "ƀ" or character in "–—‘’“”…†":
         return character
     plain = unicodedata.normalize("NFKC", character)

@@ -12,16 +12,17 @@ _CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f\ufffe\uffff]")
 
 
 def printable(text: str) -> str:
-    """With control characters spelled out, since they would break a file or steer a terminal."""
+    """Return the text with control characters escaped, as they could corrupt a file or terminal."""
     return _CONTROL_CHARACTER.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def total_width(widths: Sequence[int]) -> int:
+    """Return the width of these columns side by side, with the gaps between them."""
     return sum(widths) + GAP * (len(widths) - 1)
 
 
 def wrapped_widths(table: Table, widths: Sequence[int], room: int) -> list[int]:
-    """The columns' widths, with the widest columns of words narrowed until the table fits."""
+    """Return the widths, with the widest columns of words narrowed to fit `room` characters."""
     widths = list(widths)
     while total_width(widths) > room and table.prose:
         widest = max(table.prose, key=widths.__getitem__)
@@ -32,14 +33,17 @@ def wrapped_widths(table: Table, widths: Sequence[int], room: int) -> list[int]:
 
 
 def parts(table: Table, widths: Sequence[int], room: int) -> list[list[int]]:
-    """The columns in groups that fit, each of which starts with those that name the rows."""
+    """Split a wide table into parts that fit `room` characters, each a list of column indices.
+
+    Every part repeats the first columns, which name the rows.
+    """
     naming = list(range(_naming_columns(table)))
     groups = [list(naming)]
-    for place in range(len(naming), len(widths)):
-        too_wide = total_width([widths[each] for each in (*groups[-1], place)]) > room
+    for column in range(len(naming), len(widths)):
+        too_wide = total_width([widths[index] for index in (*groups[-1], column)]) > room
         if too_wide and groups[-1] != naming:
             groups.append(list(naming))
-        groups[-1].append(place)
+        groups[-1].append(column)
     return groups
 
 

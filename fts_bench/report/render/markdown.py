@@ -1,4 +1,4 @@
-"""Blocks as Markdown."""
+"""Writes a report's blocks (tables and notes) as Markdown."""
 
 import re
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from fts_bench.report.render.layout import printable
 
 
 def markdown(blocks: Sequence[Block]) -> str:
+    """Return the blocks as one document. Terminal plots are left out."""
     paragraphs = []
     for block in blocks:
         if isinstance(block, Table):
@@ -24,7 +25,8 @@ def markdown(blocks: Sequence[Block]) -> str:
             paragraphs += map(_escaped, block.lines)
         elif isinstance(block, Origin):
             code = "\n".join(map(printable, block.lines))
-            fence = "```" + max(re.findall("`+", code), default="")
+            longest_backticks = max(re.findall("`+", code), default="")
+            fence = "```" + longest_backticks  # so that nothing in the code can end the block
             paragraphs.append(f"{fence}shell\n{code}\n{fence}")
     return "\n\n".join(filter(None, paragraphs)) + "\n"
 
@@ -42,10 +44,10 @@ def _cell(cell: Cell) -> str:
 
 def _grid(table: Table) -> str:
     sides = []
-    for place in range(len(table.header)):
-        # A mark cannot hang here, so its column goes left, where the digits line up.
-        marked = any(cell.marks for cell in table.column(place))
-        sides.append("left" if marked or place in table.prose else "right")
+    for column in range(len(table.header)):
+        # If it were right-aligned, a mark such as * would push its number out of line.
+        marked = any(cell.marks for cell in table.column(column))
+        sides.append("left" if marked or column in table.prose else "right")
     rows = [list(map(_cell, row)) for row in table.all_rows]
     header = list(map(_escaped, table.header))
     return tabulate(rows, header, "pipe", colalign=sides, disable_numparse=True)

@@ -1,6 +1,6 @@
-"""Line charts, and what all figures share.
+"""Draws line charts with Matplotlib, and has the colours, legends and saving of all figures.
 
-A figure's label is its caption, which goes into the file's metadata.
+A figure's Matplotlib label holds its caption, which is saved in the file's metadata.
 """
 
 import io
@@ -23,7 +23,7 @@ from fts_bench.report.origin import MAKER, Origin
 from fts_bench.report.render.layout import printable
 from fts_bench.util.files import replacing
 
-# Okabe and Ito's and Tol's, which are safe for colour-blind readers. Dashes and words repeat them.
+# From Okabe and Ito's and Tol's palettes, which are safe for colour-blind readers.
 _COLOURS = {
     "relu": "#0072B2",
     "fts": "#D55E00",
@@ -37,7 +37,7 @@ _COLOURS = {
 _OTHER_COLOURS = ("#000000", "#882255", "#999933", "#AA4499", "#117733", "#663300", "#CC6677")
 _DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 3)), (0, (2, 1)))
 _MARKERS = "os^vPX<>p*h"
-_FEW_POINTS = 25  # each of which gets a marker
+_FEW_POINTS = 25  # a line with no more points has a marker on each
 PANEL = (3.4, 2.7)  # inches: two fill a page's width
 _TYPE_SIZE = 9
 _TICKS = 7
@@ -45,13 +45,15 @@ _WIDE = math.log(4)  # errors that differ by less than this factor can be read o
 
 
 def colour_of(activation: Activation) -> str:
-    """By the function alone, whatever its parameters, its short name or the rest of the figure."""
+    """Return the activation's colour, which is the same in every figure and for any parameters."""
     name = activation.source or activation.family
     return _COLOURS.get(name) or _OTHER_COLOURS[zlib.crc32(name.encode()) % len(_OTHER_COLOURS)]
 
 
 @dataclass(frozen=True)
 class Line:
+    """One line of a chart, perhaps with a shaded band of (lower, upper) values."""
+
     label: str
     colour: str
     x: Any
@@ -63,20 +65,23 @@ class Line:
 
 @dataclass(frozen=True)
 class Panel:
+    """One set of axes in a figure."""
+
     title: str
     x_label: str
     y_label: str
     lines: list[Line]
-    stretched: Metric | None = None  # towards this metric's perfect value
-    targets: Mapping[float, bool] = field(default_factory=dict)  # and whether each is a headline
+    stretched: Metric | None = None  # for a y axis in the log of the distance to its perfect value
+    targets: Mapping[float, bool] = field(default_factory=dict)  # y: whether it is the main one
 
 
 def plain(text: str) -> str:
-    """Text that Matplotlib will not read as mathematics."""
+    """Return the text escaped, so that Matplotlib does not read it as mathematics."""
     return printable(text).replace("$", r"\$")
 
 
 def tidy(ax: Axes, title: str, x_label: str, y_label: str = "") -> None:
+    """Give the axes their labels and our common style."""
     ax.spines[["top", "right"]].set_visible(False)
     ax.tick_params(labelsize=_TYPE_SIZE - 1)
     ax.set_title(plain(title), fontsize=_TYPE_SIZE + 1)
@@ -85,6 +90,7 @@ def tidy(ax: Axes, title: str, x_label: str, y_label: str = "") -> None:
 
 
 def add_legend(figure: Figure, handles: Mapping[str, Any]) -> None:
+    """Add a legend under the figure, which grows to make room. `handles` are by label."""
     if not handles:
         return
     inches = [0.065 * len(label) + 0.6 for label in handles]  # of each entry, roughly
@@ -99,14 +105,15 @@ def add_legend(figure: Figure, handles: Mapping[str, Any]) -> None:
 
 
 def line_chart(panels: Sequence[Panel], across: int = 2) -> Figure:
+    """Return a figure with the panels in a grid, at most `across` in each row."""
     across = min(across, len(panels))
     down = math.ceil(len(panels) / across)
     figure = Figure((max(across * PANEL[0], 4.5), down * PANEL[1]), layout="constrained")
     styles = _styles([line for panel in panels for line in panel.lines])
     handles: dict[str, Any] = {}
     keys: dict[str, Any] = {}
-    for place, panel in enumerate(panels, 1):
-        ax = figure.add_subplot(down, across, place)
+    for position, panel in enumerate(panels, 1):
+        ax = figure.add_subplot(down, across, position)
         tidy(ax, panel.title, panel.x_label, panel.y_label)
         for line in panel.lines:
             handles[line.label] = _draw(ax, line, styles[line.label])
@@ -124,7 +131,7 @@ def line_chart(panels: Sequence[Panel], across: int = 2) -> Figure:
 
 
 def _styles(lines: Sequence[Line]) -> dict[str, dict[str, Any]]:
-    """By label, so that no two labels look alike, in colour or in black and white.
+    """Return a style for each label, so that no two look alike, in colour or in black and white.
 
     Of the lines that share a colour, such as the settings of one function, the first keeps it.
     """
@@ -161,6 +168,7 @@ def _draw(ax: Axes, line: Line, style: dict[str, Any]) -> Any:
 
 
 def _mark_targets(ax: Axes, panel: Panel) -> dict[str, Any]:
+    """Draw a level line at each target, and return their legend entries."""
     keys = {}
     for target, headline in panel.targets.items():
         name = "Best target that all runs reach" if headline else "Target"
@@ -175,7 +183,10 @@ def _mark_targets(ax: Axes, panel: Panel) -> dict[str, Any]:
 
 
 def _stretch(ax: Axes, panel: Panel, metric: Metric) -> None:
-    """A log scale of the distance from perfect, or the first climb would squeeze all the rest."""
+    """Put the y axis on a log scale of the distance from a perfect score, if its range is wide.
+
+    Otherwise the first steep climb would squeeze the rest of each curve flat.
+    """
     values = [*(y for line in panel.lines for y in line.y), *panel.targets]
     # Within this of a perfect value the scale is linear, since 0 has no logarithm.
     linear = 2 * (metric.margin_at(min(values)) or metric.margin)
@@ -206,7 +217,7 @@ def _stretch(ax: Axes, panel: Panel, metric: Metric) -> None:
 
 
 def captioned(figure: Figure, caption: str, warnings: Sequence[str] = ()) -> Figure:
-    """A figure travels alone, so what makes it doubtful is drawn on it too."""
+    """Attach the caption, and draw the warnings on the figure, which may be copied alone."""
     figure.set_label(printable(" ".join([caption, *warnings])))
     if lines := textwrap.wrap(" ".join(warnings), int(17 * figure.get_figwidth())):
         figure.set_figheight(figure.get_figheight() + 0.14 * len(lines))
@@ -221,7 +232,9 @@ def as_svg(figure: Figure) -> bytes:
 
 
 def save(figure: Figure, path: Path, origin: Origin | None = None) -> None:
-    about = "\n".join([str(figure.get_label()), *map(printable, origin.lines if origin else ())])
+    """Write a .pdf, .png or .svg file, with the caption and the origin in its metadata."""
+    origin_lines = origin.lines if origin else []
+    about = "\n".join([str(figure.get_label()), *map(printable, origin_lines)])
     metadata = {
         ".pdf": {"Subject": about, "Creator": MAKER},
         ".png": {"Description": about, "Software": MAKER},

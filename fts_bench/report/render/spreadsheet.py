@@ -1,4 +1,4 @@
-"""Flat records as CSV."""
+"""Writes a result's flat records as CSV that is safe to open in a spreadsheet."""
 
 import csv
 import io
@@ -10,19 +10,19 @@ from fts_bench.report.render.layout import printable
 
 
 def csv_text(rows: Sequence[dict[str, Any]], origin: Origin | None = None) -> str:
-    """Each line ends with the origin."""
-    made = origin.to_csv() if origin else {}
-    names = [*dict.fromkeys(name for row in rows for name in row), *made]
+    """Return the rows as CSV. Each also gets columns for the command and version that made it."""
+    origin_columns = origin.to_csv() if origin else {}
+    names = [*dict.fromkeys(name for row in rows for name in row), *origin_columns]
     text = io.StringIO()
     writer = csv.DictWriter(text, names, lineterminator="\n")
     writer.writeheader()
     for row in rows:
-        writer.writerow({name: _inert(value) for name, value in (row | made).items()})
+        writer.writerow({name: _inert(value) for name, value in (row | origin_columns).items()})
     return text.getvalue()
 
 
 def _inert(value: Any) -> Any:
-    """So that a spreadsheet does not evaluate text as a formula."""
+    """Return the value, with a quote before any text that a spreadsheet would run as a formula."""
     if not isinstance(value, str):
         return value
     is_formula = value.lstrip().startswith(("=", "+", "-", "@"))

@@ -1,4 +1,8 @@
-"""Blocks for a terminal. A table that is too wide is split: no number is ever cut."""
+"""Writes a report's blocks (tables, notes and rough plots) for a terminal, using Rich.
+
+A table that is too wide first wraps its words, then falls back on its compact form, and is then
+split into parts. No number is ever cut. `room` is the width available, in characters.
+"""
 
 import io
 import string
@@ -15,7 +19,7 @@ from fts_bench.report.render.layout import GAP, parts, printable, total_width, w
 
 _LEAST_WIDTH = 30  # below this, the terminal's own wrapping does less harm than ours
 _FILE_WIDTH = 100
-_TIED_EQUALS = "\N{NO-BREAK SPACE}=\N{NO-BREAK SPACE}"  # so that no line ends in (T = -0.20)
+_TIED_EQUALS = "\N{NO-BREAK SPACE}=\N{NO-BREAK SPACE}"  # so that "T = -0.20" is never broken
 _TONES = {"good": "green", "bad": "red", "level": "blue", "open": ""}
 # Each line of a plot has its own symbol, so that they can be told apart without colour.
 _SYMBOLS = "o*+x#=" + string.ascii_uppercase + string.digits
@@ -25,16 +29,17 @@ Lines = list[Text]  # of one cell
 
 
 def as_text(blocks: Sequence[Block]) -> str:
-    """For a file, or for Python's `print`."""
+    """Return the blocks as plain text without colour, for a file or for Python's `print`."""
     text = io.StringIO()
     show(blocks, Console(file=text, width=_FILE_WIDTH, color_system=None, force_jupyter=False))
     return text.getvalue()
 
 
 def show(blocks: Sequence[Block], console: Console) -> None:
+    """Print the blocks on the console, fitted to its width."""
     width = max(console.width, _LEAST_WIDTH)
-    for place, block in enumerate(blocks):
-        if place:
+    for number, block in enumerate(blocks):
+        if number:
             console.print()
         if isinstance(block, Table):
             lines = _table(block, width)
@@ -59,7 +64,7 @@ def _paragraphs(texts: Sequence[str], width: int, style: str = "") -> list[Text]
 
 
 def _table(table: Table, room: int) -> list[Text]:
-    columns = [_column(table, place) for place in range(len(table.header))]
+    columns = [_column(table, index) for index in range(len(table.header))]
     natural = [max(line.cell_len for cell in cells for line in cell) for cells in columns]
     widths = wrapped_widths(table, natural, room)
     if table.compact and total_width(widths) > room:
@@ -68,12 +73,12 @@ def _table(table: Table, room: int) -> list[Text]:
     lines = _paragraphs([table.title], room, "bold") + _paragraphs(table.caption, room, "dim")
     for part in parts(table, widths, room):
         lines.append(Text())
-        lines += _grid(table, [columns[place] for place in part], [widths[place] for place in part])
+        lines += _grid(table, [columns[index] for index in part], [widths[index] for index in part])
     return lines + _paragraphs([*_key_lines(table, room), *table.notes], room, "dim")
 
 
 def _key_lines(table: Table, room: int) -> list[str]:
-    """One line if it fits, and else broken between its entries."""
+    """Return the key to the table's marks, broken only between its entries."""
     lines: list[str] = []
     for mark, meaning in table.key.items():
         entry = f"{mark} {meaning}"
@@ -111,6 +116,7 @@ def _row(cells: Sequence[Lines], widths: list[int]) -> list[Text]:
 
 
 def _folded(cell: Lines, width: int) -> Lines:
+    """Return the cell's lines, wrapped to the column's width."""
     lines = []
     for line in cell:
         if line.cell_len <= width:
@@ -120,10 +126,10 @@ def _folded(cell: Lines, width: int) -> Lines:
     return lines
 
 
-def _column(table: Table, place: int) -> list[Lines]:
-    """Its heading and its cells."""
-    heading, cells = printable(table.header[place]), table.column(place)
-    if place in table.prose:
+def _column(table: Table, index: int) -> list[Lines]:
+    """Return the lines of a column's heading, and of each of its cells."""
+    heading, cells = printable(table.header[index]), table.column(index)
+    if index in table.prose:
         numbers = [printable(cell.number) for cell in cells]
     else:
         heading, numbers = _aligned(heading, cells)
@@ -163,6 +169,7 @@ def _cell(cell: Cell, number: str) -> Lines:
 
 
 def _drawn(curves: Curves, width: int) -> Text:
+    """Return the curves as a plot made of characters, under their legend."""
     import plotext
 
     legend = Text(f"{printable(curves.title)}\n", "bold")

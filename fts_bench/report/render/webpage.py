@@ -40,6 +40,7 @@ summary { cursor: pointer } summary h2 { display: inline; border: 0 } details { 
 
 
 def page(title: str, sections: Sequence[Section]) -> str:
+    """Return a whole HTML document, with its styles and figures inside it."""
     return "\n".join(
         [
             '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
@@ -54,6 +55,7 @@ def page(title: str, sections: Sequence[Section]) -> str:
 
 
 def fragment(blocks: Sequence[Block]) -> str:
+    """Return the blocks as one `<div>`. Terminal plots are left out."""
     # The classes keep a notebook's MathJax away from dollar signs.
     parts = ['<div class="tex2jax_ignore mathjax_ignore">']
     for block in blocks:
@@ -96,14 +98,14 @@ def _picture(figure: "Figure") -> str:
 
 
 def _grid(table: Table) -> str:
-    """Its styles are inline, since a notebook does not have the page's."""
-    marked = [any(c.marks for c in table.column(place)) for place in range(len(table.header))]
+    """Return a `<table>`. Its styles are inline, since a notebook does not have the page's."""
+    marked = [any(c.marks for c in table.column(column)) for column in range(len(table.header))]
 
     def line(tag: str, row: Row) -> str:
         cells = []
-        for place, cell in enumerate(row):
-            side = "left" if place in table.prose else "right; white-space: nowrap"
-            cells.append(f'<{tag} style="text-align: {side}">{_cell(cell, marked[place])}</{tag}>')
+        for column, cell in enumerate(row):
+            side = "left" if column in table.prose else "right; white-space: nowrap"
+            cells.append(f'<{tag} style="text-align: {side}">{_cell(cell, marked[column])}</{tag}>')
         return f"<tr>{''.join(cells)}</tr>"
 
     lines = ["<table>", f"<thead>{line('th', list(map(Cell, table.header)))}</thead>"]

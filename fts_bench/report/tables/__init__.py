@@ -1,1 +1,1 @@
-"""The tables that results share, built of typed cells."""
+"""Functions that build the `Table`s of a report from a study's means and verdicts."""

@@ -1,4 +1,7 @@
-"""What each activation's parameters learned, by layer and by name."""
+"""The final values of activations' trainable parameters, such as PReLU's slope, by layer.
+
+A run's record has only a flat list of values for each layer. This module names them again.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -13,11 +16,12 @@ from fts_bench.studies.study import Study
 
 # A short vector in the user's code holds coefficients, each with its own meaning.
 _MOST_LISTED = 8
+# One layer's values, by the parameter's name.
 Layer = dict[str, float | list[float]]
 
 
 def learned_tables(study: Study) -> list[Table]:
-    """Empty if no activation has a parameter that learns."""
+    """Return a table of their means over seeds, or no table if no parameter is trainable."""
     rows = []
     for task, activation, runs in study.cells():
         if not all(run.learned for run in runs):
@@ -32,7 +36,7 @@ def learned_tables(study: Study) -> list[Table]:
 
 
 def learned_parameters(study: Study, record: RunRecord) -> list[Layer]:
-    """A record holds only the values, so their names come from its activation."""
+    """Return a run's learned values for each layer, by the parameter's name."""
     if not record.learned:
         return []
     activation = study.activation(record.activation)
@@ -44,19 +48,20 @@ def learned_parameters(study: Study, record: RunRecord) -> list[Layer]:
 
 
 def _of_formula(activation: Activation, values: list[float]) -> Layer:
-    # What the layer's own values leave over tells its width, in the user's network too.
-    width = (len(values) - activation.learning.count("layer")) // max(
-        activation.learning.count("unit"), 1
-    )
-    sizes = {
-        each.name: width if each.learning == "unit" else None
-        for each in activation.parameters
-        if each.learning != "fixed"
-    }
+    # A per-layer parameter has one value, and a per-unit one has a value for each unit. So the
+    # number of values tells the layer's width, even in a user's network.
+    per_layer = activation.learning.count("layer")
+    per_unit = activation.learning.count("unit")
+    width = (len(values) - per_layer) // max(per_unit, 1)
+    sizes: dict[str, int | None] = {}
+    for parameter in activation.parameters:
+        if parameter.learning != "fixed":
+            sizes[parameter.name] = width if parameter.learning == "unit" else None
     return _named(sizes, values)
 
 
 def _of_code(run: RunSpec, learned: list[list[float]]) -> list[Layer]:
+    """Name the values of an activation written in PyTorch, by building its network again."""
     from fts_bench.engines.inspection import parameter_sizes
 
     layers = parameter_sizes(run)
@@ -73,7 +78,10 @@ def _of_code(run: RunSpec, learned: list[list[float]]) -> list[Layer]:
 
 
 def _named(sizes: dict[str, int | None], values: list[float]) -> Layer:
-    """A size of None is a single number. A layer that no gradient reached has no values."""
+    """Share the values out among the names, in order. A size of None means a single number.
+
+    A layer that no gradient reached has no values.
+    """
     left = iter(values)
     return {
         name: next(left) if size is None else list(islice(left, size))
@@ -85,22 +93,24 @@ def _named(sizes: dict[str, int | None], values: list[float]) -> Layer:
 def _by_name(
     study: Study, activation: Activation, runs: list[RunRecord]
 ) -> dict[tuple[int, str], list[float]]:
+    """Return each seed's value, by the layer's number and the name to show."""
     # A formula's vector has a value for each unit, and one seed's unit is not another's.
     most_listed = 0 if activation.is_formula else _MOST_LISTED
     found = defaultdict(list)
     for record in runs:
-        for place, layer in enumerate(learned_parameters(study, record), 1):
+        for number, layer in enumerate(learned_parameters(study, record), 1):
             for name, value in _figures(layer, most_listed):
-                found[place, name].append(value)
+                found[number, name].append(value)
     return dict(sorted(found.items(), key=lambda item: item[0][0]))
 
 
 def _figures(layer: Layer, most_listed: int) -> Iterator[tuple[str, float]]:
-    for name, own in layer.items():
-        if not isinstance(own, list):
-            yield name, own
-        elif len(own) > most_listed:
-            yield f"{name}, lowest of {len(own):,}", min(own)
-            yield f"{name}, highest of {len(own):,}", max(own)
+    """Yield the names and numbers to show. Of a long vector, those are its lowest and highest."""
+    for name, learned in layer.items():
+        if not isinstance(learned, list):
+            yield name, learned
+        elif len(learned) > most_listed:
+            yield f"{name}, lowest of {len(learned):,}", min(learned)
+            yield f"{name}, highest of {len(learned):,}", max(learned)
         else:
-            yield from ((f"{name}[{place}]", value) for place, value in enumerate(own))
+            yield from ((f"{name}[{index}]", value) for index, value in enumerate(learned))

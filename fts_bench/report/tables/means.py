@@ -1,4 +1,8 @@
-"""Tables with a row for each activation and a column for each task, as the paper's are."""
+"""Tables with a row for each activation and a column for each task (a network with its data).
+
+They show mean test results, errors in the target's units, or tuned learning rates. The marks follow
+the FTS paper (Chieng et al.): `*` on the best existing activation, and bold on any that beats it.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -14,7 +18,7 @@ from fts_bench.studies.task import StudyTask
 
 
 def summary_cell(summary: Summary, metric: Metric) -> Cell:
-    """With the paper's marks."""
+    """Return an activation's mean on a task with its marks, or why it has no mean."""
     if summary.mean is None:
         diverged = f"diverged {summary.diverged}/{summary.seeds}"
         return Cell(diverged if summary.diverged else "failed")
@@ -26,6 +30,7 @@ def summary_cell(summary: Summary, metric: Metric) -> Cell:
 
 
 def key_to_marks(study: Study, cells: Sequence[Cell], scored: bool = False) -> dict[str, str]:
+    """Return the meaning of each mark that these cells use. `scored` is for a Score column."""
     key = {}
     if any(cell.marks == BEST_MARK for cell in cells):
         key[BEST_MARK] = "best existing activation"
@@ -43,7 +48,10 @@ def key_to_marks(study: Study, cells: Sequence[Cell], scored: bool = False) -> d
 def means_table(
     study: Study, summaries: Sequence[Summary], scores: Mapping[str, int] | None = None
 ) -> Table:
-    """The paper's. Where the spreads do not fit a screen, they are left out."""
+    """Return the table of mean test results. `scores` adds a Score column, by activation.
+
+    Its compact form, for a narrow screen, has no standard deviations.
+    """
     metrics, mixed = shown_metrics(study), len(study.metrics) > 1
     header = ["Activation"]
     for task in study.tasks:
@@ -75,13 +83,18 @@ def means_table(
 
 
 def errors_in_target_units(study: Study) -> list[Table]:
-    """For regression, whose loss is on standardised targets."""
-    scales = {task: std for task in study.tasks if (std := task.data.target_std)}
+    """Return a table of root mean square errors, or none if no task is a regression.
+
+    The loss itself is on standardised targets, which says little to a user.
+    """
+    scales = {task: task.data.target_std for task in study.tasks if task.data.target_std}
     if not scales:
         return []
     rows = [[Cell(activation.label)] for activation in study.activations]
     for task, scale in scales.items():
-        losses = [(study.values(task, each) or {}).values() for each in study.activations]
+        losses = [
+            (study.values(task, activation) or {}).values() for activation in study.activations
+        ]
         errors = [[scale * math.sqrt(loss) for loss in by_seed] for by_seed in losses]
         smallest = min((error for by_seed in errors for error in by_seed if error), default=1)
         decimals = max(2 - math.floor(math.log10(smallest)), 0)  # for three figures
@@ -93,19 +106,20 @@ def errors_in_target_units(study: Study) -> list[Table]:
 
 
 def learning_rates(study: Study) -> list[Table]:
-    """On the tasks where they were tuned."""
-    if not (tasks := [task for task in study.tasks if task.tuning_objective]):
+    """Return a table of the tuned learning rates, or none if none were tuned."""
+    tasks = [task for task in study.tasks if task.tuning_objective]
+    if not tasks:
         return []
 
     def cell(task: StudyTask, activation: Activation) -> Cell:
-        rate, edge = (
-            study.learning_rate(task, activation),
-            study.learning_rate_edge(task, activation),
-        )
-        if not rate:
+        lr = study.learning_rate(task, activation)
+        edge = study.learning_rate_edge(task, activation)
+        if not lr:
             return Cell("failed")
-        return Cell(f"{rate:g} ({edge} tried)" if edge else f"{rate:g}")
+        return Cell(f"{lr:g} ({edge} tried)" if edge else f"{lr:g}")
 
-    rows = [[Cell(a.label), *(cell(task, a) for task in tasks)] for a in study.activations]
+    rows = []
+    for activation in study.activations:
+        rows.append([Cell(activation.label), *(cell(task, activation) for task in tasks)])
     header = ["Activation", *(task.label for task in tasks)]
     return [Table("Learning rates, tuned on held-out training examples", header, rows)]

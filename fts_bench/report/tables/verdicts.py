@@ -1,4 +1,9 @@
-"""Tables of verdicts: a list of comparisons, a candidate on each task, and a matrix of many."""
+"""Tables of verdicts: a list of comparisons, one candidate on each task, and a matrix of many.
+
+A *candidate* is an activation that is compared with a *baseline*, such as ReLU. A *task* is a
+network with its data. A `Comparison`, called `test` here, is one candidate against one baseline on
+one task. An `Overall` is one candidate's verdicts over all tasks.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,13 +21,13 @@ from fts_bench.studies.task import StudyTask
 from fts_bench.util.phrases import count, listing
 
 HELD_BACK_NOTE = "After Holm's adjustment, an interval that leaves out 0 can be inconclusive."
-_NAMING = ("Activation", "Against", "Verdict")
+_PROSE_HEADINGS = ("Activation", "Against", "Verdict")
 _LONGEST_HEADING = 16  # characters of a candidate's label, over its means
-_COUNTED = ("better", "worse", "equivalent", "inconclusive")
+_COUNTED_VERDICTS = ("better", "worse", "equivalent", "inconclusive")
 
 
 def verdict_cell(findings: Findings, test: Comparison) -> Cell:
-    """With a note if it sets an activation that has learned against one that has not."""
+    """Return the verdict, with a note if only one of the two activations learned the task."""
     note = ""
     if {test.has_learned, test.baseline_has_learned} == {True, False}:
         note = "baseline did not learn" if test.has_learned else "did not learn"
@@ -30,6 +35,7 @@ def verdict_cell(findings: Findings, test: Comparison) -> Cell:
 
 
 def difference(findings: Findings, test: Comparison) -> str:
+    """Return the candidate's mean minus the baseline's, with its sign, or "" if unknown."""
     return "" if test.difference is None else findings.metric(test).spell(test.difference, "+")
 
 
@@ -46,8 +52,10 @@ def comparisons_table(findings: Findings, task: StudyTask, in_full: bool) -> Tab
     notes = _notes_on_intervals(findings, [task])
 
     def without(*headings: str) -> Table:
-        kept = [{h: cell for h, cell in each.items() if h not in headings} for each in records]
-        return replace(Table.of(title, kept, _NAMING), notes=notes)
+        kept = []
+        for record in records:
+            kept.append({name: cell for name, cell in record.items() if name not in headings})
+        return replace(Table.of(title, kept, _PROSE_HEADINGS), notes=notes)
 
     if in_full:
         return without()
@@ -72,10 +80,12 @@ def comparisons_with_means(findings: Findings, summaries: Sequence[Summary]) -> 
         for test in findings.on(task, summary.activation):
             records.append(start | _numbers(findings, test))
             records[-1]["Verdict"] = Cell(verdict=findings.verdict(test))
-            start = {}
+            start = {}  # the name and the mean go only in the first baseline's row
     title = f"Mean ± standard deviation, and the difference from {_baselines(findings)}"
     notes = _notes_on_intervals(findings, study.tasks)
-    return replace(Table.of(title, records, _NAMING), key=key_to_marks(study, means), notes=notes)
+    return replace(
+        Table.of(title, records, _PROSE_HEADINGS), key=key_to_marks(study, means), notes=notes
+    )
 
 
 def candidate_table(findings: Findings, candidate: Overall, summaries: Sequence[Summary]) -> Table:
@@ -106,34 +116,39 @@ def candidate_table(findings: Findings, candidate: Overall, summaries: Sequence[
         f"{label} on {count(len(study.tasks), 'task')}",
         header,
         rows,
-        prose=tuple(place for place in range(len(header)) if place != 1),
+        prose=tuple(column for column in range(len(header)) if column != 1),
         key=key_to_marks(study, means),
         notes=notes,
         footer=[Cell("Overall"), Cell(), *overall],
     )
 
 
-def verdict_matrix(findings: Findings, place: int) -> Table:
-    """Each candidate on each task, against the baseline at this place.
+def verdict_matrix(findings: Findings, baseline_index: int) -> Table:
+    """Each candidate on each task, against one of the baselines.
 
-    Where that does not fit a screen, the tasks with each verdict are counted.
+    Its compact form, for a narrow screen, counts the tasks that have each verdict.
     """
-    study, baseline = findings.study, findings.baselines[place]
+    study, baseline = findings.study, findings.baselines[baseline_index]
     rows, counts = [], []
     for candidate in findings.overall:
-        against, name = candidate.against[place], Cell(findings.labels[candidate.activation])
-        tests = [findings.test(t, candidate.activation, baseline.name) for t in study.tasks]
+        against, name = (
+            candidate.against[baseline_index],
+            Cell(findings.labels[candidate.activation]),
+        )
+        tests = [findings.test(task, candidate.activation, baseline.name) for task in study.tasks]
         cells = [Cell(verdict=findings.verdict(test)) for test in tests]
         overall = Cell(verdict=against.verdict or "")
         rows.append([name, *cells, overall])
-        counts.append([name, *(Cell(str(getattr(against, word))) for word in _COUNTED), overall])
+        counts.append(
+            [name, *(Cell(str(getattr(against, word))) for word in _COUNTED_VERDICTS), overall]
+        )
 
     notes = _notes_on_verdicts(findings, study.tasks)
     compact = Table(
         f"Verdicts against {baseline.label}, as numbers of tasks (--details names the tasks)",
-        ["Activation", *(word.capitalize() for word in _COUNTED), "Overall"],
+        ["Activation", *(word.capitalize() for word in _COUNTED_VERDICTS), "Overall"],
         counts,
-        prose=(0, len(_COUNTED) + 1),
+        prose=(0, len(_COUNTED_VERDICTS) + 1),
         notes=notes,
     )
     header = ["Activation", *(task.label for task in study.tasks), "Overall"]
@@ -146,6 +161,7 @@ def _baselines(findings: Findings) -> str:
 
 
 def _numbers(findings: Findings, test: Comparison) -> dict[str, Cell]:
+    """Return a comparison's cells for the difference and its interval, by heading."""
     cells = {}
     if len(findings.baselines) > 1:
         cells["Against"] = Cell(findings.labels[test.baseline])
@@ -158,6 +174,7 @@ def _numbers(findings: Findings, test: Comparison) -> dict[str, Cell]:
 
 
 def _evidence(findings: Findings, test: Comparison) -> dict[str, Cell]:
+    """Return a comparison's cells for the verdict and what supports it, by heading."""
     won = "" if test.seeds_won is None else f"{test.seeds_won} of {test.seeds}"
     p_heading = "Adjusted p" if findings.comparisons_per_task > 1 else "p"
     return {
@@ -178,7 +195,8 @@ def _notes_on_intervals(findings: Findings, tasks: Sequence[StudyTask]) -> list[
     if any(task.tuning_objective for task in tasks):
         notes.append("They also allow for error in the tuned learning rates.")
     notes += _notes_on_verdicts(findings, tasks)
-    if any(held_back_by_holm(t) for t in findings.tests if findings.study.task_of(t) in tasks):
+    tests = [test for test in findings.tests if findings.study.task_of(test) in tasks]
+    if any(map(held_back_by_holm, tests)):
         notes.append(HELD_BACK_NOTE)
     return notes
 

@@ -1,4 +1,4 @@
-"""The result of `activations`: formulas, sources and shapes."""
+"""The result of the `activations` command: each function's formula, source and graph."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
@@ -21,6 +21,8 @@ _MOST_IN_A_PANEL = 8
 
 
 class CatalogueResult(Result):
+    """A list of activations. Nothing is trained for it."""
+
     origin: Origin = Origin()
 
     def __init__(self, activations: Sequence[Activation]) -> None:
@@ -29,21 +31,22 @@ class CatalogueResult(Result):
     def rows(self) -> list[dict[str, Any]]:
         return [
             {
-                "name": each.name,
-                "formula": formula_as_written(each),
-                "t": each.parameter if len(each.parameters) == 1 else None,
-                "learnable": set(each.learning) != {"fixed"},
-                "source": _source(each),
-                "parameters": parameters_of(each),
+                "name": activation.name,
+                "formula": formula_as_written(activation),
+                "t": activation.parameter if len(activation.parameters) == 1 else None,
+                "learnable": set(activation.learning) != {"fixed"},
+                "source": _source(activation),
+                "parameters": parameters_of(activation),
             }
-            for each in self.activations
+            for activation in self.activations
         ]
 
     def blocks(self) -> list[Block]:
-        rows = [
-            list(map(Cell, (each.name, formula_of(each), parameters_of(each), _source(each))))
-            for each in self.activations
-        ]
+        rows = []
+        for activation in self.activations:
+            formula, parameters = formula_of(activation), parameters_of(activation)
+            texts = activation.name, formula, parameters, _source(activation)
+            rows.append([Cell(text) for text in texts])
         header = ["Name", "Formula", "Parameters", "Source"]
         usage = [
             "name:value sets the parameter, as in fts:-0.1. swish:learn(1) trains it for each "
@@ -91,7 +94,7 @@ def _source(activation: Activation) -> str:
 
 
 def shape_of(activation: Activation) -> tuple["Line", "Line"]:
-    """The function and its derivative."""
+    """Return lines for a plot of the function and of its derivative."""
     import torch
 
     from fts_bench.activations.modules import make_module, value_and_slope

@@ -1,4 +1,9 @@
-"""The result of `compare`: the paper's table, and what it proves."""
+"""The result of the `compare` command: mean test results, and verdicts against the baselines.
+
+A *candidate* is an activation that is compared with a *baseline*, such as ReLU. The *rivals* are
+the existing activations, the best of which gets an asterisk. A *task* is a network with its data.
+This module picks the tables and sentences that suit the numbers of tasks and candidates.
+"""
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
@@ -29,8 +34,11 @@ _ONE_SEED = "One seed gives no verdict."
 
 
 class CompareResult(StudyResult):
-    """`table` has a `Summary` for each activation and task, `comparisons` each candidate against
-    each baseline there, and `overall` each candidate's verdicts over all the tasks."""
+    """What `compare` returns.
+
+    `table` has a `Summary` for each activation and task. `comparisons` has each candidate against
+    each baseline on each task. `overall` has each candidate's verdicts over all the tasks.
+    """
 
     def __init__(
         self,
@@ -58,11 +66,12 @@ class CompareResult(StudyResult):
     def _subject(self) -> str:
         if not self.overall:
             return super()._subject
-        candidates = briefly((self.labels[each.activation] for each in self.overall), 10)
-        return f"{candidates} against {briefly((each.label for each in self.baselines), 10)}"
+        candidates = [self.labels[candidate.activation] for candidate in self.overall]
+        baselines = [baseline.label for baseline in self.baselines]
+        return f"{briefly(candidates, 10)} against {briefly(baselines, 10)}"
 
     def main_table(self) -> Table:
-        """The paper's."""
+        """Return the mean test results: a row for each activation, a column for each task."""
         return means_table(self.study, self.table)
 
     def _table_for_each_candidate(self) -> bool:
@@ -72,14 +81,17 @@ class CompareResult(StudyResult):
         return not self.findings.several_tasks or len(self.comparisons) <= _MOST_LISTED
 
     def _candidate_tables(self) -> list[Table]:
-        return [verdicts.candidate_table(self.findings, each, self.table) for each in self.overall]
+        return [
+            verdicts.candidate_table(self.findings, candidate, self.table)
+            for candidate in self.overall
+        ]
 
     def _matrices(self) -> list[Table]:
-        places = range(len(self.baselines))
-        return [verdicts.verdict_matrix(self.findings, place) for place in places]
+        indices = range(len(self.baselines))
+        return [verdicts.verdict_matrix(self.findings, index) for index in indices]
 
     def tables(self, in_full: bool) -> list[Block]:
-        if in_full:  # split, if need be, and never cut down
+        if in_full:  # a wide table is then split, and not replaced by its compact form
             return [replace(table, compact=None) for table in self._every_table()]
         if not self.findings.has_verdicts:
             return [self.main_table()]
@@ -147,19 +159,26 @@ class CompareResult(StudyResult):
 
     def _verdict_lines(self) -> list[str]:
         featured = self._featured()
-        lines = [line for each in featured for line in conclusion.on_candidate(self.findings, each)]
-        others = [each for each in self.overall if each not in featured]
+        lines = []
+        for candidate in featured:
+            lines += conclusion.on_candidate(self.findings, candidate)
+        others = [candidate for candidate in self.overall if candidate not in featured]
         lines += conclusion.on_groups(self.findings, others)
         return lines + conclusion.doubts(self.findings)
 
     def _featured(self) -> list[Overall]:
-        """All candidates if they are few, or else the few that are not established functions."""
-        on_trial = [each for each in self.overall if each.activation in self.scores]
-        few = [group for group in (self.overall, on_trial) if len(group) <= _MOST_FEATURED]
-        return few[0] if few else []
+        """Return the candidates that get sentences of their own.
+
+        That is all of them if they are few, or else the new activations if those are few.
+        """
+        if len(self.overall) <= _MOST_FEATURED:
+            return self.overall
+        new = [candidate for candidate in self.overall if candidate.activation in self.scores]
+        return new if len(new) <= _MOST_FEATURED else []
 
     def rows(self) -> list[dict[str, Any]]:
-        overall, rows = {each.activation: each for each in self.overall}, []
+        overall = {candidate.activation: candidate for candidate in self.overall}
+        rows = []
         for (task, activation, _), summary in zip(self.study.cells(), self.table, strict=True):
             start = records.of_activation(self.study, task, activation) | asdict(summary)
             if candidate := overall.get(activation.name):
@@ -167,7 +186,7 @@ class CompareResult(StudyResult):
                 for test, against in zip(tests, candidate.against, strict=True):
                     overalls = {"overall": candidate.verdict, "overall_against": against.verdict}
                     rows.append(start | _flat(test) | overalls)
-            else:
+            else:  # a baseline, whose row has the same fields, left empty
                 names = summary.dataset, summary.model, summary.activation, self.baseline.name
                 blank = Comparison(*names, task.metric.name, has_learned=summary.has_learned)
                 rows.append(start | _flat(blank) | {"overall": None, "overall_against": None})
@@ -180,9 +199,10 @@ class CompareResult(StudyResult):
             {"margin": self._margin or task.metric.margin_at(means[task, self.baseline.name])}
             for task in self.study.tasks
         ]
+        tasks = [task | margin for task, margin in zip(document["columns"], margins, strict=True)]
         return document | {
             **records.common(margins),
-            "columns": [task | m for task, m in zip(document["columns"], margins, strict=True)],
+            "columns": tasks,
             "comparisons": [asdict(test) for test in self.comparisons],
             "overall": [asdict(candidate) for candidate in self.overall],
             "max_seeds": self.study.design.max_seeds,
@@ -194,7 +214,10 @@ class CompareResult(StudyResult):
 
 
 def _flat(test: Comparison) -> dict[str, Any]:
-    """Without `seeds`, since a line of CSV has the activation's own number."""
+    """Return a comparison's fields for CSV, with each interval as two.
+
+    `seeds` is left out, since the row already has the activation's own number of seeds.
+    """
     fields = asdict(test)
     del fields["seeds"]
     for name in ("ci", "ci_90", "tuning_allowance"):

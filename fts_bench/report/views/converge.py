@@ -1,4 +1,8 @@
-"""The result of `converge`: the paper's Fig. 7, with "twice as fast" measured."""
+"""The result of the `converge` command: how soon each activation reaches a target score.
+
+An `Arrival` is one activation's time to one target on one task (a network with its data). Its
+*headline* target is the best one that all of its runs and all of the baseline's reach.
+"""
 
 import math
 from collections.abc import Sequence
@@ -25,7 +29,7 @@ from fts_bench.util.phrases import listing
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_LONG_CURVE = 32  # points, from which a plot's axis leaves out the first sixteenth of them
+_LONG_CURVE = 32  # with so many points, the y axis starts at the value a sixteenth of the way in
 
 
 class ConvergeResult(StudyResult):
@@ -34,9 +38,9 @@ class ConvergeResult(StudyResult):
     def __init__(self, study: Study, baseline: Activation, targets: Sequence[float]) -> None:
         super().__init__(study)
         self.baseline = baseline
-        self.arrivals = [
-            each for task in study.tasks for each in arrivals(study, task, baseline, targets)
-        ]
+        self.arrivals: list[Arrival] = []
+        for task in study.tasks:
+            self.arrivals += arrivals(study, task, baseline, targets)
         self._metrics = shown_metrics(study)
         # A stored run's seconds may be another machine's, or from a busier hour.
         self._timed_now = not any(run.cached for run in self.runs)
@@ -60,7 +64,7 @@ class ConvergeResult(StudyResult):
 
     def _advice(self) -> list[str]:
         advice = super()._advice()
-        if any(each.too_early for each in self.arrivals):
+        if any(arrival.too_early for arrival in self.arrivals):
             advice.append("To time the targets marked ≤, raise --evals-per-epoch.")
         if not self._timed_now:
             advice.append("Seconds are left out, since runs were reused. --no-cache times them.")
@@ -74,6 +78,7 @@ class ConvergeResult(StudyResult):
         ]
 
     def _drawing(self, task: StudyTask, measure: str, heading: str) -> list[Curves]:
+        """Return a terminal plot of one measure on one task, or none if there are no curves."""
         unit, per_epoch = time_unit(self.study, task)
         lines = {}
         for activation in self.study.activations:
@@ -84,21 +89,21 @@ class ConvergeResult(StudyResult):
         if not lines:
             return []
         bottom = None
-        if not task.metric.is_loss:  # the first climb from chance would squeeze all that follows
+        if not task.metric.is_loss:  # the first steep climb would squeeze the rest flat
             long = [means for _, means in lines.values() if len(means) >= _LONG_CURVE]
             bottom = min((means[len(means) // 16] for means in long), default=None)
         return [Curves(f"{heading} by {unit} on {task.label}, mean over seeds", lines, bottom)]
 
     def timing_tables(self) -> list[Table]:
-        """One for each task that has runs."""
+        """Return a table of the times to each target, for each task that has runs."""
         tasks = [task for task in self.study.tasks if any(map(task.holds, self.arrivals))]
         return [self._timing_table(task) for task in tasks]
 
     def _timing_table(self, task: StudyTask) -> Table:
-        study, found = self.study, [each for each in self.arrivals if task.holds(each)]
+        study, on_task = self.study, [arrival for arrival in self.arrivals if task.holds(arrival)]
         unit, per_epoch = time_unit(study, task)
         baseline, lines, key = self.baseline.label, [], {}
-        for arrival in found:
+        for arrival in on_task:
             activation = study.activation(arrival.activation)
             name, target = Cell(activation.label), Cell(self._metrics[task].spell(arrival.target))
             if arrival.headline:
@@ -121,24 +126,34 @@ class ConvergeResult(StudyResult):
             lines.append(line)
 
         notes = [f"Reached counts the runs that got there. {unit.capitalize()}s are medians."]
-        if any(arrival.speedup for arrival in found):
+        if any(arrival.speedup for arrival in on_task):
             notes.append(
                 f"The speed-up over {baseline} is the geometric mean of each seed's ratio."
             )
-        if any(arrival.reached < arrival.runs for arrival in found):
+        if any(arrival.reached < arrival.runs for arrival in on_task):
             notes.append("A target that some run missed has no speed-up.")
         title = f"Time to reach a test {task.metric.title} on {task.label}"
         return replace(Table.of(title, lines, ["Activation"]), key=key, notes=notes)
 
     def answer(self) -> list[str]:
-        candidates = [each for each in self.study.activations if each.name != self.baseline.name]
-        return [self._finding(task, each) for task in self.study.tasks for each in candidates]
+        candidates = [
+            activation
+            for activation in self.study.activations
+            if activation.name != self.baseline.name
+        ]
+        return [
+            self._finding(task, activation)
+            for task in self.study.tasks
+            for activation in candidates
+        ]
 
     def _finding(self, task: StudyTask, activation: Activation) -> str:
+        """Return the sentences on how soon the activation reaches its headline target."""
         study, metric, baseline = self.study, self._metrics[task], self.baseline.label
         where = f" on {task.label}" if len(study.tasks) > 1 else ""
-        headlines = (each for each in self.arrivals if each.headline and task.holds(each))
-        arrival = next((each for each in headlines if each.activation == activation.name), None)
+        on_task = filter(task.holds, self.arrivals)
+        its_arrivals = [arrival for arrival in on_task if arrival.activation == activation.name]
+        arrival = next((arrival for arrival in its_arrivals if arrival.headline), None)
         if not arrival:
             obstacle = self._obstacle(task, [activation, self.baseline])
             return f"{activation.label} cannot be timed against {baseline}{where}. {obstacle}."
@@ -157,9 +172,8 @@ class ConvergeResult(StudyResult):
                 f"{activation.label} reaches {target} {_how_soon(arrival)} {baseline}. "
                 f"It is {arrival.speedup:.2f}× as fast in {unit}s ({doubt})."
             )
-        own = (e for e in self.arrivals if task.holds(e) and e.activation == activation.name)
-        slower = [metric.with_unit(each.target) for each in own if each.ci and each.ci[1] < 1]
-        if slower and not (arrival.ci and arrival.ci[1] < 1):
+        slower = [metric.with_unit(other.target) for other in its_arrivals if _is_slower(other)]
+        if slower and not _is_slower(arrival):
             speed += f" It is slower to reach {listing(slower)}."
         # The weaker of the two sets the target, so one can be first there and yet end far behind.
         ours, theirs = (
@@ -172,11 +186,11 @@ class ConvergeResult(StudyResult):
         """Why these two have no target in common."""
         study, trivial = self.study, task.trivial
         reached = {
-            each.label: best_common_level(study.runs(task, each), task.metric) for each in pair
+            side.label: best_common_level(study.runs(task, side), task.metric) for side in pair
         }
         if broken := [label for label, level in reached.items() if level is None]:
             return f"Runs of {listing(broken)} diverged or failed"
-        if unlearned := [each.label for each in pair if not study.has_learned(task, each)]:
+        if unlearned := [side.label for side in pair if not study.has_learned(task, side)]:
             return f"The runs of {listing(unlearned)} end no better than {trivial.doing}"
         stuck = [label for label, level in reached.items() if not trivial.beaten_by(level or 0)]
         return f"Some runs of {listing(stuck)} never beat {trivial.doing}"
@@ -191,7 +205,7 @@ class ConvergeResult(StudyResult):
         return rows
 
     def arrival_records(self) -> list[dict[str, Any]]:
-        return [asdict(each) | {"baseline": self.baseline.name} for each in self.arrivals]
+        return [asdict(arrival) | {"baseline": self.baseline.name} for arrival in self.arrivals]
 
     def to_json(self) -> dict[str, Any]:
         return super().to_json() | {"convergence": self.arrival_records()}
@@ -199,6 +213,11 @@ class ConvergeResult(StudyResult):
     def _figure(self) -> "Figure":
         names = " or ".join(dict.fromkeys(metric.name for metric in self.study.metrics))
         return curve_figure(self.study, f"Training and test {names}", measures_of, self.arrivals)
+
+
+def _is_slower(arrival: Arrival) -> bool:
+    """Whether the whole interval of its speed-up is below 1."""
+    return arrival.ci is not None and arrival.ci[1] < 1
 
 
 def _how_soon(arrival: Arrival) -> str:
@@ -211,7 +230,10 @@ def _how_soon(arrival: Arrival) -> str:
 
 
 def _time(median: float | None, arrival: Arrival, scale: int = 1) -> Cell:
-    """`scale` turns epochs into steps."""
+    """Return a median time, marked ≤ if it came before the first evaluation.
+
+    `scale` turns epochs into steps.
+    """
     if median is None:
         return Cell("never")
     bound = "≤" if arrival.too_early else ""

@@ -1,4 +1,8 @@
-"""Learning curves, averaged over seeds."""
+"""Learning curves averaged over seeds, for the `train` and `converge` commands.
+
+A *measure* is a field of a run's history, such as `test_accuracy`. A *task* is a network with its
+data.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
@@ -22,18 +26,19 @@ _PARTS: tuple[Part, ...] = ("train", "test")
 
 
 def averaging_note(runs: Sequence[RunRecord]) -> str:
+    """Return the note that says how training values were measured."""
     if any(run.protocol.dropout for run in runs):
         return "Training values are averages over batches, with dropout on."
     return "Training values are averages over batches."
 
 
 def measures_of(metric: Metric) -> dict[str, str]:
-    """Their names in a run's history, and their headings."""
+    """Return the metric's training and test measures, each with its heading."""
     return {metric.key(part): metric.heading(part) for part in _PARTS}
 
 
 def time_unit(study: Study, task: StudyTask) -> tuple[str, int]:
-    """`step` or `epoch`, and how many of it make an epoch."""
+    """Return the unit of the time axis, "step" or "epoch", and how many make an epoch."""
     runs = [run for run in study.records if task.holds(run)]
     if runs and counts_steps(task, any(len(run.checkpoints) > 1 for run in runs)):
         return "step", runs[0].steps_per_epoch
@@ -54,12 +59,21 @@ def curve_figure(
     measured: Callable[[Metric], dict[str, str]],
     arrivals: Sequence[Arrival] = (),
 ) -> "Figure":
+    """Return a figure with a panel for each task and measure.
+
+    `measured` gives the measures to plot for a metric. `arrivals` adds the targets of `converge`,
+    and when each was reached.
+    """
     from fts_bench.report.render.plots import line_chart
 
     panels = []
     for task in study.tasks:
         for measure, heading in measured(task.metric).items():
-            timed = [each for each in arrivals if task.holds(each) and measure == task.metric.key()]
+            timed = [
+                arrival
+                for arrival in arrivals
+                if task.holds(arrival) and measure == task.metric.key()
+            ]
             panels.append(_panel(study, task, measure, heading, timed))
     figure = line_chart(panels, across=min(len(measured(metric)) for metric in study.metrics))
     if len(study.seeds) > 1:
@@ -80,18 +94,15 @@ def _panel(
         mean = np.array([by_seed.mean() for by_seed in values])
         spread = np.array([by_seed.std(ddof=1) if len(by_seed) > 1 else 0 for by_seed in values])
         reached = [
-            (each.median_epochs * per_epoch, each.target)
-            for each in arrivals
-            if each.activation == activation.name and each.median_epochs
+            (arrival.median_epochs * per_epoch, arrival.target)
+            for arrival in arrivals
+            if arrival.activation == activation.name and arrival.median_epochs
         ]
-        label, colour, band = (
-            activation.label,
-            colour_of(activation),
-            (mean - spread, mean + spread),
-        )
+        label, colour = activation.label, colour_of(activation)
+        band = mean - spread, mean + spread
         lines.append(Line(label, colour, epochs * per_epoch, mean, band, arrivals=reached))
-    headlines = {each.target for each in arrivals if each.headline}
-    targets = {each.target: each.target in headlines for each in arrivals}
+    headlines = {arrival.target for arrival in arrivals if arrival.headline}
+    targets = {arrival.target: arrival.target in headlines for arrival in arrivals}
     metric = task.metric if measure in measures_of(task.metric) else LOSS
     title = task.label if len(study.tasks) > 1 else ""
     return Panel(title, unit.capitalize(), heading, lines, metric, targets)

@@ -1,4 +1,8 @@
-"""The figure of `compare` and `suite`: each difference from a baseline, with a panel per metric."""
+"""The figure of `compare` and `suite`: a forest plot of each difference from a baseline.
+
+It has a panel for each metric. Matplotlib is imported late, so that a command without a figure does
+not wait for it.
+"""
 
 from statistics import fmean
 from typing import TYPE_CHECKING
@@ -16,12 +20,17 @@ if TYPE_CHECKING:
 
 
 def gap_figure(findings: Findings) -> tuple["Figure", str]:
-    """With the start of its caption. A smoke run, or a table of baselines, shows only means."""
+    """Return the figure and the start of its caption.
+
+    A smoke run (on a small bundled sample), or a study without comparisons, shows only means.
+    """
     from fts_bench.report.render.forest import forest
 
     study = findings.study
     if study.smoke or not findings.tests:
-        return forest([_means(findings, m) for m in study.metrics]), "Means over the seeds."
+        return forest(
+            [_means(findings, metric) for metric in study.metrics]
+        ), "Means over the seeds."
     caption = "Paired differences."
     if study.testable:
         caption = "Paired differences with 95% intervals. A hollow dot is inconclusive."
@@ -31,6 +40,7 @@ def gap_figure(findings: Findings) -> tuple["Figure", str]:
 
 
 def _means(findings: Findings, metric: Metric) -> "Scale":
+    """Return a panel of each activation's mean, on the tasks that have this metric."""
     from fts_bench.report.render.forest import Dot, Scale
     from fts_bench.report.render.plots import colour_of
 
@@ -48,22 +58,23 @@ def _means(findings: Findings, metric: Metric) -> "Scale":
 
 
 def _differences(findings: Findings, metric: Metric) -> "Scale":
+    """Return a panel of the comparisons on the tasks that have this metric."""
     from fts_bench.report.render.forest import Scale
 
     study, labels = findings.study, findings.labels
     several_tasks, several_baselines = len(study.tasks) > 1, len(findings.baselines) > 1
-    axis_names_it = several_tasks and len(findings.overall) == 1
+    axis_names_candidate = several_tasks and len(findings.overall) == 1
     groups: dict[str, list[Dot]] = {}
     for task in (task for task in study.tasks if task.metric == metric):
         for candidate in findings.overall:
             for test in findings.on(task, candidate.activation):
-                words = [] if axis_names_it else [labels[test.activation]]
+                words = [] if axis_names_candidate else [labels[test.activation]]
                 if several_baselines:
                     words.append(f"vs {labels[test.baseline]}")
                 heading = task.label if several_tasks and words else ""
                 dot = _dot(findings, test, " ".join(words) or task.label)
                 groups.setdefault(heading, []).append(dot)
-    subject = f" of {labels[findings.overall[0].activation]}" if axis_names_it else ""
+    subject = f" of {labels[findings.overall[0].activation]}" if axis_names_candidate else ""
     other = "the baseline" if several_baselines else findings.baselines[0].label
     unit = f"{metric.gap_unit}, 95% intervals" if study.testable else metric.gap_unit
     axis = f"Test {metric.name}{subject} minus that of {other} ({unit})"

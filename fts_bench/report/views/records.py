@@ -1,4 +1,8 @@
-"""A study as plain data, for JSON, CSV and pandas."""
+"""Turns a study into dictionaries, for JSON, CSV and pandas.
+
+The keys are public, and docs/output.md lists them. In them, `columns` are the study's tasks (each a
+network with its data), and `pilots` are the runs that tuned the learning rates.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
@@ -17,13 +21,13 @@ engine precision device cached"""
 
 
 def notes(study: Study) -> list[str]:
-    """What was decided for the user about the data and the networks."""
+    """Return the distinct notes on how the data was read and how the networks were changed."""
     found = (note for task in study.tasks for note in (*task.data.notes, *task.notes))
     return list(dict.fromkeys(found))
 
 
 def common(records: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    """Each key with the value that all the records have, or else None."""
+    """Return each key with the value that all the records have, or None where they differ."""
     return {
         key: value if all(other.get(key) == value for other in records) else None
         for record in records
@@ -32,14 +36,16 @@ def common(records: Sequence[dict[str, Any]]) -> dict[str, Any]:
 
 
 def of_study(study: Study) -> dict[str, Any]:
-    """The part of the JSON that every command has."""
+    """Return the part of the JSON that every command has."""
     tasks = [_of_task(task) for task in study.tasks]
     at_the_top = {key: value for key, value in common(tasks).items() if key != "model"}
     return {
         **at_the_top,
         "columns": tasks,
         "models": {task.model.name: task.model.layout(task.objective) for task in study.tasks},
-        "activations": {each.name: each.argument or None for each in study.activations},
+        "activations": {
+            activation.name: activation.argument or None for activation in study.activations
+        },
         "seeds": study.seeds,
         "smoke_run": study.smoke,
         "partial": study.partial,
@@ -55,7 +61,7 @@ def of_study(study: Study) -> dict[str, Any]:
 
 
 def of_activation(study: Study, task: StudyTask, activation: Activation) -> dict[str, Any]:
-    """The fields that say what a line of CSV is about."""
+    """Return the fields that start a line of CSV about one activation on one task."""
     runs = study.runs(task, activation)
     return {
         **task.names,
@@ -76,6 +82,7 @@ def of_activation(study: Study, task: StudyTask, activation: Activation) -> dict
 
 
 def of_run(study: Study, run: RunRecord) -> dict[str, Any]:
+    """Return one run's settings and results as a flat record."""
     return {
         **{name: getattr(run, name) for name in _RUN_FIELDS.split()},
         **asdict(run.protocol),
@@ -94,7 +101,7 @@ def _names(places: list[Place]) -> list[dict[str, str]]:
 
 
 def _context(task: StudyTask) -> dict[str, Any]:
-    """What JSON and each CSV say of a task, so that a figure can be judged there."""
+    """Return the fields that a reader needs in order to judge a result on this task."""
     metric = task.metric
     return {
         "task": task.objective.name,
@@ -124,12 +131,12 @@ def _runs(study: Study) -> list[dict[str, Any]]:
 
 
 def _tuning_runs(study: Study) -> list[dict[str, Any]]:
-    found = []
+    records = []
     for (task, name), tuning in study.tunings.items():
-        for rate, results in tuning.results.items():
+        for lr, results in tuning.results.items():
             for run in results:
                 if isinstance(run, RunRecord):
                     outcome = {"seed": run.seed, "held_out_loss": run.test_loss}
-                    names = task.names | {"activation": name, "lr": rate}
-                    found.append(names | outcome | {"cached": run.cached})
-    return found
+                    names = task.names | {"activation": name, "lr": lr}
+                    records.append(names | outcome | {"cached": run.cached})
+    return records

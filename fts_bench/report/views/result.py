@@ -1,4 +1,4 @@
-"""What all results can do."""
+"""`Result` is the base class of what every command returns: it prints, saves and plots."""
 
 import json
 from abc import ABC, abstractmethod
@@ -18,13 +18,15 @@ if TYPE_CHECKING:
 
 
 class Result(ABC):
+    """A subclass supplies the blocks, records and figure. This class writes them in any format."""
+
     details = False  # whether its text has every table and note, or is a summary
     origin: Origin | None = None
     inputs: Sequence[Path] = ()  # the files that it was made from, which no export may replace
 
     @property
     def title(self) -> str:
-        """Of the HTML report."""
+        """The title of the HTML report."""
         return "fts-bench"
 
     @property
@@ -34,14 +36,14 @@ class Result(ABC):
 
     @abstractmethod
     def blocks(self) -> list[Block]:
-        """What the terminal and Markdown show."""
+        """Return the tables and notes that the terminal and Markdown show."""
 
     def for_print(self) -> list[Block]:
-        """What goes into a paper, as one LaTeX float."""
+        """Return the tables and notes for a paper, which the LaTeX format shows."""
         return self.blocks()
 
     def sections(self) -> list[Section]:
-        """Of the HTML report."""
+        """Return the sections of the HTML report."""
         return [Section("Result", self._with_origin(self.blocks()))]
 
     @abstractmethod
@@ -59,7 +61,10 @@ class Result(ABC):
         return [*blocks, self.origin] if self.origin and self.origin not in blocks else blocks
 
     def to_text(self, format: str = "table", label: str = "results") -> str:
-        """`label` is LaTeX's, after `tab:`."""
+        """Return the result as "table", "markdown", "latex", "html", "csv" or "json".
+
+        `label` names a LaTeX table, for references to `tab:<label>`.
+        """
         from fts_bench.report.render import latex, markdown, spreadsheet, terminal
 
         require(format in FORMATS.values(), "format", format, ", ".join(FORMATS.values()))

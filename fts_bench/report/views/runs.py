@@ -1,4 +1,7 @@
-"""The result of `runs list`, `merge` and `delete`."""
+"""The result of `runs list`, `runs merge` and `runs delete`: a table of stored runs.
+
+A few runs get a line each. Many are summarised by data set, model and engine.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -16,8 +19,8 @@ from fts_bench.util.errors import InputError
 from fts_bench.util.phrases import abridged, count
 
 _MOST_LINES = 25
-_USUAL = asdict(Recipe())  # for the fields that came after a run was stored
-_FIELDS = [each.name for each in fields(StoredRun)]
+_DEFAULT_RECIPE = asdict(Recipe())  # fills in fields that an older stored run lacks
+_FIELDS = [field.name for field in fields(StoredRun)]
 
 
 class RunsResult(Result):
@@ -32,7 +35,10 @@ class RunsResult(Result):
         whole: bool = False,
         tabled: bool = True,
     ) -> None:
-        """`whole` leaves no model or activation out of a summary."""
+        """`whole` leaves no model or activation out of a summary.
+
+        Without `tabled`, only the headline is shown.
+        """
         self.store, self.headline = store, headline
         self.runs = sorted(runs, key=lambda run: (run.dataset, run.model, run.activation, run.seed))
         self.details, self._whole, self._tabled = details, whole, tabled
@@ -64,9 +70,10 @@ class RunsResult(Result):
         return Table(self.headline, header, cells, prose=(0, 1, 2, 3, 4))
 
     def _summary(self, runs: list[StoredRun]) -> list[str]:
+        """Return the cells for these runs' activations, seeds, recipes and number."""
         names = list(dict.fromkeys(run.activation for run in runs))
         judged = [run for run in runs if not run.pilot]
-        recipes = {tuple((_USUAL | run.protocol).values()) for run in judged}
+        recipes = {tuple((_DEFAULT_RECIPE | run.protocol).values()) for run in judged}
         activations = ", ".join(names) if self._whole else _families(names)
         total = f"{len(judged):,}"
         if tuning := len(runs) - len(judged):
@@ -93,10 +100,15 @@ class RunsResult(Result):
 
 
 def _families(names: list[str]) -> str:
-    """Nine thresholds as `fts ×9`. But `file.py:name` is no setting of the file."""
+    """Return the names in brief, with nine settings of FTS as `fts ×9`.
+
+    What follows a colon is a setting, except in `file.py:name`.
+    """
     families = {name: name if ".py:" in name else name.partition(":")[0] for name in names}
     sizes = Counter(families.values())
-    short = (f"{kin} ×{sizes[kin]}" if sizes[kin] > 1 else name for name, kin in families.items())
+    short = []
+    for name, family in families.items():
+        short.append(f"{family} ×{sizes[family]}" if sizes[family] > 1 else name)
     return abridged(list(dict.fromkeys(short)), 8)
 
 
@@ -116,8 +128,9 @@ def _score(run: StoredRun) -> str:
 
 
 def _seeds(runs: list[StoredRun]) -> str:
-    """As `0–2, 7`, unless they are scattered."""
+    """Return the seeds as ranges, such as `0–2, 7`, or only their number if they are scattered."""
     seeds = sorted({run.seed for run in runs})
+    # Consecutive seeds have the same difference between their value and their position.
     stretches = groupby(enumerate(seeds), lambda pair: pair[1] - pair[0])
     parts = [[seed for _, seed in stretch] for _, stretch in stretches]
     if len(parts) > 4:

@@ -1,4 +1,9 @@
-"""What the results of all studies share: the order of their parts, their notes and their runs."""
+"""`StudyResult` is the base class of the results of train, compare, sweep, suite and converge.
+
+A subclass supplies its tables and its answer. This class adds the caption, notes, caveats and
+methods paragraph, and puts them in order for each format. A *smoke run* is a study on a small
+bundled sample, from which nothing is concluded.
+"""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -23,7 +28,7 @@ _FEW_LEARNED = 12  # values; more of them wait for --details
 
 
 def framed(study: Study, blocks: Sequence[Block], captioned: bool = True) -> list[Block]:
-    """With the study's caption on the first table, and its warning in every title."""
+    """Return the blocks with the study's caption, shown once, and any warning in every title."""
     prefix = setting.title_prefix(study)
     caption = setting.caption(study) if captioned else []
     done: list[Block] = []
@@ -37,7 +42,7 @@ def framed(study: Study, blocks: Sequence[Block], captioned: bool = True) -> lis
 
 
 def standing_alone(study: Study, tables: Sequence[Table], notes: Sequence[str] = ()) -> list[Block]:
-    """Tables for a paper, with all that a reader of them alone must know."""
+    """Return tables for a paper, with the caption and the caveats that must go with them."""
     first, *others = tables
     first = replace(first, title=f"{first.title}, on {setting.data_title(study)}")
     changes = [note for task in study.tasks for note in task.notes]
@@ -46,6 +51,7 @@ def standing_alone(study: Study, tables: Sequence[Table], notes: Sequence[str] =
 
 
 def captioned_figure(study: Study, figure: "Figure", title: str) -> "Figure":
+    """Return the figure with `title` and the study's settings as its caption, and any warnings."""
     from fts_bench.report.render.plots import captioned
 
     caption = f"{title} {' · '.join(setting.caption(study))}."
@@ -53,6 +59,8 @@ def captioned_figure(study: Study, figure: "Figure", title: str) -> "Figure":
 
 
 class StudyResult(Result):
+    """The result of a command that trains networks. `study` holds its runs."""
+
     origin: Origin = Origin()
 
     def __init__(self, study: Study) -> None:
@@ -65,23 +73,23 @@ class StudyResult(Result):
 
     @abstractmethod
     def answer(self) -> list[str]:
-        """What the study found, line by line."""
+        """Return what the study found, line by line."""
 
     @abstractmethod
     def tables(self, in_full: bool) -> list[Block]:
-        """The command's own: a summary, or with --details all of them."""
+        """Return this command's tables: a summary, or with `in_full` (--details) all of them."""
 
     @abstractmethod
     def _tables_for_print(self) -> list[Table]: ...
 
     def _advice(self) -> list[str]:
-        """What to do for a better answer."""
+        """Return sentences on what the user could change to get a better answer."""
         if caveats.divergence_notes(self.study):
             return ["A lower --lr may keep runs from diverging."]
         return []
 
     def _analysis(self) -> list[str]:
-        """The methods paragraph's sentences on what was made of the runs."""
+        """Return the methods paragraph's sentences on how the runs were analysed."""
         return []
 
     def _explains_faults(self) -> bool:
@@ -111,7 +119,7 @@ class StudyResult(Result):
         return "" if self.study.smoke else " ".join(self.ending().lines)
 
     def ending(self) -> Notes:
-        """The last lines. A smoke run draws no conclusion."""
+        """Return the report's last lines: the answer and its caveats. A smoke run has no answer."""
         study = self.study
         if study.smoke:
             return Notes([*caveats.partial_notes(study), caveats.smoke_note(study)], lead=True)
@@ -127,7 +135,10 @@ class StudyResult(Result):
 
     def _remarks(self, in_full: bool) -> Notes:
         study = self.study
-        lines = [f"{f.activation} failed on {f.model}: {f.error}." for f in study.failures]
+        lines = [
+            f"{failure.activation} failed on {failure.model}: {failure.error}."
+            for failure in study.failures
+        ]
         for run in self.runs:
             if run.engine_reason:
                 lines.append(f"The {run.engine} engine was used, because {run.engine_reason}.")
@@ -151,7 +162,7 @@ class StudyResult(Result):
 
     def sections(self) -> list[Section]:
         summary = self._all_tables(in_full=False)
-        shown = [replace(each, compact=None) for each in summary if isinstance(each, Table)]
+        shown = [replace(block, compact=None) for block in summary if isinstance(block, Table)]
         further = [block for block in self._all_tables(in_full=True) if block not in shown]
         return [
             Section("Verdict", [self.ending()]),

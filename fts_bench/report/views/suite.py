@@ -1,4 +1,4 @@
-"""The result of `suite`: a table for each candidate, and what its steps cost."""
+"""The result of the `suite` command, which compares activations on a fixed set of tasks."""
 
 from typing import Any
 
@@ -7,11 +7,13 @@ from fts_bench.report.views.compare import CompareResult
 
 
 class SuiteResult(CompareResult):
+    """A comparison that has a table for each candidate, and says how slow its steps are."""
+
     def _table_for_each_candidate(self) -> bool:
         return True
 
     def relative_time(self, activation: Activation) -> float | None:
-        """Its training time over the first baseline's, on the tasks where both were timed.
+        """Return its training time divided by the first baseline's, on tasks that timed both.
 
         None if the study was all in the store, since nothing is timed then.
         """
@@ -27,7 +29,8 @@ class SuiteResult(CompareResult):
 
     def _verdict_lines(self) -> list[str]:
         lines = super()._verdict_lines()
-        for candidate in (self.study.activation(each.activation) for each in self.overall):
+        for overall in self.overall:
+            candidate = self.study.activation(overall.activation)
             if ratio := self.relative_time(candidate):
                 lines.append(
                     f"On this machine, a step with {candidate.label} takes {ratio:.2f}× as long "
@@ -36,5 +39,7 @@ class SuiteResult(CompareResult):
         return lines
 
     def to_json(self) -> dict[str, Any]:
-        times = {each.name: self.relative_time(each) for each in self.study.activations}
+        times = {
+            activation.name: self.relative_time(activation) for activation in self.study.activations
+        }
         return super().to_json() | {"relative_time": times}

@@ -1,4 +1,8 @@
-"""The result of `sweep`: the paper's Table 5, and the best setting."""
+"""The result of the `sweep` command, which compares values of an activation's parameter.
+
+A *setting* is the activation at one value, such as FTS with T = -0.2. A *task* is a network with
+its data. The result is a comparison of all settings with the baselines, and the best setting.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -38,8 +42,10 @@ class SweepResult(CompareResult):
         margin: float | None,
         swept: list[list[Activation]],
     ) -> None:
-        varied = {each.name for each in chain(*swept)} - {each.name for each in baselines}
-        rivals = [each for each in study.activations if each.name not in varied]
+        """`swept` has a list of settings for each activation that was swept."""
+        varied = {setting.name for setting in chain(*swept)}
+        varied -= {baseline.name for baseline in baselines}
+        rivals = [activation for activation in study.activations if activation.name not in varied]
         super().__init__(study, baselines, margin, rivals)
         self.swept = swept
         scopes = [[task] for task in study.tasks]
@@ -61,9 +67,9 @@ class SweepResult(CompareResult):
         return [*tables, self.best_table()] if in_full and self.best else tables
 
     def _explains_faults(self) -> bool:
-        """Some settings of a sweep are expected to break down, and the table marks them."""
+        """Only if a baseline did not learn. Some settings are expected not to."""
         names = {baseline.name for baseline in self.baselines}
-        return not all(each.has_learned for each in self.table if each.activation in names)
+        return not all(summary.has_learned for summary in self.table if summary.activation in names)
 
     @property
     def _picked_on_test(self) -> bool:
@@ -80,10 +86,11 @@ class SweepResult(CompareResult):
         return [*notes, _FLATTERS] if self._picked_on_test else notes
 
     def _tasks_of(self, best: Best) -> list[StudyTask]:
-        """The one on which it is best, or all if it is best on average."""
+        """Return the one task on which it is best, or all of them if it is best on average."""
         return [task for task in self.study.tasks if task.holds(best)] or self.study.tasks
 
     def best_table(self) -> Table:
+        """Return each best setting, with the settings that are not clearly behind it."""
         study, rows = self.study, []
         for best in self.best:
             tasks, winner = self._tasks_of(best), study.activation(best.activation)
@@ -103,7 +110,7 @@ class SweepResult(CompareResult):
         return Table(f"Best setting, picked on {where}", header, rows, prose=(0, 1, 3))
 
     def _verdict_lines(self) -> list[str]:
-        headline = [b for b in self.best if len(self._tasks_of(b)) > 1 or not self._pooled]
+        headline = [best for best in self.best if len(self._tasks_of(best)) > 1 or not self._pooled]
         lines = [line for best in headline for line in self._on_best(best)]
         winners = {best.activation for best in headline}
         for candidate in self.overall:
@@ -128,23 +135,27 @@ class SweepResult(CompareResult):
 
     def _tallies(self) -> list[str]:
         """How many settings get each verdict, against each baseline."""
-        settings = [each for each in self.overall if each.activation in self.scores]
+        settings = [setting for setting in self.overall if setting.activation in self.scores]
         lines = []
-        for place, baseline in enumerate(self.baselines if settings else []):
-            found = Counter(each.against[place].verdict for each in settings)
+        for index, baseline in enumerate(self.baselines if settings else []):
+            found = Counter(setting.against[index].verdict for setting in settings)
             opening = "Overall, of" if self.findings.several_tasks else "Of"
             lines.append(
                 f"{opening} {count(len(settings), 'setting')}, {_how_many(found['better'])} "
                 f"better than {baseline.label}, and {_how_many(found['worse'])} worse."
             )
-        if broken := sum(bool(each.fault) for each in settings):
+        if broken := sum(bool(setting.fault) for setting in settings):
             lines.append(f"Of those settings, {broken} diverged or did not learn on some task.")
         return lines
 
     def rows(self) -> list[dict[str, Any]]:
         # Of several parameters, only a swept one is given.
-        single = [each for each in self.study.activations if len(each.parameters) == 1]
-        parameters = {each.name: each.parameter for each in chain(single, *self.swept)}
+        single = [
+            activation for activation in self.study.activations if len(activation.parameters) == 1
+        ]
+        parameters = {
+            activation.name: activation.parameter for activation in chain(single, *self.swept)
+        }
         rows = super().rows()
         for row in rows:
             row["parameter"] = parameters.get(row["activation"])
@@ -167,13 +178,16 @@ class SweepResult(CompareResult):
     def _panel(self, task: StudyTask) -> "Panel":
         from fts_bench.report.render.plots import Line, Panel, colour_of
 
-        summaries = {each.activation: each for each in self.table if task.holds(each)}
+        summaries = {summary.activation: summary for summary in self.table if task.holds(summary)}
         lines = []
         for settings in self.swept:
             first = settings[0]
-            mean = np.array([summaries[each.name].mean for each in settings], float)
-            spread = np.array([summaries[each.name].std or 0 for each in settings])
-            label, values = first.at(first.swept, None).label, [s.parameter for s in settings]
+            mean = np.array([summaries[setting.name].mean for setting in settings], float)
+            spread = np.array([summaries[setting.name].std or 0 for setting in settings])
+            label, values = (
+                first.at(first.swept, None).label,
+                [setting.parameter for setting in settings],
+            )
             lines.append(
                 Line(label, colour_of(first), values, mean, (mean - spread, mean + spread))
             )
@@ -187,4 +201,6 @@ class SweepResult(CompareResult):
 
 
 def _how_many(number: int) -> str:
-    return {0: "none is", 1: "1 is"}.get(number, f"{number} are")
+    if number == 0:
+        return "none is"
+    return "1 is" if number == 1 else f"{number} are"

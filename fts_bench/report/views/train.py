@@ -1,4 +1,8 @@
-"""The result of `train`."""
+"""The result of the `train` command: each activation's learning curves, with no comparison.
+
+A *task* is a network with its data. A *measure* is a field of a run's history, such as
+`test_accuracy`.
+"""
 
 import math
 from dataclasses import asdict, replace
@@ -26,6 +30,8 @@ if TYPE_CHECKING:
 
 
 class TrainResult(StudyResult):
+    """A table of progress for each activation and task, and with --layers one of its layers."""
+
     def __init__(self, study: Study) -> None:
         super().__init__(study)
         self._metrics = shown_metrics(study)
@@ -40,7 +46,7 @@ class TrainResult(StudyResult):
         return tables
 
     def _tables_for_print(self) -> list[Table]:
-        """One activation's progress, or where several end."""
+        """Return one activation's progress or, if there are several, their final results."""
         study, cells = self.study, self.study.cells()
         if len(cells) == 1 and cells[0][2]:
             return [self._progress(*cells[0])]
@@ -77,24 +83,24 @@ class TrainResult(StudyResult):
         measures, shown = _measures(task.metric), milestones(runs[0].protocol.epochs)
         series = {measure: curves(runs, measure)[1].tolist() for measure in measures}
         rows = []
-        for place, epoch in enumerate(curves(runs, LOSS.key("train"))[0]):
+        for point, epoch in enumerate(curves(runs, LOSS.key("train"))[0]):
             if math.ceil(epoch) not in shown:
                 continue
             row = [Cell(f"{epoch * per_epoch:,.0f}")]
             for measure, values in series.items():
                 metric = self._metrics[task] if measure in measures_of(task.metric) else LOSS
-                row.append(mean_cell(values[place], metric.spell))
+                row.append(mean_cell(values[point], metric.spell))
             rows.append(row)
         if ends := [run.diverged_at for run in runs if run.diverged_at is not None]:
             when = math.ceil(round(min(ends) * per_epoch, 6))
-            rows.append(
-                [Cell(f"{when:,}"), Cell("diverged"), *(Cell() for _ in list(measures)[1:])]
-            )
+            blanks = [Cell()] * (len(measures) - 1)
+            rows.append([Cell(f"{when:,}"), Cell("diverged"), *blanks])
         title = self._with_spread(f"{activation.label} on {task.label}")
         header = [unit.capitalize(), *measures.values()]
         return Table(title, header, rows, prose=(), notes=[averaging_note(runs)])
 
     def _layers(self, task: StudyTask, activation: Activation, runs: list[RunRecord]) -> Table:
+        """Return each layer's mean activation, dead units and zero gradients after training."""
         rows = []
         by_layer = zip(*(run.layers or () for run in runs), strict=False)
         for number, by_seed in enumerate(by_layer, 1):

@@ -1,4 +1,9 @@
-"""What limits a study's answer: broken runs, a learning rate at the edge, a short or long run."""
+"""Sentences on what limits a study's answer, such as diverged runs or too little training.
+
+A *task* is a network with its data, and a `Place` is one activation on one task. An activation has
+*learned* if it clearly beats a trivial predictor, such as always guessing the commonest class. A
+*smoke run* is a study on a small bundled sample.
+"""
 
 from statistics import fmean
 
@@ -16,18 +21,32 @@ _MOST_SEEDS_NAMED = 3
 
 
 def not_learned(study: Study) -> list[Place]:
-    return [(task, a) for task, a, _ in study.cells() if study.has_learned(task, a) is False]
+    """Return where an activation did not clearly beat the trivial predictor."""
+    return [
+        (task, activation)
+        for task, activation, _ in study.cells()
+        if study.has_learned(task, activation) is False
+    ]
 
 
 def at_edge(study: Study) -> list[Place]:
-    return [(task, a) for task, a, _ in study.cells() if study.learning_rate_edge(task, a)]
+    """Return where the best learning rate was the lowest or the highest that was tried."""
+    return [
+        (task, activation)
+        for task, activation, _ in study.cells()
+        if study.learning_rate_edge(task, activation)
+    ]
 
 
 def faults(study: Study) -> list[str]:
-    """Which activations diverged, failed or did not learn."""
+    """Return sentences on which activations diverged, failed or did not learn."""
     cells = study.cells()
-    diverged = [(task, a) for task, a, runs in cells if any(run.status != "ok" for run in runs)]
-    failed = [(task, a) for task, a, runs in cells if not runs]
+    diverged = [
+        (task, activation)
+        for task, activation, runs in cells
+        if any(run.status != "ok" for run in runs)
+    ]
+    failed = [(task, activation) for task, activation, runs in cells if not runs]
     return [
         *about(study, diverged, "{who} diverged{where}."),
         *about(study, failed, "{who} failed{where}."),
@@ -36,12 +55,12 @@ def faults(study: Study) -> list[str]:
 
 
 def limits(study: Study) -> list[str]:
-    """What goes with any conclusion."""
+    """Return warnings of a learning rate at the edge, of short training and of overfitting."""
     return [*_edge_notes(study), *_budget_notes(study), *_overfitting_notes(study)]
 
 
 def warnings(study: Study) -> list[str]:
-    """For a figure or a table that travels alone."""
+    """Return all the caveats, for a figure or a table that may be copied out of its report."""
     notes = [*partial_notes(study), *faults(study), *limits(study)]
     if study.smoke:
         notes.insert(0, "Smoke run on a small sample: rankings do not carry over.")
@@ -49,6 +68,7 @@ def warnings(study: Study) -> list[str]:
 
 
 def partial_notes(study: Study) -> list[str]:
+    """Return a sentence on how much is complete, if the study was stopped early."""
     if not study.partial:
         return []
     design = study.design
@@ -87,7 +107,7 @@ def _budget_notes(study: Study) -> list[str]:
 
 
 def _overfits(study: Study, task: StudyTask, activation: Activation) -> bool:
-    """Unlike accuracy, a loss can get far worse than doing nothing while a network memorises."""
+    """Whether the task is judged by its loss, and the test loss is over twice the training loss."""
     if not task.metric.is_loss or not (losses := study.values(task, activation)):
         return False
     training = fmean(run.history[-1].train_loss for run in study.runs(task, activation))
@@ -95,10 +115,12 @@ def _overfits(study: Study, task: StudyTask, activation: Activation) -> bool:
 
 
 def _overfitting_notes(study: Study) -> list[str]:
-    """A tuned learning rate has been weighed against overfitting. A given one has not."""
+    """Warn of overfitting, except at a tuned learning rate, which was picked on held-out data."""
     if study.smoke:
         return []
-    untuned = [(task, a) for task, a, _ in study.cells() if not task.tuning_objective]
+    untuned = [
+        (task, activation) for task, activation, _ in study.cells() if not task.tuning_objective
+    ]
     places = [place for place in untuned if _overfits(study, *place)]
     template = "Test loss is over twice training loss for {who}{where}."
     if not (notes := about(study, places, template)):
@@ -145,16 +167,21 @@ def learning_notes(study: Study) -> list[str]:
 
 
 def _causes(study: Study, places: list[Place]) -> list[str]:
+    """Return likely reasons why these activations did not learn, each with its remedy."""
     task = places[0][0]
     budget = "--steps" if task.budget.in_steps else "--epochs"
     if all(_overfits(study, *place) for place in places):
         return [f"overfitting, since the training loss is far lower (lower {budget}, or add data)"]
 
     causes = []
-    short = any(each.budget.short for each, _ in places)
+    short = any(other.budget.short for other, _ in places)
     if short:
         causes.append(f"too few steps (leave out {budget})")
-    on_same_data = [(each, a) for each, a, _ in study.cells() if each.objective is task.objective]
+    on_same_data = [
+        (other, activation)
+        for other, activation, _ in study.cells()
+        if other.objective is task.objective
+    ]
     if not any(study.has_learned(*place) for place in on_same_data):
         causes += _causes_in_the_data(task)
     if not task.tuning_objective:
@@ -178,6 +205,7 @@ def _causes_in_the_data(task: StudyTask) -> list[str]:
 
 
 def smoke_note(study: Study) -> str:
+    """Return the warning that ends a smoke run, with how to get the real data."""
     tasks = [task for task in study.tasks if task.smoke]
     steps = max(task.budget.steps for task in tasks)
     sentences = [
@@ -186,11 +214,11 @@ def smoke_note(study: Study) -> str:
     ]
     wanted = (USUAL_TEXT if task.objective.name == "text" else task.model.dataset for task in tasks)
     for name in dict.fromkeys(wanted):
-        known = NAMED_SETS[name]
+        named_set = NAMED_SETS[name]
         run = "run" if study.design.one_task_at_a_time else f"run with --dataset {name}"
-        files = known.files[0] if known.is_text else "four IDX files"
+        files = named_set.files[0] if named_set.is_text else "four IDX files"
         sentences.append(
-            f"To get {known.title}, {run} while online, or give --data-dir a folder that holds "
+            f"To get {named_set.title}, {run} while online, or give --data-dir a folder that holds "
             f"its {files}."
         )
     return " ".join(sentences)

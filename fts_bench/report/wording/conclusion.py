@@ -1,4 +1,10 @@
-"""A study's answer, from fixed templates. Each sentence has one fact, in under 25 words."""
+"""Writes a study's answer from fixed templates, with one fact and under 25 words a sentence.
+
+A *candidate* is an activation that is compared with a *baseline*, such as ReLU. A *task* is a
+network with its data. A `Comparison`, called `test` here, is one candidate against one baseline on
+one task. An `Overall` is one candidate's verdicts over all tasks, with an `Against` for each
+baseline.
+"""
 
 from collections.abc import Sequence
 
@@ -54,15 +60,15 @@ def on_candidate(findings: Findings, candidate: Overall) -> list[str]:
 def on_groups(findings: Findings, candidates: Sequence[Overall]) -> list[str]:
     """A line for each baseline and verdict, with the candidates that have it."""
     lines = []
-    for place, baseline in enumerate(findings.baselines):
+    for index, baseline in enumerate(findings.baselines):
         groups: dict[str, list[str]] = {verdict: [] for verdict in _RELATIONS}
         for candidate in candidates:
-            verdict: str | None = candidate.against[place].verdict
+            verdict: str | None = candidate.against[index].verdict
             if not findings.several_tasks:
                 (task,) = findings.study.tasks
                 verdict = findings.test(task, candidate.activation, baseline.name).verdict
-            kind = verdict if verdict in _RELATIONS else ""
-            groups.setdefault(kind, []).append(findings.labels[candidate.activation])
+            group = verdict if verdict in _RELATIONS else ""
+            groups.setdefault(group, []).append(findings.labels[candidate.activation])
         for verdict, labels in groups.items():
             relation = _relation(verdict, baseline.label)
             heading = f"Overall, {relation}" if findings.several_tasks else capitalised(relation)
@@ -72,6 +78,7 @@ def on_groups(findings: Findings, candidates: Sequence[Overall]) -> list[str]:
 
 
 def _on_one_task(findings: Findings, test: Comparison) -> str:
+    """Return the sentence that follows a verdict on one task: the size of the difference."""
     verdict, metric = findings.verdict(test), findings.metric(test)
     if verdict in ("better", "worse") and test.difference is not None:
         if metric.is_loss and test.baseline_mean:
@@ -116,8 +123,10 @@ def _ratio(difference: float, baseline: float) -> str:
 
 
 def _over_tasks(findings: Findings, against: Against, tests: Sequence[Comparison]) -> str:
+    """Return the sentence that follows an overall verdict: the tasks that support it."""
+
     def tasks(verdict: str) -> str:
-        labels = [findings.study.task_of(t).label for t in tests if t.verdict == verdict]
+        labels = [findings.study.task_of(test).label for test in tests if test.verdict == verdict]
         if len(labels) == len(tests) > 1:
             return "every task"
         if len(labels) > 1:
@@ -142,13 +151,16 @@ def _over_tasks(findings: Findings, against: Against, tests: Sequence[Comparison
 
 
 def doubts(findings: Findings) -> list[str]:
-    """Tasks that speak against an overall verdict, but that Holm's correction leaves undecided."""
+    """Return warnings of tasks that contradict an overall verdict.
+
+    These differences would be significant alone, but Holm's correction leaves them inconclusive.
+    """
     study, lines = findings.study, []
-    for place, baseline in enumerate(findings.baselines):
+    for index, baseline in enumerate(findings.baselines):
         for overall, opposite, sign in (("better", "worse", -1), ("worse", "better", 1)):
             places = []
             for candidate in findings.overall:
-                if candidate.against[place].verdict != overall:
+                if candidate.against[index].verdict != overall:
                     continue
                 for task in study.tasks:
                     test = findings.test(task, candidate.activation, baseline.name)
@@ -170,7 +182,7 @@ def advice(findings: Findings) -> list[str]:
     study, cap = findings.study, findings.study.design.max_seeds
     undecided = [test for test in findings.tests if test.verdict == "inconclusive"]
 
-    def told(tests: Sequence[Comparison], template: str, remedy: str) -> list[str]:
+    def with_remedy(tests: Sequence[Comparison], template: str, remedy: str) -> list[str]:
         places = [(study.task_of(test), study.activation(test.activation)) for test in tests]
         sentences = about(study, list(dict.fromkeys(places)), template)
         return [" ".join([*sentences, remedy])] if sentences else []
@@ -185,12 +197,12 @@ def advice(findings: Findings) -> list[str]:
             lines.append("To decide more, raise --max-seeds or widen --margin.")
     elif needing("seeds") and not study.partial:
         lines.append("More seeds could settle what is inconclusive: add --until-decided.")
-    lines += told(
+    lines += with_remedy(
         needing("test examples"),
         "More seeds cannot settle the verdict on {who}{where}.",
         "That needs more test examples.",
     )
-    lines += told(
+    lines += with_remedy(
         needing("finer tuning"),
         "More seeds cannot settle the verdict on {who}{where}.",
         "The difference is within the error of tuning: repeat --lr with closer values.",
@@ -204,6 +216,7 @@ def advice(findings: Findings) -> list[str]:
 
 
 def _given_up(findings: Findings, test: Comparison) -> str:
+    """Return why --until-decided stopped adding seeds to a comparison that is still open."""
     cap = findings.study.design.max_seeds or 0
     subject = f"{findings.labels[test.activation]} against {findings.labels[test.baseline]}"
     if findings.several_tasks:
@@ -215,7 +228,7 @@ def _given_up(findings: Findings, test: Comparison) -> str:
 
 
 def for_the_gate(study: Study, candidates: Sequence[Overall]) -> str:
-    """Each one's least favourable verdict and its fault, as a clause of --fail-on's message."""
+    """Return each candidate's least favourable verdict, for the error message of --fail-on."""
     clauses = []
     for candidate in candidates:
         baselines = [

@@ -12,19 +12,21 @@ _LEARNED: dict[Learning, str] = {
 
 
 def formula_as_written(activation: Activation) -> str:
-    """In the catalogue, its parameter is t."""
+    """Return the formula, in which a built-in activation's parameter is called t."""
     if activation.entry and activation.entry.explained:
         return activation.entry.explained
     return activation.definition if activation.is_formula else "your PyTorch code"
 
 
 def formula_of(activation: Activation) -> str:
-    """With the catalogue's t as the literature calls it."""
+    """Return the formula, with a built-in activation's t replaced by its usual symbol, as β."""
     formula = formula_as_written(activation)
     return re.sub(r"\bt\b", activation.entry.symbol, formula) if activation.entry else formula
 
 
 def parameters_of(activation: Activation) -> str:
+    """Return a phrase such as "a = 2; b = 1, learned"."""
     return "; ".join(
-        f"{each.name} = {each.value:g}{_LEARNED[each.learning]}" for each in activation.parameters
+        f"{parameter.name} = {parameter.value:g}{_LEARNED[parameter.learning]}"
+        for parameter in activation.parameters
     )

@@ -12,18 +12,20 @@ _MOST_SENTENCES = 3
 
 
 def briefly(labels: Iterable[str], words: int) -> str:
-    """As many of the distinct labels as fit in about so many words, and a count of the rest."""
+    """Return as many distinct labels as fit in about so many words, and a count of the rest."""
     labels = list(dict.fromkeys(labels))
     for shown in range(len(labels), 1, -1):
-        if len((text := abridged(labels, shown)).split()) <= words:
+        text = abridged(labels, shown)
+        if len(text.split()) <= words:
             return text
     return abridged(labels, 1)
 
 
 def about(study: Study, places: Sequence[Place], template: str) -> list[str]:
-    """The template's sentence for each group of activations that have the same tasks.
+    """Fill in the template once for each group of activations that have the same tasks.
 
-    It takes `{who}` and `{where}`, and has at most ten words of its own.
+    An example is "{who} diverged{where}.". The template should have at most ten other words, so
+    that a sentence stays under 25.
     """
     labels = [activation.label for _, activation in places]
     if len(study.tasks) == 1:

@@ -1,4 +1,8 @@
-"""A study's setting: in brief for a caption, and in full as a paper's methods paragraph."""
+"""Describes how a study was run: briefly for a caption, and fully for a methods paragraph.
+
+A *task* is a network with its data, and its *recipe* is its training settings, such as the
+optimizer and the number of epochs.
+"""
 
 from collections.abc import Callable, Iterable
 
@@ -25,32 +29,41 @@ def _grouped(study: Study, words: Callable[[StudyTask], str]) -> dict[str, list[
 
 
 def data_title(study: Study) -> str:
+    """Return the names of the study's data sets, as a phrase."""
     return listing(_distinct(title_of(task.data) for task in study.tasks))
 
 
 def title_prefix(study: Study) -> str:
-    """Any table may be copied alone, so its title says if it is no real result."""
+    """Return "Smoke run: " or "Partial result: " if they apply. Any table may be copied alone."""
     prefix = "Smoke run: " if study.smoke else ""
     return f"{prefix}Partial result: " if study.partial else prefix
 
 
 def caption(study: Study) -> list[str]:
-    """Each way of training, then the seeds and the device, and then what was read."""
+    """Return the caption's lines: each recipe, then seeds and device, then how data was read."""
     lines = []
-    for tasks in _grouped(study, lambda t: f"{t.data.name} {_training(study, t)}").values():
-        networks = ", ".join(f"{t.model.label} ({t.model.layout(t.objective)})" for t in tasks)
+    by_training = _grouped(study, lambda task: f"{task.data.name} {_training(study, task)}")
+    for tasks in by_training.values():
+        networks = ", ".join(map(_network, tasks))
         lines.append(f"{title_of(tasks[0].data)} · {networks} · {_training(study, tasks[0])}")
     devices = ", ".join(_distinct(f"{run.device} ({run.precision})" for run in study.records))
-    common = [lines.pop()] if len(lines) == 1 else []
-    lines.append(" · ".join(filter(None, [*common, _seeds(study), devices])))
+    seeds_and_devices = " · ".join(filter(None, [_seeds(study), devices]))
+    if len(lines) == 1:
+        lines[0] += f" · {seeds_and_devices}"
+    else:
+        lines.append(seeds_and_devices)
     return lines + _distinct(task.data.reading for task in study.tasks)
 
 
+def _network(task: StudyTask) -> str:
+    return f"{task.model.label} ({task.model.layout(task.objective)})"
+
+
 def _training(study: Study, task: StudyTask) -> str:
-    """With the changes from a built-in network's recipe, or else from the paper's."""
-    usual = Recipe() if task.model.user_supplied else task.model.default_recipe(task.objective)
+    """Return the budget and the optimizer, and any settings that are not the default."""
+    default = Recipe() if task.model.user_supplied else task.model.default_recipe(task.objective)
     optimizer = f"{task.recipe.optimizer_name} at {_learning_rate(study, task)}"
-    parts = [f"{task.budget} of {optimizer}", *task.recipe.in_words(usual)]
+    parts = [f"{task.budget} of {optimizer}", *task.recipe.in_words(default)]
     if held_out := task.data.validation:
         parts.append(f"{count(len(held_out), 'example')} held out")
     return ", ".join(parts)
@@ -61,8 +74,8 @@ def _learning_rate(study: Study, task: StudyTask) -> str:
     if not task.tuning_objective:
         shared = "a shared" if several else "a"
         return f"{shared} learning rate of {study.design.recipe(task).lr:g}"
-    if not several and (rate := study.learning_rate(task, study.activations[0])):
-        return f"a tuned learning rate of {rate:g}"
+    if not several and (lr := study.learning_rate(task, study.activations[0])):
+        return f"a tuned learning rate of {lr:g}"
     return "tuned learning rates"
 
 
@@ -76,7 +89,7 @@ def _seeds(study: Study) -> str:
 
 
 def methods(study: Study, analysis: Iterable[str] = ()) -> str:
-    """The formulas, networks, recipes, tuning, seeds, `analysis`, hardware and versions."""
+    """Return the methods paragraph. `analysis` has the command's sentences on its statistics."""
     sentences = [
         _activations(study),
         *_recipes(study),
@@ -91,18 +104,22 @@ def methods(study: Study, analysis: Iterable[str] = ()) -> str:
 
 
 def _activations(study: Study) -> str:
-    """The settings of a sweep share a formula, which is given once."""
+    """Return each activation's formula. The settings of a sweep share one, which is given once."""
     by_formula: dict[str, list[Activation]] = {}
     for activation in study.activations:
-        own_code = f"defined in PyTorch as {activation.source or activation.family}"
-        formula = formula_of(activation) if activation.is_formula else own_code
+        as_code = f"defined in PyTorch as {activation.source or activation.family}"
+        formula = formula_of(activation) if activation.is_formula else as_code
         by_formula.setdefault(formula, []).append(activation)
     described = []
     for formula, alike in by_formula.items():
         names = listing([activation.label for activation in alike])
         # A label leaves out a usual value, as Swish's leaves out β = 1.
-        unsaid = _distinct(parameters_of(each) for each in alike if each.name == each.family)
-        values = f" with {listing(unsaid)}" if unsaid else ""
+        parameters = _distinct(
+            parameters_of(activation)
+            for activation in alike
+            if activation.name == activation.family
+        )
+        values = f" with {listing(parameters)}" if parameters else ""
         described.append(f"{names}: {formula}{values}")
     return f"We trained these activation functions of x. {'; '.join(described)}."
 
@@ -110,7 +127,7 @@ def _activations(study: Study) -> str:
 def _recipes(study: Study) -> list[str]:
     sentences = []
     for recipe, tasks in _grouped(study, lambda task: _recipe(study, task)).items():
-        networks = listing([f"{t.model.label} ({t.model.layout(t.objective)})" for t in tasks])
+        networks = listing([_network(task) for task in tasks])
         sentences.append(f"{networks} {'was' if len(tasks) == 1 else 'were'} trained {recipe}")
     return sentences
 
@@ -119,16 +136,16 @@ def _recipe(study: Study, task: StudyTask) -> str:
     data, budget = task.data, task.budget
     splits = {"training": data.train, "held-out": data.validation, "test": data.test}
     sizes = listing([f"{len(split):,} {role}" for role, split in splits.items() if split])
-    kind = f"windows of {data.features} characters" if task.objective.name == "text" else "examples"
+    unit = f"windows of {data.features} characters" if task.objective.name == "text" else "examples"
     if task.objective.own_data:
-        kind += f"; fingerprint {data.fingerprint}"
+        unit += f"; fingerprint {data.fingerprint}"
     length = str(budget) if budget.in_steps else f"{budget} ({count(budget.steps, 'step')})"
     optimizer = f"{task.recipe.optimizer_name} at {_learning_rate(study, task)}"
     measure = f"test {task.metric.name}"
     if data.task == "regress":
         measure = "test mean squared error on standardised targets"
     return (
-        f"on {title_of(data)} ({sizes} {kind}) for {length}, using {optimizer}. "
+        f"on {title_of(data)} ({sizes} {unit}) for {length}, using {optimizer}. "
         f"The other settings were: {', '.join(task.recipe.in_words())}. "
         f"The measure was the {measure} after the last step."
     )
@@ -142,8 +159,8 @@ def _tuning(study: Study) -> list[str]:
         "We tried doublings of the rate until the best was not at an end, and took the minimum of "
         "a parabola through its log loss and that of its two neighbours."
     )
-    if given := study.design.learning_rates:
-        choice = f"We took the best of {listing([f'{rate:g}' for rate in sorted(given)])}."
+    if tried := study.design.learning_rates:
+        choice = f"We took the best of {listing([f'{lr:g}' for lr in sorted(tried)])}."
     sentences = [
         "Each activation's learning rate was tuned by its loss on held-out training examples, "
         f"with {' or '.join(map(str, seeds))} separate {'seed' if seeds == [1] else 'seeds'}.",
@@ -153,15 +170,15 @@ def _tuning(study: Study) -> list[str]:
 
 
 def tuned_rates(study: Study) -> list[str]:
-    """A sentence for each task that has them."""
+    """Return a sentence with the tuned learning rates, for each task that has them."""
     sentences = []
     for task in study.tasks:
         labels: dict[float, list[str]] = {}
         for activation in study.activations:
-            if task.tuning_objective and (rate := study.learning_rate(task, activation)):
-                labels.setdefault(rate, []).append(activation.label)
+            if task.tuning_objective and (lr := study.learning_rate(task, activation)):
+                labels.setdefault(lr, []).append(activation.label)
         if labels:
-            rates = ", ".join(f"{rate:g} for {listing(names)}" for rate, names in labels.items())
+            rates = ", ".join(f"{lr:g} for {listing(names)}" for lr, names in labels.items())
             sentences.append(f"Tuned learning rates on {task.label}: {rates}.")
     return sentences
 
@@ -197,7 +214,7 @@ def statistical_test(findings: Findings) -> list[str]:
 
 
 def margins(findings: Findings, verdict: str | None = None) -> str:
-    """Those of the tests that have this verdict, or of all."""
+    """Return the margins of equivalence as a phrase. `verdict` selects the comparisons."""
     by_unit: dict[str, list[float]] = {}
     for test in findings.tests:
         if test.margin is not None and verdict in (None, test.verdict):

@@ -1,1 +1,1 @@
-"""Whether a traced program may train in place of an activation's own code."""
+"""Traces an activation into a program for the fast engines, and checks that the two agree."""

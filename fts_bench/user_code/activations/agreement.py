@@ -1,4 +1,8 @@
-"""Compare an activation layer with the program or kernel that would train in its place."""
+"""Compares an activation's PyTorch module with the program or kernel that would replace it.
+
+A *program* is the activation's value and derivatives, traced into straight-line source for the fast
+engines to compile. Both sides get the same `Probe`, and their `Results` must match within rounding.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,6 +17,8 @@ from fts_bench.core.program import PRIMITIVES, Program
 
 @dataclass(frozen=True)
 class Probe:
+    """An input for one forward and backward pass. `unit_axis` has the layer's units."""
+
     x: Tensor
     incoming: Tensor  # the gradient of the layer's output
     unit_axis: int = -1
@@ -20,6 +26,8 @@ class Probe:
 
 @dataclass(frozen=True)
 class Results:
+    """The output and the gradients of one pass."""
+
     value: Tensor
     x_gradient: Tensor
     parameter_gradients: list[Tensor]  # for each parameter that learns
@@ -32,22 +40,24 @@ def by_autograd(
     slots: Sequence[ParameterSlot],
     probe: Probe,
 ) -> Results:
-    """What the layer's own code gives."""
+    """Return the results of the module's own code, `forward`, with gradients from autograd."""
     learning = [slot for slot in slots if slot.learning != "fixed"]
     leaves = [probe.x.detach().requires_grad_(), *(layer.tensors[slot.name] for slot in learning)]
-    given = leaves[0].clone()
-    value = forward(given)
+    x = leaves[0].clone()
+    value = forward(x)
     if value.requires_grad:
         gradients = torch.autograd.grad(value, leaves, probe.incoming, materialize_grads=True)
     else:
         gradients = tuple(map(torch.zeros_like, leaves))
-    by_slot = [slot.part_of(each) for slot, each in zip(learning, gradients[1:], strict=True)]
-    reuses_input = given._version > 0 or memory_of(value) == memory_of(given)
+    by_slot = [
+        slot.part_of(gradient) for slot, gradient in zip(learning, gradients[1:], strict=True)
+    ]
+    reuses_input = x._version > 0 or memory_of(value) == memory_of(x)
     return Results(value.detach(), gradients[0], by_slot, reuses_input)
 
 
 class ProgramRun:
-    """A program, evaluated by PyTorch on a probe. It knows how far rounding may move a result."""
+    """A program evaluated by PyTorch on a probe, with bounds on the error of rounding."""
 
     def __init__(self, program: Program, parameters: Sequence[Tensor], probe: Probe) -> None:
         self.probe, x = probe, probe.x
@@ -59,12 +69,12 @@ class ProgramRun:
             names[name] = values.detach().float().reshape(shape).expand_as(x)
         exec(program.body, names)  # our own lines: operators, primitives and numbers
 
-        # Where a function saturates, its slope is all rounding, which x then multiplies.
+        # Where a function saturates, its slope is only rounding error, which x then multiplies.
         rounding = 1e-6 * probe.incoming.abs() * x.abs().clamp(min=1)
         gradients, self.allowed_errors = [], []
-        for place in program.learned:
-            terms = names[f"{program.names[place]}_slope"] * probe.incoming
-            units = x.shape[probe.unit_axis] if program.learning[place] == "unit" else 1
+        for index in program.learned:
+            terms = names[f"{program.names[index]}_slope"] * probe.incoming
+            units = x.shape[probe.unit_axis] if program.learning[index] == "unit" else 1
             gradients.append(self._summed(terms, units))
             self.allowed_errors.append(self._summed(1e-3 * terms.abs() + rounding, units))
         self.results = Results(names["value"], names["slope"] * probe.incoming, gradients)
@@ -73,7 +83,10 @@ class ProgramRun:
         return terms.movedim(self.probe.unit_axis, -1).reshape(-1, units).sum(0)
 
     def first_difference(self, plain: Results, fast: Results, tolerance: float) -> str | None:
-        """Which result differs by more than rounding: "value", "slope" or "parameter"."""
+        """Return "value", "slope" or "parameter" if that result differs by more than rounding.
+
+        `plain` is from the module, and `fast` from what would replace it. None means they agree.
+        """
         size, incoming = 1 + self.probe.x.abs(), self.probe.incoming
         pairs = {
             "value": (plain.value, fast.value),
@@ -90,7 +103,7 @@ class ProgramRun:
 
 
 def _within(wanted: Tensor, found: Tensor, allowed: Tensor) -> bool:
-    """Elements that are finite on neither side count as equal."""
+    """Whether no element differs by more than `allowed`. Two that are not finite count as equal."""
     if wanted.shape != found.shape or not torch.equal(wanted.isfinite(), found.isfinite()):
         return False
     return not ((found - wanted).abs() > allowed)[wanted.isfinite()].any()

@@ -1,6 +1,8 @@
 """Checks that a traced program computes what the activation's own modules do.
 
-Each raises `NotElementwise` with its reason, and the activation then runs as it is written.
+A *program* is the activation's value and derivatives, traced into straight-line source for the fast
+engines to compile. A trace misses state, random numbers, hooks and branches in Python. So each
+check raises `NotElementwise` with its reason, and the activation then trains as it is written.
 """
 
 from collections.abc import Iterator, Sequence
@@ -20,10 +22,10 @@ from fts_bench.user_code.isolation import python_random_state, seeded
 from fts_bench.user_code.python_state import contents, reachable, rewound, snapshot
 from fts_bench.user_code.recorder import Call, Recorder, transcript
 
-SMALL = (16, 16)
+SMALL = (16, 16)  # the (batch, width) to use where the real shape does not matter
 DIFFERS_BY_LAYER = "it differs from one layer or seed to the next"
 _RANDOM_WHEN_MADE = "it draws random numbers when a layer is made"
-# Far larger than an optimizer's steps, to reach in four what training might in thousands.
+# Added to parameters in turn. They are large, to cover what thousands of training steps might.
 _UPDATES = (0.375, -1.0, 2.5, -5.0)
 _TOLERANCE = 1e-4
 _LEAVES_PYTORCH = (Tensor.numpy, Tensor.tolist, Tensor.__array__)
@@ -39,7 +41,7 @@ _READS_SIZE = {
 
 
 def fresh_layers(activation: Activation, shapes: Sequence[Shape]) -> tuple[list[SampleLayer], bool]:
-    """A module for each shape on each of two seeds, and whether parameters start at random."""
+    """Return a new layer for each shape on each of two seeds, and whether they start at random."""
     layers, recorder = [], Recorder()
     for seed in (0, 1):
         with seeded(seed), rewound(activation.definition):
@@ -59,7 +61,10 @@ def fresh_layers(activation: Activation, shapes: Sequence[Shape]) -> tuple[list[
 def _require_randomness_only_in_parameters(
     calls: list[Call], layers: list[SampleLayer], parameters: list[Tensor]
 ) -> None:
-    """Any other random value could change the function, on a seed too rare for a trace to meet."""
+    """Randomness is allowed only to initialise parameters.
+
+    Any other random value could change the function itself, on a seed that was never traced.
+    """
     random_memory: set[object] = set()
     for call in calls:
         if call.drew_random_numbers or not random_memory.isdisjoint(map(memory_of, call.inputs)):
@@ -69,12 +74,15 @@ def _require_randomness_only_in_parameters(
             random_memory.update(map(memory_of, call.outputs))
     random_memory -= set(map(memory_of, parameters))
     held = reachable([layer.module for layer in layers])
-    if any(isinstance(each, Tensor) and memory_of(each) in random_memory for each in held):
+    if any(isinstance(value, Tensor) and memory_of(value) in random_memory for value in held):
         raise NotElementwise(_RANDOM_WHEN_MADE)
 
 
 def require_traceable(layer: SampleLayer) -> None:
-    """Rule out what a trace would drop. Its effect may lie beyond any values that we try."""
+    """Raise if the layer does something that a trace would drop.
+
+    Comparing results is not enough, since the effect may show only on values that we do not try.
+    """
     module, x = layer.module, _grid(layer.shape).requires_grad_()
     state, random_state = snapshot(module, contents), python_random_state()
     passes, mode_changes = Recorder(), Recorder()
@@ -91,8 +99,8 @@ def require_traceable(layer: SampleLayer) -> None:
             raise NotElementwise(_DROPPED_BY_A_TRACE[call.function])
     if _counts_selected_values(passes.calls):
         raise NotElementwise(COUNTS_SELECTED)
-    drew = any(call.drew_random_numbers for call in passes.calls)
-    if drew or python_random_state() != random_state:
+    is_random = any(call.drew_random_numbers for call in passes.calls)
+    if is_random or python_random_state() != random_state:
         raise NotElementwise("it draws random numbers")
     if snapshot(module, contents) != state:
         raise NotElementwise(
@@ -113,21 +121,21 @@ def _counts_selected_values(calls: list[Call]) -> bool:
         has_mask = any(index.dtype == torch.bool for index in call.inputs[1:])
         selects = call.function is Tensor.__getitem__ and has_mask
         if selects or from_selection:
-            selections.update(id(each) for each in call.outputs if each.dim() == 1)
+            selections.update(id(output) for output in call.outputs if output.dim() == 1)
     return False
 
 
 def require_same_as_program(
     program: Program, slots: list[ParameterSlot], layers: list[SampleLayer]
 ) -> None:
-    """Catch what one trace cannot see.
+    """Raise unless every layer gives the program's values and gradients.
 
-    That is layers that differ, a parameter that is read as a constant, a branch on the layer's
-    width, or a backward pass that is no plain product.
+    This catches layers that differ, a parameter that is read as a constant, a branch on the layer's
+    width, and a backward pass that does more than multiply by the derivative.
     """
 
-    def width_for(layer: SampleLayer, usual: int) -> int:
-        return layer.width if per_unit(slots) else usual
+    def width_for(layer: SampleLayer, default: int) -> int:
+        return layer.width if per_unit(slots) else default
 
     transcripts: dict[int, list[str]] = {}
     for layer in layers:
@@ -141,14 +149,15 @@ def require_same_as_program(
         _compare_step(program, slots, layer)
     for layer in (layers[0], layers[-1]):
         small = SampleLayer(layer.module, (SMALL[0], width_for(layer, SMALL[1])))
-        for update in _move_parameters([slots[place].values(layer) for place in program.learned]):
+        for update in _move_parameters([slots[index].values(layer) for index in program.learned]):
             _compare_step(program, slots, small, one_sign=update > 0)
 
 
 def _move_parameters(learned: list[Tensor]) -> Iterator[float]:
-    """Yields after each update. Each moves alone first, since one NaN would hide the rest.
+    """Change the parameters in place by each of `_UPDATES`, and yield that update each time.
 
-    No two parameters or units move alike, so that none can pass for another.
+    Each parameter moves alone first, since a NaN from one would hide errors in the others. No two
+    parameters or units move by the same amount, so a program that confuses them is caught.
     """
     starts = [values.clone() for values in learned]
     groups = [[values] for values in learned]
@@ -156,9 +165,9 @@ def _move_parameters(learned: list[Tensor]) -> Iterator[float]:
         groups.append(learned)
     for moving in groups:
         for update in _UPDATES:
-            for place, values in enumerate(moving):
+            for index, values in enumerate(moving):
                 by_unit = torch.linspace(1, 0.5, values.numel()).reshape(values.shape)
-                values += update * by_unit * 0.9**place
+                values += update * by_unit * 0.9**index
             yield update
         for values, start in zip(learned, starts, strict=True):
             values.copy_(start)
@@ -181,11 +190,12 @@ def _transcript_of_step(module: nn.Module, width: int) -> list[str]:
 def _compare_step(
     program: Program, slots: list[ParameterSlot], layer: SampleLayer, one_sign: bool = False
 ) -> None:
+    """Raise unless the layer and the program agree on one forward and backward pass."""
     module, x = layer.module, _grid(layer.shape)
-    # Powers of two from 2⁻²⁰ to 2¹⁰, so that dividing by them is exact.
-    place = torch.arange(x.numel()).reshape(x.shape)
-    signs = 1 if one_sign else 1 - place % 2 * 2
-    probe = Probe(x, signs * 2.0 ** (place % 31 - 20))
+    # The incoming gradients are powers of two from 2⁻²⁰ to 2¹⁰, so that dividing by them is exact.
+    index = torch.arange(x.numel()).reshape(x.shape)
+    signs = 1 if one_sign else torch.where(index % 2 == 0, 1, -1)
+    probe = Probe(x, signs * 2.0 ** (index % 31 - 20))
 
     plain = by_autograd(module, layer, slots, probe)
     with torch.no_grad():

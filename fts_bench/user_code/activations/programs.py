@@ -1,4 +1,8 @@
-"""An activation's program, from the cache or from the tracer."""
+"""Gets an activation's program, from the disk cache or by tracing it.
+
+A *program* is the activation's value and derivatives as straight-line source, which the fast
+engines compile. This module imports torch only if it has to trace.
+"""
 
 from collections.abc import Sequence
 
@@ -10,9 +14,10 @@ from fts_bench.util.versions import library_version
 
 
 def program_of(activation: Activation, shapes: Sequence[tuple[int, int]] = ()) -> Program:
-    """Trace the activation, and check the user's own code on the `shapes` of its layers.
+    """Return the activation's program. Raises `NotElementwise` if it cannot have one.
 
-    A formula's trace is kept on disk, which spares importing torch.
+    An activation written in PyTorch is checked on the (batch, width) `shapes` of its layers. A
+    formula's program is kept on disk.
     """
     if not activation.is_formula:
         return _trace(activation, shapes)

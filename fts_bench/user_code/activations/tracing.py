@@ -1,4 +1,9 @@
-"""Make an activation's `Program`, and check that it may train in place of the code."""
+"""Traces an activation into a `Program`, and checks that it may train in place of the code.
+
+A *program* is the activation's value and derivatives as straight-line source, which the fast
+engines compile. The tracer itself is in `fts_bench/activations/trace/`, and the checks in
+`checks.py`.
+"""
 
 import warnings
 from collections.abc import Sequence
@@ -31,15 +36,18 @@ from fts_bench.user_code.isolation import GLOBAL_STATE, seeded, uncompiled
 from fts_bench.util.errors import InputError, summary
 
 _FEW_ROWS = (3, 5)
-_MANY_ROWS = (1024, 7)  # more than a batch of an evaluation has
+_MANY_ROWS = (1024, 7)  # more rows than any batch of an evaluation
 
 
 class Unlearnable(InputError):
-    """Unlike other errors in a trace, it would hold on the reference engine too."""
+    """A parameter that should learn gets no gradient. No other engine could train it either."""
 
 
 def trace(activation: Activation, shapes: Sequence[Shape]) -> Program:
-    """Raises `NotElementwise`, with the reason, for what the fast engines cannot run."""
+    """Return the activation's program, checked on layers of these (batch, width) shapes.
+
+    Raises `NotElementwise`, with the reason, if the fast engines cannot run it.
+    """
     try:
         with (
             GLOBAL_STATE,
@@ -66,8 +74,8 @@ def _trace(activation: Activation, shapes: list[Shape]) -> Program:
     else:
         starts, starts_differ = starts_of(slots, layers)
         # Layers that fit inputs of different widths cannot be compared, so each is traced.
-        kinds = {layer.width: layer for layer in layers}.values() if per_unit(slots) else [first]
-        body, *others = (_checked_body(layer, slots) for layer in kinds)
+        to_trace = {layer.width: layer for layer in layers}.values() if per_unit(slots) else [first]
+        body, *others = (_checked_body(layer, slots) for layer in to_trace)
         if any(other != body for other in others):
             raise NotElementwise(DIFFERS_BY_LAYER)
         learning = tuple(slot.learning for slot in slots) or ("fixed",)
@@ -80,17 +88,17 @@ def _trace(activation: Activation, shapes: list[Shape]) -> Program:
 
 def _require_gradient_for_parameters(formula: Activation, program: Program) -> None:
     lines = dict(line.split(" = ", 1) for line in program.body.splitlines())
-    for place in program.learned:
-        if lines.get(lines[f"{program.names[place]}_slope"]) == "zero + 0.0":
+    for index in program.learned:
+        if lines.get(lines[f"{program.names[index]}_slope"]) == "zero + 0.0":
             raise Unlearnable(
-                f"No gradient reaches {formula.parameters[place].name} in {formula.definition}, so "
+                f"No gradient reaches {formula.parameters[index].name} in {formula.definition}, so "
                 "it would never learn: comparisons, floor and sign pass none. Give it a fixed "
                 "value, or use a smooth step such as sigmoid."
             )
 
 
 def _checked_body(layer: SampleLayer, slots: list[ParameterSlot]) -> str:
-    """The layer's trace, which must be the same for any batch size and in either mode."""
+    """Return the layer's trace, which must be the same at any batch size and in evaluation."""
     require_traceable(layer)
     body = traced_body(layer, slots, _FEW_ROWS)
     if body != traced_body(layer, slots, _MANY_ROWS):

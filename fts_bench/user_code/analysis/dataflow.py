@@ -1,7 +1,8 @@
-"""One forward pass as a graph: the steps that turn a network's input into its output.
+"""Records one forward pass as a graph of the steps that turn a network's input into its output.
 
-A step is one call of a PyTorch function. A value is a tensor that depends on the input, so
-parameters and other constants are no values.
+A *step* is one call of a PyTorch function, or of a whole module. A *value* is a tensor that depends
+on the input, so parameters and other constants are not values. The graph is used to find a
+network's activations, whatever their classes are called.
 """
 
 import re
@@ -21,7 +22,7 @@ from fts_bench.user_code.analysis.units import unit_axis
 from fts_bench.user_code.locations import Location
 from fts_bench.user_code.recorder import Call, Recorder, tensors_in, unrecorded
 
-# Names of operators.
+# Patterns for the names of PyTorch's operators.
 _MATRIX_PRODUCT = re.compile(
     r"(add|badd)?b?m[mv]|dot|.*(convolution|linear|rnn|attention|embedding|sparse_(add)?mm).*"
 )
@@ -35,7 +36,7 @@ Callee = str | tuple[Location, Any]
 
 
 class Site(NamedTuple):
-    """Names a call in a way that holds on every pass."""
+    """Identifies a call in a way that is the same on every pass."""
 
     caller: str  # the path of the module whose `forward` makes it
     callee: Callee
@@ -44,6 +45,8 @@ class Site(NamedTuple):
 
 @dataclass(eq=False)
 class Value:
+    """A node's result: a tensor, the step that made it, and the steps that read it."""
+
     tensor: Tensor
     producer: "Step | None"  # None for the network's input
     number: int  # values made later have higher ones
@@ -53,19 +56,23 @@ class Value:
 
 @dataclass(eq=False)
 class Step:
+    """A node of the graph: one call, with what is needed to repeat it on other inputs."""
+
     name: str
     function: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     inputs: dict[int, Value]  # by the id of the tensor that was passed
-    scope: "ModuleCall | None"
+    scope: "ModuleCall | None"  # the innermost module that was running
     site: Site | None  # None inside TorchScript
     outputs: list[Value] = field(default_factory=list)
     operators: set[str] = field(default_factory=set)
     parameters: list[Tensor] = field(default_factory=list)  # and what is computed from them alone
     is_random: bool = False
-    is_recomputed: bool = False  # checkpointing or a custom backward pass hides it from its module
-    unit_axis: int = -1  # of its first input
+    # It ran under checkpointing or in a custom autograd Function, so it may run again later,
+    # outside its module's `forward`.
+    is_recomputed: bool = False
+    unit_axis: int = -1  # the axis of its first input that has the units or channels
 
     @property
     def input_tensors(self) -> list[Tensor]:
@@ -85,9 +92,12 @@ class Step:
 
     @property
     def applies_weights(self) -> bool:
+        """Whether it is a layer of weights: a matrix product with parameters, or any use of a
+        matrix.
+        """
         if self.is_matrix_product:
             return bool(self.parameters)
-        return any(sum(size > 1 for size in each.shape) > 1 for each in self.parameters)
+        return any(_is_matrix(parameter) for parameter in self.parameters)
 
     def repeat(self, replacement: Callable[[Tensor], Tensor]) -> Any:
         """Call it again, with `replacement(tensor)` for each of its inputs."""
@@ -104,6 +114,8 @@ class Step:
 
 @dataclass(eq=False)
 class ModuleCall:
+    """One call of a module's `forward`, and the steps that it made."""
+
     path: str
     module: nn.Module
     parent: "ModuleCall | None"
@@ -129,11 +141,12 @@ class Dataflow(Recorder):
     ) -> None:
         super().__init__()
         self.module_calls: list[ModuleCall] = []  # outer ones come first
-        # What follows a layer of weights that takes no input, as in a network for position biases.
+        # Steps on the output of a layer that does not depend on the input, as in the small
+        # network that computes a transformer's position biases.
         self.steps_on_constants: list[Step] = []
         self._constant_products: set[int] = set()
         self._opaque = set(opaque)
-        self._open: list[ModuleCall] = []
+        self._open: list[ModuleCall] = []  # the modules that are running, the innermost last
         self._values = {id(x): Value(x, None, 0)}
         self._last_number = 0
         self._last_write: dict[object, Value] = {}  # by memory
@@ -150,7 +163,7 @@ class Dataflow(Recorder):
         self.output = self._value_of(result)
 
     def graph(self, whole: Callable[[ModuleCall], bool]) -> list[Step]:
-        """The steps that lead to the output, in order, with each value's `users` filled in.
+        """Return the steps that lead to the output, in order, and fill in each value's `users`.
 
         The outermost module calls that `whole` picks become single steps, unless there is an
         opaque one inside them.
@@ -174,6 +187,7 @@ class Dataflow(Recorder):
         return steps
 
     def finished(self, call: Call) -> Any:
+        """Add a call that has returned to the graph, and return the result for its caller."""
         super().finished(call)
         site = None
         if call.location:
@@ -200,13 +214,14 @@ class Dataflow(Recorder):
         for memory, tensor in written.items():
             value = self._last_write[memory] = self._new_value(tensor, step)
             if tensor is result and call.location and torch.is_grad_enabled():
-                # A new name for the result shows whether the code goes on using the old one.
+                # Returning a view, and not the tensor itself, lets us see whether the code goes
+                # on to read the result or relies on its input having been overwritten.
                 result = value.tensor = tensor.view_as(tensor)
                 self._values[id(result)] = value
         return result
 
     def _note_constants(self, step: Step, results: list[Tensor]) -> None:
-        """For a step that computes from parameters alone."""
+        """Record a step that computes from parameters alone, without the network's input."""
         self._from_parameters.update(map(id, results))
         if step.is_matrix_product:
             self._constant_products.update(map(id, results))
@@ -224,6 +239,7 @@ class Dataflow(Recorder):
         *args: Any,
         **kwargs: Any,
     ) -> Any:
+        """Run a module's `forward`, and record it as a `ModuleCall`."""
         with unrecorded():
             site = self._next_site(path, tensors_in((args, kwargs)))
             step = self._new_step(type(module).__name__, module, args, kwargs, site, reads=False)
@@ -248,7 +264,7 @@ class Dataflow(Recorder):
                     value = self._values[id(result)] = self._new_value(result, step)
             if value and value.number > step_began:
                 step.outputs, call.as_step = [value], step
-                step.operators = {name for each in call.steps for name in each.operators}
+                step.operators = {name for inner in call.steps for name in inner.operators}
         return result
 
     def _next_site(self, callee: Callee, inputs: list[Tensor]) -> Site | None:
@@ -285,6 +301,7 @@ class Dataflow(Recorder):
         return step.outputs[-1]
 
     def _value_of(self, tensor: Tensor, reads: bool = True) -> Value | None:
+        """Return the value that a tensor now holds, allowing for in-place writes to its memory."""
         value, write = self._values.get(id(tensor)), self._last_write.get(memory_of(tensor))
         if write and (value is None or value.number < write.number):
             write.read_through_alias |= reads
@@ -293,7 +310,10 @@ class Dataflow(Recorder):
 
 
 def is_empty_call(inputs: list[Tensor]) -> bool:
-    """Whether it has no examples, as an idle expert's has. Such a call takes no `Site`."""
+    """Whether its input has no examples, as in a mixture's idle expert.
+
+    Such calls get no `Site`.
+    """
     return bool(inputs) and not nn.parameter.is_lazy(inputs[0]) and not inputs[0].numel()
 
 
@@ -304,6 +324,11 @@ def wrap_forward(module: nn.Module, around: Callable[..., Any]) -> Callable[[], 
     if before is None:
         return partial(attributes.pop, "forward")
     return partial(attributes.__setitem__, "forward", before)
+
+
+def _is_matrix(tensor: Tensor) -> bool:
+    """Whether at least two of its axes are longer than 1."""
+    return sum(size > 1 for size in tensor.shape) > 1
 
 
 def _ancestors(value: Value | None) -> Iterator[Step]:

@@ -1,4 +1,9 @@
-"""Find the elementwise, nonlinear functions in a forward pass, by trying each step on probes."""
+"""Finds the elementwise, nonlinear functions in a recorded forward pass.
+
+A *step* is one recorded call, and a *value* is a tensor that depends on the input (see
+`dataflow.py`). Each step is repeated on random inputs, called probes, to see how it behaves. Steps
+that together compute one function, as in `x * sigmoid(x)`, are then joined into a *chain*.
+"""
 
 import math
 from collections.abc import Iterator
@@ -12,7 +17,7 @@ from torch import Tensor, nn
 
 from fts_bench.user_code.analysis.dataflow import ModuleCall, Step, Value
 
-_PROBE_RANGE = 8.0  # a bound that lies further out is a safeguard, not an activation
+_PROBE_RANGE = 8.0  # so a clamp at larger values counts as linear: it is only a safeguard
 _FAR = 64.0  # its exponential still fits in fp32, as log(1 + exp(x)) needs
 _LEAST_PROBED_VALUES = 128
 _SHIFTS, _SCALINGS = {"add", "sub", "rsub"}, {"mul", "div", "neg"}
@@ -20,7 +25,9 @@ _close = partial(torch.allclose, rtol=1e-4, atol=1e-4)
 
 
 class Behaviour(Enum):
-    MIXES = auto()  # an element of the result depends on other elements, or on chance
+    """How a step's result depends on its input."""
+
+    MIXES = auto()  # an element of the result depends on other elements, or is random
     LINEAR = auto()
     NONLINEAR = auto()
     PARTIAL = auto()  # nonlinear, and not finite everywhere, like a root or a logarithm
@@ -79,6 +86,7 @@ def acts_like_an_activation(module: nn.Module) -> bool:
 
 
 def behaviour_of(step: Step) -> Behaviour:
+    """Return how the step behaves, found by repeating it on random inputs."""
     inputs, result = step.input_tensors, step.outputs[0].tensor
     keeps_shape = len(step.outputs) == 1 and all(x.shape == result.shape for x in inputs)
     if not keeps_shape or not result.numel() or step.is_matrix_product or step.is_random:
@@ -93,7 +101,11 @@ def behaviour_of(step: Step) -> Behaviour:
 
 
 def _probe_once(step: Step) -> Behaviour:
-    """Try it on two inputs, on a patchwork of both, and on their mean."""
+    """Repeat the step on two inputs, on a random patchwork of both, and on their mean.
+
+    An elementwise step turns the patchwork into the same patchwork of results. A linear one turns
+    the mean into the mean of results.
+    """
     a = {id(x): _probe_like(x) for x in step.input_tensors}
     b = {id(x): _probe_like(x) for x in step.input_tensors}
     from_a = torch.rand(step.outputs[0].tensor.shape) < 0.5
@@ -138,37 +150,38 @@ class Chains:
                 self.behaviours[step], self._roots[step] = behaviour, roots.pop()
 
     def _root_of(self, value: Value, user: Step) -> Value:
+        """Return the value from which the chain that `user` would join starts."""
         producer = value.producer
         if producer and producer.scope is user.scope:
             return self._roots.get(producer, value)
         return value
 
     def nonlinearities(self) -> list[Nonlinearity]:
-        """In the order of the pass."""
+        """Return the nonlinear functions that the chains compute, in the order of the pass."""
         ends = [step for step in self._roots if self._leaves_its_chain(step)]
         found: dict[Value, Nonlinearity] = {}
         for end in ends:  # the loop may append further ends
             parts = list(self._parts_up_to(end))
             members = {step for part in parts for step in part}
-            # What the network also reads elsewhere ends one function, and starts the next.
-            for place in reversed(range(len(parts) - 1)):
-                last = parts[place][-1]
+            # A value that is also read outside the chain ends one function and starts the next.
+            for index in reversed(range(len(parts) - 1)):
+                last = parts[index][-1]
                 if not members.issuperset(last.outputs[0].users):
-                    parts = parts[place + 1 :]
+                    parts = parts[index + 1 :]
                     if last not in ends:
                         ends.append(last)
                     break
             if steps := self._without_outer_layers(parts):
                 is_partial = any(self.behaviours[step] is Behaviour.PARTIAL for step in steps)
                 found.setdefault(steps[-1].outputs[0], Nonlinearity(steps, is_partial))
-        return sorted(found.values(), key=lambda each: each.result.number)
+        return sorted(found.values(), key=lambda nonlinearity: nonlinearity.result.number)
 
     def _leaves_its_chain(self, step: Step) -> bool:
         users = step.outputs[0].users
         return not users or any(self._roots.get(user) is not self._roots[step] for user in users)
 
     def _parts_up_to(self, end: Step) -> Iterator[list[Step]]:
-        """The chain's steps that lead to `end`, cut wherever only one value passes on."""
+        """Yield the chain's steps up to `end`, in pieces between which only one value passes."""
         root, members, waiting = self._roots[end], {end}, [end]
         while waiting:
             for value in waiting.pop().inputs.values():
@@ -177,21 +190,22 @@ class Chains:
                     waiting.append(value.producer)
         steps = sorted(members, key=lambda step: step.outputs[0].number)
         start = 0
-        for place, step in enumerate(steps, 1):
-            read_later = [value for later in steps[place:] for value in later.inputs.values()]
+        for index, step in enumerate(steps, 1):
+            read_later = [value for later in steps[index:] for value in later.inputs.values()]
             if all(value.number >= step.outputs[0].number for value in read_later):
-                yield steps[start:place]
-                start = place
+                yield steps[start:index]
+                start = index
 
     def _without_outer_layers(self, parts: list[list[Step]]) -> list[Step]:
-        """Leave out the linear parts at both ends that belong to the network around it.
+        """Return the chain's steps, without linear ends that belong to the surrounding network.
 
-        Biases, masks and scale factors do, and so does anything beside a module. A plain shift, as
-        in `F.elu(x) + 1`, does not, nor the last factor of a formula, as in `x * relu6(x + 3) / 6`.
+        Biases, masks and scale factors belong to the network, and so does anything beside an
+        activation module. A plain shift, as in `F.elu(x) + 1`, belongs to the activation, and so
+        does the last factor of a formula, as in `x * relu6(x + 3) / 6`.
         """
         nonlinear = [
-            place
-            for place, part in enumerate(parts)
+            index
+            for index, part in enumerate(parts)
             if any(self.behaviours[step] is not Behaviour.LINEAR for step in part)
         ]
         if not nonlinear:

@@ -1,4 +1,9 @@
-"""Tell a network's hidden activations from its other nonlinearities, by where their results go."""
+"""Tells a network's hidden activations from its other nonlinearities, such as gates.
+
+Only hidden activations are replaced by the activation under test. A nonlinearity's `Role` follows
+from where its input comes from and where its result goes, in the graph of one forward pass. In that
+graph a *step* is one call, and a *value* is a tensor that depends on the input (see `dataflow.py`).
+"""
 
 import math
 from collections.abc import Callable, Collection
@@ -23,6 +28,11 @@ _SOFTMAXES = {"_softmax", "_safe_softmax", "_log_softmax"}
 
 
 class Role(Enum):
+    """What a nonlinearity is for.
+
+    Each value is a noun and a phrase that describe it to the user.
+    """
+
     HIDDEN = "hidden activation", ""
     INPUT = "function", "before the first weights"
     OUTPUT = "output activation", ""
@@ -34,7 +44,6 @@ class Role(Enum):
     ATTENTION = "function", "inside attention"
 
     def __init__(self, noun: str, place: str) -> None:
-        """The words for it in a note."""
         self.noun, self.place = noun, place
 
 
@@ -48,7 +57,7 @@ class Survey:
 
     @property
     def hidden(self) -> list[Nonlinearity]:
-        return [each for each, role in self.others.items() if role is Role.HIDDEN]
+        return [function for function, role in self.others.items() if role is Role.HIDDEN]
 
 
 def survey(
@@ -57,7 +66,10 @@ def survey(
     x: Tensor,
     tested_layers: Collection[nn.Module] = (),
 ) -> Survey:
-    """Run `forward(x)` and sort what it computes. The network's buffers may change."""
+    """Run `forward(x)`, and return each nonlinearity of the network with its role.
+
+    `tested_layers` are the modules of the activation under test. The network's buffers may change.
+    """
 
     def is_one_step(call: ModuleCall) -> bool:
         return call.module is not network and is_activation_module(call)
@@ -65,9 +77,10 @@ def survey(
     with seeded(0):
         flow = Dataflow(network, forward, x, tested_layers)
         steps = flow.graph(is_one_step)
-        tested = [step for step in steps if any(step.function is each for each in tested_layers)]
+        tested_ids = set(map(id, tested_layers))
+        tested = [step for step in steps if id(step.function) in tested_ids]
         found = Chains(steps, set(tested)).nonlinearities()
-        found = [each for each in found if each.entry.tensor.is_floating_point()]
+        found = [function for function in found if function.entry.tensor.is_floating_point()]
         roles = _roles(found, steps)
         for step in flow.steps_on_constants:
             if behaviour_of(step) is Behaviour.NONLINEAR:
@@ -76,7 +89,7 @@ def survey(
 
 
 def label_of(nonlinearity: Nonlinearity) -> str:
-    """How a message names it: by its module's path, or by its line of code."""
+    """Return its name and place for a message: its module's path, or its line of code."""
     step = nonlinearity.steps[0]
     if step.site is None:
         return f"{name_of(nonlinearity)} in TorchScript"
@@ -87,7 +100,7 @@ def label_of(nonlinearity: Nonlinearity) -> str:
 
 
 def name_of(nonlinearity: Nonlinearity) -> str:
-    """As `ReLU` for a module, `relu` for a call, and `relu+square` for a chain."""
+    """Return a name: `ReLU` for a module, `relu` for a call, or `relu+square` for several."""
     return "+".join(dict.fromkeys(step.name for step in nonlinearity.steps))
 
 
@@ -97,26 +110,33 @@ def _roles(found: list[Nonlinearity], steps: list[Step]) -> dict[Nonlinearity, R
         sources = (value.producer for value in step.inputs.values())
         if step.applies_weights or not after_weights.isdisjoint(sources):
             after_weights.add(step)
-    # As the root in a standard deviation, or the logarithm in log-sum-exp.
-    roots = [each for each in found if each.has_partial_step and _statistic_behind(each.entry)]
-    rooted_statistics = {_statistic_behind(each.entry) for each in roots}
-    steep_or_partial = {each.steps[0] for each in found if not each.is_moderate}
+    # Functions of a statistic, like the root in a standard deviation or the log in log-sum-exp.
+    roots = [
+        function
+        for function in found
+        if function.has_partial_step and _statistic_behind(function.entry)
+    ]
+    rooted_statistics = {_statistic_behind(function.entry) for function in roots}
+    steep_or_partial = {function.steps[0] for function in found if not function.is_moderate}
 
-    def role_of(each: Nonlinearity) -> Role:
-        result = each.result
-        if each.entry.producer not in after_weights:
+    def role_of(function: Nonlinearity) -> Role:
+        result = function.result
+        if function.entry.producer not in after_weights:
             return Role.INPUT
         if not _reaches_weights(result, lambda step, value: False):
             return Role.OUTPUT
-        scope = each.steps[-1].scope
-        if each in roots or all(u in rooted_statistics and u.scope is scope for u in result.users):
+        scope = function.steps[-1].scope
+        feeds_only_such_statistics = all(
+            user in rooted_statistics and user.scope is scope for user in result.users
+        )
+        if function in roots or feeds_only_such_statistics:
             return Role.NORMALISATION
-        is_module = any(isinstance(step.function, nn.Module) for step in each.steps)
-        if not each.is_moderate and not is_module:
+        is_module = any(isinstance(step.function, nn.Module) for step in function.steps)
+        if not function.is_moderate and not is_module:
             return Role.MATHEMATICS
-        if _goes_into(result, steep_or_partial) and (each.at(-1) > 0).all():
+        if _goes_into(result, steep_or_partial) and (function.at(-1) > 0).all():
             return Role.POSITIVE
-        if not _reaches_weights(result, _is_gating_product) and _is_s_shaped(each):
+        if not _reaches_weights(result, _is_gating_product) and _is_s_shaped(function):
             return Role.GATE
         if not _reaches_weights(result, _is_broadcast_factor):
             return Role.NORMALISATION
@@ -124,7 +144,7 @@ def _roles(found: list[Nonlinearity], steps: list[Step]) -> dict[Nonlinearity, R
             return Role.ATTENTION
         return Role.HIDDEN
 
-    return {each: role_of(each) for each in found}
+    return {function: role_of(function) for function in found}
 
 
 def _statistic_behind(value: Value) -> Step | None:
@@ -170,7 +190,10 @@ def _other_factors(step: Step, value: Value) -> list[Value]:
 
 
 def _is_gating_product(step: Step, value: Value) -> bool:
-    """Not if the value is itself being rescaled, as by a normalisation's deviation."""
+    """Whether the value multiplies another that is at least as large.
+
+    A smaller factor, such as a normalisation's deviation, only rescales the value.
+    """
     return any(_size(other) >= _size(value) for other in _other_factors(step, value))
 
 
@@ -186,6 +209,7 @@ def _size(value: Value) -> int:
 
 
 def _is_attention(step: Step, value: Value) -> bool:
+    """Whether the step is a softmax, or a matrix product of two values."""
     multiplies_values = step.is_matrix_product and len(step.inputs) > 1
     return multiplies_values or not step.operators.isdisjoint(_SOFTMAXES)
 

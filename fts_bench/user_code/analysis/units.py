@@ -1,7 +1,9 @@
-"""Find the axis that has a layer's units, and put an activation's value for each unit on it.
+"""Finds the axis of a tensor that has a layer's units (its features or channels).
 
-Convolutions have their units on axis 1, and linear layers on the last. An activation may expect
-either, and a shape cannot tell them apart when both axes are as long.
+Convolutions have their units on axis 1, and linear layers on the last. An activation with a
+parameter for each unit, such as PReLU, expects one or the other. `OnUnits` wraps it, and moves the
+units to where it expects them. A shape cannot tell the two axes apart when they are equally long,
+so `unit_axis` looks at the layer that made the tensor.
 """
 
 import copy
@@ -23,7 +25,7 @@ _REORDERS = re.compile(r"(Permute|Transpose|T)Backward")
 
 
 def unit_axis(x: Tensor) -> int:
-    """1 or -1, going by the layer that made `x`, or else by what is usual for its rank."""
+    """Return 1 or -1, going by the layer that made `x`, or else by what is usual for its rank."""
     rank = x.dim()
     if rank <= 2:
         return -1
@@ -69,13 +71,13 @@ def _source_axes(node: Any, rank: int) -> list[int]:
 
 
 class OnUnits(nn.Module):
-    """Gives a layer its input with the units on axis 1, and a row for each position."""
+    """Wraps an activation, and reshapes its input so that the units are on axis 1."""
 
     def __init__(self, layer: nn.Module, width: int, rank: int) -> None:
-        """`rank` is the lowest of the inputs that the layer takes."""
+        """`rank` is the fewest dimensions that the layer accepts in an input."""
         super().__init__()
         self.layer, self.width, self.rank = layer, width, rank
-        # It may look at a position's neighbours, so it gets its own kind of input whole.
+        # Inputs of these ranks are passed unchanged, since the layer may use neighbouring pixels.
         self.own_ranks = {rank}
         if _takes(layer, (2, width, width + 1, width + 1)):
             self.own_ranks.add(4)
@@ -94,7 +96,10 @@ class OnUnits(nn.Module):
 
 
 def on_units(layer: nn.Module, width: int | None, only_matrices: bool) -> nn.Module:
-    """The layer, wrapped if it has a value for each unit that might land on the wrong axis."""
+    """Return the layer, wrapped in `OnUnits` if it has a tensor with a value for each unit.
+
+    `only_matrices` says that all its inputs will be [batch, unit].
+    """
     tensors = [*layer.parameters(), *layer.buffers()]
     if not width or width == 1 or any(map(nn.parameter.is_lazy, tensors)):
         return layer
@@ -108,10 +113,13 @@ def on_units(layer: nn.Module, width: int | None, only_matrices: bool) -> nn.Mod
 
 
 def find_axes(network: nn.Module, one_pass: Callable[[], object]) -> None:
-    """Tell each `OnUnits` where its units lie. A network that fails here is refused later."""
+    """Run `one_pass`, and set the axis of each `OnUnits` from the input that it gets.
 
-    def note(module: OnUnits, given: tuple[Tensor, ...]) -> None:
-        module.axis = unit_axis(given[0])
+    Errors are ignored here, because the checks before training report them.
+    """
+
+    def note(module: OnUnits, args: tuple[Tensor, ...]) -> None:
+        module.axis = unit_axis(args[0])
 
     layers = [module for module in network.modules() if isinstance(module, OnUnits)]
     if not layers:
@@ -124,7 +132,10 @@ def find_axes(network: nn.Module, one_pass: Callable[[], object]) -> None:
 
 
 def _takes(layer: nn.Module, shape: tuple[int, ...]) -> bool:
-    """Tried on a copy without values, so that it costs nothing and changes nothing."""
+    """Whether the layer accepts an input of this shape and keeps the shape.
+
+    It is tried on a copy without values, which costs nothing and changes nothing.
+    """
     with suppress(Exception), seeded(0), torch.no_grad():
         result = copy.deepcopy(layer).to("meta")(torch.empty(shape, device="meta"))
         return bool(result.shape == shape)

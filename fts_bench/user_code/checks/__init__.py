@@ -1,1 +1,1 @@
-"""What is tried before any training, to refuse a network whose scores would mislead."""
+"""Checks that run before any training, to refuse a network whose scores would mislead."""

@@ -1,4 +1,10 @@
-"""Count which of a user's hidden activations are the one under test, and say what was changed."""
+"""Checks that a user's network really uses the activation under test, and reports what changed.
+
+If many hidden activations stayed the same in every run, all activations would score alike. A
+*ready-made* network has activations of its own, which are swapped for the one under test. Any other
+calls the *factory* that its builder is given. A `Survey` lists the nonlinearities in one forward
+pass.
+"""
 
 import warnings
 from collections import Counter
@@ -21,7 +27,7 @@ _MOST_NAMED = 6
 
 
 def surveys_of(network: Network, run: RunSpec) -> list[Survey]:
-    """Of a pass in training, and of one in evaluation."""
+    """Return a survey of a forward pass in training mode, and one in evaluation mode."""
     body = network.body
     users_module = body.network if isinstance(body, ReadyMade) else body
 
@@ -46,7 +52,7 @@ def require_tested_activations(run: RunSpec, network: Network, surveys: list[Sur
             f"{name} never calls its activation factory, so every activation would score the "
             "same. Call that argument for each activation layer."
         )
-    if not any(each.tested for each in surveys):
+    if not any(one_pass.tested for one_pass in surveys):
         if not is_ready_made:
             raise InputError(
                 f"{name} makes an activation that is never used, so every activation would score "
@@ -84,9 +90,11 @@ def describe_changes(run: RunSpec) -> tuple[str, ...]:
 def _notes(name: str, body: nn.Module, worst: Survey) -> Iterable[str]:
     kept = _kept(worst)
     if isinstance(body, ReadyMade):
-        kinds = Counter(str(each.name) for each in body.swapped)
-        originals = abridged([f"{n} {kind}" for kind, n in kinds.most_common()], _MOST_NAMED)
-        swapped = f"Swapped {count(kinds.total(), Role.HIDDEN.noun)} of {name}: {originals}."
+        by_name = Counter(str(layer.name) for layer in body.swapped)
+        originals = abridged(
+            [f"{number} {original}" for original, number in by_name.most_common()], _MOST_NAMED
+        )
+        swapped = f"Swapped {count(by_name.total(), Role.HIDDEN.noun)} of {name}: {originals}."
         yield f"{swapped} Kept {listing(kept)}." if kept else swapped
         if body.repeats_grey:
             yield f"{name} takes three channels, so it gets the grey image in each."
@@ -106,7 +114,7 @@ def _notes(name: str, body: nn.Module, worst: Survey) -> Iterable[str]:
 
 def _worst(surveys: list[Survey]) -> Survey:
     """The pass with the largest share of untested activations, or else with the most to report."""
-    return max(surveys, key=lambda each: (_untested_share(each), len(each.others)))
+    return max(surveys, key=lambda one_pass: (_untested_share(one_pass), len(one_pass.others)))
 
 
 def _untested_share(survey: Survey) -> float:
@@ -122,5 +130,6 @@ def _untested(name: str, survey: Survey) -> str:
 
 
 def _kept(survey: Survey) -> list[str]:
+    """Return phrases such as "2 gates" for the nonlinearities that are not hidden activations."""
     roles = Counter(role for role in survey.others.values() if role is not Role.HIDDEN)
     return [f"{count(number, role.noun)} {role.place}".strip() for role, number in roles.items()]

@@ -1,4 +1,9 @@
-"""Check that a prediction depends only on what it should: not on chance, nor on other examples."""
+"""Checks that a user's network predicts each example from that example alone.
+
+In evaluation, its output must not depend on random numbers, on the other examples in the batch or,
+in a language model, on later characters. Each `require_` function raises `InputError` with the
+likely cause. Its `name` is what the message calls the network.
+"""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -23,13 +28,17 @@ _FAINT = 1e-3  # a parameter that is nowhere larger switches its branch off
 
 
 def wake_faint_parameters(network: Network) -> None:
-    """A branch that starts at or near zero would hide what it does from the checks below."""
+    """Give random values to parameters that start at or near zero.
+
+    A branch that they switch off would hide what it does from the checks below.
+    """
     for parameter in network.parameters():
         if parameter.numel() and parameter.abs().max() < _FAINT:
             nn.init.normal_(parameter, std=0.1)
 
 
 def require_repeatable_evaluation(run: RunSpec, network: Network, name: str) -> None:
+    """Raise if one batch gives different outputs each time in evaluation mode."""
     batch, outputs = sample_batch(run, rows=_ROWS), []
     for seed in range(3):
         with seeded(seed):
@@ -55,10 +64,11 @@ def require_repeatable_evaluation(run: RunSpec, network: Network, name: str) -> 
 
 
 def require_separate_examples(run: RunSpec, network: Network, name: str) -> None:
-    """In evaluation, examples may affect each other only through a normalisation layer."""
+    """Raise if examples affect each other in evaluation, other than by a normalisation layer."""
     network.eval()
     if not _mixes_examples(run, network.predict):
         return
+    # Try again with the normalisation layers skipped.
     with ExitStack() as undo:
         for layer in _normalisation_layers(run, network):
             undo.callback(wrap_forward(layer, lambda forward, x, *args, **kwargs: x))
@@ -82,13 +92,13 @@ def require_separate_examples(run: RunSpec, network: Network, name: str) -> None
 
 
 def require_causal(run: RunSpec, network: Network, name: str) -> None:
-    """A network that sees the next character has a loss that says nothing of its activation."""
+    """Raise if a language model's output at one position depends on later characters."""
     batch = sample_batch(run, rows=_ROWS)
     length = batch.shape[1]
     # In training, batch statistics carry a trace of later characters, too faint to learn from.
     has_batch_norm = any(isinstance(m, nn.modules.batchnorm._BatchNorm) for m in network.modules())
     modes = [False] if has_batch_norm else [True, False]
-    # Odd places too, which lie inside any window or stride of a power of two.
+    # Change the characters from `cut` on. An odd cut falls inside any window of a power of two.
     for cut, training in product((length // 2, length // 2 - 1, length - 1), modes):
         other = torch.cat([batch[:, :cut], (batch[:, cut:] + 1) % run.task.outputs], 1)
         outputs = []

@@ -1,4 +1,7 @@
-"""Ask a user's network what it takes. The data cannot tell: ids look like any other counts."""
+"""Finds out whether a user's network takes ids or text, by running it on sample inputs.
+
+The data cannot tell: ids look like any other whole numbers. Ids must reach the network unscaled.
+"""
 
 import re
 from collections.abc import Callable
@@ -21,7 +24,7 @@ _LOOKUP = re.compile(r"embedding|index|gather|scatter|take")
 
 
 def takes_ids(run: RunSpec) -> bool:
-    """Whether the network looks its inputs up. One that cannot be built is refused later."""
+    """Whether the network looks its inputs up, as an embedding does. False if it fails to build."""
     shape = run.data.given_shape
     run = replace(run, task=replace(run.task, data=replace(run.data, shape=shape)))
     with on_cpu(run), suppress(Exception, SystemExit):
@@ -39,26 +42,32 @@ def predicts_text(run: RunSpec) -> bool:
 
 
 def looks_up_inputs(network: Callable[[Tensor], object], shape: tuple[int, ...]) -> bool:
-    """True if indices rise by one when the inputs do, as those of a position embedding do not."""
+    """Whether the network uses its inputs as indices.
+
+    It does if some index rises by one when the inputs do. A position embedding's indices do not.
+    """
 
     def indices(value: int, dtype: torch.dtype) -> list[Tensor]:
         recorder = Recorder()
         # The network may fail on such inputs, but what it looked up until then still counts.
         with suppress(Exception), torch.no_grad(), recorder:
             network(torch.full((2, *shape), value, dtype=dtype))
-        lookups = [each for each in recorder.operators if _LOOKUP.search(each.name)]
-        given = tensors_in([each.args[1:3] for each in lookups])
-        return [x.long() for x in given if x.dtype in (torch.int32, torch.int64)]
+        lookups = [operator for operator in recorder.operators if _LOOKUP.search(operator.name)]
+        arguments = tensors_in([operator.args[1:3] for operator in lookups])
+        return [x.long() for x in arguments if x.dtype in (torch.int32, torch.int64)]
 
     for dtype in (torch.int64, torch.float32):
         for low, high in zip(indices(1, dtype), indices(2, dtype), strict=False):
-            if low.shape == high.shape and set((high - low).unique().tolist()) - {0} == {1}:
+            if low.shape != high.shape:
+                continue
+            changes = set((high - low).unique().tolist())
+            if changes - {0} == {1}:
                 return True
     return False
 
 
 def _as_built(run: RunSpec) -> nn.Module:
-    """In evaluation mode, and with nothing swapped, since it may not suit this data."""
+    """Return the network in evaluation mode, without swapping, which needs data that suits it."""
     assert isinstance(run.model, UsersNetwork)
 
     def activation(width: int | None = None, inplace: bool = False) -> nn.Module:

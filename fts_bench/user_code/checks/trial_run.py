@@ -1,5 +1,11 @@
-"""Try a network that holds user code before any training, and refuse what would mislead."""
+"""Tries a network that has user-supplied code on a few batches, before any training.
 
+It turns errors in that code into short messages, and refuses mistakes that would give misleading
+scores, such as a fixed seed or a softmax before the loss. `check_network` lists the checks in
+order.
+"""
+
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -29,7 +35,7 @@ from fts_bench.user_code.networks.ready_made import kind_of
 from fts_bench.util.errors import InputError, summary
 from fts_bench.util.loading import where_raised
 
-# The second is none that a person would choose, so that code which sets its own seed shows.
+# Nobody would choose the second seed, so we can tell if the user's code sets a seed of its own.
 _SEEDS = (0, 1_590_317)
 _REARRANGING_OPERATORS = {
     *("view", "_unsafe_view", "squeeze", "unsqueeze", "select", "slice"),
@@ -46,7 +52,7 @@ _BOUNDED = _PROBABILITIES | {
 
 
 def check_network(run: RunSpec) -> Size:
-    """Raises `InputError` with the cause and the remedy, or returns the network's size."""
+    """Return the network's size, or raise `InputError` with the cause and the remedy."""
     name = f"{run.model.label} with {run.activation.family}"
     with on_cpu(run), warnings.catch_warnings(action="ignore"):
         with _explained(f"Building {name}"):
@@ -76,13 +82,13 @@ def check_network(run: RunSpec) -> Size:
 
 
 def _training_batch_sizes(run: RunSpec) -> list[int]:
-    """That of an epoch's last batch, if it is smaller, and the usual one."""
+    """Return the size of an epoch's last batch if it is smaller, and then the full size."""
     left_over = len(run.task.order(0, 0, run.batch_size)) % run.batch_size
     return [left_over, run.batch_size] if left_over else [run.batch_size]
 
 
 def _contract(run: RunSpec) -> str:
-    """What to tell a user whose network fails on a batch."""
+    """Return the sentences on what a network must take and give, for when it fails on a batch."""
     if not run.model.user_supplied:
         return ""
     if run.task.name == "regress":
@@ -101,10 +107,10 @@ def _contract(run: RunSpec) -> str:
 
 
 def _try_training(run: RunSpec, network: Network, name: str) -> Size:
-    """A forward and backward pass on each size of batch."""
+    """Run a forward and a backward pass on each size of batch, and return the network's size."""
     optimized = set(map(id, network.parameters()))  # as the engine lists them, before any pass
     earlier_leaves: list[Tensor] = []
-    for rows in [*_training_batch_sizes(run)[:1], run.batch_size]:
+    for rows in (_training_batch_sizes(run)[0], run.batch_size):  # always two passes
         with _saved_for_backward(network) as saved_sizes:
             logits = network(sample_batch(run, rows=rows))
         _require_shape(logits, rows, run.task)
@@ -124,7 +130,7 @@ def _try_training(run: RunSpec, network: Network, name: str) -> Size:
                 )
         earlier_leaves = leaves
         logits.sum().backward()
-    for_each_example = [-(-values // run.batch_size) for values in saved_sizes.values()]
+    for_each_example = [math.ceil(values / run.batch_size) for values in saved_sizes.values()]
     weights = sum(parameter.numel() for parameter in network.parameters())
     return Size(weights, sum(for_each_example), max(for_each_example, default=0))
 
@@ -189,6 +195,7 @@ def _require_seed(seed: int, name: str) -> None:
 
 
 def _require_random_start(network: Network, twin: Network, run: RunSpec) -> None:
+    """Raise if `network` and `twin`, which were built on two seeds, have the same weights."""
     ours, theirs = list(network.parameters()), list(twin.parameters())
     if ours and len(ours) == len(theirs) and all(map(torch.equal, ours, theirs)):
         raise InputError(
@@ -201,22 +208,25 @@ def _require_random_start(network: Network, twin: Network, run: RunSpec) -> None
 
 @contextmanager
 def _watched(network: Network, name: str) -> Iterator[dict[nn.Module, Tensor]]:
-    """Yields an input of each activation. If the network fails, says whether that was the cause."""
+    """Yield a dictionary that fills with each activation layer's latest input.
+
+    If the network fails, a note on the error says whether an activation was the cause.
+    """
     inputs: dict[nn.Module, Tensor] = {}
     notes: list[str] = []
     running = f"The error came from inside {name}."
 
-    def before(layer: nn.Module, given: tuple[Tensor, ...]) -> None:
+    def before(layer: nn.Module, args: tuple[Tensor, ...]) -> None:
         notes.append(running)
-        if given:
-            inputs[layer] = given[0].detach()
+        if args:
+            inputs[layer] = args[0].detach()
 
-    def after(layer: nn.Module, given: tuple[Tensor, ...], value: object) -> None:
+    def after(layer: nn.Module, args: tuple[Tensor, ...], value: object) -> None:
         notes.remove(running)
         if not isinstance(value, Tensor):
             raise InputError(f"{name} returned {kind_of(value)}. It must return one tensor.")
-        if given and (value.shape, value.dtype) != (given[0].shape, given[0].dtype):
-            was, now = (f"{x.dtype} of shape {list(x.shape)}" for x in (given[0], value))
+        if args and (value.shape, value.dtype) != (args[0].shape, args[0].dtype):
+            was, now = (f"{x.dtype} of shape {list(x.shape)}" for x in (args[0], value))
             notes.append(
                 f"{name} turns {was} into {now}. An activation keeps its input's shape and type."
             )
@@ -234,6 +244,7 @@ def _watched(network: Network, name: str) -> Iterator[dict[nn.Module, Tensor]]:
 
 
 def _require_unbounded_output(run: RunSpec, surveys: list[Survey]) -> None:
+    """Raise if the network ends in a function such as softmax, where the loss needs raw outputs."""
     results = {operator for survey in surveys for operator in _last_operators(survey)}
     if run.task.name == "regress":
         if bounded := results & _BOUNDED.keys():
@@ -244,7 +255,7 @@ def _require_unbounded_output(run: RunSpec, surveys: list[Survey]) -> None:
         return
     for output in filter(None, (survey.flow.output for survey in surveys)):
         y = output.tensor
-        if (y >= 0).all() and ((y.sum(-1) - 1).abs() < 1e-4).all():
+        if (y >= 0).all() and ((y.sum(-1) - 1).abs() < 1e-4).all():  # a softmax written by hand
             results.add("_softmax")
     if squashed := results & _PROBABILITIES.keys():
         raise InputError(

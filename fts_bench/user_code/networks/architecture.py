@@ -1,4 +1,8 @@
-"""A user's builder as an `Architecture`. It needs no torch until a network is built."""
+"""Makes a user's network usable wherever a built-in `Architecture` is.
+
+A *builder* is the user's function or class that returns an `nn.Module`. This module does not import
+torch until a network is built.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -15,6 +19,8 @@ from fts_bench.util import loading
 
 @dataclass(frozen=True)
 class UsersNetwork(Architecture):
+    """A network that the user's `builder` makes."""
+
     builder: Callable[..., Any]
     user_supplied = True
     tasks = ("classify", "regress", "text")
@@ -27,6 +33,7 @@ class UsersNetwork(Architecture):
 
     @cached_property
     def _adaptations(self) -> dict[Any, Any]:
+        """A cache of how to swap this network's activations, which `build_network` fills."""
         return {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -47,7 +54,7 @@ class UsersNetwork(Architecture):
         return "own network"
 
     def identity(self) -> dict[str, Any]:
-        return {"widths": ()}  # its fingerprint identifies it, and its name does not
+        return {"widths": ()}  # a stored run is found by a hash of the code, and not by its name
 
     @property
     def argument(self) -> str:

@@ -1,4 +1,9 @@
-"""Call the user's function that builds a network, with the arguments that it asks for."""
+"""Calls a user's builder, with the arguments that it asks for.
+
+A *builder* is a function or class that returns an `nn.Module`. It may take a *factory*, which it
+calls to make each activation layer. If it does not, its network is *ready-made*, and its own
+activations are swapped for the factory's layers.
+"""
 
 from collections.abc import Callable
 from inspect import signature
@@ -24,7 +29,7 @@ def build_network(
     seed: int,
     adaptations: dict[Any, Adaptation],
 ) -> nn.Module:
-    """The builder's network, with the factory's layers as its hidden activations.
+    """Return the builder's network, with the factory's layers as its hidden activations.
 
     `adaptations` remembers what was found out about earlier builds with the same structure.
     """
@@ -35,8 +40,8 @@ def build_network(
     structure = _structure(network)
     key = task.data.fingerprint, task.data.shape, structure
     if key not in adaptations:
-        # The twin has seed 0, so that no run depends on which seed was built first. Only a
-        # builder that draws its structure at random needs the run's own seed.
+        # A second build, the twin, is run to find the activations. It has seed 0, so that no run
+        # depends on which seed was built first, unless the builder's structure is random.
         for twin_seed in (0, seed):
             with seeded(twin_seed):
                 twin = call_builder(builder, factory, task, dropout)
@@ -54,17 +59,17 @@ def build_network(
 
 def _structure(network: nn.Module) -> tuple[object, ...]:
     layers = [(path, type(module).__name__) for path, module in network.named_modules()]
-    shapes = [each.shape for each in network.parameters() if not nn.parameter.is_lazy(each)]
+    shapes = [p.shape for p in network.parameters() if not nn.parameter.is_lazy(p)]
     return *layers, *shapes
 
 
 def call_builder(
     builder: Callable[..., Any], factory: Callable[..., nn.Module], task: Task, dropout: float
 ) -> nn.Module:
-    """The network as the builder makes it, before any swap."""
+    """Return the network as the builder makes it, before any activation is swapped."""
     shape = task.data.shape
     offered = {"shape": shape, "classes": task.outputs, "context": shape[-1], "dropout": dropout}
-    given = {name: offered[role] for name, role in roles_of(builder).items() if role in offered}
+    keywords = {name: offered[role] for name, role in roles_of(builder).items() if role in offered}
     argument = factory_argument(builder)
     factory_was_called = False
 
@@ -75,11 +80,11 @@ def call_builder(
 
     try:
         if not argument:
-            network = builder(**given)
+            network = builder(**keywords)
         elif argument.kind in (argument.POSITIONAL_ONLY, argument.VAR_POSITIONAL):
-            network = builder(watched_factory, **given)
+            network = builder(watched_factory, **keywords)
         else:
-            network = builder(**given, **{argument.name: watched_factory})
+            network = builder(**keywords, **{argument.name: watched_factory})
     except Exception as error:
         if argument and not factory_was_called:
             error.add_note(

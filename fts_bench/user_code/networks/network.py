@@ -17,12 +17,16 @@ from fts_bench.util import seeding
 from fts_bench.util.errors import InputError
 
 _WEIGHTED = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
-# An attribute of each activation, by which its copies are known too.
+# An attribute that we set on each activation layer, so that deep copies are recognised too.
 _MARK = "_is_fts_bench_activation"
 
 
 class Network(nn.Module):
-    """Takes flat examples as a `Split` holds them. Building it seeds PyTorch's generator."""
+    """A built-in or user-supplied network, which takes flat examples as a `Split` holds them.
+
+    `body` is the network itself, and `activations` lists its layers of the activation under test.
+    Building it seeds PyTorch's generator.
+    """
 
     def __init__(self, run: RunSpec) -> None:
         super().__init__()
@@ -31,7 +35,11 @@ class Network(nn.Module):
         made: list[nn.Module] = []
 
         def activation(width: Any = None, inplace: bool = False) -> nn.Module:
-            """`inplace` only saves memory, so it is accepted, also in first place, and ignored."""
+            """The factory that the builder calls for each activation layer.
+
+            `inplace` only saves memory, so it is ignored, even if it is passed as the first
+            argument.
+            """
             if not isinstance(width, Integral | None):
                 raise InputError(
                     f"{run.model.name} gives its activation factory a {type(width).__name__}. The "
@@ -39,7 +47,8 @@ class Network(nn.Module):
                     "and then act(x)."
                 )
             units = None if width is None or isinstance(width, bool) else int(width)
-            # Its own random stream, or a random start would shift the next layer's weights.
+            # With a separate seed, a randomly initialised activation does not change the initial
+            # weights of later layers, which must be the same for every activation.
             with seeded(seeding.stir(seeding.dropout_key(run.seed), -1 - len(made))):
                 made.append(make_module(run.activation, units))
             setattr(made[-1], _MARK, True)
@@ -62,6 +71,7 @@ class Network(nn.Module):
         self.train()
 
     def _redraw_weights(self, run: RunSpec) -> None:
+        """Initialise the linear and convolutional layers again, as --init asks."""
         layers = self.weighted()
         if not layers or not all(isinstance(m.weight, nn.Parameter) for m in layers):
             problem = (
@@ -73,14 +83,15 @@ class Network(nn.Module):
                 f"--init cannot redraw the weights of {run.model.name}, which {problem}. Leave "
                 "--init out, and set the initial weights in the builder."
             )
-        for place, module in enumerate(layers):
+        for index, module in enumerate(layers):
             shape = tuple(module.weight.shape)
-            weights = seeding.initial_weights(run.seed, place, shape, run.recipe.init)
+            weights = seeding.initial_weights(run.seed, index, shape, run.recipe.init)
             module.weight.data.copy_(torch.from_numpy(weights))
             if module.bias is not None:
                 nn.init.zeros_(module.bias)
 
     def weighted(self) -> list[nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d]:
+        """Return the linear and convolutional layers, except any inside an activation."""
         inside = {module for activation in self.activations for module in activation.modules()}
         return [m for m in self.modules() if isinstance(m, _WEIGHTED) and m not in inside]
 
@@ -88,13 +99,14 @@ class Network(nn.Module):
         return [parameter for module in self.weighted() for parameter in module.parameters()]
 
     def learned(self) -> list[list[Tensor]]:
+        """Return each activation layer's trainable parameters."""
         return [list(trainable(module).values()) for module in self.activations]
 
     def state(self) -> list[Tensor]:
         return [*self.parameters(), *self.buffers()]
 
     def forward(self, inputs: Tensor) -> Tensor:
-        dtype = next((each.dtype for each in self.parameters()), torch.float32)
+        dtype = next((parameter.dtype for parameter in self.parameters()), torch.float32)
         return logits_of(self.body(as_inputs(inputs, self.shape, dtype)))
 
     def predict(self, inputs: Tensor) -> Tensor:

@@ -1,4 +1,8 @@
-"""A network that was written with activations of its own, fitted to the study."""
+"""Adapts a *ready-made* network, one with activations of its own, such as torchvision's ResNet.
+
+Its hidden activations are swapped for the one under test. If it was made for ImageNet, grey images
+are repeated on three channels, and only the first of its 1,000 outputs are used.
+"""
 
 import copy
 from collections.abc import Mapping
@@ -34,6 +38,7 @@ class Adaptation:
         self.used_outputs = classes if is_for_imagenet and classes < IMAGENET_CLASSES else None
 
     def copy_shared_modules(self, network: nn.Module) -> None:
+        """Give the network its own copy of each module that other builds also hold."""
         copies: dict[int, Any] = {}
         for parent in set(network.modules()) - self.shared_modules:
             for name, child in list(parent._modules.items()):
@@ -42,6 +47,8 @@ class Adaptation:
 
 
 class ReadyMade(nn.Module):
+    """Wraps the network, with the adaptation applied. `factory` makes each new activation layer."""
+
     def __init__(self, network: nn.Module, adaptation: Adaptation, factory: Factory) -> None:
         super().__init__()
         self.repeats_grey, self.used_outputs = adaptation.repeats_grey, adaptation.used_outputs
@@ -60,7 +67,7 @@ def _logits(network: nn.Module, repeat_grey: bool, x: Tensor) -> Tensor:
 
 
 def logits_of(output: Any) -> Tensor:
-    """From a tensor, an object with `.logits`, a dictionary, or a pair such as (logits, loss)."""
+    """Return the logits from a tensor, an object with `.logits`, a dictionary or a tuple."""
     if isinstance(output, Tensor):
         return output
     if hasattr(output, "logits"):
@@ -70,7 +77,7 @@ def logits_of(output: Any) -> Tensor:
             raise TypeError(f"it returned {', '.join(map(str, output))}, and no 'logits'")
         logits = output["logits"] if "logits" in output else next(iter(output.values()))
     elif isinstance(output, tuple | list):
-        batched = (each for each in output if isinstance(each, Tensor) and each.dim() > 0)
+        batched = (item for item in output if isinstance(item, Tensor) and item.dim() > 0)
         logits = next(batched, None)
     else:
         logits = None
@@ -80,6 +87,7 @@ def logits_of(output: Any) -> Tensor:
 
 
 def kind_of(value: object) -> str:
+    """Return a phrase such as "a list", for a message."""
     return "None" if value is None else f"a {type(value).__name__}"
 
 

@@ -1,4 +1,8 @@
-"""What the user's function that builds a network asks for, going by its arguments' names."""
+"""Works out what to pass to a user's builder, going by the names of its arguments.
+
+A *builder* is a function or class that returns an `nn.Module`. It may ask for the activation
+*factory*, which it calls to make each activation layer, and for facts about the data.
+"""
 
 import re
 from collections.abc import Callable
@@ -16,9 +20,12 @@ _NAMES = {
 
 
 def roles_of(build: Callable[..., Any]) -> dict[str, str]:
-    """For each argument that we can supply, what it asks for."""
-    asked = signature(build).parameters
-    roles = {name: role for name in asked for role in _NAMES if re.fullmatch(_NAMES[role], name)}
+    """Map the name of each argument that we can supply to its role, a key of `_NAMES`."""
+    roles = {}
+    for name in signature(build).parameters:
+        for role, pattern in _NAMES.items():
+            if re.fullmatch(pattern, name):
+                roles[name] = role
     # torchvision's builders take it among their **kwargs.
     if getattr(build, "__module__", "").startswith("torchvision.models."):
         roles.setdefault("num_classes", "classes")
@@ -26,7 +33,7 @@ def roles_of(build: Callable[..., Any]) -> dict[str, str]:
 
 
 def factory_argument(build: Callable[..., Any]) -> Parameter | None:
-    """The argument that takes the activation factory, if there is one.
+    """Return the argument that takes the activation factory, or None.
 
     It is the one that is named so, or else the first, unless its default shows it to be a setting.
     """
@@ -39,6 +46,7 @@ def factory_argument(build: Callable[..., Any]) -> Parameter | None:
         return None
     if first.kind is first.VAR_POSITIONAL and isinstance(build, type):  # nn.Module's own __init__
         return None
+    # A default such as nn.ReLU suggests a factory, unless the name says that it makes other layers.
     is_block = first.name in ("block", "norm", "norm_layer")
     if first.default is first.empty or (callable(first.default) and not is_block):
         return first

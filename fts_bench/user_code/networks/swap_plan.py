@@ -1,4 +1,9 @@
-"""Decide which calls of a ready-made network are to be swapped."""
+"""Decides which calls in a user's network are to be replaced by the activation under test.
+
+It works from surveys (`analysis/roles.py`), each of which lists the nonlinearities in one forward
+pass. A *step* is one recorded call, and its `Site` identifies that call on every pass.
+`swapping.py` carries the plan out.
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
@@ -17,8 +22,8 @@ from fts_bench.user_code.recorder import tensors_in
 class Swap:
     """One hidden activation that is to be replaced."""
 
-    name: str
-    sites: list[Site]  # of its steps
+    name: str  # of the original, such as ReLU
+    sites: list[Site]  # of its steps: `x * sigmoid(x)` has two
     argument: int  # which tensor of the first step is its input
     unit_axis: int
     widths: list[int | None] = field(default_factory=list)  # several if its caller is shared
@@ -26,7 +31,7 @@ class Swap:
 
 
 class SwapPlan:
-    """What to replace, from passes of a network. It holds for any that is built alike."""
+    """The `swaps` to make. They hold for any network that is built like the surveyed one."""
 
     def __init__(self, network: nn.Module, surveys: list[Survey]) -> None:
         # How often each module calls each callee in one `forward`, whether swapped or not.
@@ -53,6 +58,7 @@ class SwapPlan:
         return sum(times for (_, other), times in self.calls.items() if other == callee) == 1
 
     def _can_swap(self, nonlinearity: Nonlinearity) -> bool:
+        """Whether its calls can be intercepted and replaced, without changing anything else."""
         steps, entry = nonlinearity.steps, nonlinearity.entry.tensor
         if any(step.site is None for step in steps):
             return False
@@ -65,7 +71,7 @@ class SwapPlan:
         return nonlinearity.result.tensor.dtype == entry.dtype
 
     def _decide(self, nonlinearity: Nonlinearity, swapped: bool) -> None:
-        """The first decision on a call stands for every later time that it is made."""
+        """Record whether to swap it. The first decision on a call holds for every later pass."""
         first, result = nonlinearity.steps[0], nonlinearity.result
         sites = [step.site for step in nonlinearity.steps if step.site]
         entry = first.input_tensors[0]
@@ -85,7 +91,7 @@ class SwapPlan:
     def _extend_to_idle_siblings(
         self, network: nn.Module, called: set[nn.Module]
     ) -> set[nn.Module]:
-        """An expert that no example was routed to gets the swaps of a like expert that ran.
+        """In a mixture of experts, give an expert that never ran the swaps of an identical one.
 
         Returns the modules that this covers.
         """
@@ -103,7 +109,7 @@ class SwapPlan:
         return covered
 
     def _copy_swaps(self, source: str, target: str) -> None:
-        """From the module at one path, and those inside it, to the module at another."""
+        """Copy the swaps inside the module at the path `source` to the module at `target`."""
 
         def moved(callee: Any) -> Any:
             is_inside = isinstance(callee, str) and f"{callee}.".startswith(f"{source}.")
@@ -118,4 +124,5 @@ class SwapPlan:
 
 
 def width_of(x: Tensor, unit_axis: int) -> int | None:
+    """Return the number of units in `x`, or None if it has only a batch axis."""
     return x.shape[unit_axis] if x.dim() > 1 else None

@@ -1,7 +1,9 @@
-"""Put the activation under test in place of a ready-made network's hidden activations.
+"""Puts the activation under test in place of the hidden activations of a user's network.
 
-The network keeps its modules, with their hooks and attributes. The calls that are to be swapped are
-intercepted as it makes them, and answered by new layers.
+The network keeps its modules, with their hooks and attributes. The calls that `swap_plan.py` chose
+are intercepted as the network makes them, and answered by new layers. An activation of several
+calls, such as `x * sigmoid(x)`, is a *chain*: its first call runs the new layer, and the later ones
+only pass that result on.
 """
 
 from collections import Counter, defaultdict
@@ -22,6 +24,8 @@ Factory = Callable[[int | None], nn.Module]
 
 
 class _Action(NamedTuple):
+    """What to do at one intercepted call. `argument` says which of its tensors is the input."""
+
     activation: "SwappedActivation"
     argument: int | None  # None for a later step of a chain, which only passes the result on
 
@@ -44,6 +48,7 @@ class Interceptor:
 
     @contextmanager
     def scope(self, actions: Mapping[Callee, list[_Action | None]]) -> Iterator[None]:
+        """Apply these actions to the calls that one module's `forward` makes."""
         with ExitStack() as stack:
             if self.functions and not self._scopes:
                 stack.enter_context(CallHook(self._on_function))
@@ -61,6 +66,7 @@ class Interceptor:
         return function(*args, **kwargs)
 
     def answer(self, callee: Callee, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Return the new layer's result if this call is swapped, and otherwise the original's."""
         inputs = tensors_in((args, kwargs))
         if is_empty_call(inputs):
             return original(*args, **kwargs)
@@ -128,4 +134,5 @@ def swap_activations(network: nn.Module, plan: SwapPlan, factory: Factory) -> nn
 def _only(
     activation: SwappedActivation, argument: int, forward: Any, /, *args: Any, **kwargs: Any
 ) -> Tensor:
+    """Stands in for the `forward` of an activation module that is called from just one place."""
     return activation(tensors_in((args, kwargs))[argument])
