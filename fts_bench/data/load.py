@@ -10,7 +10,7 @@ from typing import Any
 
 from fts_bench.core.dataset import SAMPLE, SAMPLES, TEXT_SAMPLE, Dataset
 from fts_bench.data.choices import Choices
-from fts_bench.data.decoded import decode_once
+from fts_bench.data.decoded_cache import decode_once
 from fts_bench.data.download import Unavailable
 from fts_bench.data.named import NAMED_SETS, load_named, plain_name
 from fts_bench.data.prepare import prepare, prepare_published

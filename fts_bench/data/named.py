@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from fts_bench.core.dataset import SAMPLES, Dataset
-from fts_bench.data.decoded import decode_once, file_checksum
+from fts_bench.data.decoded_cache import decode_once, file_checksum
 from fts_bench.data.download import Unavailable, download
 from fts_bench.data.prepare import prepare_published
 from fts_bench.data.raw import Part, Raw

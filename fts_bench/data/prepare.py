@@ -10,8 +10,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from fts_bench.core.dataset import Dataset, Split, TaskName
-from fts_bench.data import remarks
-from fts_bench.data.checks import checked_parts
+from fts_bench.data import descriptions
 from fts_bench.data.choices import Choices
 from fts_bench.data.labels import class_numbers
 from fts_bench.data.pixels import all_resized, as_pixels, image_shape
@@ -19,6 +18,7 @@ from fts_bench.data.raw import Raw
 from fts_bench.data.readers.sheet import Tables
 from fts_bench.data.review import Examples, review
 from fts_bench.data.splitting import Division, content_order, divide, held_out
+from fts_bench.data.standard_form import checked_parts
 from fts_bench.data.tabular.encoding import comparable, encoded, fit, side_by_side, unchanged
 from fts_bench.data.targets import standardised
 from fts_bench.data.text import with_validation_windows
@@ -70,12 +70,12 @@ def prepare(
     # The test examples come from the last part, which is the first if the user gave only one.
     train = Split(inputs.train, examples.labels[0][division.train])
     test = Split(inputs.test, examples.labels[-1][division.test])
-    notes = remarks.ignored_rows(raw_data) if isinstance(raw_data, Tables) else []
-    notes += remarks.class_sizes(examples.class_names, examples.labels[0])
+    notes = descriptions.ignored_rows(raw_data) if isinstance(raw_data, Tables) else []
+    notes += descriptions.class_sizes(examples.class_names, examples.labels[0])
     notes += [*division.notes, *examples.notes, *inputs.notes]
     target_std = float(train.labels.std()) if is_regression else None
     if is_regression:
-        notes.append(remarks.target_scale(train.labels))
+        notes.append(descriptions.target_scale(train.labels))
         train, test = standardised(examples.source, train, test)
     outputs = 1 if is_regression else len(examples.class_names)
     task: TaskName = "regress" if is_regression else "classify"
@@ -92,7 +92,7 @@ def prepare(
         test=test[~division.leaked] if division.leaked.any() else test,
         target_std=target_std,
         notes=tuple(notes),
-        reading=remarks.reading(examples, inputs.description),
+        reading=descriptions.reading(examples, inputs.description),
         given_shape=examples.shape,
         is_table=len(examples.shape) == 1 and not pixels,
     )
@@ -128,7 +128,7 @@ def _image_inputs(examples: Examples, pixels: list[np.ndarray], size: int | None
         shape = (shape[0], size, size)
     division = _divide(examples, pixels)
     train, test = pixels[0][division.train], pixels[-1][division.test]
-    return _Inputs(division, train, test, shape, remarks.image_inputs(shape))
+    return _Inputs(division, train, test, shape, descriptions.image_inputs(shape))
 
 
 def _scaled_inputs(examples: Examples) -> _Inputs:
@@ -142,8 +142,8 @@ def _scaled_inputs(examples: Examples) -> _Inputs:
     train = encoded(values[0], division.train, encoders)
     test = encoded(values[-1], division.test, encoders)
     shape = examples.shape if len(examples.shape) > 1 else train.shape[1:]
-    notes = remarks.encoding_notes(examples.inputs, encoders)
-    return _Inputs(division, train, test, shape, remarks.table_inputs(encoders), notes)
+    notes = descriptions.encoding_notes(examples.inputs, encoders)
+    return _Inputs(division, train, test, shape, descriptions.table_inputs(encoders), notes)
 
 
 def _require_image_size(source: str, shape: tuple[int, ...], size: int | None) -> None:

@@ -10,13 +10,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fts_bench.core.dataset import TaskName
-from fts_bench.data.checks import checked_parts, require_finite
 from fts_bench.data.choices import Choices
 from fts_bench.data.labels import ClassName, class_numbers, is_missing
 from fts_bench.data.pixels import are_images
 from fts_bench.data.questions import Question, ask
 from fts_bench.data.raw import Column, Part, Raw
 from fts_bench.data.readers.sheet import Tables
+from fts_bench.data.standard_form import checked_parts, require_finite
 from fts_bench.data.tabular.columns import Roles, column_roles, input_questions, roles_in_array
 from fts_bench.data.tabular.groups import dropped_group_notes, group_numbers, group_questions
 from fts_bench.data.tabular.label_column import choose_label

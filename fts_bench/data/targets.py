@@ -8,10 +8,10 @@ from itertools import product
 import numpy as np
 
 from fts_bench.core.dataset import Split, TaskName
-from fts_bench.data.checks import LARGEST_NUMBER
 from fts_bench.data.labels import counts_from_0_or_1
 from fts_bench.data.questions import Answer, Question, keep
 from fts_bench.data.raw import Column, Part, has_fractions
+from fts_bench.data.standard_form import LARGEST_NUMBER
 from fts_bench.util.errors import InputError
 from fts_bench.util.phrases import count
 

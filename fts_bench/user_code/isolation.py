@@ -112,8 +112,7 @@ def uncompiled() -> Iterator[None]:
     """
     with ExitStack() as stack:
         stack.enter_context(torch.jit.optimized_execution(False))
-        if (
-            "torch._dynamo" in sys.modules
-        ):  # otherwise nothing is compiled, and importing it is slow
+        # If it was never imported then nothing is compiled, and importing it takes a second.
+        if "torch._dynamo" in sys.modules:
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         yield

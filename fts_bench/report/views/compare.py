@@ -15,7 +15,7 @@ from fts_bench.report.findings import Findings
 from fts_bench.report.tables import verdicts
 from fts_bench.report.tables.means import means_table
 from fts_bench.report.views import records
-from fts_bench.report.views.gaps import gap_figure
+from fts_bench.report.views.difference_plot import gap_figure
 from fts_bench.report.views.study_result import StudyResult, captioned_figure
 from fts_bench.report.wording import conclusion
 from fts_bench.report.wording.names import briefly, capitalised
