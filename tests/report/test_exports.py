@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from support import QUICK, blobs, drawn_text, invented_study
+from support import QUICK, QUICK_DEFAULT_LR, blobs, drawn_text, invented_study
 from typer.testing import CliRunner
 
 import fts_bench
@@ -153,7 +153,7 @@ def test_html_and_a_latex_comment_have_the_methods():
 
 def test_regression_errors_are_also_in_the_targets_units():
     inputs = np.random.default_rng(0).normal(size=(100, 2))
-    options = QUICK | {"dataset": (inputs, 5000 + 300 * inputs[:, 0]), "seeds": 2}
+    options = QUICK_DEFAULT_LR | {"dataset": (inputs, 5000 + 300 * inputs[:, 0]), "seeds": 2}
     result = fts_bench.train("elu", **options)
     scale = result.to_json()["target_std"]
     errors = [scale * run.test_loss**0.5 for run in result.runs]
