@@ -30,7 +30,7 @@ def until_decided(differences: np.ndarray, margin: float) -> tuple[str, int]:
     """The verdict on one comparison, and the seeds that it took."""
     for seeds in range(FIRST_SEEDS, MOST_SEEDS + 1):
         estimate = Anytime.of(differences[:seeds], first=FIRST_SEEDS)
-        (judgement,) = judge([estimate], [margin], max_seeds=MOST_SEEDS)
+        (judgement,) = judge([estimate], [margin], most_seeds=MOST_SEEDS)
         if judgement.verdict != "inconclusive" or judgement.out_of_reach:
             break
     return judgement.verdict, seeds
