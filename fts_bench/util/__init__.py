@@ -1,1 +1,1 @@
-"""Plumbing that knows nothing of studies: errors, files, random streams, the user's code."""
+"""Helpers that every layer uses: errors, files, the cache, seeds, and loading a user's code."""

@@ -1,4 +1,7 @@
-"""What can be made again. A cache that is damaged, full or read-only only costs time."""
+"""The on-disk cache of things that can be rebuilt, such as compiled kernels.
+
+A cache that is damaged, full or read-only never causes an error. It only costs time.
+"""
 
 import atexit
 import hashlib
@@ -17,12 +20,13 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 def default_data_dir() -> Path:
+    """Return the folder for downloaded data and caches: $FTS_BENCH_CACHE_DIR, or the system's."""
     return Path(os.environ.get("FTS_BENCH_CACHE_DIR") or user_cache_path("fts-bench"))
 
 
-def cache_dir(part: str) -> Path:
-    """A folder for what can be made again. With a read-only home it lasts for this process."""
-    folder = default_data_dir() / part
+def cache_dir(name: str) -> Path:
+    """Return the cache's subfolder of this name, or a temporary folder if that is not writable."""
+    folder = default_data_dir() / name
     with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
     return folder if os.access(folder, os.W_OK) else _scratch_dir()
@@ -30,12 +34,14 @@ def cache_dir(part: str) -> Path:
 
 @cache
 def _scratch_dir() -> Path:
+    """Return a temporary folder that lasts until this process exits."""
     folder = tempfile.mkdtemp(prefix="fts-bench-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return Path(folder)
 
 
 def recall(key: str) -> bytes | None:
+    """Return the bytes that `remember` saved under this key, or None if missing or damaged."""
     with suppress(OSError):
         saved = (cache_dir("kernels") / key).read_bytes()
         checksum, contents = saved[:_CHECKSUM_BYTES], saved[_CHECKSUM_BYTES:]
@@ -45,6 +51,7 @@ def recall(key: str) -> bytes | None:
 
 
 def remember(key: str, contents: bytes) -> None:
+    """Save bytes under a key, which must be a valid file name. A failed write is ignored."""
     with suppress(OSError), replacing(cache_dir("kernels") / key) as draft:
         draft.write_bytes(_checksum(key, contents) + contents)
 

@@ -1,4 +1,4 @@
-"""Short names for contents."""
+"""Hashes of data and of our own source code, for use as keys in the cache and the store."""
 
 import hashlib
 from functools import cache
@@ -6,6 +6,7 @@ from pathlib import Path
 
 
 def digest(*parts: str | bytes | memoryview) -> str:
+    """Return a 32-character hash of the parts. Where one part ends and the next begins matters."""
     total = hashlib.sha256()
     for part in parts:
         total.update(hashlib.sha256(part.encode() if isinstance(part, str) else part).digest())
@@ -14,9 +15,12 @@ def digest(*parts: str | bytes | memoryview) -> str:
 
 @cache
 def source_digest(package: str) -> str:
-    """Changes with any edit to a subpackage or to those under it, so that its output is remade."""
-    home = Path(__file__).parents[1]
-    files = sorted(
-        file for part in (package, "core", "util") for file in (home / part).rglob("*.py")
-    )
-    return digest(*(file.read_bytes() for file in files))
+    """Return a hash of the source of one of our subpackages, and of `core` and `util`.
+
+    As part of a cache key, it makes any edit to that code invalidate what the code produced.
+    """
+    root = Path(__file__).parents[1]
+    files: list[Path] = []
+    for folder in (package, "core", "util"):
+        files.extend((root / folder).rglob("*.py"))
+    return digest(*(file.read_bytes() for file in sorted(files)))

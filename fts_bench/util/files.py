@@ -1,4 +1,4 @@
-"""Write files safely: only whole ones, and never over one that the command reads."""
+"""Safe file output: write atomically, check paths early, and never overwrite an input."""
 
 import errno
 import os
@@ -17,8 +17,8 @@ PathLike = str | os.PathLike[str]
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a path to write to, which takes the place of `path` only once it is whole."""
-    if path.exists() and not path.is_file():  # /dev/stdout or a pipe must stay what it is
+    """Yield a temporary path to write to. It replaces `path` only if the block succeeds."""
+    if path.exists() and not path.is_file():  # /dev/stdout or a pipe must not be replaced
         yield path
         return
     path = path.resolve()
@@ -33,11 +33,13 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write a UTF-8 file atomically, without translating line endings."""
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8", newline="")
 
 
 def check_writable(path: Path) -> None:
+    """Raise InputError if `path` cannot be written. Nothing is left behind or changed."""
     if path.is_dir():
         raise InputError(f"Cannot write {path}: it is a folder. Give a file name.")
     if path.exists() and not os.access(path, os.W_OK):
@@ -52,12 +54,15 @@ def check_writable(path: Path) -> None:
 
 
 def refuse_to_overwrite(outputs: Iterable[Path], inputs: Iterable[Path], what: str) -> None:
-    """Raise if an output is one of the inputs under any name. `what` says what they hold."""
-    written = {_identity(path): path for path in outputs}
-    if not written:
+    """Raise InputError if an output is the same file as an input, even through a link.
+
+    `what` describes the inputs in the message, such as "the data".
+    """
+    output_by_identity = {_identity(path): path for path in outputs}
+    if not output_by_identity:
         return
     for path in inputs:
-        if output := written.get(_identity(path)):
+        if output := output_by_identity.get(_identity(path)):
             raise InputError(
                 f"Writing {output} would overwrite {what}, {path}. Choose another name for the "
                 "output."
@@ -65,7 +70,7 @@ def refuse_to_overwrite(outputs: Iterable[Path], inputs: Iterable[Path], what: s
 
 
 def _identity(path: Path) -> object:
-    """Equal for all names of one file, such as links to it, even if it is yet to be made."""
+    """Return a value that is equal for all paths to one file, which need not exist yet."""
     try:
         status = path.stat()
     except (OSError, ValueError):
@@ -77,7 +82,7 @@ def _identity(path: Path) -> object:
 
 @cache
 def supports_locks(folder: Path) -> bool:
-    """False on a file system without file locks: NFS without lockd, or Lustre without flock."""
+    """Whether files in a folder can be locked. NFS without lockd and Lustre without flock can't."""
     if sys.platform == "win32":
         return True
     import fcntl

@@ -1,4 +1,4 @@
-"""What this machine's processor is called."""
+"""The name of this machine's processor."""
 
 import platform
 import re
@@ -9,8 +9,9 @@ from pathlib import Path
 
 @cache
 def processor_name() -> str:
-    """Its model where the system tells it, and else its architecture."""
+    """Return the CPU's model name if the system reports one, and otherwise its architecture."""
     with suppress(OSError):  # on Linux, `platform.processor` gives only the architecture
-        if found := re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.M):
-            return found[1].strip()
+        cpuinfo = Path("/proc/cpuinfo").read_text()
+        if match := re.search(r"^model name\s*: (.+)", cpuinfo, re.MULTILINE):
+            return match[1].strip()
     return platform.processor() or platform.machine()

@@ -1,30 +1,42 @@
-"""Numbers and lists, in words."""
+"""Helpers that put numbers and lists into English, for messages and reports."""
 
 from collections.abc import Iterable
 
-# Minus and times, as they come out of a PDF.
+# For `str.translate`: turns the minus and times signs of text pasted from a PDF into - and *.
 PASTED_SIGNS = str.maketrans(dict.fromkeys("−–—‐‑‒﹣－", "-") | dict.fromkeys("×·⋅∗", "*"))
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    """Return a number with its noun: "1 run" or "1,200 runs". The plural only adds an s."""
+    if number == 1:
+        return f"{number} {noun}"
+    return f"{number:,} {noun}s"
 
 
 def listing(items: list[str]) -> str:
-    return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else "".join(items)
+    """Return the items as "a", "a and b" or "a, b and c". No items give an empty string."""
+    if len(items) <= 1:
+        return "".join(items)
+    return f"{', '.join(items[:-1])} and {items[-1]}"
 
 
 def abridged(items: list[str], most: int = 12) -> str:
-    rest = [f"{len(items) - most:,} more"] * (len(items) > most)
-    return listing(items[:most] + rest)
+    """Return a listing that names at most `most` items: "a, b and 3 more"."""
+    if len(items) <= most:
+        return listing(items)
+    return listing([*items[:most], f"{len(items) - most:,} more"])
 
 
-def by_places(found: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
-    """From (name, place) pairs: each list of places in words, with the names that have it."""
-    places: dict[str, list[str]] = {}
-    for name, place in found:
-        places.setdefault(name, []).append(place)
-    names: dict[str, list[str]] = {}
-    for name, its in places.items():
-        names.setdefault(listing(its), []).append(name)
-    return names
+def by_places(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
+    """Group the names that occur in the same places, given (name, place) pairs.
+
+    If ReLU and GELU are each paired with both MNIST and CIFAR-10, the result is
+    {"MNIST and CIFAR-10": ["ReLU", "GELU"]}.
+    """
+    places_by_name: dict[str, list[str]] = {}
+    for name, place in pairs:
+        places_by_name.setdefault(name, []).append(place)
+    names_by_places: dict[str, list[str]] = {}
+    for name, places in places_by_name.items():
+        names_by_places.setdefault(listing(places), []).append(name)
+    return names_by_places

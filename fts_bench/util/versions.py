@@ -8,11 +8,11 @@ __version__ = "0.3.0"
 
 @cache
 def library_version(module: str) -> str:
-    """Without importing it, unless it is installed under another name, as Triton often is."""
-    # Slow to import, and this module loads before Ctrl-C can be caught.
+    """Return the installed version of a library, if possible without the cost of importing it."""
+    # Imported late: this module loads before the Ctrl-C handler is set, so it must load quickly.
     from importlib.metadata import PackageNotFoundError, version
 
     try:
         return version(module)
-    except PackageNotFoundError:
+    except PackageNotFoundError:  # it is installed under another name, as Triton often is
         return str(import_module(module).__version__)

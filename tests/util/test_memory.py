@@ -34,8 +34,8 @@ def test_a_containers_limit_counts_but_its_cache_of_files_is_free(line, folder, 
     Path(folder, "step", limit).write_text("max\n")
     for name, text in {limit: "900", use: "700", "memory.stat": f"anon 5\n{cached} 300"}.items():
         Path(folder, name).write_text(f"{text}\n")
-    monkeypatch.setattr(memory, "_OWN_GROUPS", Path("cgroup"))
-    monkeypatch.setattr(memory, "_GROUPS", Path())
+    monkeypatch.setattr(memory, "_CGROUP_MEMBERSHIP", Path("cgroup"))
+    monkeypatch.setattr(memory, "_CGROUP_ROOT", Path())
     assert memory.available_memory() == 500
 
 
