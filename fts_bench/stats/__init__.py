@@ -1,1 +1,1 @@
-"""Arrays in, estimates out."""
+"""The statistics, as pure functions: arrays of scores in, estimates and verdicts out."""
