@@ -1,4 +1,4 @@
-"""What the CUDA engine needs beyond right arithmetic, which test_engines.py checks."""
+"""The cuda engine's compilation and self-check. test_engines.py checks its arithmetic."""
 
 import json
 import os
@@ -14,7 +14,7 @@ from fts_bench.engines.contract import EngineFault
 from fts_bench.engines.trainer import train_job
 
 # The most that one block may use, from the CUDA programming guide's table of compute capabilities.
-# The cards of 8.6 and 8.9 run code built like 8.0's, with less room.
+# GPUs of 8.6 and 8.9 run code built like 8.0's, with less room.
 SHARED_KIB = {75: 64, 80: 99, 90: 227}
 
 
@@ -29,89 +29,99 @@ def test_every_kernel_compiles_and_fits(capability):
     )
     assert done.returncode == 0, done.stderr[-3000:]
     built = json.loads(done.stdout)
-    names = "gather forward score backward train_t forward_kernel backward_kernel _apply"
-    assert {name for name, _, _ in built} == set(names.split())
+    assert {name for name, _, _ in built} == {
+        "gather_batch",
+        "forward_layer",
+        "cross_entropy",
+        "backward_layer",
+        "update_parameters",
+        "apply_activation",
+        "forward_kernel",
+        "backward_kernel",
+    }
     assert max(shared for _, shared, _ in built) <= SHARED_KIB[capability] * 1024
     assert max(spilled for _, _, spilled in built) <= 128  # a sine keeps a small table there
 
 
-class Sabotaged:
-    """Stands in for a kernel, and launches it with a fault."""
+def sabotage(monkeypatch, kernel_name, fault):
+    """Pass the arguments of each launch of a kernel to `fault`, which may change them in place."""
+    from fts_bench.engines.cuda import step
 
-    def __init__(self, kernel, fault):
-        self.kernel, self.fault = kernel, fault
+    kernel = getattr(step, kernel_name)
 
-    def __getitem__(self, grid):
-        def launch(*arguments, **options):
-            given = dict(zip(self.kernel.arg_names, arguments, strict=False))
-            self.fault(given, lambda **changed: self.kernel[grid](**given | changed, **options))
+    class FaultyKernel:
+        def __getitem__(self, grid):
+            def launch(**arguments):
+                fault(arguments)
+                kernel[grid](**arguments)
 
-        return launch
+            return launch
 
-
-def no_bias_update(given, launch):
-    launch(biases=given["biases"] if given["biases"] is None else given["biases"].clone())
-
-
-def a_lost_row(given, launch):
-    below = given["below"].clone()
-    below[:, 40] = 0
-    launch(below=below)
+    monkeypatch.setattr(step, kernel_name, FaultyKernel())
 
 
-def other_masks(given, launch):
-    launch(keys=given["keys"] + 1)
+def no_bias_update(arguments):
+    for name in ("biases", "previous_biases"):
+        if arguments.get(name) is not None:
+            arguments[name] = arguments[name].clone()
 
 
-def another_activation(given, launch):
-    launch(kinds=given["kinds"].clamp(max=0))
+def a_lost_row(arguments):
+    arguments["inputs"] = arguments["inputs"].clone()
+    arguments["inputs"][:, 40] = 0
 
 
-def no_training_of_t(given, launch):
-    launch(manners=given["manners"] * 0)
+def wrong_dropout_masks(arguments):
+    arguments["dropout_keys"] = arguments["dropout_keys"] + 1
+
+
+def wrong_activation(arguments):
+    arguments["activation_ids"] = arguments["activation_ids"].clamp(max=0)
+
+
+def no_parameter_update(arguments):
+    arguments["learning_modes"] = arguments["learning_modes"] * 0
 
 
 @pytest.mark.parametrize(
     ("kernel", "fault", "found", "batch_size"),
     [
-        ("backward", no_bias_update, "biases", 64),
-        ("score", no_bias_update, "biases", 64),
-        ("backward", a_lost_row, "weights", 64),
-        ("backward", a_lost_row, "weights", 128),
-        ("forward", a_lost_row, "activations", 64),
-        ("forward", other_masks, "activations", 64),
-        ("forward", another_activation, "activations", 64),
-        ("train_t", no_training_of_t, "learned parameters", 64),
+        ("backward_layer", no_bias_update, "biases", 64),
+        ("cross_entropy", no_bias_update, "biases", 64),
+        ("backward_layer", a_lost_row, "weights", 64),
+        ("backward_layer", a_lost_row, "weights", 128),
+        ("forward_layer", a_lost_row, "activations", 64),
+        ("forward_layer", wrong_dropout_masks, "activations", 64),
+        ("forward_layer", wrong_activation, "activations", 64),
+        ("update_parameters", no_parameter_update, "learned parameters", 64),
     ],
 )
 def test_the_self_check_finds_a_faulty_kernel_even_in_tf32(
     kernel, fault, found, batch_size, monkeypatch
 ):
     backend = cuda_backend("tf32")
-    from fts_bench.kernels.cuda import dense_step as kernels
-
-    monkeypatch.setattr(kernels, kernel, Sabotaged(getattr(kernels, kernel), fault))
+    sabotage(monkeypatch, kernel, fault)
     runs = [make_run(name, "33", batch_size=batch_size) for name in ("pfts", "relu")]
     with pytest.raises(EngineFault, match=f"gives wrong {found}"):
         start_engine(backend, runs, random_data())
 
 
-def test_a_damaged_cache_of_tritons_is_passed_over(monkeypatch):
+def test_a_damaged_triton_cache_is_bypassed(monkeypatch):
     backend = cuda_backend()
     import triton
 
-    from fts_bench.kernels.cuda import dense_step as kernels
+    damaged_folder = triton.knobs.cache.dir
+    compiled = False
 
-    def reads_its_cache(given, launch):
-        if triton.knobs.cache.dir == usual and not passed_over:
+    def fails_until_compiled_elsewhere(arguments):
+        nonlocal compiled
+        if triton.knobs.cache.dir == damaged_folder and not compiled:
             raise json.JSONDecodeError("Unterminated string", "", 0)
-        passed_over.append(True)
-        launch()
+        compiled = True
 
-    usual, passed_over = triton.knobs.cache.dir, []
-    monkeypatch.setattr(kernels, "gather", Sabotaged(kernels.gather, reads_its_cache))
+    sabotage(monkeypatch, "gather_batch", fails_until_compiled_elsewhere)
     start_engine(backend, [make_run(model="9")], random_data())
-    assert passed_over and triton.knobs.cache.dir == usual
+    assert compiled and triton.knobs.cache.dir == damaged_folder
 
 
 def test_a_study_trains_one_stack_for_each_model(monkeypatch):

@@ -34,7 +34,7 @@ from fts_bench.engines.trainer import train_job
 
 pytest.importorskip("triton")
 GPU = Backend(FUSED_ON_GPU, CUDA_DEVICE, "test")
-ON_CARD = CUDA_DEVICE != "cpu"
+ON_GPU = CUDA_DEVICE != "cpu"
 
 
 def seeds_of(run, count):
@@ -45,10 +45,10 @@ def seeds_of(run, count):
 
 
 @pytest.fixture
-def stand_in(monkeypatch):
-    """Without a card, a graph that only does the work again, so that all around it is tried."""
+def fake_graphs(monkeypatch):
+    """Without a GPU, a replay calls the function again, which tests the logic around graphs."""
 
-    class Again:
+    class EagerGraph:
         def __init__(self, work):
             self.work = work
 
@@ -56,13 +56,13 @@ def stand_in(monkeypatch):
             torch.manual_seed(seed)
             return self.work()
 
-    if not ON_CARD:
-        monkeypatch.setattr(graph, "Graph", Again)
-        monkeypatch.setattr(graph, "waits_noted", lambda: nullcontext([]))
+    if not ON_GPU:
+        monkeypatch.setattr(graph, "Graph", EagerGraph)
+        monkeypatch.setattr(graph, "detect_synchronisations", lambda: nullcontext([]))
         monkeypatch.setattr(streams, "_has_graphs", lambda device: True)
 
 
-@pytest.mark.parametrize("name", [LEARNER, "pfts", *(["gelu", "fts", "mish"] if ON_CARD else [])])
+@pytest.mark.parametrize("name", [LEARNER, "pfts", *(["gelu", "fts", "mish"] if ON_GPU else [])])
 @pytest.mark.parametrize("shape", [(3, 150), (2, 5, 3, 7)])
 def test_the_activation_on_awkward_shapes(name, shape):
     from fts_bench.engines.fused.gpu.activation import GpuActivation
@@ -83,18 +83,21 @@ def test_the_activation_on_awkward_shapes(name, shape):
 
 
 @pytest.mark.parametrize("recipe", [ADAMW | SCHEDULE, MOMENTUM, {"dropout": 0.3, "clip": 1}])
-def test_a_stack_follows_the_reference(stand_in, recipe):
+def test_a_stack_follows_the_reference(fake_graphs, recipe):
     engine = assert_follows_reference(GPU, seeds_of(run_of("12", LEARNER, **recipe), 2))
-    assert all(each.graph for each in engine.engines)
+    assert all(run.graph for run in engine.engines)
 
 
-def test_a_stack_that_conflicts_with_the_kernels_is_trained_again_run_by_run(stand_in):
+def test_a_stack_that_conflicts_with_the_kernels_is_trained_again_run_by_run(fake_graphs):
     runs = seeds_of(run_of(users("assigns to data")), 2)
     records = train_job(Job(tuple(runs), GPU, Size(0, 0, 0)))
-    assert [(each.seed, each.engine) for each in records] == [(0, "reference"), (1, "reference")]
+    assert [(record.seed, record.engine) for record in records] == [
+        (0, "reference"),
+        (1, "reference"),
+    ]
 
 
-def test_a_users_activation_in_a_built_in_network_gets_pytorchs_layout(stand_in):
+def test_a_users_activation_in_a_built_in_network_gets_pytorchs_layout(fake_graphs):
     def flat(x):
         return x.view(-1).relu().view_as(x) + 0 * x.mean()
 
@@ -103,22 +106,28 @@ def test_a_users_activation_in_a_built_in_network_gets_pytorchs_layout(stand_in)
 
 
 @pytest.mark.parametrize("habit", sorted(HABITS.keys() - {"assigns to data"}))
-def test_code_that_is_unfit_for_a_graph_trains_rightly(stand_in, habit):
-    engine = assert_follows_reference(GPU, seeds_of(run_of(users(habit), **MOMENTUM), 1 + ON_CARD))
-    if ON_CARD or habit not in ("selects by value", "dropout"):  # only a card shows these
-        assert {bool(each.graph) for each in engine.engines} == {habit == "dropout"}
+def test_code_that_is_unfit_for_a_graph_trains_rightly(fake_graphs, habit):
+    engine = assert_follows_reference(GPU, seeds_of(run_of(users(habit), **MOMENTUM), 1 + ON_GPU))
+    if ON_GPU or habit not in ("selects by value", "dropout"):  # only a GPU shows these
+        assert {bool(run.graph) for run in engine.engines} == {habit == "dropout"}
 
 
-def test_a_graph_that_goes_wrong_is_caught(stand_in, monkeypatch):
-    def with_old_rows(self, seed):
-        held[-1].given[2:] = 0
-        return replay(self, seed)
-
+def test_a_graph_that_goes_wrong_is_caught(fake_graphs, monkeypatch):
     from fts_bench.engines.fused.gpu.engine import GpuEngine
 
-    replay, record, held = graph.Graph.replay, GpuEngine._record, []
-    monkeypatch.setattr(GpuEngine, "_record", lambda self: held.append(self) or record(self))
-    monkeypatch.setattr(graph.Graph, "replay", with_old_rows)
+    real_record, real_replay = GpuEngine._record_graph, graph.Graph.replay
+    engines = []
+
+    def record(engine):
+        engines.append(engine)
+        real_record(engine)
+
+    def replay_on_wrong_examples(self, seed):
+        engines[-1].graph_input[2:] = 0
+        return real_replay(self, seed)
+
+    monkeypatch.setattr(GpuEngine, "_record_graph", record)
+    monkeypatch.setattr(graph.Graph, "replay", replay_on_wrong_examples)
     with pytest.raises(KernelFault, match="a replay gives other numbers"):
         trained(GPU, [run_of("12")])
     assert not assert_follows_reference(GPU, [run_of(users("dropout"))]).engines[0].graph
@@ -146,7 +155,7 @@ BUILT_IN = {
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_a_built_in_network_follows_the_reference_in_graphs(name):
     engine = assert_follows_reference(GPU, seeds_of(BUILT_IN[name](), 2), 1e-2)
-    assert all(each.graph for each in engine.engines)
+    assert all(run.graph for run in engine.engines)
 
 
 @pytest.mark.gpu
@@ -170,7 +179,7 @@ def test_a_study_with_only_its_defaults():
 
 
 @pytest.mark.gpu
-def test_a_recording_that_fails_leaves_the_card_usable():
+def test_a_recording_that_fails_leaves_the_gpu_usable():
     x = torch.ones(3, device=CUDA_DEVICE)
     with torch.cuda.stream(torch.cuda.Stream()):
         with pytest.raises(RuntimeError):

@@ -1,4 +1,4 @@
-"""What only a real card can show. test_engines.py and test_fts.py use it too, if there is one."""
+"""What only a real GPU can show. test_engines.py and test_fts.py use it too, if there is one."""
 
 import os
 import shutil
@@ -40,24 +40,29 @@ def test_the_same_numbers_twice_in_any_stack_and_from_any_thread():
 
 
 @pytest.mark.parametrize("batch_size", [1, 64, 200])
-def test_the_self_check_passes_at_this_cards_usual_precision(batch_size):
-    rows = ["pfts", "gelu", "mish", "sin(50*x) + sqrt(abs(x)) + floor(x) + 1e-40*x"]
-    result = fts_bench.compare(rows, "301-97", epochs=1, seeds=1, batch_size=batch_size, lr=0.01)
+def test_the_self_check_passes_at_this_gpus_default_precision(batch_size):
+    activations = ["pfts", "gelu", "mish", "sin(50*x) + sqrt(abs(x)) + floor(x) + 1e-40*x"]
+    result = fts_bench.compare(
+        activations, "301-97", epochs=1, seeds=1, batch_size=batch_size, lr=0.01
+    )
     assert {(run.engine, run.engine_reason) for run in result.runs} == {("cuda", "")}
 
 
 @pytest.mark.skipif(not os.environ.get("TEST_MNIST_DIR"), reason="set TEST_MNIST_DIR")
 def test_whole_runs_on_mnist_follow_the_published_ones():
-    rows = ["relu", "softplus", "swish", "fts:0", "fts:-0.2"]
+    activations = ["relu", "softplus", "swish", "fts:0", "fts:-0.2"]
     settings = {"data_dir": os.environ["TEST_MNIST_DIR"], "store": shutil.copy(PUBLISHED, ".")}
     on_cpu, on_gpu = (
-        fts_bench.compare(rows, "dfnn-5", device=device, **settings) for device in ("cpu", "cuda")
+        fts_bench.compare(activations, "dfnn-5", device=device, **settings)
+        for device in ("cpu", "cuda")
     )
     assert {run.engine for run in on_gpu.runs} == {"cuda"}
 
     # Swish and FTS end within the noise of each other's accuracy. Their training losses do not.
     right, ours = (
-        np.reshape([run.history[-1].train_loss for run in result.runs], (len(rows), -1)).mean(1)
+        np.reshape(
+            [run.history[-1].train_loss for run in result.runs], (len(activations), -1)
+        ).mean(1)
         for result in (on_cpu, on_gpu)
     )
     assert np.diff(np.log(np.sort(right))).min() > 0.06

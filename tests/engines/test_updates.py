@@ -126,9 +126,9 @@ def test_clipping_follows_torch_and_takes_the_reference_engine():
 
 def test_the_self_check_finds_moments_that_are_not_kept(monkeypatch):
     backend = cuda_backend("tf32")
-    from fts_bench.kernels.cuda import dense_step as kernels
+    from fts_bench.kernels.cuda.dense.update import RULES
 
-    monkeypatch.setitem(kernels.RULES, "adam", kernels.RULES["momentum"])
+    monkeypatch.setitem(RULES, "adam", RULES["momentum"])
     with pytest.raises(EngineFault, match="gives wrong weights"):
         start_engine(backend, [make_run(model="9", optimizer="adam")], random_data())
 

@@ -1,4 +1,8 @@
-"""FTS on CUDA: one Triton kernel forward and one backward, which keep only the input."""
+"""Flatten-T Swish (FTS) on a GPU, as one Triton kernel forward and one backward.
+
+Only the input is saved for the backward pass. Whatever the kernels cannot handle falls back to the
+plain PyTorch definition.
+"""
 
 import warnings
 from contextlib import nullcontext
@@ -13,12 +17,22 @@ from torch import Tensor, nn
 from fts_bench.activations.fts.definition import plain_fts
 from fts_bench.util.errors import summary
 
-BLOCK = 1024
+_BLOCK_SIZE = 1024
+
+
+def fused_fts(x: Tensor, threshold: float | Tensor) -> Tensor:
+    """Return FTS of `x`, computed by the kernels if they can take it and by PyTorch otherwise."""
+    same_device = not isinstance(threshold, Tensor) or threshold.device == x.device
+    suits_kernels = _is_plain_tensor(x) and x.is_floating_point() and x.numel() > 0 and same_device
+    if suits_kernels and _triton_works(x.device):
+        return _FusedFTS.apply(x, threshold)
+    return plain_fts(x, threshold)
 
 
 @triton.jit
-def _load(pointer: tl.tensor, at: tl.tensor, count: tl.tensor) -> tl.tensor:
-    x = tl.load(pointer + at, at < count, 0.0)
+def _load_widened(pointer: tl.tensor, offsets: tl.tensor, count: tl.tensor) -> tl.tensor:
+    """Load a block, and widen half precision to fp32."""
+    x = tl.load(pointer + offsets, offsets < count, 0.0)
     if x.dtype != tl.float64:
         x = x.to(tl.float32)
     return x
@@ -28,70 +42,95 @@ def _load(pointer: tl.tensor, at: tl.tensor, count: tl.tensor) -> tl.tensor:
 def forward_kernel(
     inputs: tl.tensor,
     outputs: tl.tensor,
-    learned: tl.tensor,  # a pointer to T, or None
-    fixed: tl.float64,
+    threshold_pointer: tl.tensor,  # None if the threshold is a plain number
+    threshold_number: tl.float64,
     count: tl.tensor,
-    BLOCK: tl.constexpr,
+    BLOCK_SIZE: tl.constexpr,
 ) -> None:
-    at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-    x = _load(inputs, at, count)
+    """Store FTS of each of the `count` inputs."""
+    offsets = tl.program_id(0).to(tl.int64) * BLOCK_SIZE + tl.arange(0, BLOCK_SIZE)
+    x = _load_widened(inputs, offsets, count)
     x = tl.where(x < 0, 0.0, x)
-    threshold = tl.full((), fixed, x.dtype) if learned is None else tl.load(learned).to(x.dtype)
-    tl.store(outputs + at, x / (1 + tl.exp(-x)) + threshold, at < count)
+    if threshold_pointer is None:
+        threshold = tl.full((), threshold_number, x.dtype)
+    else:
+        threshold = tl.load(threshold_pointer).to(x.dtype)
+    tl.store(outputs + offsets, x / (1 + tl.exp(-x)) + threshold, offsets < count)
 
 
 @triton.jit
 def backward_kernel(
     inputs: tl.tensor,
-    incoming: tl.tensor,
-    outgoing: tl.tensor,
+    output_gradient: tl.tensor,
+    input_gradient: tl.tensor,
     count: tl.tensor,
-    BLOCK: tl.constexpr,
+    BLOCK_SIZE: tl.constexpr,
 ) -> None:
-    at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-    x = _load(inputs, at, count)
-    sigma = 1 / (1 + tl.exp(-tl.abs(x)))
-    gradient = _load(incoming, at, count) * sigma * (1 + x * (1 - sigma))
-    tl.store(outgoing + at, tl.where(x < 0, 0.0, gradient), at < count)
+    """Store the gradient of each of the `count` inputs."""
+    offsets = tl.program_id(0).to(tl.int64) * BLOCK_SIZE + tl.arange(0, BLOCK_SIZE)
+    x = _load_widened(inputs, offsets, count)
+    sigmoid = 1 / (1 + tl.exp(-tl.abs(x)))  # needed only for x ≥ 0; abs keeps exp from overflowing
+    gradient = _load_widened(output_gradient, offsets, count) * sigmoid * (1 + x * (1 - sigmoid))
+    tl.store(input_gradient + offsets, tl.where(x < 0, 0.0, gradient), offsets < count)
 
 
-def _launch(kernel: Any, x: Tensor, *arguments: Any) -> None:
-    with torch.cuda.device(x.device) if x.is_cuda else nullcontext():
-        kernel[(triton.cdiv(x.numel(), BLOCK),)](x, *arguments, x.numel(), BLOCK)
-
-
-def _laid_out_like(model: Tensor, x: Tensor) -> Tensor:
-    """The kernels walk memory in order, so any dense layout will do if all tensors share it."""
-    return x if x.stride() == model.stride() else torch.empty_like(model).copy_(x)
-
-
-class _Fused(torch.autograd.Function):
+class _FusedFTS(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, threshold: float | Tensor) -> Tensor:
         ctx.save_for_backward(x)
         y = torch.empty_like(x)
-        given = (threshold, 0.0) if isinstance(threshold, Tensor) else (None, float(threshold))
-        _launch(forward_kernel, _laid_out_like(y, x), y, *given)
+        x = _with_strides_of(y, x)
+        if isinstance(threshold, Tensor):
+            _launch(forward_kernel, x, y, threshold, 0.0)
+        else:
+            _launch(forward_kernel, x, y, None, float(threshold))
         return y
 
     @staticmethod
-    def backward(ctx: Any, incoming: Tensor) -> tuple[Tensor | None, Tensor | None]:
-        (x,), outgoing = ctx.saved_tensors, None
-        if ctx.needs_input_grad[0] and (torch.is_grad_enabled() or not _is_plain(incoming)):
-            # A kernel has no derivative of its own, and cannot read a batched gradient.
-            positive = torch.where(x < 0, 0, x)
-            sigma = positive.sigmoid()
-            outgoing = torch.where(x < 0, 0, incoming * sigma * (1 + positive * (1 - sigma)))
-        elif ctx.needs_input_grad[0]:
-            outgoing = torch.empty_like(x)
-            x, dense = (_laid_out_like(outgoing, tensor) for tensor in (x, incoming))
-            _launch(backward_kernel, x, dense, outgoing)
-        wide = torch.promote_types(x.dtype, torch.float32)
-        return outgoing, incoming.sum(dtype=wide) if ctx.needs_input_grad[1] else None
+    def backward(ctx: Any, output_gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        (x,) = ctx.saved_tensors
+        input_gradient = threshold_gradient = None
+        if ctx.needs_input_grad[0]:
+            input_gradient = _input_gradient(x, output_gradient)
+        if ctx.needs_input_grad[1]:
+            at_least_fp32 = torch.promote_types(x.dtype, torch.float32)
+            threshold_gradient = output_gradient.sum(dtype=at_least_fp32)
+        return input_gradient, threshold_gradient
 
 
-def _is_plain(x: Tensor) -> bool:
-    """Real memory, with no transform or tracer that has to see each operation."""
+def _input_gradient(x: Tensor, output_gradient: Tensor) -> Tensor:
+    # The kernel cannot be differentiated again, nor read a gradient that `vmap` has batched.
+    if torch.is_grad_enabled() or not _is_plain_tensor(output_gradient):
+        positive = torch.where(x < 0, 0, x)
+        sigmoid = positive.sigmoid()
+        return torch.where(x < 0, 0, output_gradient * sigmoid * (1 + positive * (1 - sigmoid)))
+
+    input_gradient = torch.empty_like(x)
+    x = _with_strides_of(input_gradient, x)
+    output_gradient = _with_strides_of(input_gradient, output_gradient)
+    _launch(backward_kernel, x, output_gradient, input_gradient)
+    return input_gradient
+
+
+def _launch(kernel: Any, x: Tensor, *arguments: Any) -> None:
+    """Launch one of the kernels over all elements of `x`, on its device."""
+    grid = (triton.cdiv(x.numel(), _BLOCK_SIZE),)
+    with torch.cuda.device(x.device) if x.is_cuda else nullcontext():
+        kernel[grid](x, *arguments, x.numel(), _BLOCK_SIZE)
+
+
+def _with_strides_of(template: Tensor, x: Tensor) -> Tensor:
+    """Return `x` in the memory layout of `template`, copying it only if they differ.
+
+    The kernels walk memory in order, so any dense layout will do if all their tensors share it.
+    """
+    if x.stride() == template.stride():
+        return x
+    return torch.empty_like(template).copy_(x)
+
+
+def _is_plain_tensor(x: Tensor) -> bool:
+    """Whether `x` is ordinary memory, with no transform or tracer that must see each operation."""
     return (
         type(x) in (Tensor, nn.Parameter)
         and not torch._C._are_functorch_transforms_active()
@@ -104,18 +143,12 @@ def _is_plain(x: Tensor) -> bool:
 
 
 @cache
-def _builds(device: torch.device) -> bool:
+def _triton_works(device: torch.device) -> bool:
+    """Whether Triton can compile and launch a kernel on this device. Warns once if it cannot."""
     try:
         x = torch.zeros(16, dtype=torch.float32, device=device)
         _launch(forward_kernel, x, torch.empty_like(x), None, 0.0)
-    except Exception as error:  # Triton needs a C compiler, and a card that it supports
+    except Exception as error:  # Triton needs a C compiler, and a GPU that it supports
         warnings.warn(f"FTS is not fused: Triton failed ({summary(error)}).", stacklevel=4)
         return False
     return True
-
-
-def fused_fts(x: Tensor, threshold: float | Tensor) -> Tensor:
-    near = not isinstance(threshold, Tensor) or threshold.device == x.device
-    if _is_plain(x) and x.is_floating_point() and x.numel() and near and _builds(x.device):
-        return _Fused.apply(x, threshold)
-    return plain_fts(x, threshold)

@@ -1,4 +1,7 @@
-"""Flatten-T Swish (Chieng et al. 2018, arXiv 1812.06247) for anyone's model."""
+"""The public `fts` function and `FTS` layer: Flatten-T Swish, for use in any PyTorch model.
+
+The activation is from Chieng et al. 2018, arXiv 1812.06247.
+"""
 
 import importlib.util
 
@@ -11,10 +14,13 @@ _HAS_TRITON = importlib.util.find_spec("triton") is not None
 
 
 def fts(x: Tensor, threshold: float | Tensor = -0.2) -> Tensor:
-    """x·σ(x) + T for x ≥ 0, and T below. The threshold T is a number or a one-element tensor."""
+    """Return x·sigmoid(x) + threshold where x ≥ 0, and the threshold elsewhere.
+
+    The threshold, which the paper calls T, is a number or a one-element tensor.
+    """
     if isinstance(threshold, Tensor):
         threshold = threshold.reshape(())
-    # A compiler fuses the definition with its neighbours, which beats calling our kernel.
+    # torch.compile fuses the plain definition with its neighbours, which beats our kernel.
     if _HAS_TRITON and x.is_cuda and not torch.compiler.is_compiling():
         from fts_bench.activations.fts.fused import fused_fts
 
@@ -22,7 +28,7 @@ def fts(x: Tensor, threshold: float | Tensor = -0.2) -> Tensor:
     return plain_fts(x, threshold)
 
 
-torch.fx.wrap("fts")  # a symbolic trace cannot follow the choice of path
+torch.fx.wrap("fts")  # torch.fx cannot trace the branches above, so it records one call
 
 
 class FTS(nn.Module):
@@ -30,12 +36,16 @@ class FTS(nn.Module):
 
     def __init__(self, threshold: float = -0.2, learnable: bool = False) -> None:
         super().__init__()
-        self.learnable, self.initial = learnable, float(threshold)
-        self.threshold: float | Tensor = (
-            nn.Parameter(torch.tensor(float(threshold))) if learnable else float(threshold)
-        )
+        self.learnable = learnable
+        self.initial = float(threshold)
+        self.threshold: float | Tensor
+        if learnable:
+            self.threshold = nn.Parameter(torch.tensor(self.initial))
+        else:
+            self.threshold = self.initial
 
     def reset_parameters(self) -> None:
+        """Set a learnable threshold back to its initial value."""
         if isinstance(self.threshold, Tensor):
             nn.init.constant_(self.threshold, self.initial)
 
