@@ -45,7 +45,7 @@ def judge(
     margins: Sequence[float],
     direction: int = 1,
     tasks: int = 1,
-    most_seeds: int | None = None,
+    max_seeds: int | None = None,
 ) -> list[Judgement | None]:
     """Judge all comparisons on one task, under Holm's correction. The study has `tasks` tasks.
 
@@ -70,8 +70,8 @@ def judge(
             alpha = level / task_factor
             seeds = None
         out_of_reach = False
-        if most_seeds and estimate.count >= _SEEDS_BEFORE_GIVING_UP:
-            out_of_reach = not could_be_decided(estimate, margin, alpha, most_seeds)
+        if max_seeds and estimate.count >= _SEEDS_BEFORE_GIVING_UP:
+            out_of_reach = not could_be_decided(estimate, margin, alpha, max_seeds)
         need = _need(estimate, margin, alpha)
         return Judgement(p_adjusted, on_task, across_tasks, need, seeds, out_of_reach)
 

@@ -137,7 +137,7 @@ def test_without_triton_a_study_stays_on_its_device(monkeypatch):
     def no_compiler(*_):
         raise RuntimeError("Failed to find C compiler")
 
-    monkeypatch.setattr("fts_bench.engines.fused.gpu.activation.GpuActivation.value", no_compiler)
+    monkeypatch.setattr("fts_bench.engines.fused.gpu.activation.GpuActivation.forward", no_compiler)
     monkeypatch.setattr("fts_bench.execution.workers.local.choose_backend", lambda *_: GPU)
     result = fts_bench.compare("fts", **QUICK | {"jobs": 1, "epochs": 1})
     assert {(run.engine, run.device) for run in result.runs} == {("reference", "test")}
