@@ -1,3 +1,5 @@
+"""Built-in activations, names and formulas, and which of them compile into CPU kernels."""
+
 import math
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -21,6 +23,7 @@ from fts_bench.user_code.activations.programs import program_of
 GRID = torch.cat(
     [torch.linspace(-12, 12, 1009), torch.tensor([0.0] * 9 + [-1e-4, 1e-4, -80, 80, -3, 3])]
 )
+# Written independently of the catalogue's formulas.
 DEFINITIONS = {
     "relu": F.relu,
     "lrelu": F.leaky_relu,
@@ -42,6 +45,7 @@ DEFINITIONS = {
 
 
 def compiled(activation, x):
+    """Return the value and the derivative that the activation's CPU kernel computes."""
     program = program_of(activation)
     value, slope = x.clone(), torch.empty_like(x)
     kernel = compiled_activation(program).ctypes
@@ -50,8 +54,8 @@ def compiled(activation, x):
     return value, slope
 
 
-def assert_compiles_right(given, x=GRID):
-    activation = parse_activation(given)
+def assert_kernel_matches_module(definition, x=GRID):
+    activation = parse_activation(definition)
     exact = value_and_slope(make_module(activation).double(), x.double())
     for ours, right in zip(compiled(activation, x), exact, strict=True):
         torch.testing.assert_close(ours, right.float(), rtol=4e-6, atol=2e-6, equal_nan=True)
@@ -61,18 +65,18 @@ def assert_compiles_right(given, x=GRID):
 def test_the_catalogue_follows_pytorch_or_the_paper(name):
     ours = value_and_slope(make_module(parse_activation(name)), GRID)
     torch.testing.assert_close(ours, value_and_slope(DEFINITIONS[name], GRID))
-    assert_compiles_right(name)
+    assert_kernel_matches_module(name)
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_every_function_of_the_formula_language_compiles(name):
     arguments = {"clamp": "x, -1, 2", "where": "x > 1, x, -x", "pow": "abs(x) + 1, x/40"}
-    usual = ", ".join(["x", "0.5"][: FUNCTIONS[name]])
+    default_arguments = ", ".join(["x", "0.5"][: FUNCTIONS[name]])
     x = GRID.abs() + 0.01 if name in ("log", "log1p", "sqrt") else GRID
-    formula = f"{name}({arguments.get(name, usual)})"
-    # On its own, a step passes no gradient and is refused.
-    formula += " + x" * (name in ("floor", "sign"))
-    assert_compiles_right(formula, x / 60 if name == "tan" else x)
+    formula = f"{name}({arguments.get(name, default_arguments)})"
+    if name in ("floor", "sign"):  # alone, a step function has no gradient and is refused
+        formula += " + x"
+    assert_kernel_matches_module(formula, x / 60 if name == "tan" else x)
 
 
 @pytest.mark.parametrize("formula", ["exp(x)", "log(x)", "sqrt(x)", "tanh(x)", "erf(x)", "relu(x)"])
@@ -96,7 +100,7 @@ def test_compiled_functions_at_the_edges(formula):
     ],
 )
 def test_elementwise_pytorch_code_compiles(code):
-    assert_compiles_right(code)
+    assert_kernel_matches_module(code)
 
 
 class Counting(nn.Module):
@@ -172,7 +176,7 @@ def test_other_code_is_left_to_the_reference_engine(code):
         ("x*sigmoid(t*x):2", "x*sigmoid(t*x):2"),
     ],
 )
-def test_names(text, name):
+def test_a_name_is_normalised_and_can_be_parsed_again(text, name):
     activation = parse_activation(text)
     assert activation.name == name == parse_activation(activation.argument).name
 
@@ -192,7 +196,7 @@ def test_names(text, name):
         ("missing.py:f", "no file"),
     ],
 )
-def test_mistakes_are_named(text, message):
+def test_an_error_names_the_mistake(text, message):
     with pytest.raises(InputError, match=message):
         parse_activation(text)
 

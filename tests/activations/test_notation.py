@@ -18,6 +18,7 @@ from fts_bench.activations.parsing import parse_activation
 from fts_bench.user_code.activations.programs import program_of
 
 X = torch.linspace(-8, 8, 65)
+# Each formula, and its expected values on X.
 MEANINGS = {
     "x*ln(2+e^x)": X * (2 + X.exp()).log(),
     "f(x) = x*tanh(x)": X * X.tanh(),
@@ -87,29 +88,30 @@ def test_notation_with_two_readings_is_refused(text):
 )
 def test_a_hint_never_names_another_function(name):
     for text in (name, f"x*{name}(x)"):
-        with pytest.raises(InputError) as refusal:
+        with pytest.raises(InputError) as error:
             parse_activation(text)
-        assert "Did you mean" not in str(refusal.value)
+        assert "Did you mean" not in str(error.value)
 
 
 @pytest.mark.parametrize("text", ["x/(1+e−x)", "xe-x", "x/(1+e-1.702x)"])
-def test_a_power_that_a_copy_flattened_is_no_difference(text):
+def test_an_exponent_lowered_by_pasting_is_not_read_as_a_subtraction(text):
     with pytest.raises(InputError, match="may be a power"):
         parse_activation(text)
 
 
 @pytest.mark.parametrize("text", ["tan⁻¹(x)", "x*sqrt2", "xθ(x)", "xφ(x)", "xSiLU(x)", "ln(1+ex)"])
 def test_no_spelling_is_offered_that_means_something_else(text):
-    with pytest.raises(InputError) as refusal:
+    with pytest.raises(InputError) as error:
         parse_activation(text)
-    assert "Write" not in str(refusal.value)
+    assert "Write" not in str(error.value)
 
 
-def test_a_layer_of_pytorch_is_given_its_full_name():
+def test_the_error_for_a_pytorch_layer_gives_its_full_name():
     with pytest.raises(InputError, match=r"'torch\.nn\.CELU'"):
         parse_activation("celu")
 
 
+# Formulas that are already in Python's syntax.
 PLAIN = st.recursive(
     st.sampled_from(["x", "t", "e", "pi", "2", "0.5", "1e-3", "3."]),
     lambda part: st.one_of(
@@ -130,16 +132,16 @@ def test_plain_arithmetic_is_not_respelled(text):
 def test_any_text_is_read_or_refused(parts):
     try:
         activation = parse_activation("".join(parts))
-    except InputError as refusal:
-        assert str(refusal)
+    except InputError as error:
+        assert str(error)
     else:
         assert make_module(activation)(X).shape == X.shape
 
 
-@pytest.mark.parametrize("kept", [0, 20, -1])
-def test_a_damaged_trace_is_made_again(kept, monkeypatch):
+@pytest.mark.parametrize("bytes_kept", [0, 20, -1])
+def test_a_truncated_trace_in_the_cache_is_made_again(bytes_kept, monkeypatch):
     monkeypatch.setenv("FTS_BENCH_CACHE_DIR", str(Path.cwd()))
-    right = program_of(parse_activation("tanh"))
+    expected = program_of(parse_activation("tanh"))
     (file,) = Path("kernels").iterdir()
-    file.write_bytes(file.read_bytes()[:kept])
-    assert program_of(parse_activation("tanh")) == right
+    file.write_bytes(file.read_bytes()[:bytes_kept])
+    assert program_of(parse_activation("tanh")) == expected

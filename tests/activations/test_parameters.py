@@ -1,4 +1,4 @@
-"""A formula's named parameters, from the text to the tables."""
+"""A formula's parameters: parsing their values, learning them, sweeping and reporting them."""
 
 import re
 from dataclasses import replace
@@ -27,9 +27,9 @@ X = torch.linspace(-4, 4, 33)
 QUICK = {"dataset": "mnist-5k", "engine": "reference", "epochs": 1, "batch_size": 500, "jobs": 1}
 
 
-def row_of(text):
-    (row,) = distinct_activations(parse_activations(text))
-    return row
+def activation_from(text):
+    (activation,) = distinct_activations(parse_activations(text))
+    return activation
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def row_of(text):
     ],
 )
 def test_an_activation_has_one_name_however_it_is_spelt(text, name, learning):
-    assert (row_of(text).name, row_of(text).learning) == (name, learning)
+    assert (activation_from(text).name, activation_from(text).learning) == (name, learning)
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_an_activation_has_one_name_however_it_is_spelt(text, name, learning):
     ],
 )
 def test_each_value_reaches_its_parameter(text, meaning):
-    torch.testing.assert_close(make_module(row_of(text))(X), meaning)
+    torch.testing.assert_close(make_module(activation_from(text))(X), meaning)
 
 
 @pytest.mark.parametrize(
@@ -78,16 +78,16 @@ def test_each_value_reaches_its_parameter(text, meaning):
         ("elu:beta=2", "elu:2"),
     ],
 )
-def test_a_wrong_name_is_given_a_spelling_that_works(text, spelling):
+def test_the_error_for_a_wrong_name_suggests_a_correction_that_works(text, spelling):
     with pytest.raises(InputError, match=re.escape(f"'{spelling}'")):
-        row_of(text)
-    assert row_of(spelling).argument == spelling
+        activation_from(text)
+    assert activation_from(spelling).argument == spelling
 
 
 @pytest.mark.parametrize(
     "factor", ["betax", "xa", "x2", "ex", "ae", "tanhh", "sqrt2", "sigmod", "celu", "a*b*ab"]
 )
-def test_a_product_or_a_function_is_no_parameter(factor):
+def test_a_product_or_a_function_is_not_taken_for_a_parameter(factor):
     with pytest.raises(InputError, match="looks like a product or a function"):
         parse_activation(f"x*{factor}")
 
@@ -120,24 +120,28 @@ VALUES = st.tuples(
 def test_an_activations_argument_gives_it_again(short, chosen, random):
     given = [f"{name}={form.format(value)}" for name, ((_, form), value) in chosen.items()]
     random.shuffle(given)
-    row = row_of(f"{short}{' + '.join(f'{name}*x' for name in chosen)}:{', '.join(given)}")
-    assert row_of(row.argument) == row
-    assert row.learning == tuple(learning for (learning, _), _ in chosen.values())
-    assert row.starts == tuple(value for _, value in chosen.values())
-    module = make_module(row, 3)
+    activation = activation_from(
+        f"{short}{' + '.join(f'{name}*x' for name in chosen)}:{', '.join(given)}"
+    )
+    assert activation_from(activation.argument) == activation
+    assert activation.learning == tuple(learning for (learning, _), _ in chosen.values())
+    assert activation.starts == tuple(value for _, value in chosen.values())
+    module = make_module(activation, 3)
     tensors = module.tensors()
     assert [(t.tolist(), t.requires_grad) for t in tensors.values()] == [
         ([start] * 3 if learning == "unit" else start, learning != "fixed")
-        for learning, start in zip(row.learning, row.starts, strict=True)
+        for learning, start in zip(activation.learning, activation.starts, strict=True)
     ]
     assert list(trainable(module)) == [name for name, t in tensors.items() if t.requires_grad]
 
 
 def code_identity(text):
-    return code_identities(replace(make_run("relu"), activation=row_of(text)), REFERENCE, [0])[0]
+    return code_identities(
+        replace(make_run("relu"), activation=activation_from(text)), REFERENCE, [0]
+    )[0]
 
 
-def test_old_keys_stay_and_new_ones_differ():
+def test_run_keys_are_stable_and_differ_by_parameter():
     assert code_identity("relu") == ("relu(x)", False, None)
     assert code_identity("x*t:0") == ("x*t", False, 0.0)
     assert code_identity("pfts") == code_identity("fts:learn(-0.2)") == ("fts(x, t)", True, -0.2)
@@ -152,7 +156,10 @@ def test_old_keys_stay_and_new_ones_differ():
     [((3, 3), 1), ((2, 3, 5), 1), ((3, 5, 3), 2), ((2, 3, 3, 3), 1), ((2, 5, 5, 3), 3)],
 )
 def test_each_unit_has_its_own_value(shape, axis):
-    module, slopes = make_module(row_of("a*x:learn_each(1)"), 3), torch.tensor([1.0, 2.0, 3.0])
+    module, slopes = (
+        make_module(activation_from("a*x:learn_each(1)"), 3),
+        torch.tensor([1.0, 2.0, 3.0]),
+    )
     module.t.data.copy_(slopes)
     assert (module(torch.ones(shape)).movedim(axis, -1) == slopes).all()
 
@@ -168,7 +175,7 @@ def test_each_unit_has_its_own_value(shape, axis):
 )
 def test_units_that_cannot_be_found_are_refused(width, shape, message):
     with pytest.raises(InputError, match=message):
-        make_module(row_of("prelu:learn_each(0.25)"), width)(torch.ones(shape))
+        make_module(activation_from("prelu:learn_each(0.25)"), width)(torch.ones(shape))
 
 
 def convolutional(activation):
@@ -225,7 +232,7 @@ def test_the_catalogue_lists_and_draws_each_parameter(tmp_path):
     assert (tmp_path / "shapes.png").stat().st_size
 
 
-def test_a_users_network_has_a_key_for_each_manner_and_value():
+def test_a_users_network_has_a_key_for_each_value_and_way_of_learning():
     values = ["1", "2", "learn(1)", "learn_each(1)"]
 
     def network(activation, classes):

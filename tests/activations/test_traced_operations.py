@@ -1,20 +1,20 @@
-"""The forms in which libraries write their activations."""
+"""The tracer on the ways in which libraries write activations: masks, in-place code and more."""
 
 import pytest
 import torch
 from torch.nn import functional as F
-from traced import SHAPES, Custom, assert_same_function
+from traced import SHAPES, Custom, assert_same_function, run_program
 
 from fts_bench.activations.parsing import parse_activation
-from fts_bench.core.program import PRIMITIVES, NotElementwise
+from fts_bench.core.program import NotElementwise
 from fts_bench.user_code.activations.programs import program_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 
 
-def pieces(m, x):
+def piecewise(m, x):
     y = torch.empty_like(x)
-    # Both would be NaN on the other's side.
+    # Each branch would give NaN on the other branch's inputs.
     y[x > 0] = m.a * x[x > 0].sqrt()
     y[~(x > 0)] = torch.log1p(-x[~(x > 0)]).mul_(m.a)
     y[x < -3] = m.b
@@ -22,7 +22,7 @@ def pieces(m, x):
     return y
 
 
-def nested(x: torch.Tensor) -> torch.Tensor:
+def nested_masks(x: torch.Tensor) -> torch.Tensor:
     chosen = x[x < 1]
     chosen[chosen < -2] = chosen[chosen < -2].tanh() + torch.ones_like(chosen[chosen < -2])
     x[x < 1] = chosen
@@ -30,7 +30,7 @@ def nested(x: torch.Tensor) -> torch.Tensor:
 
 
 def calls_scripted():
-    helper = torch.jit.script(nested)
+    helper = torch.jit.script(nested_masks)
     return Custom(lambda m, x: helper(m.a * x), a=2.0)
 
 
@@ -39,17 +39,17 @@ def masked_by_unit(m, x):
     return x
 
 
-def hats(m, x):
+def linear_spline(m, x):
     knots = torch.linspace(-2, 2, 3)
     return sum(m.a[n] * F.relu(1 - (x - knot).abs()) for n, knot in enumerate(knots))
 
 
 FORMS = {
-    "masks": lambda: Custom(pieces, a=0.5, b=[-1.0]),
-    "a mask in a mask": nested,
+    "masks": lambda: Custom(piecewise, a=0.5, b=[-1.0]),
+    "a mask in a mask": nested_masks,
     "a mask and units": lambda width: Custom(masked_by_unit, a=torch.ones(width)),
     "a scripted helper": calls_scripted,
-    "fixed knots": lambda: Custom(hats, a=[1.0, 2.0, 3.0]),
+    "fixed knots": lambda: Custom(linear_spline, a=[1.0, 2.0, 3.0]),
     "in place": lambda x: F.elu(x.clamp_min_(-2).clamp_max_(5), inplace=True),
     "in place on a scalar": lambda: Custom(lambda m, x: x * (m.a * 2).exp_(), a=0.1),
     "shrinks": lambda x: F.softshrink(x, 0.3) + F.hardshrink(x, 2) + F.tanhshrink(x),
@@ -61,7 +61,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("name", FORMS)
-def test_a_form_gives_pytorchs_values_and_slopes(name):
+def test_the_program_gives_pytorchs_values_and_gradients(name):
     assert_same_function(FORMS[name])
 
 
@@ -71,13 +71,14 @@ def test_a_form_gives_pytorchs_values_and_slopes(name):
 def test_values_at_the_edges(function):
     sizes = torch.tensor([0, 1e-20, 0.5, 0.999999, 1, 1.000001, 1.5, 2.5, 1e5, 1e18])
     x = torch.cat([sizes, -sizes])
-    ours = {name: getattr(torch, name) for name in PRIMITIVES} | {"x": x, "zero": 0 * x}
-    exec(program_of(parse_activation(lambda x: function(x) + 0 * x), SHAPES).body, ours)
-    torch.testing.assert_close(ours["value"], function(x), rtol=2e-6, atol=0, equal_nan=True)
+    program = program_of(parse_activation(lambda x: function(x) + 0 * x), SHAPES)
+    torch.testing.assert_close(
+        run_program(program, x)["value"], function(x), rtol=2e-6, atol=0, equal_nan=True
+    )
 
 
-# These go wrong only for inputs larger than any that a rehearsal tries.
-def counts(x):
+# These stop being elementwise only above 50, so numerical checks would not notice.
+def divides_by_a_count(x):
     far = x[x > 50]
     x[x > 50] = far / max(1, len(far))
     return x
@@ -87,7 +88,7 @@ def branches_on_a_count(x: torch.Tensor) -> torch.Tensor:
     return x.clamp(max=50) if x[x > 50].numel() > 0 else x
 
 
-def swaps(x):
+def mixes_two_masks(x):
     x[x > 50] = x[x < -50]
     return x
 
@@ -102,7 +103,7 @@ def writes_to_data(x):
     return x
 
 
-def by_rows(x):
+def masks_whole_rows(x):
     x[x[:, 0] > 50] = 0
     return x
 
@@ -110,15 +111,15 @@ def by_rows(x):
 @pytest.mark.parametrize(
     ("make", "reason"),
     [
-        (lambda: counts, "how many values a mask selects"),
+        (lambda: divides_by_a_count, "how many values a mask selects"),
         (lambda: torch.jit.script(branches_on_a_count), "how many values a mask selects"),
-        (lambda: swaps, "different masks"),
+        (lambda: mixes_two_masks, "different masks"),
         (lambda: writes_behind_a_view, "in place"),
         (lambda: writes_to_data, "in place"),
-        (lambda: by_rows, "other than by a mask of the input's shape"),
+        (lambda: masks_whole_rows, "other than by a mask of the input's shape"),
         (lambda: lambda x: x - x.max(1, keepdim=True).values, "uses max,"),
     ],
 )
-def test_what_is_not_elementwise_gets_its_true_reason(make, reason):
+def test_what_is_not_elementwise_is_refused_with_the_right_reason(make, reason):
     with pytest.raises(NotElementwise, match=reason):
         program_of(parse_activation(make()), SHAPES)

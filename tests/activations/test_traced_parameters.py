@@ -1,4 +1,4 @@
-"""Programs with several parameters, evaluated with PyTorch and held against their modules."""
+"""Tracing modules that have learned parameters: scalars, per-unit values and coefficients."""
 
 from dataclasses import astuple
 from functools import partial
@@ -22,6 +22,8 @@ CASES = Path(__file__).parents[1] / "cases" / "code" / "acts.py"
 
 
 def acon(width):
+    """ACON-C, which mixes per-unit and per-layer parameters."""
+
     def function(m, x):
         gap = (m.p1 - m.p2) * x
         return gap * torch.sigmoid(m.beta * gap) + m.p2 * x
@@ -30,14 +32,18 @@ def acon(width):
 
 
 def pade():
+    """A rational function, whose parameters are vectors of coefficients."""
+
     def function(m, x):
-        above = sum(m.a[power] * x**power for power in range(len(m.a)))
-        return m.gain * above / (1 + sum(b * x.abs() ** n for n, b in enumerate(m.b[1:], 1)))
+        numerator = sum(m.a[power] * x**power for power in range(len(m.a)))
+        return m.gain * numerator / (1 + sum(b * x.abs() ** n for n, b in enumerate(m.b[1:], 1)))
 
     return Custom(function, a=[0.0, 0.5, 0.25], gain=[2.0], b=[7.0, 0.125, 0.375])
 
 
 def waves(count):
+    """Return a factory for a sum of sines with `count` scalar parameters."""
+
     def function(m, x):
         return sum(getattr(m, f"a{n}") * torch.sin((n + 1) * x / 8) for n in range(count))
 
@@ -61,12 +67,12 @@ def test_parameters_come_in_the_modules_order(definition, learning, initial):
 
 
 def test_a_formulas_fixed_parameters_are_inputs():
-    row = parse_activation("a*x + b*x*x + c:a=2,b=learn_each(3),c=5")
-    program, x = program_of(row), torch.tensor(7.0)
-    given = {"x": x, "zero": 0 * x, "t": 0.5, "t1": 2.0, "t2": 1.0}
-    exec(program.body, given)
+    activation = parse_activation("a*x + b*x*x + c:a=2,b=learn_each(3),c=5")
+    program, x = program_of(activation), torch.tensor(7.0)
+    variables = {"x": x, "zero": 0 * x, "t": 0.5, "t1": 2.0, "t2": 1.0}
+    exec(program.body, variables)
     assert program.learning == ("fixed", "unit", "fixed")
-    assert [given[name] for name in ("value", "slope", "t1_slope")] == [102.5, 28.5, 49]
+    assert [variables[name] for name in ("value", "slope", "t1_slope")] == [102.5, 28.5, 49]
 
 
 def test_a_layer_of_one_unit_does_not_hide_a_parameter_for_each_unit():
@@ -75,7 +81,7 @@ def test_a_layer_of_one_unit_does_not_hide_a_parameter_for_each_unit():
 
 
 class Pooled(torch.autograd.Function):
-    """Gives every unit the gradient of all."""
+    """A wrong backward pass: each unit's gain gets the gradient summed over all units."""
 
     @staticmethod
     def forward(ctx, x, gain):
@@ -83,17 +89,17 @@ class Pooled(torch.autograd.Function):
         return x * gain
 
     @staticmethod
-    def backward(ctx, incoming):
+    def backward(ctx, upstream):
         x, gain = ctx.saved_tensors
-        return incoming * gain, (incoming * x).sum().expand_as(gain)
+        return upstream * gain, (upstream * x).sum().expand_as(gain)
 
 
 def per_unit(function, start=torch.ones):
     return lambda width: Custom(function, a=1.0, b=start(width))
 
 
-def rarely_flipped(chance):
-    sign = torch.where(torch.rand(()) < chance, -1.0, 1.0)
+def rarely_flipped(probability):
+    sign = torch.where(torch.rand(()) < probability, -1.0, 1.0)
     return Custom(lambda m, x: m.a * sign * x.relu(), a=torch.randn(()))
 
 
@@ -125,7 +131,7 @@ def bounds_second(m, x):
         (lambda: Custom(lambda m, x: x * m.a.softmax(0)[0], a=[1.0, 2.0]), "a as a vector"),
     ],
 )
-def test_what_no_program_describes_gets_its_true_reason(definition, reason):
+def test_what_cannot_be_a_program_is_refused_with_the_right_reason(definition, reason):
     with pytest.raises(NotElementwise, match=reason):
         program_of(parse_activation(definition), SHAPES)
 
@@ -140,7 +146,7 @@ def test_layer_statistics_use_every_learned_value():
         assert astuple(ours) == pytest.approx(astuple(theirs), rel=1e-4)
 
 
-def drawn_acon(width):
+def random_acon(width):
     module = acon(width)
     module.p1 = nn.Parameter(0.5 * torch.randn(1, width))
     nn.init.uniform_(module.beta, 1, 2)
@@ -148,9 +154,10 @@ def drawn_acon(width):
 
 
 @pytest.mark.parametrize(
-    "definition", [drawn_acon, per_unit(lambda m, x: m.b * x.tanh(), lambda n: torch.arange(n) / n)]
+    "definition",
+    [random_acon, per_unit(lambda m, x: m.b * x.tanh(), lambda n: torch.arange(n) / n)],
 )
-def test_starts_that_vary_by_unit_layer_or_seed_are_those_of_the_reference(definition):
+def test_varying_initial_values_match_the_reference_engine(definition):
     fast, reference = (
         fts_bench.train(definition, engine=engine, **SMALL).runs for engine in ("auto", "reference")
     )
@@ -159,13 +166,13 @@ def test_starts_that_vary_by_unit_layer_or_seed_are_those_of_the_reference(defin
         np.testing.assert_allclose(np.hstack(ours.learned), np.hstack(theirs.learned), atol=1e-5)
 
 
-def test_drawn_starts_reach_a_stack_and_the_key():
-    def first_alike(spread):
+def test_random_initial_values_reach_the_run_key_and_the_cuda_engine():
+    def same_first_unit(spread):
         return per_unit(lambda m, x: m.b * x.tanh(), lambda n: spread * torch.arange(n))
 
-    assert keys(first_alike(0.1)) == keys(first_alike(0.1)) != keys(first_alike(0.2))
-    plans = planned(drawn_acon)
-    job = Job(tuple(each.run for each in plans), cuda_backend(), plans[0].size)
+    assert keys(same_first_unit(0.1)) == keys(same_first_unit(0.1)) != keys(same_first_unit(0.2))
+    plans = planned(random_acon)
+    job = Job(tuple(plan.run for plan in plans), cuda_backend(), plans[0].size)
     engine = job.backend.engine.start(job)
     for index, run in enumerate(job.runs):
         assert engine.learned(index) == [list(layer) for layer in parameter_starts(run)]

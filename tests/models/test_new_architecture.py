@@ -1,4 +1,4 @@
-"""A new kind of network is one subclass, with a recipe of its own if it likes."""
+"""A new subclass of `Architecture` trains, is reported and is stored like a built-in one."""
 
 import csv
 import io
@@ -37,23 +37,25 @@ class Conv(Architecture):
     def layout(self, task):
         return f"{self.channels} channels"
 
-    def recipe(self, task, given):
-        usual = Recipe(epochs=6, optimizer="adam", lr=0.02, dropout=0)
-        return usual.overridden(given)
+    def recipe(self, task, overrides):
+        default = Recipe(epochs=6, optimizer="adam", lr=0.02, dropout=0)
+        return default.overridden(overrides)
 
 
-def compared(*models, **given):
-    table, (base,) = with_baselines(parse_activations("elu"), "relu")
+def compare_elu_with_relu(*models, **overrides):
+    table, (baseline,) = with_baselines(parse_activations("elu"), "relu")
     data = blobs()
-    design = Design([TaskSpec(m, {"batch_size": 8} | given, data) for m in models], table, range(2))
+    design = Design(
+        [TaskSpec(m, {"batch_size": 8} | overrides, data) for m in models], table, range(2)
+    )
     study = run_study(design, tune_then_train, DataSource(), Machine(jobs=1), Listener())
     assert not study.failures
-    return CompareResult(study, [base], 0.1, table)
+    return CompareResult(study, [baseline], 0.1, table)
 
 
 @pytest.mark.parametrize("order", [1, -1], ids=["last", "first"])
-def test_it_trains_and_is_captioned_beside_a_dense_network(order):
-    result = compared(*[MlpArchitecture("12", (12,)), Conv("conv")][::order])
+def test_a_new_network_trains_and_is_captioned_beside_an_mlp(order):
+    result = compare_elu_with_relu(*[MlpArchitecture("12", (12,)), Conv("conv")][::order])
     assert {(r.model, r.engine, r.protocol.epochs, r.protocol.lr) for r in result.runs} == {
         ("12", "cpu", 417, 0.1),
         ("conv", "fused", 6, 0.02),
@@ -73,18 +75,21 @@ def test_it_trains_and_is_captioned_beside_a_dense_network(order):
     }
 
 
-def test_given_options_override_its_recipe_and_its_runs_are_stored():
+def test_options_override_the_recipe_and_runs_are_stored():
     fts_bench.compare("elu", **QUICK)
     first, again = (
-        compared(MlpArchitecture("12", (12,)), Conv("conv"), epochs=2) for _ in range(2)
+        compare_elu_with_relu(MlpArchitecture("12", (12,)), Conv("conv"), epochs=2)
+        for _ in range(2)
     )
     assert {(run.model, run.cached) for run in first.runs} == {("12", True), ("conv", False)}
     assert all(run.cached for run in again.runs) and again.setting() == first.setting()
     assert list(map(numbers, again.runs)) == list(map(numbers, first.runs))
     assert "2 of 6 epochs" in first.conclusion and "2 of 417 epochs" in first.conclusion
-    assert {r.protocol.lr for r in compared(Conv("conv"), optimizer="sgd").runs} == {0.1}
+    assert {r.protocol.lr for r in compare_elu_with_relu(Conv("conv"), optimizer="sgd").runs} == {
+        0.1
+    }
 
 
-def test_its_own_fields_are_in_the_key():
-    results = [compared(Conv("conv", channels), epochs=1) for channels in (4, 5, 4)]
+def test_an_architectures_fields_are_in_the_run_key():
+    results = [compare_elu_with_relu(Conv("conv", channels), epochs=1) for channels in (4, 5, 4)]
     assert [result.runs[0].cached for result in results] == [False, False, True]

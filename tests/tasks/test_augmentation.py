@@ -1,3 +1,5 @@
+"""Random crops and flips for `--augment`."""
+
 from collections import Counter
 from itertools import product
 
@@ -13,11 +15,11 @@ SHAPE = (2, 6, 7)
 IMAGE = np.arange(1, 85, dtype=np.uint8).reshape(SHAPE)
 
 
-def test_each_crop_and_flip_is_as_likely():
+def test_each_crop_and_flip_is_equally_likely():
     padded = np.pad(IMAGE, [(0, 0), (4, 4), (4, 4)])
     possible = {
-        padded[:, top : top + 6, left : left + 7][:, :, ::turn].tobytes()
-        for top, left, turn in product(range(9), range(9), (1, -1))
+        padded[:, top : top + 6, left : left + 7][:, :, ::direction].tobytes()
+        for top, left, direction in product(range(9), range(9), (1, -1))
     }
     batch = torch.tensor(IMAGE).flatten().repeat(5000, 1)
     found = augmented(batch, SHAPE, 7, torch.arange(5000, dtype=torch.int32))
@@ -27,7 +29,7 @@ def test_each_crop_and_flip_is_as_likely():
     assert torch.equal(found, augmented(batch, SHAPE, torch.tensor(7), torch.arange(5000)))
 
 
-def test_it_is_paired_by_seed_and_stored_apart():
+def test_one_seed_gives_all_activations_the_same_crops_under_a_separate_run_key():
     images = np.random.RandomState(0).randint(0, 256, (60, 8, 8)), np.arange(60) % 2
     options = {"dataset": images, "epochs": 2, "jobs": 1, "engine": "reference", "device": "cpu"}
     plain, first, again = (

@@ -1,4 +1,4 @@
-"""What a classifier must beat to have learned."""
+"""The accuracy that a classifier must beat to count as having learned."""
 
 import numpy as np
 import pytest
@@ -10,10 +10,10 @@ from fts_bench.tasks.classification import Classification
 from fts_bench.tasks.sampling_error import wilson_upper
 
 
-@pytest.mark.parametrize(("right", "count"), [(194, 200), (1, 2), (1135, 10_000), (999, 1000)])
-def test_the_bar_is_wilsons_and_a_perfect_score_passes_it(right, count):
-    interval = stats.binomtest(right, count).proportion_ci(method="wilson")
-    assert wilson_upper(right / count, count) == pytest.approx(interval.high)
+@pytest.mark.parametrize(("correct", "count"), [(194, 200), (1, 2), (1135, 10_000), (999, 1000)])
+def test_the_wilson_bound_matches_scipy_and_a_perfect_score_beats_it(correct, count):
+    interval = stats.binomtest(correct, count).proportion_ci(method="wilson")
+    assert wilson_upper(correct / count, count) == pytest.approx(interval.high)
     assert interval.high < 1
 
 

@@ -55,12 +55,12 @@ def test_neither_the_unit_nor_the_order_of_the_targets_counts():
     assert len(held) == 100 and held.labels.mean() == pytest.approx(0, abs=0.1)
 
 
-def test_the_test_part_has_no_say_in_the_scale():
+def test_the_test_set_does_not_affect_the_scale():
     data = load_dataset(((X[:800], Y[:800]), (X[800:], Y[800:] + 10 * Y[:800].std())))
     assert data.test.labels.mean() == pytest.approx(10, abs=0.3)
 
 
-def test_whole_numbers_are_what_the_user_says():
+def test_integer_targets_are_classes_or_quantities_as_the_user_says():
     case = TESTS / "cases/tables/whole_number_target.csv"
     found = [load_dataset(case, choices=Choices(task=t)) for t in ("classify", "regress")]
     assert [(data.task, data.classes) for data in found] == [("classify", 103), ("regress", 1)]
@@ -77,7 +77,7 @@ def test_a_few_extreme_targets_leave_something_to_beat():
     assert trivial.beaten_by(0.4 * trivial.level) and not trivial.beaten_by(0.9 * trivial.level)
 
 
-def test_a_users_network_may_give_a_bare_number_but_no_bounded_one():
+def test_a_users_network_may_output_a_flat_vector_but_not_a_bounded_one():
     def build(*last):
         return lambda make: nn.Sequential(nn.Linear(2, 16), make(), nn.Linear(16, 1), *last)
 
@@ -112,12 +112,12 @@ WORDS = np.array(["north", "south"])[np.arange(1000) % 2]
     ],
     ids=range(13),
 )
-def test_what_is_no_regression_is_refused(dataset, options, message):
+def test_unsuitable_data_and_options_are_refused(dataset, options, message):
     with pytest.raises(InputError, match=message):
         fts_bench.train(**QUICK | {"dataset": dataset()} | options)
 
 
-def test_overfitting_at_a_given_rate_is_named_and_a_tuned_rate_avoids_it():
+def test_overfitting_is_reported_at_a_fixed_learning_rate_and_avoided_by_tuning():
     random = np.random.RandomState(1)
     x = random.normal(size=(250, 10))
     noisy = {"dataset": (x, x[:, 0] + random.normal(size=250)), "seeds": 2, "steps": 1000}

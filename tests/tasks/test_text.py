@@ -21,13 +21,13 @@ from fts_bench.tasks.text import Text
 ONCE = {"activation": "relu", "jobs": 1, "device": "cpu", "engine": "reference", "quiet": True}
 
 
-def written(text, name="book.txt"):
+def write_file(text, name="book.txt"):
     Path(name).write_bytes(text if isinstance(text, bytes) else text.encode())
     return name
 
 
-def walk(length=20_000):
-    """Each letter is one or two on from the last, by the toss of a coin."""
+def random_walk_text(length=20_000):
+    """Return a text whose entropy is log 2: a coin toss picks each letter out of two."""
     places = np.random.RandomState(0).randint(1, 3, length).cumsum() % 8
     return "".join(np.array(list("abcdéφ語🙂"))[places])
 
@@ -38,7 +38,9 @@ def bigram(activation, vocab_size):
 
 
 def test_a_users_network_is_known_as_a_language_model_and_reaches_the_entropy():
-    result = fts_bench.train(model=bigram, dataset=written(walk()), steps=300, lr=0.03, **ONCE)
+    result = fts_bench.train(
+        model=bigram, dataset=write_file(random_walk_text()), steps=300, lr=0.03, **ONCE
+    )
     (run,), about = result.runs, result.to_json()
     assert run.test_loss == pytest.approx(math.log(2), abs=0.01)
     assert run.history[-1].train_loss == pytest.approx(math.log(2), abs=0.01)
@@ -51,16 +53,16 @@ def test_a_users_network_is_known_as_a_language_model_and_reaches_the_entropy():
 
 def test_a_text_that_would_be_memorised_is_pointed_out():
     def notes(length, **given):
-        task = Text(read_text(Path(written(walk(length))), "book"), own_data=True)
+        task = Text(read_text(Path(write_file(random_walk_text(length))), "book"), own_data=True)
         return StudyTask(find_networks("gpt")[0], task, LOSS, given).notes
 
     assert "about 84 times" in notes(20_000)[0]
     assert not notes(20_000, steps=200) and not notes(100_000)
 
 
-def test_no_window_that_trains_reaches_into_what_is_held_out():
+def test_no_training_window_overlaps_held_out_text():
     counting = "".join(map(chr, range(0x4E00, 0x4E00 + 3000)))
-    data = with_validation(read_text(Path(written(counting)), "book"), 5)
+    data = with_validation(read_text(Path(write_file(counting)), "book"), 5)
     task, parts = Text(data), [torch.tensor(data.train.inputs), torch.tensor(data.train.labels)]
     starts = np.concatenate([task.order(0, epoch, 12) for epoch in range(400)])
     inputs, targets = task.batch(*parts, torch.tensor(starts))
@@ -71,17 +73,22 @@ def test_no_window_that_trains_reaches_into_what_is_held_out():
     assert task.trivial(LOSS).level == pytest.approx(math.log(256))
 
 
-def test_line_ends_and_a_byte_order_mark_make_no_other_text():
+def test_line_ends_and_a_byte_order_mark_do_not_change_the_fingerprint():
     text = "one line\nand another\n" * 40
     ours, theirs = (
-        read_text(Path(written(each)), "book")
+        read_text(Path(write_file(each)), "book")
         for each in (text, "\ufeff" + text.replace("\n", "\r\n"))
     )
     assert ours.fingerprint == theirs.fingerprint
 
 
-def test_a_seed_decides_a_run_whatever_is_measured_along_it():
-    options = {"model": bigram, "dataset": written(walk()), "epochs": 2, "no_cache": True} | ONCE
+def test_a_runs_result_does_not_depend_on_what_is_measured_during_it():
+    options = {
+        "model": bigram,
+        "dataset": write_file(random_walk_text()),
+        "epochs": 2,
+        "no_cache": True,
+    } | ONCE
     ends = [
         numbers(command(seeds=1, seed=seed, **options).runs[0])[0][-1]
         for command, seed in ((fts_bench.compare, 0), (fts_bench.converge, 0), (fts_bench.train, 1))
@@ -116,7 +123,7 @@ def test_a_leak_inside_blocks_of_positions_is_found():
         fts_bench.train(model=PeeksInBlocks, epochs=1, **ONCE)
 
 
-def test_copies_of_the_training_text_do_not_test():
+def test_copies_of_training_text_are_left_out_of_the_test_set():
     text, path = "".join(np.random.RandomState(0).choice(list("abcdef"), 6401)), Path("own.txt")
     first_tested = text[4 * 64 : 5 * 64]
     path.write_text(text[:-65] + first_tested + ".", "utf-8")
@@ -131,7 +138,7 @@ def test_copies_of_the_training_text_do_not_test():
 
 @pytest.mark.parametrize("length", [650, 3000, 9999, 200_000])
 def test_a_users_text_is_tested_and_validated_on_blocks_from_all_through_it(length):
-    path = Path(written("".join(map(chr, range(0x10000, 0x10000 + length)))))  # ids are places
+    path = Path(write_file("".join(map(chr, range(0x10000, 0x10000 + length)))))  # ids are places
     data = read_own_text(path, "own")
     data = with_validation(data, len(data.test))
     parts = data.train, data.validation, data.test
@@ -151,7 +158,7 @@ def test_a_sorted_list_of_words_is_learned_as_a_shuffled_one_is():
     words = ["".join(random.choice(syllables, 3)).title() for _ in range(1500)]
     options = {"model": bigram, "steps": 150, "lr": 0.03} | ONCE
     shuffled, in_order = (
-        fts_bench.train(dataset=written("\n".join(each)), **options).runs[0].test_loss
+        fts_bench.train(dataset=write_file("\n".join(each)), **options).runs[0].test_loss
         for each in (words, sorted(words))
     )
     assert in_order == pytest.approx(shuffled, rel=0.05)
@@ -161,8 +168,8 @@ def test_a_sorted_list_of_words_is_learned_as_a_shuffled_one_is():
 def test_a_text_is_the_same_in_each_encoding(encoding):
     text = "".join(np.random.RandomState(0).choice(list("ab é’€\n"), 2000))
     saved = ("\ufeff" + text if encoding == "utf-16-be" else text).replace("\n", "\r\n")
-    plain = read_own_text(Path(written(text)), "own")
-    assert read_own_text(Path(written(saved.encode(encoding))), "own").fingerprint == (
+    plain = read_own_text(Path(write_file(text)), "own")
+    assert read_own_text(Path(write_file(saved.encode(encoding))), "own").fingerprint == (
         plain.fingerprint
     )
 
@@ -181,15 +188,15 @@ def test_a_network_that_sees_the_next_character_is_refused():
         ("a" * 1000, {}, "only repeats one"),
         (bytes(range(256)) * 4, {}, "not text in UTF-8"),
         (b"ab\0" * 400, {}, "not text in UTF-8"),
-        (walk(1000), {"augment": True}, "--augment crops and flips images"),
-        (walk(1000), {"dropout": 0.1}, "--dropout cannot reach gpt"),
-        (walk(1000), {"model": ["gpt", "dfnn-5"]}, "DFNN-5 is not a language model"),
-        (walk(1000), {"model": "dfnn-5"}, "--task text"),
-        (walk(1000), {"dataset": "mnist-5k"}, "GPT is a language model"),
-        (walk(1000), {"dataset": TESTS}, "is a folder"),
+        (random_walk_text(1000), {"augment": True}, "--augment crops and flips images"),
+        (random_walk_text(1000), {"dropout": 0.1}, "--dropout cannot reach gpt"),
+        (random_walk_text(1000), {"model": ["gpt", "dfnn-5"]}, "DFNN-5 is not a language model"),
+        (random_walk_text(1000), {"model": "dfnn-5"}, "--task text"),
+        (random_walk_text(1000), {"dataset": "mnist-5k"}, "GPT is a language model"),
+        (random_walk_text(1000), {"dataset": TESTS}, "is a folder"),
     ],
     ids=range(10),
 )
 def test_what_cannot_be_learned_is_refused(text, options, message):
     with pytest.raises(InputError, match=message):
-        fts_bench.train(**{"model": "gpt", "dataset": written(text)} | options | ONCE)
+        fts_bench.train(**{"model": "gpt", "dataset": write_file(text)} | options | ONCE)

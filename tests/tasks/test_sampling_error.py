@@ -1,4 +1,4 @@
-"""Rows of one group count as fewer examples when a score is compared with chance."""
+"""Correlated examples, such as one patient's, count as fewer in the sampling error."""
 
 import numpy as np
 import pytest
@@ -13,6 +13,7 @@ PATIENTS = np.repeat(np.arange(10), 40)
 
 
 def by_patient(labels):
+    """Return a data set of 10 patients with 40 examples each."""
     split = Split(labels[:, None], labels, PATIENTS)
     return Dataset("", split, split, (1,), 2)
 
