@@ -35,7 +35,7 @@ class MeasurementPlan:
     timed: bool = False  # its time will be compared with other runs', so it must use one core
     metric: str = ACCURACY.name  # the name of the metric that the study needs
     by_example: bool = False  # the study needs the score on each test example
-    pilot: bool = False  # a tuning or timing run, whose "test" scores are not from the test set
+    pilot: bool = False  # a tuning or timing run, whose scores must not be read as test results
 
     def steps(self, recipe: Recipe, steps_per_epoch: int) -> list[int]:
         """Return the training steps after which to evaluate, in order, including the last."""

@@ -1,4 +1,4 @@
-"""A real scheduler and two worker processes, on loopback."""
+"""Training on a Dask cluster: a real scheduler and its workers, on the loopback interface."""
 
 import os
 import pickle
@@ -37,13 +37,13 @@ def test_the_numbers_equal_the_local_ones(client):
         "def fast(x):\n    return x * x.tanh()\n"
         "def slow(x):\n    return helper.centre(x).relu()\n"
     )
-    rows = ["pfts", "acts.py:fast", "acts.py:slow"]
-    local = fts_bench.compare(rows, jobs=1, **LOCAL)
-    remote = fts_bench.compare(rows, scheduler=client.scheduler.address, **LOCAL)
+    activations = ["pfts", "acts.py:fast", "acts.py:slow"]
+    local = fts_bench.compare(activations, jobs=1, **LOCAL)
+    remote = fts_bench.compare(activations, scheduler=client.scheduler.address, **LOCAL)
     assert list(map(numbers, remote.runs)) == list(map(numbers, local.runs))
     assert [run.engine for run in remote.runs] == ["cpu"] * 9 + ["fused"] * 3
-    kept = client.run(lambda dask_worker: [n for n in dask_worker.plugins if "fts-bench" in n])
-    assert not any(kept.values())
+    plugins = client.run(lambda dask_worker: [n for n in dask_worker.plugins if "fts-bench" in n])
+    assert not any(plugins.values())
 
 
 def test_seeds_until_decided_end_where_they_do_on_one_core(client):
@@ -54,24 +54,24 @@ def test_seeds_until_decided_end_where_they_do_on_one_core(client):
 
 
 def test_a_runner_that_is_asked_again_sends_its_data_once(client, monkeypatch):
-    def kept():
+    def plugins():
         return client.run(lambda dask_worker: sum("fts-bench" in n for n in dask_worker.plugins))
 
     sent, register = [], client.register_plugin
 
-    def noted(plugin, name):
+    def recording_register(plugin, name):
         sent.append(pickle.dumps(plugin))
         return register(plugin, name)
 
-    monkeypatch.setattr(client, "register_plugin", noted)
+    monkeypatch.setattr(client, "register_plugin", recording_register)
     runs = [make_run(seed=seed, epochs=1) for seed in range(5)]
     with closing(Runner(Machine(scheduler=client, device="cpu"), Listener())) as runner:
-        rounds = [runner.run(part) for part in (runs[:2], runs[1:4], runs[4:])]
-        assert set(kept().values()) == {2}  # the data, and the last round's jobs
-    assert not any(kept().values())
+        calls = [runner.run(part) for part in (runs[:2], runs[1:4], runs[4:])]
+        assert set(plugins().values()) == {2}  # the data, and the last call's jobs
+    assert not any(plugins().values())
     pixels = runs[0].data.train.inputs.tobytes()
     assert [pixels in message for message in sent] == [True, False, False, False]
-    records = [record for each in rounds for record in each.records]
+    records = [record for call in calls for record in call.records]
     assert [record.seed for record in records if record.cached] == [1]
     local = run_alone(runs, no_cache=True)
     assert list(map(numbers, records)) == [numbers(local[seed]) for seed in (0, 1, 1, 2, 3, 4)]
@@ -110,12 +110,12 @@ def test_another_version_on_a_worker_is_refused(client):
 
 
 @pytest.fixture
-def impatient():
+def short_timeout():
     with dask.config.set({"distributed.comm.timeouts.connect": "2s"}):
         yield
 
 
-def test_a_lost_scheduler_leaves_a_partial_table(impatient):
+def test_a_lost_scheduler_leaves_a_partial_table(short_timeout):
     options = QUICK | {"dataset": "mnist-5k", "epochs": 20, "seeds": 500, "device": "cpu"}
     cluster = LocalCluster(n_workers=1, processes=False, protocol="tcp", **LOOPBACK)
     with cluster, ThreadPoolExecutor(1) as pool:
@@ -139,7 +139,7 @@ def test_a_wrong_address_is_refused(monkeypatch):
 
 
 @pytest.mark.parametrize("workers", [0, 1], ids=["waiting", "training"])
-def test_a_lost_scheduler_leaves_no_traceback(workers, impatient):
+def test_a_lost_scheduler_leaves_no_traceback(workers, short_timeout):
     with LocalCluster(n_workers=workers, processes=False, protocol="tcp", **LOOPBACK) as cluster:
         line = (
             f"compare -a fts -m 8 --seeds 500 --device cpu --scheduler {cluster.scheduler_address}"

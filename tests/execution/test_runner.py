@@ -1,4 +1,4 @@
-"""One runner, asked several times."""
+"""What a runner keeps, and does not keep, from one call of `run` to the next."""
 
 import os
 from contextlib import closing
@@ -23,34 +23,54 @@ def on_seeds(run, *seeds):
     return [replace(run, seed=seed, program=None) for seed in seeds]
 
 
-def counted(monkeypatch, module, name):
-    """The list of what the function returns, from now on."""
-    given, function = [], getattr(module, name)
-    monkeypatch.setattr(module, name, lambda *a: given.append(function(*a)) or given[-1])
-    return given
+def record_calls(monkeypatch, module, name):
+    """Return a list that collects the result of every later call to `module.name`."""
+    results = []
+    function = getattr(module, name)
+
+    def recording(*arguments):
+        result = function(*arguments)
+        results.append(result)
+        return result
+
+    monkeypatch.setattr(module, name, recording)
+    return results
 
 
 @pytest.mark.parametrize("engine", ["auto", "reference"])
-def test_later_rounds_reuse_the_checks_the_processes_and_the_store(engine, monkeypatch):
+def test_later_calls_reuse_the_checks_the_processes_and_the_store(engine, monkeypatch):
     run = replace(make_run(epochs=1), activation=parse_activation(lambda x: x * x.tanh()))
-    right = run_alone(on_seeds(run, *range(6)), engine=engine, no_cache=True)
-    traces = counted(monkeypatch, planning, "program_of")
-    trials = counted(monkeypatch, trial_run, "check_network")
-    processes = counted(monkeypatch, local, "ChildProcess")
+    expected = run_alone(on_seeds(run, *range(6)), engine=engine, no_cache=True)
+    traces = record_calls(monkeypatch, planning, "program_of")
+    trial_runs = record_calls(monkeypatch, trial_run, "check_network")
+    children = record_calls(monkeypatch, local, "ChildProcess")
+
+    results = []
     with closing(Runner(Machine(engine=engine, jobs=2), Listener())) as runner:
-        rounds = [runner.run(on_seeds(run, *s)) for s in ((0, 1), (3, 1, 2), (0,), (), (4, 5))]
-        pids = [process.pool.submit(os.getpid).result() for process in processes]
-    assert not any(each.failures or None in each.results for each in rounds)
-    records = [record for each in rounds for record in each.records]
-    assert [record.seed for record in records] == [0, 1, 3, 1, 2, 0, 4, 5]
-    assert [record.seed for record in records if record.cached] == [1, 0]
-    assert all(numbers(record) == numbers(right[record.seed]) for record in records)
-    counts = len(traces), len(trials), len(processes)
-    assert counts == ((1, 0, 0) if engine == "auto" else (0, 1, 2))
-    assert not any(map(psutil.pid_exists, pids))
+        for seeds in [(0, 1), (3, 1, 2), (0,), (), (4, 5)]:
+            results += runner.run(on_seeds(run, *seeds)).results
+        child_pids = [child.pool.submit(os.getpid).result() for child in children]
+
+    assert [record.seed for record in results] == [0, 1, 3, 1, 2, 0, 4, 5]
+    assert [record.seed for record in results if record.cached] == [1, 0]
+    assert all(numbers(record) == numbers(expected[record.seed]) for record in results)
+    if engine == "auto":  # which compiles the activation's trace, and trains in threads
+        assert (len(traces), len(trial_runs), len(children)) == (1, 0, 0)
+    else:
+        assert (len(traces), len(trial_runs), len(children)) == (0, 1, 2)
+    assert not any(map(psutil.pid_exists, child_pids))
 
 
-def test_a_failure_belongs_to_its_round():
+def test_a_call_without_the_store_neither_reads_nor_writes_it():
+    stored, unstored = on_seeds(make_run(epochs=1), 0, 1)
+    with closing(Runner(Machine(jobs=1), Listener())) as runner:
+        runner.run([stored])
+        finished = runner.run([stored, unstored], use_store=False)
+        assert [record.cached for record in finished.records] == [False, False]
+        assert runner.are_stored([stored, unstored]) == [True, False]
+
+
+def test_a_run_that_failed_is_trained_again_in_a_later_call():
     def fragile(x):
         if not torch.is_grad_enabled() and Path("break").exists():  # in evaluation
             raise ArithmeticError("no luck")
@@ -63,9 +83,7 @@ def test_a_failure_belongs_to_its_round():
         broken = runner.run(runs[1:])
         Path("break").unlink()
         mended = runner.run(runs[1:])
-    assert [(len(o.records), len(o.failures)) for o in (first, broken, mended)] == [
-        (1, 0),
-        (0, 1),
-        (1, 0),
-    ]
-    assert broken.failures[0].seed == 1 and "no luck" in broken.failures[0].error
+    assert len(first.records) == 1 and not first.failures
+    assert len(mended.records) == 1 and not mended.failures
+    (failure,) = broken.results
+    assert failure.seed == 1 and "no luck" in failure.error
