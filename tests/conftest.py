@@ -56,8 +56,9 @@ def own_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def any_size(monkeypatch):
     """The fused engine's kernels take even what is too small to gain by them."""
-    least = """linear.LEAST_WORK attention.LEAST_WORK layer_norm.LEAST_VALUES gate.LEAST_VALUES
-    activation.CpuActivation.min_values engine._MIN_VALUES_PER_CALL batch_norm.LEAST_VALUES"""
+    least = """linear.MIN_MULTIPLICATIONS attention.MIN_MULTIPLICATIONS
+    layer_norm.MIN_VALUES gate.MIN_VALUES batch_norm.MIN_VALUES
+    activation.CpuActivation.min_values engine._MIN_VALUES_PER_CALL"""
     monkeypatch.setattr("fts_bench.engines.fused.deferred.MIN_DEFERRED_VALUES", 0)
     for name in least.split():
         monkeypatch.setattr(f"fts_bench.engines.fused.cpu.{name}", 0)

@@ -19,83 +19,91 @@ from fts_bench.engines.fused.cpu.handlers import KERNELS
 from fts_bench.engines.fused.kernel_mode import KernelMode
 from fts_bench.models.resnet import ResNet
 
-# Smooth, so that no rounding can cross a kink.
-LEARNING = "a*x*sigmoid(b*x):a=learn(1),b=learn_each(1)"
+# An activation with learned parameters. It is smooth, so that rounding cannot cross a kink.
+LEARNED_SWISH = "a*x*sigmoid(b*x):a=learn(1),b=learn_each(1)"
 
 
 @pytest.fixture(autouse=True)
-def seeded_and_poisoned(any_size):
-    """New memory holds NaN, so a kernel that counts on zeros there fails."""
+def seeded_with_nan_in_new_memory(any_size):
+    """Deterministic mode fills new tensors with NaN, so a kernel that expects zeros there fails."""
     torch.manual_seed(0)
     torch.use_deterministic_algorithms(True)
     yield
     torch.use_deterministic_algorithms(False)
 
 
-def images(random, *shape):
-    """At any alignment, between NaNs."""
-    start = random.integers(1, 16)
-    part = torch.full([np.prod(shape) + 32], torch.nan)[start : start + np.prod(shape)]
-    return part.view([int(size) for size in shape]).normal_()
+def misaligned_randn(random, *shape):
+    """Returns a contiguous random tensor that starts inside a cache line, with NaN around it."""
+    start, count = random.integers(1, 16), np.prod(shape)
+    memory = torch.full([count + 32], torch.nan)
+    return memory[start : start + count].view([int(size) for size in shape]).normal_()
 
 
-def assert_close(singles, doubles, tolerance=1e-5):
-    for single, double in zip(singles, doubles, strict=True):
-        assert (single is None) == (double is None)
-        if double is not None:
-            assert (single - double).abs().max() <= tolerance * (1e-2 + double.abs().max())
+def assert_close(results, expected_results, tolerance=1e-5):
+    for result, expected in zip(results, expected_results, strict=True):
+        assert (result is None) == (expected is None)
+        if expected is not None:
+            assert (result - expected).abs().max() <= tolerance * (1e-2 + expected.abs().max())
 
 
-def convolved(given, incoming, learning, **options):
+def convolve(inputs, grad_output, requires_grad, **options):
+    """Returns the output, and then the gradients of x, weight and bias."""
     leaves = [
-        x if x is None else x.detach().requires_grad_(learns)
-        for x, learns in zip(given, learning, strict=True)
+        None if x is None else x.detach().requires_grad_(required)
+        for x, required in zip(inputs, requires_grad, strict=True)
     ]
     with KernelMode(KERNELS):
-        result = functional.conv2d(*leaves, **options)
-    result.backward(incoming.to(result.dtype))
-    return result, *(x if x is None else x.grad for x in leaves)
+        output = functional.conv2d(*leaves, **options)
+    output.backward(grad_output.to(output.dtype))
+    return output, *(None if x is None else x.grad for x in leaves)
 
 
-def check_convolution(random, shape, weight, swapped=True, **options):
-    bias = torch.randn(2 * weight[0])[::2] if random.integers(2) else None
-    given = images(random, *shape), images(random, *weight), bias
-    incoming = images(random, *functional.conv2d(*given, **options).shape)
-    learning = [(True, True, True), (False, True, False), (True, False, True)][random.integers(3)]
-    found = convolved(given, incoming, learning, **options)
-    assert (found[0].grad_fn.name() == "NodeBackward") == swapped
-    doubles = [x if x is None else x.double() for x in given]
-    assert_close(found, convolved(doubles, incoming, learning, **options))
-    assert found[0].is_contiguous()
-    # Aligned:
-    moved = [x if x is None else x.clone(memory_format=torch.contiguous_format) for x in given]
-    if swapped:
-        assert_close(found[:3], convolved(moved, incoming.clone(), learning, **options)[:3], 0)
+def check_convolution(random, x_shape, weight_shape, uses_our_kernel=True, **options):
+    strided_bias = torch.randn(2 * weight_shape[0])[::2] if random.integers(2) else None
+    x, weight = misaligned_randn(random, *x_shape), misaligned_randn(random, *weight_shape)
+    inputs = [x, weight, strided_bias]
+    grad_output = misaligned_randn(random, *functional.conv2d(*inputs, **options).shape)
+    choices = [(True, True, True), (False, True, False), (True, False, True)]
+    requires_grad = choices[random.integers(3)]
+
+    results = convolve(inputs, grad_output, requires_grad, **options)
+    assert (results[0].grad_fn.name() == "OperationFunctionBackward") == uses_our_kernel
+    assert results[0].is_contiguous()
+    doubles = [None if x is None else x.double() for x in inputs]
+    assert_close(results, convolve(doubles, grad_output, requires_grad, **options))
+
+    if uses_our_kernel:  # its results must not depend on where the tensors lie
+        aligned = [None if x is None else x.clone() for x in inputs]
+        aligned_results = convolve(aligned, grad_output.clone(), requires_grad, **options)
+        assert_close(results[:3], aligned_results[:3], tolerance=0)
 
 
 @pytest.mark.parametrize("seed", range(40))
 def test_direct(seed, monkeypatch):
-    monkeypatch.setattr(convolution, "_fastest", lambda *_: convolution.Direct)
+    monkeypatch.setattr(convolution, "_choose_algorithm", lambda *_: "direct")
     random = np.random.default_rng(seed)
-    size, stride, padding = (
-        random.integers(*span, 2).tolist() for span in ((1, 6), (1, 4), (0, 3))
-    )
-    inputs, outputs = random.choice([1, 3, 16, 21, 48]), 16 * random.integers(1, 6)
-    shape = random.integers(1, 12), inputs, *(size + random.integers(0, 22, 2))
-    check_convolution(random, shape, (outputs, inputs, *size), stride=stride, padding=padding)
+    filter_size = random.integers(1, 6, 2).tolist()
+    stride = random.integers(1, 4, 2).tolist()
+    padding = random.integers(0, 3, 2).tolist()
+    in_channels, out_channels = random.choice([1, 3, 16, 21, 48]), 16 * random.integers(1, 6)
+    x_shape = random.integers(1, 12), in_channels, *(filter_size + random.integers(0, 22, 2))
+    weight_shape = out_channels, in_channels, *filter_size
+    check_convolution(random, x_shape, weight_shape, stride=stride, padding=padding)
 
 
 @pytest.mark.parametrize("seed", range(40))
 def test_winograd(seed, monkeypatch):
-    monkeypatch.setattr(convolution, "_fastest", lambda *_: convolution.Winograd)
-    random, padding = np.random.default_rng(seed), ["valid", 1, "same"][seed % 3]
-    inputs, outputs = 16 * random.integers(1, 4, 2)
-    shape = random.integers(1, 12), inputs, *random.integers(1 if seed % 3 else 3, 30, 2)
-    check_convolution(random, shape, (outputs, inputs, 3, 3), padding=padding)
+    monkeypatch.setattr(convolution, "_choose_algorithm", lambda *_: "winograd")
+    random = np.random.default_rng(seed)
+    padding = ["valid", 1, "same"][seed % 3]
+    smallest_side = 3 if padding == "valid" else 1
+    in_channels, out_channels = 16 * random.integers(1, 4, 2)
+    x_shape = random.integers(1, 12), in_channels, *random.integers(smallest_side, 30, 2)
+    check_convolution(random, x_shape, (out_channels, in_channels, 3, 3), padding=padding)
 
 
 @pytest.mark.parametrize(
-    ("weight", "options"),
+    ("weight_shape", "options"),
     [
         ((20, 4, 3, 3), {}),
         ((16, 2, 3, 3), {"groups": 2}),
@@ -104,8 +112,9 @@ def test_winograd(seed, monkeypatch):
     ],
 )
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
-def test_other_convolutions_stay_with_pytorch(weight, options):
-    check_convolution(np.random.default_rng(0), (2, 4, 9, 9), weight, False, **options)
+def test_other_convolutions_stay_with_pytorch(weight_shape, options):
+    random = np.random.default_rng(0)
+    check_convolution(random, (2, 4, 9, 9), weight_shape, uses_our_kernel=False, **options)
 
 
 @pytest.mark.parametrize(
@@ -127,17 +136,19 @@ def test_a_mistake_gets_pytorchs_error(call):
 
 
 def mode_for(network, run):
-    modules = [module for module in network.modules() if hasattr(module, "marked")]
+    """Returns a mode with all CPU kernels, including those of the network's activations."""
+    modules = [module for module in network.modules() if hasattr(module, "is_activation")]
     layers = [ActivationLayer(module, run, CpuActivation, "cpu") for module in modules]
     return KernelMode(KERNELS | {layer.forward: layer.operation for layer in layers})
 
 
-def marked(run, width):
+def make_activation(run, width):
     layer = make_module(run.activation, width)
-    layer.marked = True
+    layer.is_activation = True
     return layer
 
 
+# Each of these must be computed in one pass. `a` and `b` are batch norms.
 CHAINS = [
     lambda act, a, b, x, y: a(x),
     lambda act, a, b, x, y: act(a(x)),
@@ -151,27 +162,36 @@ CHAINS = [
 
 @pytest.mark.parametrize("seed", range(42))
 def test_batch_norm_with_what_follows(seed, monkeypatch):
-    random, run, fills = np.random.default_rng(seed), make_run(LEARNING), []
-    values = FusedBatchNorm.values
-    monkeypatch.setattr(FusedBatchNorm, "values", lambda norm: fills.append(1) or values(norm))
-    channels, flat = int(random.choice([16, 48, 560])), seed % 5 == 0
-    shape = random.integers(5, 9), channels, *((1, 1) if flat else random.integers(1, 12, 2))
+    passes, compute_values = [], FusedBatchNorm.values
+
+    def counted_values(norm):
+        passes.append(norm)
+        return compute_values(norm)
+
+    monkeypatch.setattr(FusedBatchNorm, "values", counted_values)
+
+    random, run = np.random.default_rng(seed), make_run(LEARNED_SWISH)
+    channels, images = int(random.choice([16, 48, 560])), random.integers(5, 9)
+    image_size = (1, 1) if seed % 5 == 0 else random.integers(1, 12, 2)
     options = {"affine": seed % 4 > 0, "track_running_stats": seed % 9 > 0}
     norms = [nn.BatchNorm2d(channels, 1e-3, momentum, **options) for momentum in (0.3, None)]
-    ours = nn.ModuleList([marked(run, channels), *norms]).train(seed % 3 > 0)
-    for tensor in ours.state_dict().values():
+    layers = nn.ModuleList([make_activation(run, channels), *norms]).train(seed % 3 > 0)
+    for tensor in layers.state_dict().values():
         tensor.copy_(0.5 + torch.rand(tensor.shape))
-    given = [images(random, *shape) for _ in range(3)]
-    outcomes, theirs = [], copy.deepcopy(ours).double()
-    for layers, dtype in ((ours, torch.float32), (theirs, torch.float64)):
-        x, y, incoming = (each.detach().to(dtype).requires_grad_() for each in given)
+    double_layers = copy.deepcopy(layers).double()
+    tensors = [misaligned_randn(random, images, channels, *image_size) for _ in range(3)]
+
+    def forward_and_backward(layers, dtype):
+        x, y, grad_output = (tensor.detach().to(dtype).requires_grad_() for tensor in tensors)
         with mode_for(layers, run):
-            result = CHAINS[seed % len(CHAINS)](*layers, x, y)
-        result.backward(incoming)
-        gradients = [each.grad for each in (x, y, *layers.parameters())]
-        outcomes.append([result.detach(), incoming, *gradients, *layers.buffers()])
-    assert len(fills) == 1
-    assert_close(*outcomes, 3e-5)
+            output = CHAINS[seed % len(CHAINS)](*layers, x, y)
+        output.backward(grad_output)
+        gradients = [tensor.grad for tensor in (x, y, *layers.parameters())]
+        return [output.detach(), grad_output, *gradients, *layers.buffers()]
+
+    results = forward_and_backward(layers, torch.float32)
+    assert_close(results, forward_and_backward(double_layers, torch.float64), tolerance=3e-5)
+    assert len(passes) == 1
 
 
 def test_a_large_mean_and_an_outlier_leave_the_variance_right():
@@ -185,19 +205,22 @@ def test_a_large_mean_and_an_outlier_leave_the_variance_right():
 
 
 def test_a_resnet_follows_float64_along_a_run():
-    run = make_run(LEARNING)
-    ours = ResNet(lambda width: marked(run, width), 8, 3, 5)
-    batches = list(zip(torch.randn(6, 16, 3, 27, 18), torch.randint(5, (6, 16)), strict=True))
-    outcomes, theirs = [], copy.deepcopy(ours).double()
-    for network, swaps in ((ours, mode_for(ours, run)), (theirs, nullcontext())):
-        optimizer = torch.optim.SGD(network.parameters(), 0.1, 0.9)
-        for x, y in batches:
-            with swaps:
-                loss = functional.cross_entropy(network(x.to(network.last.weight.dtype)), y)
+    run = make_run(LEARNED_SWISH)
+    network = ResNet(lambda width: make_activation(run, width), 8, 3, 5)
+    double_network = copy.deepcopy(network).double()
+    images, labels = torch.randn(6, 16, 3, 27, 18), torch.randint(5, (6, 16))  # six batches
+
+    def train(network, mode, images):
+        optimizer = torch.optim.SGD(network.parameters(), lr=0.1, momentum=0.9)
+        for x, y in zip(images, labels, strict=True):
+            with mode:
+                loss = functional.cross_entropy(network(x), y)
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
-        with swaps, torch.no_grad():
-            logits = network.eval()(x.to(network.last.weight.dtype))
-        outcomes.append([logits, *network.state_dict().values()])
-    assert_close(*outcomes, 2e-5)
+        with mode, torch.no_grad():
+            logits = network.eval()(images[-1])
+        return [logits, *network.state_dict().values()]
+
+    results = train(network, mode_for(network, run), images)
+    assert_close(results, train(double_network, nullcontext(), images.double()), tolerance=2e-5)

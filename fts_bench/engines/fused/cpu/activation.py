@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fts_bench.core.program import Program
 from fts_bench.engines.fused.activation import BoundActivation
-from fts_bench.engines.fused.cpu.batch_norm import FusedBatchNorm, pending_batch_norm
+from fts_bench.engines.fused.cpu.batch_norm import pending_batch_norm
 from fts_bench.engines.fused.operation import Gradients, Operation
 from fts_bench.kernels.cpu.dense.activation import activation_kernels
 
@@ -53,7 +53,7 @@ class CpuActivation(BoundActivation):
         # If `x` is a batch norm that has not been computed yet, do both in one pass.
         batch_norm = pending_batch_norm(x)
         if batch_norm and self.axis in (None, 1):  # its kernels need any units to be the channels
-            return FusedBatchNorm(batch_norm.terms, self)
+            return batch_norm.followed_by(self)
         return super().operation_on(x)
 
     def forward(self, x: Tensor) -> Tensor:

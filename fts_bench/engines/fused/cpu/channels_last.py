@@ -1,29 +1,29 @@
-"""Images with their channels last in memory, as the kernels for them read and write them."""
+"""Allocates the channels-last images that the CPU's convolution and batch norm kernels write."""
 
 import ctypes
-import math
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from fts_bench.kernels.cpu.dense.addresses import FLOAT_BYTES
 from fts_bench.kernels.cpu.simd import LINE
 
 
-def arranged(x: Tensor) -> Tensor:
-    return x.contiguous(memory_format=torch.channels_last)
+def empty_channels_last(shape: Sequence[int]) -> Tensor:
+    """Returns an uninitialised float32 tensor, [images, channels, height, width], channels last.
 
-
-def empty(shape: Sequence[int]) -> Tensor:
-    """Aligned by hand: glibc cannot reuse a block for an aligned one of the same size."""
-    _, channels, _, width = shape
-    pixel, image = 4 * channels, 4 * math.prod(shape[1:])
-    strides = image, 4, width * pixel, pixel
-    memory = np.empty(shape[0] * image + LINE, np.uint8)
-    start = -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % LINE
-    return torch.from_numpy(np.ndarray(shape, np.float32, memory, start, strides))
-
-
-def address(x: Tensor | None) -> int:
-    return 0 if x is None else x.data_ptr()
+    `torch.empty` asks glibc for aligned memory, and glibc cannot serve that from a freed block of
+    the same size. So this takes unaligned memory from NumPy, which is reused while it is still in
+    the cache, and skips to its first whole cache line.
+    """
+    images, channels, height, width = shape
+    pixel_bytes = FLOAT_BYTES * channels
+    row_bytes = width * pixel_bytes
+    image_bytes = height * row_bytes
+    memory = np.empty(images * image_bytes + LINE, np.uint8)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory.data))
+    bytes_to_next_line = -address % LINE
+    strides = (image_bytes, FLOAT_BYTES, row_bytes, pixel_bytes)
+    return torch.from_numpy(np.ndarray(shape, np.float32, memory, bytes_to_next_line, strides))

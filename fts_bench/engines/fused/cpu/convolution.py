@@ -1,23 +1,27 @@
-"""`torch.conv2d` on a CPU. It computes channels last, as the next kernel wants its input."""
+"""`torch.conv2d` for the fused engine on a CPU: its handler and autograd operation.
+
+A handler takes the arguments of PyTorch's function. It returns an operation that runs our kernels,
+or None to leave the call to PyTorch. The kernels work channels last. The network still sees
+PyTorch's default layout, because their result is wrapped in a `Deferred` tensor (../deferred.py).
+"""
 
 import math
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from fts_bench.engines.fused.cpu.channels_last import address, arranged, empty
+from fts_bench.engines.fused.cpu.channels_last import empty_channels_last
 from fts_bench.engines.fused.deferred import channels_last, has_default_layout, in_default_layout
 from fts_bench.engines.fused.operation import Gradients, Operation, are_plain_fp32
-from fts_bench.kernels.cpu.conv import direct as conv_direct
-from fts_bench.kernels.cpu.conv import plans as conv_plans
-from fts_bench.kernels.cpu.conv import winograd as conv_winograd
+from fts_bench.kernels.cpu.conv import direct, winograd
 from fts_bench.kernels.cpu.conv.plans import Shape
-from fts_bench.kernels.cpu.native import native
+from fts_bench.kernels.cpu.conv.winograd_layout import GROUP_TILES
+from fts_bench.kernels.cpu.conv.winograd_transforms import TILE_POINTS, TILE_SIDE
 from fts_bench.kernels.cpu.simd import LANES
 
-_MOST_WEIGHTS = 256 * 256 * 9  # more would not stay in the cache
+Algorithm = Literal["direct", "winograd"]
+_MAX_WEIGHTS = 256 * 256 * 9  # more would not stay in the cache
 
 
 def conv2d(
@@ -29,109 +33,135 @@ def conv2d(
     dilation: Any = 1,
     groups: int = 1,
 ) -> Operation | None:
-    if not (are_plain_fp32(input, weight, bias) and input.dim() == weight.dim() == 4):
-        return None
-    if not (has_default_layout(input) and has_default_layout(weight)):
-        return None
-    outputs, inputs, *size = weight.shape
-    stride = _pair(stride)
-    if padding == "same" and stride == (1, 1) and all(side % 2 for side in size):
-        padding = [side // 2 for side in size]
-    padding = _pair(0 if padding == "valid" else padding)
-    if (
-        not (stride and padding and min(stride) > 0 <= min(padding))
-        or (_pair(dilation), groups, input.shape[1], outputs % LANES) != ((1, 1), 1, inputs, 0)
-        or (bias is not None and bias.shape != (outputs,))
-    ):
-        return None
-    axes = zip(input.shape[2:], size, stride, padding, strict=True)
-    sides = [(side + 2 * pad - taps) // step + 1 for side, taps, step, pad in axes]
-    shape = (input.shape[0], outputs, *sides)
-    kind = min(sides) > 0 and _fastest(weight.shape, shape, stride, padding)
-    return kind((input, weight, bias), shape, stride, padding) if kind else None
+    """Handles convolutions without dilation or groups, for a multiple of 16 output channels.
 
-
-def _fastest(weight: Shape, y: Shape, stride: Shape, padding: Shape) -> "type[_Convolution] | None":
-    """By shape alone, so that a run's bits never depend on a timing.
-
-    PyTorch's own is near the processor's peak at stride 1 with many channels.
+    Invalid arguments are left to PyTorch too, so that the user gets PyTorch's error.
     """
-    if math.prod(weight) > _MOST_WEIGHTS:
+    if not _supports_tensors(input, weight, bias) or _as_pair(dilation) != (1, 1) or groups != 1:
         return None
-    if stride != (1, 1) or weight[1] < LANES:
-        return Direct
-    if weight[2:] != (3, 3) or weight[1] % LANES or padding not in ((0, 0), (1, 1)):
+    stride = _as_pair(stride)
+    if stride is None or min(stride) < 1:
         return None
-    tiles = LANES * math.ceil(y[0] * math.ceil(y[2] / 4) * math.ceil(y[3] / 4) / LANES)
-    taps = y[0] * (3 * y[2] - 2 * padding[0]) * (3 * y[3] - 2 * padding[1])
-    # To transform a tile adds a third to its cost, and to transform the weights costs 30 tiles.
-    return Winograd if conv_winograd.PLANES * (4 / 3 * tiles + 30) < taps else None
+    padding = _padding_as_pair(padding, weight.shape[2:], stride)
+    if padding is None or min(padding) < 0:
+        return None
+    output_shape = _output_shape(input.shape, weight.shape, stride, padding)
+    if min(output_shape) < 1:
+        return None
+    algorithm = _choose_algorithm(weight.shape, output_shape, stride, padding)
+    if algorithm is None:
+        return None
+    return FusedConvolution((input, weight, bias), algorithm, output_shape, stride, padding)
 
 
-def _pair(given: Any) -> Shape:
-    """Empty if it is not one or two whole numbers."""
-    values = tuple(given) if isinstance(given, list | tuple) else (given,)
-    valid = len(values) in (1, 2) and all(type(value) is int for value in values)
-    return (values[0], values[-1]) if valid else ()
+def _supports_tensors(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
+    if not (are_plain_fp32(x, weight, bias) and x.dim() == weight.dim() == 4):
+        return False
+    out_channels, in_channels = weight.shape[:2]
+    return (
+        has_default_layout(x)
+        and has_default_layout(weight)
+        and x.shape[1] == in_channels
+        and out_channels % LANES == 0
+        and (bias is None or bias.shape == (out_channels,))
+    )
 
 
-class _Convolution(Operation):
-    x: Tensor  # the input, channels last
+def _as_pair(argument: Any) -> Shape | None:
+    """Returns (vertical, horizontal), or None if the argument is not one or two integers."""
+    values = tuple(argument) if isinstance(argument, list | tuple) else (argument,)
+    if len(values) in (1, 2) and all(type(value) is int for value in values):
+        return values[0], values[-1]
+    return None
+
+
+def _padding_as_pair(padding: Any, filter_size: Shape, stride: Shape) -> Shape | None:
+    """Also resolves "valid", and "same" where that pads both sides equally."""
+    height, width = filter_size
+    if padding == "valid":
+        return 0, 0
+    if padding == "same" and stride == (1, 1) and height % 2 == 1 and width % 2 == 1:
+        return height // 2, width // 2
+    return _as_pair(padding)
+
+
+def _output_shape(x_shape: Shape, weight_shape: Shape, stride: Shape, padding: Shape) -> Shape:
+    images, _, height, width = x_shape
+    out_channels, _, filter_height, filter_width = weight_shape
+    out_height = (height + 2 * padding[0] - filter_height) // stride[0] + 1
+    out_width = (width + 2 * padding[1] - filter_width) // stride[1] + 1
+    return images, out_channels, out_height, out_width
+
+
+def _choose_algorithm(
+    weight_shape: Shape, output_shape: Shape, stride: Shape, padding: Shape
+) -> Algorithm | None:
+    """Returns the fastest of our algorithms, or None if PyTorch's own is faster.
+
+    It goes by the shapes alone, so that a run's results never depend on a timing.
+    """
+    in_channels, filter_size = weight_shape[1], weight_shape[2:]
+    if math.prod(weight_shape) > _MAX_WEIGHTS:
+        return None
+    if stride != (1, 1) or in_channels < LANES:
+        return "direct"
+    # At stride 1 with many channels, PyTorch's direct convolution is near the processor's peak.
+    # Only Winograd's algorithm can beat it, by doing fewer multiplications.
+    if filter_size != (3, 3) or in_channels % LANES != 0 or padding not in ((0, 0), (1, 1)):
+        return None
+    return "winograd" if _winograd_is_cheaper(output_shape, padding) else None
+
+
+def _winograd_is_cheaper(output_shape: Shape, padding: Shape) -> bool:
+    """Compares the multiplications for one pair of an input and an output channel."""
+    images, _, height, width = output_shape
+    tiles = images * math.ceil(height / TILE_SIDE) * math.ceil(width / TILE_SIDE)
+    padded_tiles = GROUP_TILES * math.ceil(tiles / GROUP_TILES)
+    # Transforming a tile adds a third to its cost, and transforming the weights costs 30 tiles.
+    winograd_cost = TILE_POINTS * (4 / 3 * padded_tiles + 30)
+    # Three taps for each output along each axis, less those that fall on the padding.
+    direct_cost = images * (3 * height - 2 * padding[0]) * (3 * width - 2 * padding[1])
+    return winograd_cost < direct_cost
+
+
+class FusedConvolution(Operation):
+    """A convolution that keeps its input, channels last, for the backward pass."""
 
     def __init__(
-        self, inputs: tuple[Any, ...], shape: Shape, stride: Shape, padding: Shape
+        self,
+        inputs: tuple[Tensor, Tensor, Tensor | None],  # x, weight and bias
+        algorithm: Algorithm,
+        output_shape: Shape,
+        stride: Shape,
+        padding: Shape,
     ) -> None:
-        self.inputs, self.shape, self.stride, self.padding = inputs, shape, stride, padding
+        self.inputs = inputs
+        self.algorithm = algorithm
+        self.output_shape = output_shape
+        self.stride = stride
+        self.padding = padding
 
-    def _bias_gradient(self, gradient: Tensor) -> Tensor | None:
-        bias = self.inputs[2]
-        return gradient.sum((0, 2, 3)) if bias is not None and bias.requires_grad else None
-
-    def _run(self, kernel: native, plan: conv_plans.Plan, *tensors: Tensor | None) -> None:
-        scratch = self.x.new_empty(plan.scratch_bytes // 4)
-        kernel(plan.address, *map(address, (scratch, self.x, *tensors)))
-
-
-class Direct(_Convolution):
     def forward(self) -> Tensor:
         x, weight, bias = self.inputs
-        self.x, y = channels_last(x), empty(self.shape)
-        self.plan = conv_plans.direct(x.shape, weight.shape, self.shape, self.stride, self.padding)
-        weights = weight.permute(2, 3, 1, 0).contiguous()
-        bias = bias if bias is None else bias.contiguous()
-        self._run(conv_direct.forward, self.plan, weights, bias, y)
+        self.x = channels_last(x)
+        y = empty_channels_last(self.output_shape)
+        if self.algorithm == "winograd":
+            winograd.forward(self.x, weight, bias, y, self.padding[0])
+        else:
+            direct.forward(self.x, weight, bias, y, self.stride, self.padding)
         return in_default_layout(y)
 
     def backward(self, gradient: Tensor) -> Gradients:
-        (x, weight, _), dy = self.inputs, arranged(gradient)
-        outputs, inputs, height, width = weight.shape
-        weights = dx = dw = None
-        if x.requires_grad:
-            dx, weights = empty(x.shape), arranged(weight)
-            if spare := -width * inputs % LANES:
-                weights = functional.pad(
-                    weights.permute(0, 2, 3, 1).flatten(2), (0, spare)
-                ).contiguous()
-        if weight.requires_grad:
-            dw = self.x.new_empty(height, width, inputs, outputs).permute(3, 2, 0, 1)
-        self._run(conv_direct.backward, self.plan, weights, dy, dx, dw)
-        return dx, dw, self._bias_gradient(dy)
-
-
-class Winograd(_Convolution):
-    def forward(self) -> Tensor:
         x, weight, bias = self.inputs
-        self.x, y = channels_last(x), empty(self.shape)
-        plan = conv_plans.winograd(x.shape, self.shape, self.padding[0], False)
-        weights = weight.reshape(-1, LANES, x.shape[1], 9).permute(3, 0, 2, 1).contiguous()
-        row = bias if bias is None else bias.repeat(self.shape[3])
-        self._run(conv_winograd.forward, plan, weights, row, y)
-        return in_default_layout(y)
-
-    def backward(self, gradient: Tensor) -> Gradients:
-        (x, weight, _), dy = self.inputs, arranged(gradient)
-        plan = conv_plans.winograd(x.shape, self.shape, self.padding[0], True)
-        weights = weight.reshape(self.shape[1], -1, LANES, 9).permute(3, 1, 0, 2).contiguous()
-        dx, dw = empty(x.shape), torch.empty_like(weights)
-        self._run(conv_winograd.backward, plan, weights, dy, dx, dw)
-        return dx, dw.permute(2, 1, 3, 0).reshape(weight.shape), self._bias_gradient(dy)
+        grad_y = gradient.contiguous(memory_format=torch.channels_last)
+        grad_x = grad_weight = grad_bias = None
+        if self.algorithm == "winograd":  # it always computes both gradients
+            grad_x = empty_channels_last(x.shape)
+            grad_weight = winograd.backward(self.x, weight, grad_y, grad_x, self.padding[0])
+        else:
+            if x.requires_grad:
+                grad_x = empty_channels_last(x.shape)
+            grad_weight = direct.backward(self.x, weight, grad_y, grad_x, self.stride, self.padding)
+        if bias is not None and bias.requires_grad:
+            grad_bias = grad_y.sum((0, 2, 3))
+        return grad_x, grad_weight, grad_bias

@@ -1,53 +1,39 @@
-"""The product of two tensors of one shape on a CPU, with both gradients in one pass."""
+"""`a * b` for the fused engine on a CPU, as in a gated block: its handler and autograd operation.
 
-import torch
+A handler takes the arguments of PyTorch's function. It returns an operation that runs our kernels,
+or None to leave the call to PyTorch.
+"""
+
 from torch import Tensor
 
 from fts_bench.engines.fused.operation import Gradients, Operation, are_plain_fp32
-from fts_bench.kernels.cpu.native import native
-from fts_bench.kernels.cpu.simd import AHEAD, LANES, load_part, prefetch, store_part
+from fts_bench.kernels.cpu.dense import gate as kernels
 
-LEAST_VALUES = 100_000  # fewer stay in the cache, where PyTorch is as quick
-
-
-@native
-def _times(
-    factor: int, first: int, first_out: int, second: int, second_out: int, size: int
-) -> None:
-    for place in range(0, size, LANES):
-        at, lanes = 4 * place, size - place
-        prefetch(factor + at + AHEAD)
-        for source, target in ((first, first_out), (second, second_out)):
-            if source:
-                prefetch(source + at + AHEAD)
-                prefetch(target + at + AHEAD)
-                values = load_part(factor + at, lanes) * load_part(source + at, lanes)
-                store_part(target + at, values, lanes)
-
-
-class Gate(Operation):
-    def __init__(self, first: Tensor, second: Tensor) -> None:
-        self.inputs = first, second
-
-    def forward(self) -> Tensor:
-        out = torch.empty_like(self.inputs[0])
-        _times(*(each.data_ptr() for each in (*self.inputs, out)), 0, 0, out.numel())
-        return out
-
-    def backward(self, gradient: Tensor) -> Gradients:
-        first, second = self.inputs
-        of_first, of_second = torch.empty_like(first), torch.empty_like(second)
-        tensors = gradient.contiguous(), second, of_first, first, of_second
-        _times(*(each.data_ptr() for each in tensors), first.numel())
-        return of_first, of_second
+MIN_VALUES = 100_000  # smaller tensors stay in the cache, where PyTorch is just as fast
 
 
 def gate(input: Tensor, other: Tensor) -> Operation | None:
-    fits = (
+    """Handles `Tensor.mul` of two contiguous tensors of one shape that both require gradients."""
+    supported = (
         isinstance(other, Tensor)
-        and input.numel() >= LEAST_VALUES
+        and input.numel() >= MIN_VALUES
         and are_plain_fp32(input, other)
         and input.shape == other.shape
         and all(x.requires_grad and x.is_contiguous() for x in (input, other))
     )
-    return Gate(input, other) if fits else None
+    return FusedGate(input, other) if supported else None
+
+
+class FusedGate(Operation):
+    """An elementwise product whose backward pass computes both gradients in one pass."""
+
+    def __init__(self, a: Tensor, b: Tensor) -> None:
+        self.inputs = (a, b)
+
+    def forward(self) -> Tensor:
+        a, b = self.inputs
+        return kernels.forward(a, b)
+
+    def backward(self, gradient: Tensor) -> Gradients:
+        a, b = self.inputs
+        return kernels.backward(a, b, gradient.contiguous())

@@ -1,13 +1,36 @@
-"""Kernels for a convolution of any size and stride, channels last, a few images at a time."""
+"""Direct convolution on a CPU, for any filter size, stride and padding.
 
+Images are channels last, and the number of output channels must be a multiple of the SIMD width.
+The kernels copy a chunk of a few images into scratch memory, with zeros around each, and treat it
+as a matrix of windows, [output pixel, tap]. A "tap" is one weight of a filter, so there are
+filter height × filter width × input channels of them. Then
+
+    y           = windows @ weight        weight is [tap, output channel]
+    grad_weight = windows.T @ grad_y
+    grad_x      = grad_y @ weight.T       with each row added to the window that it belongs to
+"""
+
+from functools import lru_cache
 from typing import NamedTuple
 
-from fts_bench.kernels.cpu.conv.products import clear, multiply, words
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fts_bench.kernels.cpu.conv.indirect_products import (
+    IndirectProduct,
+    MemoryRange,
+    multiply_indirect,
+)
+from fts_bench.kernels.cpu.conv.memory import fill_zeros
+from fts_bench.kernels.cpu.conv.plans import ConvolutionPlan, Shape, load_layout
+from fts_bench.kernels.cpu.dense.addresses import FLOAT_BYTES, ceil_div
 from fts_bench.kernels.cpu.native import native
 from fts_bench.kernels.cpu.simd import (
     LANES,
     LINE,
     inlined,
+    inlined_early,
     kernel,
     load,
     load_part,
@@ -15,97 +38,279 @@ from fts_bench.kernels.cpu.simd import (
     store_part,
 )
 
+_MIN_CHUNK_PIXELS = 192  # output pixels in a chunk of images. Many more would not stay in L2.
 
-class Plan(NamedTuple):
-    """Lengths in memory are in bytes."""
 
-    product: int = 0
+class DirectLayout(NamedTuple):
+    """The sizes and tables for one shape of convolution. All offsets are in bytes."""
+
     images: int = 0
-    chunk: int = 0  # images at a time
+    chunk_images: int = 0
+    # One image of the input:
     height: int = 0
-    row: int = 0  # the length of one in the input
-    padded_row: int = 0
-    padded_image: int = 0
-    corner: int = 0  # where a padded image's own pixels begin
-    pixels: int = 0  # of an image in the output
-    outputs: int = 0  # channels
-    kernel_rows: int = 0
-    span: int = 0  # values under a row of the kernel
-    sums: int = 0  # where, after a padded chunk of the input, the scratch has one of its gradient
-    # Tables of offsets:
-    windows: int = 0  # in a padded chunk, for each pixel of the output
-    taps: int = 0  # in a window, for each weight of a filter
-    output_rows: int = 0  # of rows that have a value for each output channel
-    floats: int = 0  # of adjacent values
+    row_bytes: int = 0
+    padded_row_bytes: int = 0
+    padded_image_bytes: int = 0
+    first_pixel: int = 0  # its offset in a padded image, which is 0 if there is no padding
+    # One image of the output:
+    out_pixels: int = 0
+    out_channels: int = 0
+    # One filter:
+    filter_height: int = 0
+    row_taps: int = 0  # filter width × input channels, which are adjacent in the input
+    # The scratch memory has a padded chunk of x, and then one of its gradient at this offset:
+    padded_grad_x: int = 0
+    # The addresses of tables of offsets:
+    window_offsets: int = 0  # of each output pixel's window, in a padded chunk
+    tap_offsets: int = 0  # of each tap, in a window
+    out_row_offsets: int = 0  # of each row, in any matrix that is `out_channels` wide
+    out_channel_offsets: int = 0  # of each channel, in such a row
 
 
-_PLAN = Plan()
+_ANY_LAYOUT = DirectLayout()
+
+
+@lru_cache(256)
+def _plan(
+    x_shape: Shape, weight_shape: Shape, y_shape: Shape, stride: Shape, padding: Shape
+) -> ConvolutionPlan:
+    images, in_channels, height, width = x_shape
+    out_channels, _, filter_height, filter_width = weight_shape
+    out_height, out_width = y_shape[2:]
+    out_pixels = out_height * out_width
+    row_taps = filter_width * in_channels
+    chunk_images = min(images, ceil_div(_MIN_CHUNK_PIXELS, out_pixels))
+    pixel_bytes = FLOAT_BYTES * in_channels
+    padded_row_bytes = (width + 2 * padding[1]) * pixel_bytes
+    padded_image_bytes = (height + 2 * padding[0]) * padded_row_bytes
+    most_rows = max(chunk_images * out_pixels, filter_height * row_taps)
+
+    plan = ConvolutionPlan()
+    plan.reserve_scratch(chunk_images * padded_image_bytes)
+    layout = DirectLayout(
+        images=images,
+        chunk_images=chunk_images,
+        height=height,
+        row_bytes=width * pixel_bytes,
+        padded_row_bytes=padded_row_bytes,
+        padded_image_bytes=padded_image_bytes,
+        first_pixel=padding[0] * padded_row_bytes + padding[1] * pixel_bytes,
+        out_pixels=out_pixels,
+        out_channels=out_channels,
+        filter_height=filter_height,
+        row_taps=row_taps,
+        # One more line, because the last window's taps are rounded up to whole vectors.
+        padded_grad_x=plan.reserve_scratch(chunk_images * padded_image_bytes + LINE),
+        window_offsets=plan.add_offset_table(
+            (chunk_images, padded_image_bytes),
+            (out_height, stride[0] * padded_row_bytes),
+            (out_width, stride[1] * pixel_bytes),
+        ),
+        tap_offsets=plan.add_offset_table(
+            (filter_height, padded_row_bytes), (row_taps, FLOAT_BYTES)
+        ),
+        out_row_offsets=plan.add_offset_table((most_rows, FLOAT_BYTES * out_channels)),
+        out_channel_offsets=plan.add_offset_table((out_channels, FLOAT_BYTES)),
+    )
+    plan.set_layout(layout)
+    return plan
 
 
 @inlined
-def _copy(p: Plan, plain: int, padded: int, images: int, inward: bool) -> None:
-    whole, rest = p.row // LINE * LINE, p.row % LINE // 4
+def _copy_images(
+    layout: DirectLayout, unpadded: int, padded: int, images: int, to_padded: bool
+) -> None:
+    """Copies images into the middle of padded ones, or back out of them."""
+    whole_bytes = layout.row_bytes // LINE * LINE
+    last_lanes = layout.row_bytes % LINE // FLOAT_BYTES
     for image in range(images):
-        for row in range(p.height):
-            outside = plain + (image * p.height + row) * p.row
-            inside = padded + image * p.padded_image + p.corner + row * p.padded_row
-            source, target = (outside, inside) if inward else (inside, outside)
-            for at in range(0, whole, LINE):
-                store(target + at, load(source + at))
-            if rest:
-                store_part(target + whole, load_part(source + whole, rest), rest)
+        first_pixel = padded + image * layout.padded_image_bytes + layout.first_pixel
+        for row in range(layout.height):
+            unpadded_row = unpadded + (image * layout.height + row) * layout.row_bytes
+            padded_row = first_pixel + row * layout.padded_row_bytes
+            source, target = (unpadded_row, padded_row) if to_padded else (padded_row, unpadded_row)
+            for offset in range(0, whole_bytes, LINE):
+                store(target + offset, load(source + offset))
+            if last_lanes:
+                rest = load_part(source + whole_bytes, last_lanes)
+                store_part(target + whole_bytes, rest, last_lanes)
 
 
 @kernel
-def _padded(p: Plan, x: int, scratch: int, images: int) -> int:
-    if p.corner:
-        _copy(p, x, scratch, images, True)
-    return scratch if p.corner else x
+def _padded_chunk(layout: DirectLayout, scratch: int, x: int, images: int) -> int:
+    """Returns the address of these images with their padding, which must already be zero."""
+    if layout.first_pixel == 0:
+        return x
+    _copy_images(layout, x, scratch, images, to_padded=True)
+    return scratch
+
+
+@inlined
+def _chunk_bytes(layout: DirectLayout, images: int) -> tuple[int, int]:
+    """Returns how many bytes this many images take in x, and in y."""
+    x_bytes = images * layout.height * layout.row_bytes
+    y_bytes = images * layout.out_pixels * layout.out_channels * FLOAT_BYTES
+    return x_bytes, y_bytes
 
 
 @native
-def forward(plan: int, scratch: int, x: int, weights: int, bias: int, y: int) -> None:
-    """`weights` are [tap, output]. `bias` may be 0."""
-    p = words(plan, _PLAN)
-    clear(scratch, p.sums)
-    pitch, depth = 4 * p.outputs, p.kernel_rows * p.span
-    for first in range(0, p.images, p.chunk):
-        images = min(p.chunk, p.images - first)
-        rows, size = images * p.pixels, images * p.height * p.row
-        source, out = x + first * p.height * p.row, y + first * p.pixels * pitch
-        for row in range(rows if bias else 0):
-            for at in range(0, pitch, LINE):
-                store(out + row * pitch + at, load(bias + at))
-        c, a = (out, p.output_rows), (_padded(p, source, scratch, images), p.windows, p.taps)
-        ahead = source + size, size, out + rows * pitch, rows * pitch
-        multiply(p.product, c + a + (weights, pitch, rows, depth, pitch // LINE, bias) + ahead)
+def _forward(layout_address: int, scratch: int, x: int, weight: int, bias: int, y: int) -> None:
+    """`weight` is [tap, output channel]. `bias` is 0 if there is none."""
+    layout = load_layout(layout_address, _ANY_LAYOUT)
+    out_pixel_bytes = FLOAT_BYTES * layout.out_channels
+    fill_zeros(scratch, layout.padded_grad_x)
+    for first_image in range(0, layout.images, layout.chunk_images):
+        images = min(layout.chunk_images, layout.images - first_image)
+        x_bytes, y_bytes = _chunk_bytes(layout, images)
+        if bias:
+            for pixel in range(y, y + y_bytes, out_pixel_bytes):
+                for offset in range(0, out_pixel_bytes, LINE):
+                    store(pixel + offset, load(bias + offset))
+        product = IndirectProduct(
+            out=y,
+            out_rows=layout.out_row_offsets,
+            left=_padded_chunk(layout, scratch, x, images),
+            left_rows=layout.window_offsets,
+            left_columns=layout.tap_offsets,
+            right=weight,
+            right_stride=out_pixel_bytes,
+            rows=images * layout.out_pixels,
+            vectors=layout.out_channels // LANES,
+            depth=layout.filter_height * layout.row_taps,
+            accumulate=bias != 0,
+        )
+        next_chunk = (MemoryRange(x + x_bytes, x_bytes), MemoryRange(y + y_bytes, y_bytes))
+        multiply_indirect(product, upcoming=next_chunk)
+        x += x_bytes
+        y += y_bytes
 
 
-@native
-def backward(plan: int, scratch: int, x: int, weights: int, dy: int, dx: int, dw: int) -> None:
-    """Either gradient is skipped if its address is 0. `dw` is [tap, output].
+@inlined_early
+def _weight_gradient(
+    layout: DirectLayout,
+    scratch: int,
+    x: int,
+    grad_y: int,
+    grad_weight: int,
+    images: int,
+    accumulate: bool,
+) -> None:
+    """Computes one chunk's share of `grad_weight`, which is [tap, output channel]."""
+    x_bytes, y_bytes = _chunk_bytes(layout, images)
+    product = IndirectProduct(
+        out=grad_weight,
+        out_rows=layout.out_row_offsets,
+        left=_padded_chunk(layout, scratch, x, images),
+        left_rows=layout.tap_offsets,
+        left_columns=layout.window_offsets,
+        right=grad_y,
+        right_stride=FLOAT_BYTES * layout.out_channels,
+        rows=layout.filter_height * layout.row_taps,
+        vectors=layout.out_channels // LANES,
+        depth=images * layout.out_pixels,
+        accumulate=accumulate,
+    )
+    next_chunk = (MemoryRange(x + x_bytes, x_bytes), MemoryRange(grad_y + y_bytes, y_bytes))
+    multiply_indirect(product, upcoming=next_chunk)
 
-    `weights` are [output, kernel row, span], with zeros up to whole lines.
+
+@inlined_early
+def _input_gradient(
+    layout: DirectLayout, scratch: int, weight: int, grad_y: int, grad_x: int, images: int
+) -> None:
+    """Computes one chunk of `grad_x`. `weight` is [output channel, filter row, tap in that row].
+
+    Only the taps in one row of the filter are adjacent in an image, so each row takes a product.
     """
-    p = words(plan, _PLAN)
-    clear(scratch, p.sums)
-    pitch, depth, lines = 4 * p.outputs, p.kernel_rows * p.span, (p.span + LANES - 1) // LANES
-    for first in range(0, p.images, p.chunk):
-        images = min(p.chunk, p.images - first)
-        rows, size = images * p.pixels, images * p.height * p.row
-        offset, incoming = first * p.height * p.row, dy + first * p.pixels * pitch
-        if dw:
-            c, a = (dw, p.output_rows), (_padded(p, x + offset, scratch, images), p.taps, p.windows)
-            ahead = x + offset + size, size, incoming + rows * pitch, rows * pitch
-            multiply(
-                p.product, c + a + (incoming, pitch, depth, rows, pitch // LINE, first) + ahead
+    padded_grad_x = scratch + layout.padded_grad_x
+    vectors = ceil_div(layout.row_taps, LANES)
+    x_bytes, _ = _chunk_bytes(layout, images)
+    prefetch_bytes = x_bytes // layout.filter_height
+    fill_zeros(padded_grad_x, images * layout.padded_image_bytes)
+    for row in range(layout.filter_height):
+        product = IndirectProduct(
+            out=padded_grad_x + row * layout.padded_row_bytes,
+            out_rows=layout.window_offsets,
+            left=grad_y,
+            left_rows=layout.out_row_offsets,
+            left_columns=layout.out_channel_offsets,
+            right=weight + row * vectors * LINE,
+            right_stride=layout.filter_height * vectors * LINE,
+            rows=images * layout.out_pixels,
+            vectors=vectors,
+            depth=layout.out_channels,
+            accumulate=True,
+        )
+        part_of_grad_x = MemoryRange(grad_x + row * prefetch_bytes, prefetch_bytes)
+        multiply_indirect(product, upcoming=(part_of_grad_x, MemoryRange(0, 0)))
+    _copy_images(layout, grad_x, padded_grad_x, images, to_padded=False)
+
+
+@native
+def _backward(
+    layout_address: int,
+    scratch: int,
+    x: int,
+    weight: int,
+    grad_y: int,
+    grad_x: int,
+    grad_weight: int,
+) -> None:
+    """A gradient whose address is 0 is skipped."""
+    layout = load_layout(layout_address, _ANY_LAYOUT)
+    fill_zeros(scratch, layout.padded_grad_x)
+    for first_image in range(0, layout.images, layout.chunk_images):
+        images = min(layout.chunk_images, layout.images - first_image)
+        x_offset, y_offset = _chunk_bytes(layout, first_image)
+        grad_y_chunk = grad_y + y_offset
+        if grad_weight:
+            accumulate = first_image > 0
+            _weight_gradient(
+                layout, scratch, x + x_offset, grad_y_chunk, grad_weight, images, accumulate
             )
-        if dx:
-            sums, share = scratch + p.sums, size // p.kernel_rows
-            clear(sums, images * p.padded_image)
-            for row in range(p.kernel_rows):
-                c, a = (sums + row * p.padded_row, p.windows), (incoming, p.output_rows, p.floats)
-                b = weights + row * lines * LINE, p.kernel_rows * lines * LINE
-                ahead = dx + offset + row * share, share, 0, 0
-                multiply(p.product, c + a + b + (rows, p.outputs, lines, 1) + ahead)
-            _copy(p, dx + offset, sums, images, False)
+        if grad_x:
+            _input_gradient(layout, scratch, weight, grad_y_chunk, grad_x + x_offset, images)
+
+
+def forward(
+    x: Tensor, weight: Tensor, bias: Tensor | None, y: Tensor, stride: Shape, padding: Shape
+) -> None:
+    """Writes the convolution of `x` to `y`. Both are channels last."""
+    weight_by_tap = weight.permute(2, 3, 1, 0).contiguous()  # [height, width, in, out]
+    if bias is not None:
+        bias = bias.contiguous()
+    plan = _plan(x.shape, weight.shape, y.shape, stride, padding)
+    plan.launch(_forward, x, weight_by_tap, bias, y)
+
+
+def backward(
+    x: Tensor,
+    weight: Tensor,
+    grad_y: Tensor,
+    grad_x: Tensor | None,
+    stride: Shape,
+    padding: Shape,
+) -> Tensor | None:
+    """Fills in `grad_x` if it is given, and returns the weight's gradient if it requires one.
+
+    `x`, `grad_y` and `grad_x` are channels last.
+    """
+    out_channels, in_channels, height, width = weight.shape
+    weight_by_row = None if grad_x is None else _padded_filter_rows(weight)
+    grad_weight = None
+    if weight.requires_grad:
+        grad_weight = x.new_empty(height, width, in_channels, out_channels).permute(3, 2, 0, 1)
+    plan = _plan(x.shape, weight.shape, grad_y.shape, stride, padding)
+    plan.launch(_backward, x, weight_by_row, grad_y, grad_x, grad_weight)
+    return grad_weight
+
+
+def _padded_filter_rows(weight: Tensor) -> Tensor:
+    """Returns the weight in memory as [out, height, width × in], padded to whole vectors."""
+    _, in_channels, _, width = weight.shape
+    weight = weight.contiguous(memory_format=torch.channels_last)
+    missing = -(width * in_channels) % LANES
+    if missing == 0:
+        return weight
+    filter_rows = weight.permute(0, 2, 3, 1).flatten(2)
+    return functional.pad(filter_rows, (0, missing)).contiguous()

@@ -1,95 +1,77 @@
-"""What the convolutions' kernels are told about a shape: chunks, tables, and room to work in."""
+"""What a convolution kernel needs to know about one shape, worked out once and then reused.
 
-import ctypes
-from collections.abc import Sequence
-from functools import lru_cache
+A kernel takes only integers. So its many sizes and offsets are gathered in a "layout", a
+NamedTuple of integers, which Python writes to memory and the kernel reads back by its address.
+"""
+
+from typing import Any
 
 import numpy as np
+import torch
+from numba import types
+from torch import Tensor
 
-from fts_bench.kernels.cpu.conv import direct as conv_direct
-from fts_bench.kernels.cpu.conv import winograd as conv_winograd
-from fts_bench.kernels.cpu.conv.products import product
-from fts_bench.kernels.cpu.simd import LANES, LINE
+from fts_bench.kernels.cpu.dense.addresses import FLOAT_BYTES, address_of, ceil_div
+from fts_bench.kernels.cpu.native import native
+from fts_bench.kernels.cpu.simd import LINE, emit, intrinsic
 
 Shape = tuple[int, ...]
-_LEAST_PIXELS, _LEAST_TILES = 192, 32  # in a chunk. Many more would not stay in L2.
-_TRANSFORM = conv_winograd.weight_transform()
 
 
-class Plan:
-    """It keeps alive the words at `address`, and the tables that they point to."""
-
-    address: int
+class ConvolutionPlan:
+    """Owns a layout and the tables that it points to, and counts the scratch memory it needs."""
 
     def __init__(self) -> None:
-        self._kept: list[object] = []
         self.scratch_bytes = 0
+        self._tables: list[np.ndarray] = []  # kept alive for as long as their addresses are used
+        self._layout_address = 0
 
-    def offsets(self, *axes: tuple[int, int]) -> int:
-        """A table, from each axis's length and step. The last is the quickest."""
-        table = np.ravel(sum(np.ix_(*(step * np.arange(length) for length, step in axes))))
-        self._kept.append(table)
+    def add_offset_table(self, *axes: tuple[int, int]) -> int:
+        """Returns the address of an int64 table with the offset of each element of a strided array.
+
+        Each axis is (length, stride). For example, (2, 100), (3, 4) gives 0, 4, 8, 100, 104, 108.
+        """
+        offsets = np.zeros(1, np.int64)
+        for length, stride in axes:
+            offsets = np.add.outer(offsets, stride * np.arange(length)).ravel()
+        return self._keep(offsets)
+
+    def reserve_scratch(self, size: int) -> int:
+        """Reserves `size` bytes of the scratch memory, and returns their offset in it."""
+        offset = self.scratch_bytes
+        self.scratch_bytes += round_to_odd_lines(size)
+        return offset
+
+    def set_layout(self, layout: tuple[Any, ...]) -> None:
+        """Stores the layout for `load_layout`. Its fields are integers, or tuples of integers."""
+        self._layout_address = self._keep(np.hstack(layout, dtype=np.int64))
+
+    def launch(self, kernel: native, *tensors: Tensor | None) -> None:
+        """Calls a kernel with the addresses of the layout, new scratch memory and the tensors."""
+        scratch = torch.empty(self.scratch_bytes // FLOAT_BYTES, dtype=torch.float32, device="cpu")
+        kernel(self._layout_address, scratch.data_ptr(), *map(address_of, tensors))
+
+    def _keep(self, table: np.ndarray) -> int:
+        self._tables.append(table)
         return table.ctypes.data
 
-    def room(self, size: int) -> int:
-        """In the scratch. An odd number of lines, so that parts fall in different sets of L1."""
-        start = self.scratch_bytes
-        self.scratch_bytes += -(-size // LINE) * LINE | LINE
-        return start
 
-    def holding(self, words: Sequence[int]) -> "Plan":
-        self._words = (ctypes.c_int64 * len(words))(*words)
-        self.address = ctypes.addressof(self._words)
-        return self
+def round_to_odd_lines(size: int) -> int:
+    """Rounds a size in bytes up to an odd number of cache lines.
 
-
-@lru_cache(256)
-def direct(x: Shape, weight: Shape, y: Shape, stride: Shape, padding: Shape) -> Plan:
-    (images, inputs, height, width), (outputs, _, *size), pixels = x, weight, y[2] * y[3]
-    pixel, span, chunk = 4 * inputs, size[1] * inputs, min(images, -(-_LEAST_PIXELS // pixels))
-    plan, row = Plan(), (width + 2 * padding[1]) * pixel
-    image = (height + 2 * padding[0]) * row
-    plan.room(chunk * image)
-    words = conv_direct.Plan(
-        product=product.compiled.address,
-        images=images,
-        chunk=chunk,
-        height=height,
-        row=width * pixel,
-        padded_row=row,
-        padded_image=image,
-        corner=padding[0] * row + padding[1] * pixel,
-        pixels=pixels,
-        outputs=outputs,
-        kernel_rows=size[0],
-        span=span,
-        sums=plan.room(chunk * image + LINE),
-        windows=plan.offsets((chunk, image), (y[2], stride[0] * row), (y[3], stride[1] * pixel)),
-        taps=plan.offsets((size[0], row), (span, 4)),
-        output_rows=plan.offsets((max(chunk * pixels, size[0] * span), 4 * outputs)),
-        floats=plan.offsets((outputs, 4)),
-    )
-    return plan.holding(words)
+    Buffers that lie a power of two apart would compete for the same sets of the L1 cache.
+    """
+    lines = ceil_div(size, LINE)
+    if lines % 2 == 0:
+        lines += 1
+    return lines * LINE
 
 
-@lru_cache(256)
-def winograd(x: Shape, y: Shape, padding: int, backward: bool) -> Plan:
-    down, across = (-(-side // 4) for side in y[2:])
-    plan, least = Plan(), -(-_LEAST_TILES // across)
-    # The strips that leave the least of their last block empty.
-    chunk = min(range(least, 3 * least), key=lambda strips: -(strips * across) % LANES / strips)
+@intrinsic
+def load_layout(typing_context: Any, address: Any, like: Any) -> Any:
+    """Returns the layout at `address`, inside a kernel. `like` is any layout of the same class."""
 
-    def side(shape: Shape, padding: int) -> conv_winograd.Side:
-        pixel = 4 * shape[1]
-        strip, plane = (4 * across + 2) * pixel, LANES * pixel | LINE
-        band = chunk * strip | LINE
-        sizes = shape[2], shape[3] * pixel, pixel, padding, down, strip, band, plane
-        corners = plan.offsets((chunk, strip), (across, 4 * pixel))
-        rooms = map(plan.room, (6 * band, 6 * plane, strip, strip))
-        return conv_winograd.Side(*sizes, corners, *rooms)
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return emit.load(builder, arguments[0], context.get_value_type(like))
 
-    sides = [side(x, padding), side(y, 0), *([side(x, padding)] if backward else [])]
-    size = 4 * conv_winograd.PLANES * x[1] * y[1]
-    sums, weights = plan.room(size * backward), plan.room(size)
-    words = conv_winograd.Plan(x[0] * down, chunk, across, _TRANSFORM.ctypes.data, sums, weights)
-    return plan.holding(sum(sides, words))
+    return like(types.int64, like), codegen

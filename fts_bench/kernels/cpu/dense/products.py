@@ -1,249 +1,273 @@
-"""Dense matrix products on a CPU.
+"""Dense matrix products on a CPU, `out = addend + left @ right`, for any strides of the factors.
 
-A tile of the result stays in registers while it sums. The left factor is read where it lies, one
-number at a time, so its layout does not matter. The right one is copied into panels that fit L2.
-Each sum runs in order, so no bit depends on the tiles, the blocks or the processor.
+The left factor is read in place, one float at a time, so its layout does not matter. The right
+factor is read as SIMD vectors, so it is first packed: copied, one L2-sized block at a time, into
+contiguous panels that are as wide as the micro-kernel (micro_kernel.py).
+
+Each sum runs in the order of its terms, so the result does not depend on the block sizes or on the
+processor. Shapes are given as (rows, columns, depth): `left` is [rows, depth] and `right` is
+[depth, columns].
 """
 
 import threading
 from array import array
-from typing import Any, NamedTuple
 
 import torch
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
 from torch import Tensor
 
-from fts_bench.kernels.cpu import simd
+from fts_bench.kernels.cpu.dense.addresses import FLOAT_BYTES, address_of, ceil_div
+from fts_bench.kernels.cpu.dense.matrices import (
+    StridedMatrix,
+    matrix_at,
+    submatrix,
+    table_address,
+    tensor_table,
+)
+from fts_bench.kernels.cpu.dense.micro_kernel import (
+    MAX_TILE_VECTORS,
+    TILE_ROWS,
+    add_outer_product,
+    load_sums,
+    store_sums,
+    strided_rows,
+    zero_sums,
+)
 from fts_bench.kernels.cpu.native import native
 from fts_bench.kernels.cpu.simd import (
     AHEAD,
     LANES,
     LINE,
     WIDE,
-    emit,
+    Vec,
     inlined,
-    intrinsic,
+    inlined_early,
     kernel,
     load_float,
     load_part,
-    load_word,
+    load_tile,
     prefetch,
     store,
     transpose,
+    zero_tile,
     zeros,
 )
 
-# 24 of AVX-512's 32 registers, or 12 of AVX2's 16.
-ROWS, LINES = (8, 3) if WIDE else (6, 1)
-PANEL = LINES * LANES  # columns
-_BLOCK = 72 * 1024  # floats of the right factor that are packed at once
-_LEAST_DEPTH = 128  # of a block. Each further block reads and writes the result again.
-_I64, _F32 = ir.IntType(64), ir.FloatType()
-_local = threading.local()
-Strided = tuple[int, int, int]  # a matrix's address and strides, as PyTorch counts them
+ProductShape = tuple[int, int, int]  # rows, columns, depth
+MatrixView = tuple[int, int, int]  # an address, and two strides in floats as PyTorch counts them
+NO_ADDEND = StridedMatrix(0, 0, 0)  # its submatrices are at address 0 too
 
+_PANEL_COLUMNS = MAX_TILE_VECTORS * LANES
+_PANEL_ROW_BYTES = FLOAT_BYTES * _PANEL_COLUMNS
+_BLOCK_FLOATS = 72 * 1024  # how much of the right factor is packed at a time
+_MIN_BLOCK_DEPTH = 128  # each further block along the depth reads and writes `out` again
+_MAX_UNPACKED_FLOATS = 4096  # a right factor this small stays in L1 without being packed
 
-class Matrix(NamedTuple):
-    address: int
-    down: int  # bytes from row to row
-    across: int
-
-
-def scratch() -> int:
-    """The address of this thread's room for packing."""
-    if not hasattr(_local, "room"):
-        _local.room = torch.empty(_BLOCK, dtype=torch.float32, device="cpu")
-        _local.address = _local.room.data_ptr()
-    return _local.address
-
-
-@intrinsic(prefer_literal=True)
-def _tile(
-    _: Any, lines: Any, out: Any, start: Any, left: Any, right: Any, shape: Any, ahead: Any
-) -> Any:
-    """out = start + left · right, for up to `ROWS` rows and `lines` vectors.
-
-    It is written in LLVM's terms, as Numba would take seconds over the same unrolled loops. Spare
-    rows repeat the last. At each depth it prefetches a line from `ahead`, an address and a stride.
-    """
-
-    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        out, start, left, right, (rows, columns, depth), ahead = (
-            cgutils.unpack_tuple(builder, value) for value in values[1:]
-        )
-        across = range(lines.literal_value)
-        last = builder.sub(rows, _I64(1))
-        down = [
-            builder.select(builder.icmp_signed("<", _I64(row), last), _I64(row), last)
-            for row in range(ROWS)
-        ]
-
-        def at(address: Any, count: Any, stride: Any, line: int = 0) -> Any:
-            return builder.add(builder.add(address, builder.mul(count, stride)), _I64(line * LINE))
-
-        def read(address: Any, kind: Any) -> Any:
-            return builder.load(builder.inttoptr(address, kind.as_pointer()), align=4)
-
-        def part(action: str, matrix: Any, row: int, line: int, *value: Any) -> Any:
-            lanes = builder.sub(columns, _I64(line * LANES)) if line == across[-1] else _I64(LANES)
-            address = at(matrix[0], down[row], matrix[1], line)
-            if action == "load":
-                return emit.load_part(builder, address, lanes)
-            return emit.store_part(builder, address, value[0], lanes)
-
-        vector = simd.FLOATS.llvm
-        sums = {
-            (row, line): cgutils.alloca_once_value(builder, ir.Constant(vector, None))
-            for row in range(ROWS)
-            for line in across
-        }
-        with builder.if_then(builder.icmp_signed("!=", start[0], _I64(0))):
-            for place, total in sums.items():
-                builder.store(part("load", start, *place), total)
-        firsts = [emit.opaque(builder, at(left[0], row, left[1])) for row in down]
-        with cgutils.for_range(builder, depth) as loop:
-            emit.prefetch(builder, at(ahead[0], loop.index, ahead[1]))
-            factors = [read(at(right[0], loop.index, right[1], line), vector) for line in across]
-            offset = emit.opaque(builder, builder.mul(loop.index, left[2]))
-            for row, first in enumerate(firsts):
-                number = read(builder.add(first, offset), _F32)
-                number = emit.spread(builder, number)
-                for line, factor in enumerate(factors):
-                    total = builder.load(sums[row, line])
-                    total = emit.call_math(builder, "fmuladd", number, factor, total)
-                    builder.store(total, sums[row, line])
-                emit.in_order(builder, [builder.load(sums[row, line]) for line in across])
-        for place, total in sums.items():
-            part("store", out, *place, builder.load(total))
-
-    return types.none(lines, out, start, left, right, shape, ahead), build
+_thread_state = threading.local()
 
 
 @inlined
-def part_of(matrix: Matrix, row: int, column: int) -> Matrix:
-    address = matrix.address + row * matrix.down + column * matrix.across
-    return Matrix(address, matrix.down, matrix.across)
+def _panel(buffer: int, depth: int, column: int) -> StridedMatrix:
+    """Returns the packed panel that starts at `column`. The buffer is [panel, depth, columns]."""
+    return StridedMatrix(buffer + FLOAT_BYTES * column * depth, _PANEL_ROW_BYTES, FLOAT_BYTES)
 
 
 @inlined
-def turned(matrix: Matrix) -> Matrix:
-    return Matrix(matrix.address, matrix.across, matrix.down)
+def _pack_contiguous_rows(source: StridedMatrix, depth: int, columns: int, buffer: int) -> None:
+    # Read in memory order, because the source may not be in any cache.
+    rows_ahead = AHEAD // max(source.row_stride, LINE) + 1
+    for row in range(depth):
+        source_row = source.address + row * source.row_stride
+        for first_column in range(0, columns, _PANEL_COLUMNS):
+            target = submatrix(_panel(buffer, depth, first_column), row, 0).address
+            for vector in range(MAX_TILE_VECTORS):
+                column = first_column + vector * LANES
+                address = source_row + FLOAT_BYTES * column
+                prefetch(address + rows_ahead * source.row_stride)
+                store(target + vector * LINE, load_part(address, columns - column))
+
+
+@inlined
+def _pack_one_vector_wide(source: StridedMatrix, depth: int, columns: int, target: int) -> None:
+    """Packs up to `LANES` columns of a matrix whose rows are not contiguous."""
+    rows_done = 0
+    if source.row_stride == FLOAT_BYTES and columns == LANES:
+        # The columns are contiguous, so whole 16 × 16 squares can be transposed in registers.
+        rows_done = depth - depth % LANES
+        for row in range(0, rows_done, LANES):
+            square = source.address + FLOAT_BYTES * row
+            transpose(
+                square, source.column_stride, target + row * _PANEL_ROW_BYTES, _PANEL_ROW_BYTES
+            )
+    for row in range(rows_done, depth):
+        store(target + row * _PANEL_ROW_BYTES, zeros())
+    for column in range(columns):
+        for row in range(rows_done, depth):
+            value = load_float(submatrix(source, row, column).address)
+            store(target + row * _PANEL_ROW_BYTES + FLOAT_BYTES * column, value)
 
 
 @kernel
-def _pack(source: Matrix, depth: int, columns: int, target: int) -> None:
-    """Into panels of `depth` rows of `PANEL` columns, with zeros up to a whole line."""
-    if source.across == 4:  # in the order of memory, from which it may well have to come
-        ahead = (AHEAD // max(source.down, LINE) + 1) * source.down
-        for row in range(depth):
-            first = source.address + row * source.down
-            for panel in range(0, columns, PANEL):
-                place = target + 4 * (panel * depth + PANEL * row)
-                for line in range(LINES):
-                    column = panel + line * LANES
-                    prefetch(first + 4 * column + ahead)
-                    store(place + line * LINE, load_part(first + 4 * column, columns - column))
+def _pack(source: StridedMatrix, depth: int, columns: int, buffer: int) -> None:
+    """Copies `source[:depth, :columns]` into panels, and pads the last vector with zeros."""
+    if source.column_stride == FLOAT_BYTES:
+        _pack_contiguous_rows(source, depth, columns, buffer)
         return
     for column in range(0, columns, LANES):
-        place = target + 4 * (column // PANEL * PANEL * depth + column % PANEL)
-        first, lanes, done = source.address + column * source.across, columns - column, 0
-        if source.down == 4 and lanes >= LANES:
-            done = depth - depth % LANES
-            for row in range(0, done, LANES):
-                transpose(first + 4 * row, source.across, place + 4 * PANEL * row, 4 * PANEL)
-        for row in range(done, depth):
-            store(place + 4 * PANEL * row, zeros())
-        for lane in range(min(lanes, LANES)):
-            for row in range(done, depth):
-                number = load_float(first + row * source.down + lane * source.across)
-                store(place + 4 * (PANEL * row + lane), number)
+        column_in_panel = column % _PANEL_COLUMNS
+        panel = _panel(buffer, depth, column - column_in_panel)
+        target = submatrix(panel, 0, column_in_panel).address
+        width = min(LANES, columns - column)
+        _pack_one_vector_wide(submatrix(source, 0, column), depth, width, target)
+
+
+@inlined
+def _multiply_tile(
+    like: Vec,
+    out: StridedMatrix,
+    addend: StridedMatrix,
+    left: StridedMatrix,
+    panel: StridedMatrix,
+    shape: ProductShape,
+) -> None:
+    """Computes up to `TILE_ROWS` rows of the product, as many vectors wide as `like`."""
+    rows, columns, depth = shape
+    # While these rows of `left` are multiplied, prefetch the ones that come next.
+    if left.row_stride == FLOAT_BYTES:
+        upcoming, upcoming_step = left.address + 2 * LINE, left.column_stride
+    else:
+        upcoming = left.address + TILE_ROWS * left.row_stride
+        upcoming_step = TILE_ROWS * FLOAT_BYTES
+
+    left_rows = strided_rows(left.address, left.row_stride, rows)
+    if addend.address:
+        sums = load_sums(strided_rows(addend.address, addend.row_stride, rows), like, columns)
+    else:
+        sums = zero_sums(left_rows, like)
+    for k in range(depth):
+        prefetch(upcoming + k * upcoming_step)
+        right_tile = load_tile(panel.address + k * panel.row_stride, like)
+        sums = add_outer_product(sums, left_rows, k * left.column_stride, right_tile)
+    store_sums(strided_rows(out.address, out.row_stride, rows), sums, columns)
+
+
+@inlined_early
+def _multiply_block(
+    out: StridedMatrix,
+    addend: StridedMatrix,
+    left: StridedMatrix,
+    right: StridedMatrix,
+    shape: ProductShape,
+    buffer: int,
+) -> None:
+    """Computes a product whose right factor fits the packing buffer."""
+    rows, columns, depth = shape
+    has_whole_vectors = right.column_stride == FLOAT_BYTES and columns % LANES == 0
+    packed = not has_whole_vectors or columns * depth > _MAX_UNPACKED_FLOATS
+    if packed:
+        _pack(right, depth, columns, buffer)
+    for row in range(0, rows, TILE_ROWS):
+        for column in range(0, columns, _PANEL_COLUMNS):
+            width = min(_PANEL_COLUMNS, columns - column)
+            operands = (
+                submatrix(out, row, column),
+                submatrix(addend, row, column),
+                submatrix(left, row, 0),
+                _panel(buffer, depth, column) if packed else submatrix(right, 0, column),
+                (min(TILE_ROWS, rows - row), width, depth),
+            )
+            # A tile's width is part of its type, so each width needs its own call.
+            if WIDE and width > 2 * LANES:
+                _multiply_tile(zero_tile(3), *operands)
+            elif WIDE and width > LANES:
+                _multiply_tile(zero_tile(2), *operands)
+            else:
+                _multiply_tile(zero_tile(1), *operands)
 
 
 @kernel
 def multiply(
-    out: Matrix, start: Matrix, left: Matrix, right: Matrix, shape: tuple[int, int, int], room: int
+    out: StridedMatrix,
+    addend: StridedMatrix,
+    left: StridedMatrix,
+    right: StridedMatrix,
+    shape: ProductShape,
+    buffer: int,
 ) -> None:
-    """out = start + left · right, of `shape` (rows, columns, depth). `start` may be `out`, or be
-    at address 0 for none. The rows of those two are contiguous."""
+    """Computes `out = addend + left @ right`, inside another kernel.
+
+    `addend` may be `out` itself, or `NO_ADDEND`. The rows of both must be contiguous. `buffer` is
+    the address that `scratch()` returns.
+    """
     rows, columns, depth = shape
-    panels = (columns + PANEL - 1) // PANEL
-    blocks = (depth - 1) // max(_BLOCK // (panels * PANEL), _LEAST_DEPTH) + 1
-    deep = (depth + blocks - 1) // blocks
-    wide = _BLOCK // (deep * PANEL) * PANEL
-    # A small factor stays in L1 as it lies.
-    as_it_lies = right.across == 4 and columns % LANES == 0 and columns * depth <= 4096
-    for first in range(0, columns, wide):
-        width = min(wide, columns - first)
-        for level in range(0, depth, deep):
-            levels = min(deep, depth - level)
-            if not as_it_lies:
-                _pack(part_of(right, level, first), levels, width, room)
-            for row in range(0, rows, ROWS):
-                factor = part_of(left, row, level)
-                for column in range(0, width, PANEL):
-                    target = part_of(out, row, first + column)
-                    begun = part_of(start, row, first + column) if start.address else start
-                    begun = target if level else begun
-                    panel = Matrix(room + 4 * column * levels, 4 * PANEL, 4)
-                    panel = part_of(right, 0, column) if as_it_lies else panel
-                    size = min(ROWS, rows - row), min(PANEL, width - column), levels
-                    if left.down == 4:
-                        ahead = factor.address + 2 * LINE, left.across
-                    else:
-                        ahead = factor.address + ROWS * left.down, 4 * ROWS
-                    if LINES > 2 and size[1] > 2 * LANES:
-                        _tile(3, target, begun, factor, panel, size, ahead)
-                    elif LINES > 1 and size[1] > LANES:
-                        _tile(2, target, begun, factor, panel, size, ahead)
-                    else:
-                        _tile(1, target, begun, factor, panel, size, ahead)
-
-
-def described(*tensors: Tensor) -> array:
-    """For `matrix_at`: each one's address, and its strides as if it had four axes."""
-    words: list[int] = []
-    for tensor in tensors:
-        words += tensor.data_ptr(), *(0,) * (4 - tensor.dim()), *tensor.stride()
-    return array("q", words)
-
-
-@inlined
-def matrix_at(table: int, place: int, outer: int, inner: int) -> Matrix:
-    about = table + 40 * place
-    skipped = outer * load_word(about + 8) + inner * load_word(about + 16)
-    return Matrix(
-        load_word(about) + 4 * skipped, 4 * load_word(about + 24), 4 * load_word(about + 32)
-    )
+    padded_columns = ceil_div(columns, _PANEL_COLUMNS) * _PANEL_COLUMNS
+    max_block_depth = max(_BLOCK_FLOATS // padded_columns, _MIN_BLOCK_DEPTH)
+    block_depth = ceil_div(depth, ceil_div(depth, max_block_depth))  # blocks of equal depth
+    block_columns = _BLOCK_FLOATS // (block_depth * _PANEL_COLUMNS) * _PANEL_COLUMNS
+    for column in range(0, columns, block_columns):
+        out_block = submatrix(out, 0, column)
+        for k in range(0, depth, block_depth):
+            _multiply_block(
+                out_block,
+                submatrix(addend, 0, column) if k == 0 else out_block,
+                submatrix(left, 0, k),
+                submatrix(right, k, column),
+                (rows, min(block_columns, columns - column), min(block_depth, depth - k)),
+                buffer,
+            )
 
 
 @native
-def _products(
-    table: int, bias: int, outers: int, inners: int, rows: int, columns: int, depth: int, room: int
+def _multiply_batch(
+    table: int,
+    bias: int,
+    outer_count: int,
+    inner_count: int,
+    rows: int,
+    columns: int,
+    depth: int,
+    buffer: int,
 ) -> None:
-    for outer in range(outers):
-        for inner in range(inners):
+    """`table` is the `tensor_table` of (out, left, right). `bias` is a row to add, or 0."""
+    addend = StridedMatrix(bias, 0, FLOAT_BYTES) if bias else NO_ADDEND
+    for outer in range(outer_count):
+        for inner in range(inner_count):
             out = matrix_at(table, 0, outer, inner)
-            left, right = matrix_at(table, 1, outer, inner), matrix_at(table, 2, outer, inner)
-            out = Matrix(out.address, out.down, 4)
-            multiply(out, Matrix(bias, 0, 4), left, right, (rows, columns, depth), room)
+            left = matrix_at(table, 1, outer, inner)
+            right = matrix_at(table, 2, outer, inner)
+            multiply(out, addend, left, right, (rows, columns, depth), buffer)
 
 
-def product(left: Tensor, right: Tensor) -> Tensor:
-    """Of matrices, which may be stacked alike along up to two more axes."""
-    *stack, rows, depth = left.shape
-    out = left.new_empty((*stack, rows, right.shape[-1]))
-    table = described(out, left, right)
-    _products(table.buffer_info()[0], 0, *(1, 1, *out.shape)[-4:], depth, scratch())
+def scratch() -> int:
+    """Returns the address of this thread's scratch buffer, which any kernel may overwrite."""
+    if not hasattr(_thread_state, "buffer"):
+        _thread_state.buffer = torch.empty(_BLOCK_FLOATS, dtype=torch.float32, device="cpu")
+        _thread_state.address = _thread_state.buffer.data_ptr()
+    return _thread_state.address
+
+
+def batched_product(left: Tensor, right: Tensor) -> Tensor:
+    """Returns `left @ right`, for tensors that have the same one or two batch axes."""
+    *batch, rows, depth = left.shape
+    columns = right.shape[-1]
+    outer_count, inner_count = batch if len(batch) == 2 else (1, *batch)
+    out = left.new_empty((*batch, rows, columns))
+    table = tensor_table(out, left, right)
+    _multiply_batch(
+        table_address(table), 0, outer_count, inner_count, rows, columns, depth, scratch()
+    )
     return out
 
 
 def product_into(
-    out: Tensor, left: Strided, right: Strided, shape: tuple[int, ...], bias: Tensor | None = None
-) -> Tensor:
-    """`out` and `bias` are contiguous, and `shape` is as for `multiply`."""
-    words = out.data_ptr(), 0, 0, shape[1], 1, left[0], 0, 0, *left[1:], right[0], 0, 0, *right[1:]
-    table, start = array("q", words), 0 if bias is None else bias.data_ptr()
-    _products(table.buffer_info()[0], start, 1, 1, *shape, scratch())
-    return out
+    out: Tensor,
+    left: MatrixView,
+    right: MatrixView,
+    shape: ProductShape,
+    bias: Tensor | None = None,
+) -> None:
+    """Writes `left @ right + bias` to `out`. Both `out` and `bias` must be contiguous."""
+    out_view = (out.data_ptr(), shape[1], 1)
+    table = array("q")  # as `tensor_table` makes it, with no batch axes
+    for address, row_stride, column_stride in (out_view, left, right):
+        table.extend((address, 0, 0, row_stride, column_stride))
+    _multiply_batch(table_address(table), address_of(bias), 1, 1, *shape, scratch())

@@ -31,7 +31,13 @@ from fts_bench.kernels.cpu.simd.arithmetic import (
     zeros,
 )
 from fts_bench.kernels.cpu.simd.atomics import atomic_add, atomic_load, compare_and_swap, pause
-from fts_bench.kernels.cpu.simd.decorators import entry_point, inlined, intrinsic, kernel
+from fts_bench.kernels.cpu.simd.decorators import (
+    entry_point,
+    inlined,
+    inlined_early,
+    intrinsic,
+    kernel,
+)
 from fts_bench.kernels.cpu.simd.memory import (
     AHEAD,
     call,

@@ -20,6 +20,9 @@ entry_point: Any = njit(**_OPTIONS)
 kernel: Any = njit(**_OPTIONS, **_NO_WRAPPERS)
 # A kernel that is always inlined into its caller.
 inlined: Any = njit(**_OPTIONS, **_NO_WRAPPERS, forceinline=True)
+# Like `inlined`, but pasted into its caller before either is compiled. For a step that calls a
+# large kernel this compiles sooner, because LLVM optimises that kernel again in each caller.
+inlined_early: Any = njit(**_OPTIONS, **_NO_WRAPPERS, inline="always")
 # A function that is written in LLVM IR. Numba calls it with a typing context and the *types* of the
 # arguments. It returns its signature, and a function that emits the code for their *values*.
 intrinsic: Any = extending.intrinsic

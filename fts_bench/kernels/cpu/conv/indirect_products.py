@@ -1,0 +1,124 @@
+"""A matrix product that finds its operands through tables of offsets, for direct convolutions.
+
+A convolution is a matrix product with the unfolded image (im2col), in which each row is the window
+of one output pixel. Tables of offsets describe that matrix, so that it never has to be copied out.
+Each sum runs in the order of its terms, so the result does not depend on where the tensors lie.
+"""
+
+from typing import NamedTuple
+
+from fts_bench.kernels.cpu.conv.memory import (
+    PrefetchSchedule,
+    prefetch_portions,
+    schedule_prefetch,
+)
+from fts_bench.kernels.cpu.dense.addresses import WORD_BYTES, ceil_div
+from fts_bench.kernels.cpu.dense.micro_kernel import (
+    TILE_ROWS,
+    accumulate_sums,
+    add_outer_product,
+    indexed_rows,
+    store_sums,
+    zero_sums,
+)
+from fts_bench.kernels.cpu.simd import (
+    LANES,
+    LINE,
+    WIDE,
+    Vec,
+    inlined,
+    kernel,
+    load_tile,
+    load_word,
+    zero_tile,
+)
+
+_MAX_BLOCK_DEPTH = 320  # terms of each sum at a time, so that those rows of `right` stay near L1
+
+
+class MemoryRange(NamedTuple):
+    address: int
+    size: int  # in bytes
+
+
+class IndirectProduct(NamedTuple):
+    """The operands of `out = left @ right`. Tables hold int64 offsets, in bytes."""
+
+    out: int  # row i is contiguous, and starts at out + out_rows[i]
+    out_rows: int
+    left: int  # element [i, k] is at left + left_rows[i] + left_columns[k]
+    left_rows: int
+    left_columns: int
+    right: int  # row k is contiguous, and starts at right + k * right_stride
+    right_stride: int
+    rows: int
+    vectors: int  # the width of `out` and `right`, in SIMD vectors
+    depth: int
+    accumulate: bool  # whether to add to `out`, whose rows may then overlap
+
+
+@inlined
+def _multiply_panel(
+    like: Vec,
+    product: IndirectProduct,
+    first_vector: int,
+    first_k: int,
+    end_k: int,
+    upcoming: tuple[PrefetchSchedule, PrefetchSchedule],
+) -> None:
+    """Sums the terms from `first_k` to `end_k`, for a panel of `out` that is as wide as `like`."""
+    width = len(like)
+    out = product.out + first_vector * LINE
+    right = product.right + first_vector * LINE
+    step = first_vector * ceil_div(product.rows, TILE_ROWS)
+    for row in range(0, product.rows, TILE_ROWS):
+        if first_k == 0:
+            prefetch_portions(upcoming[0], step, width)
+            prefetch_portions(upcoming[1], step, width)
+            step += width
+
+        rows_left = product.rows - row
+        left_rows = indexed_rows(product.left, product.left_rows + WORD_BYTES * row, rows_left)
+        sums = zero_sums(left_rows, like)
+        for k in range(first_k, end_k):
+            column_offset = load_word(product.left_columns + WORD_BYTES * k)
+            right_tile = load_tile(right + k * product.right_stride, like)
+            sums = add_outer_product(sums, left_rows, column_offset, right_tile)
+
+        out_rows = indexed_rows(out, product.out_rows + WORD_BYTES * row, rows_left)
+        if product.accumulate or first_k > 0:
+            accumulate_sums(out_rows, sums, rows_left)
+        else:
+            store_sums(out_rows, sums, width * LANES)
+
+
+@kernel
+def multiply_indirect(product: IndirectProduct, upcoming: tuple[MemoryRange, MemoryRange]) -> None:
+    """Computes `out = left @ right`, or `out += left @ right`.
+
+    Meanwhile it prefetches the two `upcoming` ranges of memory, which the caller will need next.
+    """
+    steps = ceil_div(product.rows, TILE_ROWS) * product.vectors
+    schedules = (
+        schedule_prefetch(upcoming[0].address, upcoming[0].size, steps),
+        schedule_prefetch(upcoming[1].address, upcoming[1].size, steps),
+    )
+    blocks = ceil_div(product.depth, _MAX_BLOCK_DEPTH)
+    block_depth = ceil_div(product.depth, blocks)
+    for first_k in range(0, product.depth, block_depth):
+        end_k = min(first_k + block_depth, product.depth)
+        vector = 0
+        while vector < product.vectors:
+            arguments = (product, vector, first_k, end_k, schedules)
+            # A tile's width is part of its type, so each width needs its own call. Pairs, with
+            # three at the end of an odd number, leave no panel that is only one vector wide.
+            vectors_left = product.vectors - vector
+            if WIDE and vectors_left == 3:
+                _multiply_panel(zero_tile(3), *arguments)
+                vector += 3
+            elif WIDE and vectors_left >= 2:
+                _multiply_panel(zero_tile(2), *arguments)
+                vector += 2
+            else:
+                _multiply_panel(zero_tile(1), *arguments)
+                vector += 1
