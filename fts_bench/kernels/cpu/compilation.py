@@ -59,11 +59,7 @@ class _KernelCache(caching.NullCache):
         argument_types, _ = sigutils.normalize_signature(signature)
         platform = sys.version, numba.__version__, codegen.magic_tuple()
         return digest(
-            self.function_name,
-            source_digest("kernels"),
-            source_digest("engines"),
-            str(argument_types),
-            str(platform),
+            self.function_name, source_digest("kernels"), str(argument_types), str(platform)
         )
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
