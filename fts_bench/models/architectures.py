@@ -47,8 +47,11 @@ _RESNET_STAGE_CHANNELS = (16, 32, 64)
 # a batch of one image.
 _RESNET_MIN_SIDE = 5
 
+# The size of `gpt` and `gpt-glu`, and their learning rate.
 _GPT_LAYERS = 4
 _GPT_WIDTH = 128
+_GPT_LEARNING_RATE = 0.002
+_GPT_HEAD_WIDTH = 32
 # Raise this when the GPT's initial weights change, so that older stored runs are not reused.
 _GPT_INIT_VERSION = 2
 
@@ -154,13 +157,26 @@ def _conv_norm_weights(inputs: int, outputs: int, kernel_size: int) -> int:
 class GptArchitecture(Architecture):
     """A character-level transformer, as in `models/gpt.py`."""
 
-    hidden: int  # the width of each feed-forward layer
     gated: bool  # whether the feed-forward layers are gated linear units
+    layers: int = _GPT_LAYERS
+    width: int = _GPT_WIDTH
 
     dataset = "shakespeare"
     tasks = ("text",)
     takes_dropout = False
     tunes_learning_rate = True
+
+    @property
+    def heads(self) -> int:
+        """The number of attention heads. Each is as near to 32 wide as divides the width."""
+        divisors = [heads for heads in range(1, self.width + 1) if self.width % heads == 0]
+        return min(divisors, key=lambda heads: abs(self.width / heads - _GPT_HEAD_WIDTH))
+
+    @property
+    def hidden(self) -> int:
+        """The width of each feed-forward layer."""
+        plain = 4 * self.width
+        return _matching_gated_width(plain) if self.gated else plain
 
     def build(self, activation: ActivationFactory, task: Task, recipe: Recipe, seed: int) -> Any:
         from fts_bench.models.gpt import GPT
@@ -169,38 +185,55 @@ class GptArchitecture(Architecture):
             activation,
             vocabulary=task.outputs,
             context=task.data.features,
-            layers=_GPT_LAYERS,
-            width=_GPT_WIDTH,
+            layers=self.layers,
+            heads=self.heads,
+            width=self.width,
             hidden=self.hidden,
             gated=self.gated,
         )
 
     def default_recipe(self, task: Task) -> Recipe:
-        return replace(TEXT_RECIPE, lr=0.002)
+        # Adam moves each weight by about the learning rate, and a unit sums `width` such changes.
+        learning_rate = _GPT_LEARNING_RATE * _GPT_WIDTH / self.width
+        return replace(TEXT_RECIPE, lr=float(f"{learning_rate:.2g}"))
 
     def identity(self) -> dict[str, Any]:
-        return {
-            "network": ["Transformer", {"hidden": self.hidden, "gated": self.gated}],
-            "init_version": _GPT_INIT_VERSION,
-        }
+        settings: dict[str, Any] = {"hidden": self.hidden, "gated": self.gated}
+        # The default size is left out, as it is in the keys of existing stores.
+        if (self.layers, self.width) != (_GPT_LAYERS, _GPT_WIDTH):
+            settings |= {"layers": self.layers, "width": self.width, "heads": self.heads}
+        return {"network": ["Transformer", settings], "init_version": _GPT_INIT_VERSION}
 
     def size(self, task: Task) -> Size:
         context = task.data.features
         vocabulary = task.outputs
         feed_forward_matrices = 3 if self.gated else 2
 
-        attention_weights = 4 * _GPT_WIDTH * _GPT_WIDTH  # query, key, value and output
-        feed_forward_weights = feed_forward_matrices * self.hidden * _GPT_WIDTH
-        block_weights = attention_weights + feed_forward_weights + 2 * _GPT_WIDTH  # two norms
-        embedding_weights = (vocabulary + context) * _GPT_WIDTH
-        weights = _GPT_LAYERS * block_weights + embedding_weights + _GPT_WIDTH  # the final norm
+        attention_weights = 4 * self.width * self.width  # query, key, value and output
+        feed_forward_weights = feed_forward_matrices * self.hidden * self.width
+        block_weights = attention_weights + feed_forward_weights + 2 * self.width  # two norms
+        embedding_weights = (vocabulary + context) * self.width
+        weights = self.layers * block_weights + embedding_weights + self.width  # the final norm
 
         # An estimate, for one position in the text.
-        kept_per_block = 8 * _GPT_WIDTH + (feed_forward_matrices + 2) * self.hidden
-        kept_per_position = _GPT_LAYERS * kept_per_block + 2 * vocabulary
+        kept_per_block = 8 * self.width + (feed_forward_matrices + 2) * self.hidden
+        kept_per_position = self.layers * kept_per_block + 2 * vocabulary
         widest = context * max(self.hidden, vocabulary)
         return Size(weights, context * kept_per_position, widest)
 
     @property
     def default_label(self) -> str:
-        return "GPT-GLU" if self.gated else "GPT"
+        return self.name.replace("gpt", "GPT").replace("glu", "GLU")
+
+
+def _matching_gated_width(plain_width: int) -> int:
+    """Return the width at which a gated block has a plain block's weights, within 2%.
+
+    It has three matrices in place of two. Round widths are preferred, since they train faster.
+    """
+    exact = 2 * plain_width / 3
+    for multiple in (16, 8, 4, 2):
+        width = multiple * round(exact / multiple)
+        if abs(width - exact) <= 0.02 * exact:
+            return width
+    return round(exact)

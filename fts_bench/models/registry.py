@@ -14,6 +14,7 @@ from fts_bench.models.architectures import GptArchitecture, MlpArchitecture, Res
 from fts_bench.util.errors import InputError
 
 MAX_LAYERS = 200
+_GPT_WIDTHS = range(16, 2048 + 1, 8)
 
 # The hidden widths of the deep feed-forward networks (DFNN) in the FTS paper (Chieng et al. 2018).
 # The paper gives only the depths. docs/paper.md explains how the widths were inferred.
@@ -67,6 +68,23 @@ def _resnet(digits: str) -> Architecture:
     return ResNetArchitecture(f"resnet-{depth}", depth)
 
 
+def _gpt(family: str, layer_digits: str, width_digits: str) -> Architecture:
+    layers, width = int(layer_digits), int(width_digits)
+    name = f"{family}-{layers}x{width}"
+    if not 1 <= layers <= MAX_LAYERS:
+        raise InputError(
+            f"There is no {name}. The first number is the layers, from 1 to {MAX_LAYERS}, as in "
+            f"{family}-6x192."
+        )
+    if width not in _GPT_WIDTHS:
+        raise InputError(
+            f"There is no {name}. The second number is the width: a multiple of "
+            f"{_GPT_WIDTHS.step} from {_GPT_WIDTHS[0]} to {_GPT_WIDTHS[-1]}, as in {family}-6x192."
+        )
+    return GptArchitecture(name, gated=family == "gpt-glu", layers=layers, width=width)
+
+
+_GPT_SIZE = "([0-9]{1,9})[x×]([0-9]{1,9})"
 _WIDTH = "[1-9][0-9]{0,15}"
 
 # Names are in lower case, with hyphens. Help lists them in this order.
@@ -75,9 +93,10 @@ NETWORKS: tuple[Architecture | NetworkGroup | NetworkFamily, ...] = (
     NetworkGroup("all", PAPER_MODELS),
     NetworkFamily("hidden widths such as 300-100", f"({_WIDTH}(?:-{_WIDTH})*)", _mlp),
     NetworkFamily("resnet-N", "resnet-?([0-9]{1,9})", _resnet, examples=("resnet-8", "resnet-20")),
-    GptArchitecture("gpt", hidden=512, gated=False),
-    # A gated block has three matrices, not two. It is narrower, to keep about as many weights.
-    GptArchitecture("gpt-glu", hidden=336, gated=True),
+    GptArchitecture("gpt", gated=False),
+    NetworkFamily("gpt-LxW (layers and width)", f"(gpt)-{_GPT_SIZE}", _gpt, ("gpt-6x192",)),
+    GptArchitecture("gpt-glu", gated=True),
+    NetworkFamily("gpt-glu-LxW", f"(gpt-glu)-{_GPT_SIZE}", _gpt, ("gpt-glu-6x192",)),
 )
 
 

@@ -28,7 +28,7 @@ def run_of(name, activation="gelu", seed=0, **overrides):
     return RunSpec(model, parse_activation(activation), task, model.recipe(task, overrides), seed)
 
 
-@pytest.mark.parametrize("name", ["resnet-8", "resnet-20", "gpt", "gpt-glu"])
+@pytest.mark.parametrize("name", ["resnet-8", "resnet-20", "gpt", "gpt-glu", "gpt-2x72"])
 def test_the_stated_size_is_the_measured_one(name):
     run = run_of(name, batch_size=2)
     stated, measured = run.model.size(run.task), check_network(run)
@@ -43,6 +43,16 @@ def test_a_seed_gives_every_activation_the_same_weights(name):
     other_seed = Network(run_of(name, "relu", seed=1)).weights()
     assert all(map(torch.equal, relu, prelu))
     assert not torch.equal(relu[0], other_seed[0])
+
+
+@pytest.mark.parametrize(
+    ("name", "heads", "learning_rate"),
+    [("gpt-1x16", 1, 0.016), ("gpt-2x64", 2, 0.004), ("gpt", 4, 0.002), ("gpt-1x200", 8, 0.0013)],
+)
+def test_the_heads_and_the_learning_rate_follow_the_width(name, heads, learning_rate):
+    run = run_of(name)
+    assert Network(run).body.blocks[0].attention.heads == heads
+    assert run.recipe.lr == learning_rate
 
 
 def test_the_transformer_cannot_see_ahead():
@@ -75,7 +85,10 @@ def test_the_key_follows_the_network_and_not_its_name():
     resnet = run_of("resnet-8")
     other_image_shape = replace(resnet, task=Classification(replace(IMAGES.data, shape=(3, 8, 32))))
     runs = [resnet, other_image_shape, *map(run_of, ["resnet-14", "gpt", "gpt-glu"])]
-    assert len(set(map(key, runs))) == 5
+    runs += [run_of(name, lr=0.002) for name in ("gpt-2x128", "gpt-4x64", "gpt-glu-4x64")]
+    assert len(set(map(key, runs))) == 8
+    assert key(run_of("gpt-4x128")) == key(run_of("gpt"))
+    assert key(run_of("gpt-glu-4x128")) == key(run_of("gpt-glu"))
     assert key(run_of("small=ResNet_8")) == key(resnet)
 
 

@@ -22,6 +22,7 @@ from fts_bench.studies.model_names import parse_models
         ("300-100", ["300-100"]),
         ("ResNet20", ["resnet-20"]),
         ("small = gpt", ["small"]),
+        ("GPT_GLU-02×64", ["gpt-glu-2x64"]),
     ],
 )
 def test_names_are_found_in_any_spelling(text, names):
@@ -36,8 +37,10 @@ def test_names_are_found_in_any_spelling(text, names):
         ("a=all", "only one"),
         ("300-0", "Unknown model"),
         ("-".join(["4"] * 201), "at most 200"),
+        ("gpt-0x64", "layers, from 1 to 200"),
+        ("gpt-2x100", "multiple of 8 from 16 to 2048"),
     ],
-    ids=["wrong depth", "typo", "short name for a group", "width of zero", "too deep"],
+    ids=lambda value: value[:20],
 )
 def test_a_wrong_name_is_refused(text, message):
     with pytest.raises(InputError, match=message):
@@ -55,6 +58,10 @@ def test_every_suggested_name_is_valid():
         ("dfnn-5", {"widths": (256, 128, 64, 32)}),
         ("resnet-8", {"network": ["Residual", {"depth": 8}]}),
         ("gpt", {"network": ["Transformer", {"hidden": 512, "gated": False}], "init_version": 2}),
+        (
+            "gpt-glu",
+            {"network": ["Transformer", {"hidden": 336, "gated": True}], "init_version": 2},
+        ),
     ],
 )
 def test_stored_runs_keep_their_keys(name, identity):
