@@ -34,11 +34,11 @@ class ReferenceEngine:
         self.run = run
         self.backend = backend
         # Each step's random numbers are a hash of one of these integers and the step's number.
-        self.key = seeding.dropout_key(run.seed)
+        self.dropout_key = seeding.dropout_key(run.seed)
         self._augmentation_key = seeding.augmentation_key(run.seed)
 
         self.inputs, self.labels = self._on_device(run.data.train)
-        with self._torch_settings(seed=self.key):
+        with self._torch_settings(seed=self.dropout_key):
             self.network = self.build()
         self.optimizer = self.make_optimizer()
         self._dropouts = [m for m in self.network.modules() if isinstance(m, PairedDropout)]
@@ -70,7 +70,7 @@ class ReferenceEngine:
             for step, indices in enumerate(batches, first_step):
                 if self.run.has_user_code:
                     # A user's random layers must not depend on how many steps one call takes.
-                    reseed(order.device, seeding.stir(self.key, step))
+                    reseed(order.device, seeding.stir(self.dropout_key, step))
                 scores.append(self.step(step, indices))
         return _as_scores(scores)
 
@@ -127,14 +127,14 @@ class ReferenceEngine:
     # Evaluation
 
     def evaluate(self, split: Split) -> Scores:
-        with self._torch_settings(seed=self.key):
+        with self._torch_settings(seed=self.dropout_key):
             scores = [self.run.task.score(*prediction) for prediction in self._predictions(split)]
             return _as_scores(scores)
 
     def evaluate_each(self, split: Split) -> Scores:
         score_batches_of_one = torch.vmap(self.run.task.score)
         losses, corrects = [], []
-        with self._torch_settings(seed=self.key):
+        with self._torch_settings(seed=self.dropout_key):
             for outputs, targets in self._predictions(split):
                 loss, correct = score_batches_of_one(outputs[:, None], targets[:, None])
                 losses.append(loss)

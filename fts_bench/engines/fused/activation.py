@@ -20,16 +20,18 @@ from fts_bench.engines.fused.operation import Gradients, Operation
 class BoundActivation(ABC):
     """A program's kernels on one kind of device, bound to the parameters of one layer.
 
-    Each parameter has one value, or one for each unit. `axis` is the axis of the layer's input
+    Each parameter has one value, or one for each unit. `unit_axis` is the axis of the input
     along which the units lie, or None if no parameter has a value for each unit.
     """
 
     min_values: ClassVar[int] = 0  # on a smaller input, the layer's own PyTorch code is faster
 
-    def __init__(self, program: Program, parameters: Sequence[Tensor], axis: int | None) -> None:
+    def __init__(
+        self, program: Program, parameters: Sequence[Tensor], unit_axis: int | None
+    ) -> None:
         self.program = program
         self.parameters = parameters
-        self.axis = axis
+        self.unit_axis = unit_axis
 
     @abstractmethod
     def forward(self, x: Tensor) -> Tensor:
@@ -65,7 +67,7 @@ class ApplyActivation(Operation):
         # A deferred tensor comes from one of our image kernels, and holds channels-last values.
         self.input_is_deferred = is_deferred(x)
         self.x = channels_last(x) if self.input_is_deferred else x
-        self.permutation = _permutation_for_kernel(self.x, activation.axis)
+        self.permutation = _permutation_for_kernel(self.x, activation.unit_axis)
 
     def forward(self) -> Tensor:
         output = self._from_kernel(self.activation.forward(self._to_kernel(self.x)))

@@ -25,12 +25,14 @@ class CpuActivation(BoundActivation):
 
     min_values = 30_000
 
-    def __init__(self, program: Program, parameters: Sequence[Tensor], axis: int | None) -> None:
-        super().__init__(program, parameters, axis)
+    def __init__(
+        self, program: Program, parameters: Sequence[Tensor], unit_axis: int | None
+    ) -> None:
+        super().__init__(program, parameters, unit_axis)
         self._forward_kernel, self._backward_kernel = activation_kernels(program)
         self.value_address = self._forward_kernel.address
         self.slope_address = self._backward_kernel.address
-        if axis is None:
+        if unit_axis is None:
             self.width = _DEFAULT_WIDTH
         else:
             self.width = max(parameter.numel() for parameter in parameters)
@@ -52,7 +54,7 @@ class CpuActivation(BoundActivation):
     def operation_on(self, x: Tensor) -> Operation:
         # If `x` is a batch norm that has not been computed yet, do both in one pass.
         batch_norm = pending_batch_norm(x)
-        if batch_norm and self.axis in (None, 1):  # its kernels need any units to be the channels
+        if batch_norm and self.unit_axis in (None, 1):  # any units must be its channels
             return batch_norm.followed_by(self)
         return super().operation_on(x)
 

@@ -46,7 +46,7 @@ class GpuActivation(BoundActivation):
     def _launch(self, x: Tensor, output_gradient: Tensor | None) -> tuple[Tensor, Tensor]:
         """Return the kernel's result, and the partial sums of the parameters' gradients."""
         # The kernel reads x as [row, width]. Without per-unit parameters, any width will do.
-        width = _MAX_BLOCK_UNITS if self.axis is None else self.pitch
+        width = _MAX_BLOCK_UNITS if self.unit_axis is None else self.pitch
         block_units = min(triton.next_power_of_2(width), _MAX_BLOCK_UNITS)
         block_rows = _ELEMENTS_PER_BLOCK // block_units
         row_blocks = triton.cdiv(x.numel(), width * block_rows)

@@ -136,7 +136,7 @@ class GpuEngine(KernelEngine):
 
         Once the graph is trusted, this returns without waiting for the GPU.
         """
-        seed = seeding.stir(self.key, step)
+        seed = seeding.stir(self.dropout_key, step)
         is_partial_batch = len(step_input) < len(self.graph_input)
         if is_partial_batch or not self.use_graph:
             return self._eager_step(seed, step_input)
