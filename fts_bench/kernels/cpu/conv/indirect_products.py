@@ -37,6 +37,8 @@ _MAX_BLOCK_DEPTH = 320  # terms of each sum at a time, so that those rows of `ri
 
 
 class MemoryRange(NamedTuple):
+    """A contiguous range of memory."""
+
     address: int
     size: int  # in bytes
 
@@ -77,17 +79,17 @@ def _multiply_panel(
             prefetch_portions(upcoming[1], step, width)
             step += width
 
-        rows_left = product.rows - row
-        left_rows = indexed_rows(product.left, product.left_rows + WORD_BYTES * row, rows_left)
+        remaining_rows = product.rows - row
+        left_rows = indexed_rows(product.left, product.left_rows + WORD_BYTES * row, remaining_rows)
         sums = zero_sums(left_rows, like)
         for k in range(first_k, end_k):
             column_offset = load_word(product.left_columns + WORD_BYTES * k)
             right_tile = load_tile(right + k * product.right_stride, like)
             sums = add_outer_product(sums, left_rows, column_offset, right_tile)
 
-        out_rows = indexed_rows(out, product.out_rows + WORD_BYTES * row, rows_left)
+        out_rows = indexed_rows(out, product.out_rows + WORD_BYTES * row, remaining_rows)
         if product.accumulate or first_k > 0:
-            accumulate_sums(out_rows, sums, rows_left)
+            accumulate_sums(out_rows, sums, remaining_rows)
         else:
             store_sums(out_rows, sums, width * LANES)
 
@@ -110,13 +112,14 @@ def multiply_indirect(product: IndirectProduct, upcoming: tuple[MemoryRange, Mem
         vector = 0
         while vector < product.vectors:
             arguments = (product, vector, first_k, end_k, schedules)
-            # A tile's width is part of its type, so each width needs its own call. Pairs, with
-            # three at the end of an odd number, leave no panel that is only one vector wide.
-            vectors_left = product.vectors - vector
-            if WIDE and vectors_left == 3:
+            # A tile's width is part of its type, so each width needs its own call. Only AVX-512
+            # (`WIDE`) has the registers for more than one vector. There, an odd width ends with a
+            # panel of three, because a panel of one is slower.
+            remaining_vectors = product.vectors - vector
+            if WIDE and remaining_vectors == 3:
                 _multiply_panel(zero_tile(3), *arguments)
                 vector += 3
-            elif WIDE and vectors_left >= 2:
+            elif WIDE and remaining_vectors >= 2:
                 _multiply_panel(zero_tile(2), *arguments)
                 vector += 2
             else:

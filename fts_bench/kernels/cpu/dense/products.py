@@ -175,7 +175,8 @@ def _multiply_block(
                 _panel(buffer, depth, column) if packed else submatrix(right, 0, column),
                 (min(TILE_ROWS, rows - row), width, depth),
             )
-            # A tile's width is part of its type, so each width needs its own call.
+            # A tile's width is part of its type, so each width needs its own call. Only AVX-512
+            # (`WIDE`) has the registers for more than one vector.
             if WIDE and width > 2 * LANES:
                 _multiply_tile(zero_tile(3), *operands)
             elif WIDE and width > LANES:
