@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 import psutil
-from common import CORES, median_seconds, parser, print_machine, print_table, timed
+from common import CORES, median_seconds, parse_with_isa, parser, print_machine, print_table, timed
 
 import fts_bench
 from fts_bench.data.load import load_dataset
@@ -142,7 +142,7 @@ def cluster() -> None:
 
 
 if __name__ == "__main__":
-    data_dir = parser(__doc__).parse_args().data_dir
+    data_dir = parse_with_isa(parser(__doc__)).data_dir
     print_machine("numba", "jax", "distributed")
     with tempfile.TemporaryDirectory() as temporary:
         store_file = Path(temporary, "runs.sqlite")

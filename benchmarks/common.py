@@ -5,6 +5,7 @@ import os
 import platform
 import re
 import statistics
+import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -33,6 +34,16 @@ OPTIMIZERS: dict[str, dict[str, Any]] = {
     "momentum": {"momentum": 0.9, "lr": 0.01},
     "adam": {"optimizer": "adam"},
     "adamw": {"optimizer": "adamw"},
+}
+
+# The environment variables that keep fts-bench (Numba), PyTorch and JAX to AVX2 on a newer chip.
+AVX2_ONLY = {
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "+avx2,+fma,+bmi,+bmi2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
 }
 
 
@@ -84,6 +95,28 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     return result
 
 
+def parse_with_isa(options: argparse.ArgumentParser) -> argparse.Namespace:
+    """Add `--isa` to a CPU benchmark's options, and return the parsed command line.
+
+    Libraries choose their instructions when they are imported. So `--isa avx2` starts the script
+    again with `AVX2_ONLY` set, which its child processes inherit.
+    """
+    options.add_argument(
+        "--isa",
+        choices=("native", "avx2"),
+        default="native",
+        help="the instruction set for fts-bench and every peer; the chip's best by default",
+    )
+    args = options.parse_args()
+    if args.isa == "avx2" and not restricted_to_avx2():
+        os.execve(sys.executable, sys.orig_argv, os.environ | AVX2_ONLY)
+    return args
+
+
+def restricted_to_avx2() -> bool:
+    return all(os.environ.get(name) == value for name, value in AVX2_ONLY.items())
+
+
 def subset(name: str, folder: Path, examples: int) -> Dataset:
     """Return a named data set with only so many of its training examples."""
     data = load_dataset(name, folder)
@@ -111,6 +144,8 @@ def print_machine(*libraries: str) -> None:
     about = Path("/proc/cpuinfo").read_text()
     fields = re.findall(r"^(?:model name|cpu family)\s*: (.*)", about, re.MULTILINE)[:2]
     vectors = "AVX-512" if "avx512f" in about else "AVX2" if "avx2" in about else platform.machine()
+    if restricted_to_avx2():
+        vectors = "restricted to AVX2"
     versions = ", ".join(f"{name} {version(name)}" for name in libraries)
     print(f"{len(CORES)} cores, family {', '.join(fields)}, {vectors}; {versions}\n", flush=True)
 

@@ -15,7 +15,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from common import CORES, REPEATS, Work, median_seconds, parser, print_machine, print_table, subset
+from common import (
+    CORES,
+    REPEATS,
+    Work,
+    median_seconds,
+    parse_with_isa,
+    parser,
+    print_machine,
+    print_table,
+    subset,
+)
 
 from fts_bench.core.dataset import Dataset
 from fts_bench.engines.contract import Backend, EngineDescriptor
@@ -172,6 +182,6 @@ if __name__ == "__main__":
     options = parser(__doc__)
     options.add_argument("--fashion-dir", type=Path, help="where Fashion-MNIST is, if elsewhere")
     options.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; all by default")
-    args = options.parse_args()
+    args = parse_with_isa(options)
     folders = {"mnist": args.data_dir, "fashion-mnist": args.fashion_dir or args.data_dir}
     main(folders, args.suites or list(SUITES))

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from commands import command
-from common import parser, print_machine, print_table, timed
+from common import parse_with_isa, parser, print_machine, print_table, timed
 
 import fts_bench
 from fts_bench.util.digests import digest
@@ -108,7 +108,7 @@ if __name__ == "__main__":
     groups = {group.__name__: group for group in (exports, stores, tables, networks)}
     arguments = parser(__doc__)
     arguments.add_argument("--only", choices=groups, action="append")
-    args = arguments.parse_args()
+    args = parse_with_isa(arguments)
     os.environ |= {"FTS_BENCH_DATA_DIR": str(args.data_dir.resolve()), "FTS_BENCH_STORE": STORE}
     os.environ |= {"CUDA_VISIBLE_DEVICES": ""}
     print_machine("numba", "torch")

@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from common import CORES, REPEATS, median_seconds, print_machine, print_table
+from common import CORES, REPEATS, median_seconds, parse_with_isa, print_machine, print_table
 from cpu import peak_flops
 
 from fts_bench.activations.parsing import parse_activation
@@ -198,5 +198,5 @@ if __name__ == "__main__":
     options.add_argument("networks", nargs="*", help=f"any of {', '.join(CASES)}; all by default")
     options.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS, help="all by default")
     options.add_argument("--no-cold", action="store_true", help="skip the first step and memory")
-    args = options.parse_args()
+    args = parse_with_isa(options)
     main(args.networks or list(CASES), args.peers, not args.no_cold)
