@@ -18,6 +18,7 @@ __all__ = [
     "delete_runs",
     "fts",
     "list_runs",
+    "make_activation",
     "merge_runs",
     "reproduce",
     "suite",
@@ -30,6 +31,7 @@ __all__ = [
 _LAZY_MODULES = {
     "FTS": "activations.fts.layer",
     "fts": "activations.fts.layer",
+    "make_activation": "activations.modules",
     "catalogue": "api.commands",
     "compare": "api.commands",
     "converge": "api.commands",
@@ -44,6 +46,7 @@ _LAZY_MODULES = {
 
 if TYPE_CHECKING:
     from fts_bench.activations.fts.layer import FTS, fts
+    from fts_bench.activations.modules import make_activation
     from fts_bench.api.commands import catalogue, compare, converge, reproduce, suite, sweep, train
     from fts_bench.api.runs import delete_runs, list_runs, merge_runs
 else:

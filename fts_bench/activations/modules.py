@@ -1,11 +1,18 @@
 """Build the PyTorch module for an `Activation`, and evaluate such a module and its gradient."""
 
+from numbers import Integral
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 from fts_bench.activations.formula.module import Formula
+from fts_bench.activations.formula.parameter_values import completed
+from fts_bench.activations.parsing import parse_activation
 from fts_bench.activations.user_layers import layer_from
 from fts_bench.core.activation import Activation
+from fts_bench.util.errors import InputError
+from fts_bench.util.phrases import listing
 
 # An activation may be flat for inputs of one size, and not for smaller or larger ones.
 _INPUT_SCALES = (1.0, 0.01, 30.0)
@@ -19,6 +26,38 @@ def make_module(activation: Activation, width: int | None = None) -> nn.Module:
     if activation.is_formula:
         return Formula(activation, width)
     return layer_from(activation.definition, activation.family, width)
+
+
+def make_activation(text: str, width: int | None = None) -> nn.Module:
+    """Return a new module for any activation that `-a` takes, such as "gelu" or "x*tanh(exp(x))".
+
+    Call it once for each layer. `width` is the layer's number of units or channels, which only
+    parameters that are learned for each unit need.
+    """
+    activation = parse_activation(text)
+    if activation.unset:
+        raise InputError(
+            f"The formula {activation.definition} has no value for {listing(activation.unset)}. "
+            f"Give values after a colon, as in '{completed(activation).argument}'."
+        )
+    return make_layer(activation, width)
+
+
+def make_layer(activation: Activation, width: Any = None, inplace: bool = False) -> nn.Module:
+    """Return a module for the user's own training loop, which calls this as `activation(width)`.
+
+    `inplace` only saves memory, so it is ignored, even if it is passed in place of the width.
+    """
+    if not isinstance(width, Integral | None):
+        raise InputError(
+            f"The activation factory was given a {type(width).__name__}. It makes a layer, from "
+            "nothing or from the width: act = activation(), and then act(x)."
+        )
+    units = None if width is None or isinstance(width, bool) else int(width)
+    # A randomly initialised activation must not change the initial weights of later layers, which
+    # are to be the same for every activation.
+    with torch.random.fork_rng(devices=[]):
+        return make_module(activation, units)
 
 
 def trainable(module: nn.Module) -> dict[str, Tensor]:

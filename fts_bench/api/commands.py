@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fts_bench.activations.catalogue import CATALOGUE
+from fts_bench.api.loops import activation_parser, requested_loop
 from fts_bench.api.outputs import OutputFiles, origin_of
 from fts_bench.api.requests.base import takes_options_of
 from fts_bench.api.requests.commands import (
@@ -69,13 +70,16 @@ def train(request: Train) -> TrainResult:
 @takes_options_of(Compare)
 def compare(request: Compare) -> CompareResult:
     """Train each activation and test it against the baseline: the paper's Tables 2 and 3."""
-    activations, baselines = with_baselines(requested_activations(request), request.baseline)
+    loop = requested_loop(request)
+    parse = activation_parser(loop)
+    requested = requested_activations(request, parse)
+    activations, baselines = with_baselines(requested, request.baseline, parse)
     rivals = [other for other in activations if other in baselines or is_rival(other)]
 
     def make_result(study: Study) -> CompareResult:
         return CompareResult(study, baselines, request.margin, rivals)
 
-    tasks = requested_tasks(request, tune_by_default=None)
+    tasks = [TaskSpec(loop)] if loop else requested_tasks(request, tune_by_default=None)
     return run_with_verdicts(request, tasks, activations, baselines, make_result)
 
 
@@ -97,7 +101,8 @@ def suite(request: Suite) -> SuiteResult:
 @takes_options_of(Sweep)
 def sweep(request: Sweep) -> SweepResult:
     """Vary an activation's parameter, and find its best setting: the paper's Table 5."""
-    requested = requested_activations(request)
+    loop = requested_loop(request)
+    requested = requested_activations(request, activation_parser(loop, sweeping=True))
     to_sweep = activations_to_sweep(requested)
     fixed = [other for other in requested if other.pinned or other not in to_sweep]
     sweeps = [
@@ -105,12 +110,14 @@ def sweep(request: Sweep) -> SweepResult:
         for activation in to_sweep
     ]
     all_settings = [setting for settings in sweeps for setting in settings]
-    activations, baselines = with_baselines([*fixed, *all_settings], request.baseline)
+    activations, baselines = with_baselines(
+        [*fixed, *all_settings], request.baseline, activation_parser(loop)
+    )
 
     def make_result(study: Study) -> SweepResult:
         return SweepResult(study, baselines, request.margin, sweeps)
 
-    tasks = requested_tasks(request, tune_by_default=None)
+    tasks = [TaskSpec(loop)] if loop else requested_tasks(request, tune_by_default=None)
     return run_with_verdicts(request, tasks, activations, baselines, make_result)
 
 

@@ -10,6 +10,8 @@ from fts_bench.report.formats import checked_path
 from fts_bench.report.origin import Origin, checksums
 from fts_bench.report.views.result import Result
 from fts_bench.studies.task import TaskSpec
+from fts_bench.user_code.loops.loop import TrainingLoop
+from fts_bench.user_code.loops.named_files import source_files
 from fts_bench.user_code.networks.architecture import UsersNetwork
 from fts_bench.util.files import PathLike, refuse_to_overwrite
 
@@ -51,7 +53,10 @@ def origin_of(
     for model in (task.model for task in tasks):
         if isinstance(model, UsersNetwork):
             code.append((model.source or model.name, model.builder))
-    return Origin(request.rerun_command, checksums(code))
+    file_checksums = checksums(code)
+    for loop in (task.model for task in tasks if isinstance(task.model, TrainingLoop)):
+        file_checksums |= source_files(loop.checksums)
+    return Origin(request.rerun_command, file_checksums)
 
 
 def code_files(origin: Origin) -> list[Path]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from fts_bench.activations.parsing import parse_activation
 from fts_bench.api.outputs import OutputFiles, code_files, origin_of
 from fts_bench.api.requests.shared import (
     TABLE_MODEL,
@@ -13,6 +14,7 @@ from fts_bench.api.requests.shared import (
 )
 from fts_bench.core.activation import Activation
 from fts_bench.core.records import MeasurementPlan
+from fts_bench.core.settings import Machine
 from fts_bench.report.progress import Display
 from fts_bench.report.views.compare import CompareResult
 from fts_bench.report.views.result import Result
@@ -20,7 +22,7 @@ from fts_bench.report.wording.conclusion import for_the_gate
 from fts_bench.studies.design import Design
 from fts_bench.studies.procedures.standard import tune_then_train
 from fts_bench.studies.running import run_study
-from fts_bench.studies.setup.activations import parse_activations
+from fts_bench.studies.setup.activations import ActivationParser, parse_activations
 from fts_bench.studies.setup.loading import read_own_data
 from fts_bench.studies.setup.models import distinct_models
 from fts_bench.studies.study import Study
@@ -33,9 +35,12 @@ AnyResult = TypeVar("AnyResult", bound=Result)
 ResultWithVerdicts = TypeVar("ResultWithVerdicts", bound=CompareResult)
 
 
-def requested_activations(request: WithActivations) -> list[Activation]:
+def requested_activations(
+    request: WithActivations, parse: ActivationParser = parse_activation
+) -> list[Activation]:
     """Return the activations given to -a. An empty list means the command's defaults."""
-    return parse_activations(request.activation) or parse_activations(type(request).activation)
+    defaults = type(request).activation
+    return parse_activations(request.activation, parse) or parse_activations(defaults, parse)
 
 
 def requested_tasks(request: WithModels, tune_by_default: bool | None = False) -> list[TaskSpec]:
@@ -67,6 +72,7 @@ def design_study(
         request.seed_range,
         request.learning_rates,
         request.auto_learning_rate,
+        request.tuning_start,
         **settings,
     )
 
@@ -157,7 +163,7 @@ def run_and_write(
             design,
             tune_then_train,
             source=request,
-            machine=request,
+            machine=_machine_for(design, request),
             listener=Display(request.quiet),
             check_tasks=check_tasks,
         )
@@ -174,6 +180,19 @@ def run_and_write(
     return result
 
 
+def _machine_for(design: Design, machine: Machine) -> Machine:
+    """A user's training loop picks its own device. It may fill the machine, so it runs alone."""
+    if not design.tasks[0].model.is_external:
+        return machine
+    return Machine(
+        device="cpu",
+        jobs=machine.jobs or 1,
+        scheduler=machine.scheduler,
+        store=machine.store,
+        no_cache=machine.no_cache,
+    )
+
+
 def write_outputs(outputs: OutputFiles, result: Result) -> None:
     """Write the files. If that fails, the exception still carries the result."""
     try:
@@ -186,8 +205,10 @@ def write_outputs(outputs: OutputFiles, result: Result) -> None:
 
 def _describe_failures(study: Study) -> str:
     first = study.failures[0]
+    rerun = "Finished runs need not be trained again"
+    if study.design.tasks[0].model.is_external:
+        rerun += ": add --resume"
     return (
         f"{count(len(study.failures), 'run')} failed, first {first.activation} on "
-        f"{first.model} with seed {first.seed}: {first.error}. "
-        "Finished runs need not be trained again."
+        f"{first.model} with seed {first.seed}: {first.error}. {rerun}.\n{first.details}".rstrip()
     )

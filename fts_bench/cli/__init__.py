@@ -9,9 +9,7 @@ import sys
 def main() -> None:
     """Run the app. Failures of the machine end in a one-line message, and not in a traceback."""
     try:
-        # SIGTERM, as a job scheduler sends, stops a study as cleanly as Ctrl-C does.
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, signal.default_int_handler)
+        _stop_cleanly_on_signals()
         _run_app()
     except KeyboardInterrupt:  # while importing or printing; a running study handles it itself
         _exit_now("Stopped.", 130)
@@ -22,6 +20,16 @@ def main() -> None:
         _exit_now(f"Error: a library cannot be loaded ({error}). {remedy}.", 1)
     except OSError as error:
         _exit_now(f"Error: {error}", 1)
+
+
+def _stop_cleanly_on_signals() -> None:
+    """Treat a job scheduler's SIGTERM and a closed terminal's SIGHUP like Ctrl-C."""
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    # Windows has no SIGHUP, and `nohup` asks us to ignore it.
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        numbers.append(signal.SIGHUP)
+    for number in numbers:
+        signal.signal(number, signal.default_int_handler)
 
 
 def _run_app() -> None:

@@ -71,6 +71,8 @@ add_command(
         "compare --model dfnn-5",
         "compare -a 'telu=x*tanh(exp(x))' -a gelu --seeds 10",
         "compare -a my_acts.py:telu --dataset fashion-mnist -o table.tex",
+        "compare -a sin --baseline tanh --trainer pinn.py:solve",
+        "compare -a mish --command 'python train.py {activation} {seed}' --goal min",
     ],
     _ABOUT_DEFAULTS,
 )

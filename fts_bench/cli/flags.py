@@ -56,8 +56,8 @@ def _annotation(declared: Option) -> Any:
     """Return the annotated type from which Typer makes the option's flag."""
 
     def number(text: str) -> float | str:  # Click quotes this function's name in its errors
-        if text.lower() in declared.keywords:
-            return text
+        if declared.is_keyword(text):
+            return text.translate(PASTED_SIGNS)
         return float(text.translate(PASTED_SIGNS))
 
     value_type: Any = declared.value_type

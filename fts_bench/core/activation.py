@@ -65,6 +65,13 @@ class Activation:
     # Whether the user gave every value explicitly, in which case a sweep leaves it alone.
     pinned: bool = field(default=False, compare=False)
     swept: int = field(default=0, compare=False)  # the index of the parameter that a sweep varies
+    # Set if it goes to the user's training loop as text, which then need not be a formula.
+    typed: str = ""
+
+    @property
+    def text(self) -> str:
+        """What a training program is given: the text as typed, or a sweep's setting of it."""
+        return self.argument if self.pinned else self.typed
 
     @property
     def is_formula(self) -> bool:

@@ -40,6 +40,8 @@ class Architecture(ABC):
     tunes_learning_rate: ClassVar[bool] = False
     # Whether the user's code builds the network. Such code is checked before training.
     user_supplied: ClassVar[bool] = False
+    # Whether the user's code does the training too, so that we never see the network.
+    is_external: ClassVar[bool] = False
 
     @abstractmethod
     def build(self, activation: ActivationFactory, task: Task, recipe: Recipe, seed: int) -> Any:

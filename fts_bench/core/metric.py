@@ -29,6 +29,10 @@ class Metric:
     def is_loss(self) -> bool:
         return self.name == "loss"
 
+    @property
+    def lower_is_better(self) -> bool:
+        return self.direction < 0
+
     # Comparing values
 
     def merit(self, value: Values) -> Values:
@@ -57,6 +61,10 @@ class Metric:
             return min(self.margin, _MAX_RELATIVE_LOSS_MARGIN * baseline)
         return self.margin
 
+    def rounded(self, value: float) -> float:
+        """Return a mean or a difference without floating-point error, which could break a tie."""
+        return round(value, 10) + 0.0  # adding 0.0 turns -0.0 into 0.0
+
     # Reading values from records
 
     def key(self, part: Part = "test") -> str:
@@ -73,6 +81,14 @@ class Metric:
     def title(self) -> str:
         """Its name and unit, such as "accuracy (%)"."""
         return f"{self.name} ({self.unit.strip()})"
+
+    def phrase(self, part: Part = "test") -> str:
+        """Return its name for a sentence, such as "test accuracy"."""
+        return f"{part} {self.name}"
+
+    def difference_with_unit(self, formatted: str) -> str:
+        """Return a formatted difference with its unit, if it has one, such as "0.12 points"."""
+        return f"{formatted} {self.gap_unit}".strip()
 
     def heading(self, part: Part = "test") -> str:
         """Return a label for an axis or a table's column, such as "Test accuracy (%)"."""

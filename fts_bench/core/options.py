@@ -58,6 +58,10 @@ class Option:
             parts.append(f"[env: {self.env_var}]")
         return "  ".join(parts)
 
+    def is_keyword(self, text: str) -> bool:
+        """Whether the text is one of `keywords`, alone or with a number, as in `auto:3e-4`."""
+        return text.lower().partition(":")[0] in self.keywords
+
     def accept(self, value: Any) -> Any:
         """Return the value, validated and converted. Raises `InputError` if it is not allowed.
 
@@ -93,8 +97,9 @@ class Option:
 
     def _validated(self, value: Any) -> Any:
         name = self.flag.removeprefix("--")
-        if isinstance(value, str) and value.lower() in self.keywords:
-            return value.lower()
+        if isinstance(value, str) and self.is_keyword(value):
+            keyword, colon, number = value.lower().partition(":")
+            return f"{keyword}:{self._validated(number)}" if colon else keyword
         if self.value_type is bool:  # bool("no") would be True
             require(value in (True, False), name, repr(value), "True or False")
         if self.within:

@@ -76,10 +76,10 @@ class Recipe(Options):
     lr: float = option(
         0.1,
         "RATE",
-        "The learning rate. With auto, tuning runs find the best one for each activation. If you "
-        "give several values, the tuning runs choose among them.",
+        "The learning rate. With auto, tuning runs find the best one for each activation, and "
+        "auto:RATE says where they start. If you give several values, they choose among those.",
         default_text=f"{_default_by_optimizer('default_lr')}; or the network's own. For verdicts "
-        "on a ResNet, a GPT or your own data, auto",
+        "on a ResNet, a GPT, your own data or your own training loop, auto",
         keywords=("auto",),
         must=_POSITIVE,
     )

@@ -159,6 +159,11 @@ class RunRecord:
         return self.checkpoints[-1].seconds if self.checkpoints else 0.0
 
     @property
+    def settings(self) -> dict[str, Any]:
+        """The recipe's fields, for exports."""
+        return asdict(self.protocol)
+
+    @property
     def history(self) -> list[Evaluation]:
         """The learning curve, with a point for each checkpoint."""
         history = []
@@ -240,6 +245,7 @@ class Failure:
     activation: str
     seed: int
     error: str  # in one line
+    details: str = ""  # for a user's training loop, the last lines that it printed
 
 
 RunResult = RunRecord | Failure

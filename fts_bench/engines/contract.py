@@ -122,6 +122,10 @@ class EngineDescriptor(ABC):
         """
         return 0, 0
 
+    def release(self) -> None:
+        """Free whatever the engine keeps from one job to the next. Called when a study ends."""
+        return None
+
     def cores_for(self, job: "Job", offered: int) -> int:
         """Return how many of the offered cores the job can use."""
         return 1

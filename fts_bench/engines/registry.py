@@ -3,6 +3,7 @@
     reference   plain PyTorch, for anything
     cpu, cuda   the "dense engines": a whole training step in our own kernels, for MLPs only
     fused       PyTorch's modules and autograd, with our kernels swapped in where we have them
+    external    the user's own training loop, from --trainer or --command
 
 `contract.py` explains the descriptors' attributes and methods. An engine is imported only in
 `start`, so that a study whose runs are all stored loads neither torch nor Numba.
@@ -198,6 +199,24 @@ class CudaDescriptor(_DenseDescriptor):
         return compute_seconds, launch_seconds
 
 
+class ExternalDescriptor(EngineDescriptor):
+    """The user's own training loop. It trains a whole run at once, without our trainer."""
+
+    name = "external"
+
+    def start(self, job: Job) -> Engine:
+        raise TypeError("a training loop takes no single steps; see `trainer.train_job`")
+
+    def bytes_needed(self, job: Job) -> int:
+        return 1  # unknown, so only --jobs limits how many run at once
+
+    def release(self) -> None:
+        from fts_bench.engines.external.trainer_process import close_idle_processes
+
+        close_idle_processes()
+
+
+EXTERNAL = ExternalDescriptor()
 REFERENCE = ReferenceDescriptor()
 FUSED = FusedCpuDescriptor()
 FUSED_ON_GPU = FusedGpuDescriptor()

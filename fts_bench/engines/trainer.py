@@ -39,6 +39,11 @@ def train_job(job: Job, on_progress: OnProgress = lambda fraction: None) -> list
     A stack that does not fit in memory, or whose code conflicts with our kernels, is halved. A
     single run with such a conflict is trained again on the reference engine.
     """
+    if job.first_run.model.is_external:
+        from fts_bench.engines.external.engine import run_loop
+
+        return [run_loop(job.first_run, check_cancelled=lambda: on_progress(0))]
+
     lock = nullcontext() if job.backend.device == "cpu" else _GPU_LOCK
     conflict = ""
     try:

@@ -19,8 +19,10 @@ from fts_bench.core.architecture import Size
 from fts_bench.core.program import NotElementwise, Program
 from fts_bench.core.run import RunSpec
 from fts_bench.engines.contract import Backend
-from fts_bench.engines.registry import backend_for
+from fts_bench.engines.registry import EXTERNAL, backend_for
 from fts_bench.execution.keys import code_identities, run_key
+from fts_bench.execution.resuming import LoopKeys
+from fts_bench.execution.store.run_store import Store
 from fts_bench.user_code.activations.programs import program_of
 from fts_bench.util.errors import InputError
 from fts_bench.util.listener import Listener
@@ -60,11 +62,13 @@ class _Setup:
 class Planner:
     """Plans runs, and remembers each setup, so that asking for more seeds later costs little."""
 
-    def __init__(self, best_backend: Backend, with_keys: bool, listener: Listener) -> None:
+    def __init__(self, best_backend: Backend, store: Store | None, listener: Listener) -> None:
         """Runs get `best_backend` if it can train them. Without a store they need no keys."""
         self.best_backend = best_backend
-        self._with_keys = with_keys
+        self._with_keys = store is not None
+        self._loop_keys = LoopKeys(store, listener) if store else None
         self._listener = listener
+        self.has_loop_runs = False  # which are reused only with --resume
         self._setups: dict[Hashable, _Setup] = {}
         self._traces: dict[Hashable, _TracedActivation] = {}
         self._unstorable_names: set[str] = set()  # of networks and activations
@@ -76,6 +80,9 @@ class Planner:
 
     def plan(self, runs: Sequence[RunSpec]) -> list[PlannedRun]:
         """Return a plan for each run, in order. Raises InputError if one cannot be trained."""
+        if runs and runs[0].model.is_external:  # then all are, since such a study has one task
+            return [self._plan_for_loop(run) for run in runs]
+
         runs_by_setup: dict[Hashable, list[RunSpec]] = defaultdict(list)
         for run in runs:
             runs_by_setup[_setup_id(run)].append(run)
@@ -92,6 +99,12 @@ class Planner:
         if self._with_keys:
             self._identify_code(runs_by_setup)
         return [_plan_run(run, self._setups[_setup_id(run)]) for run in runs]
+
+    def _plan_for_loop(self, run: RunSpec) -> PlannedRun:
+        """The user's training loop needs no tracing and no choice of engine."""
+        self.has_loop_runs = True
+        key = self._loop_keys.key(run) if self._loop_keys else None
+        return PlannedRun(run, replace(self.best_backend, engine=EXTERNAL), Size(0, 0, 0), key)
 
     def _make_setup(self, run: RunSpec, shapes: _LayerShapes) -> _Setup:
         """Trace the activation, choose the engine, and check that the network can train."""

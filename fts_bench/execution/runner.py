@@ -104,11 +104,12 @@ class Runner:
         """Write any unsaved runs. Returns a sentence that tells the user what a rerun will do."""
         all_saved = self._store is not None and self._store.flush(in_a_hurry=True)
         if all_saved and self.planner.all_runs_have_keys:
-            return "Finished runs are stored: run the same command again to go on."
+            how = "again with --resume" if self.planner.has_loop_runs else "again"
+            return f"Finished runs are stored: run the same command {how} to go on."
         return "Some runs could not be stored, so the same command will train them again."
 
     def _make_planner(self, best_backend: Backend) -> Planner:
-        return Planner(best_backend, with_keys=self._store is not None, listener=self._listener)
+        return Planner(best_backend, self._store, self._listener)
 
     def _submit(self, runs: Sequence[RunSpec], store: Store | None) -> Submission:
         return Submission(self.planner.plan(runs), store, self._listener)

@@ -10,6 +10,8 @@ from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
 from typing import Any
 
+from fts_bench.core.external.record import ExternalRecord
+from fts_bench.core.external.task import ExternalModel
 from fts_bench.core.records import Failure, RunRecord, RunResult
 from fts_bench.core.run import RunSpec
 from fts_bench.engines.contract import EngineFault, Job
@@ -17,7 +19,7 @@ from fts_bench.execution.planning import PlannedRun
 from fts_bench.execution.stacks import group_into_stacks, make_job
 from fts_bench.execution.store.run_store import Store
 from fts_bench.execution.workers.interface import Workers
-from fts_bench.util.errors import summary
+from fts_bench.util.errors import RunFailed, summary
 from fts_bench.util.listener import Listener
 from fts_bench.util.phrases import count
 
@@ -112,6 +114,8 @@ class Submission:
         record = self._store.find(planned.key, run.plan)
         if record is None:
             return None
+        if isinstance(record, ExternalRecord) and isinstance(run.model, ExternalModel):
+            record = replace(record, requested_score=run.model.score)
         # If the planned engine gave up during that run, the stored reason says why.
         if record.engine == planned.backend.engine.name:
             engine_reason = planned.backend.reason
@@ -188,7 +192,8 @@ class Submission:
 
 
 def _cost(job: Job) -> int:
-    return len(job.runs) * job.first_run.steps * (job.size.weights + _STEP_OVERHEAD_IN_WEIGHTS)
+    steps = max(job.first_run.steps, 1)  # those of a user's training loop are unknown
+    return len(job.runs) * steps * (job.size.weights + _STEP_OVERHEAD_IN_WEIGHTS)
 
 
 def _has_result(job: _StartedJob) -> bool:
@@ -196,7 +201,10 @@ def _has_result(job: _StartedJob) -> bool:
 
 
 def _failure(run: RunSpec, error: BaseException) -> Failure:
-    return Failure(run.data.name, run.model.name, run.activation.name, run.seed, summary(error))
+    names = run.data.name, run.model.name, run.activation.name
+    if isinstance(error, RunFailed):
+        return Failure(*names, run.seed, error.reason, error.details)
+    return Failure(*names, run.seed, summary(error))
 
 
 def _take_all(finished_jobs: queue.SimpleQueue[_StartedJob]) -> list[_StartedJob]:

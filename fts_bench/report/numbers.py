@@ -20,10 +20,29 @@ def shown_metrics(study: Study) -> dict[StudyTask, Metric]:
         by_seed = filter(None, (study.values(task, activation) for activation in study.activations))
         smallest = min((fmean(values.values()) for values in by_seed), default=0)
         metrics[task] = task.metric
-        if task.metric.is_loss and 0 < smallest < 1:
+        if task.is_external:
+            metrics[task] = replace(task.metric, digits=_decimals_for_external_score(study, task))
+        elif task.metric.is_loss and 0 < smallest < 1:
             decimals = min(2 - math.floor(math.log10(smallest)), _MOST_DECIMALS)
             metrics[task] = replace(task.metric, digits=max(decimals, task.metric.digits))
     return metrics
+
+
+def _decimals_for_external_score(study: Study, task: StudyTask) -> int:
+    """Return enough decimals for three figures of each mean, and two of each standard deviation."""
+
+    def decimals_for(value: float, figures: int) -> int:
+        return figures - 1 - math.floor(math.log10(abs(value))) if value else 0
+
+    decimals = [0]
+    for activation in study.activations:
+        scores = list((study.values(task, activation) or {}).values())
+        if scores:
+            for_the_mean = decimals_for(fmean(scores), 3)
+            for_the_spread = decimals_for(stdev(scores), 2) if len(scores) > 1 else 0
+            # A spread that is only rounding error would ask for a dozen decimals.
+            decimals.append(max(for_the_mean, min(for_the_spread, for_the_mean + 3)))
+    return max(decimals)
 
 
 def mean_cell(values: Iterable[float], spell: Callable[[float], str]) -> Cell:

@@ -34,9 +34,11 @@ def settled(mean: ArrayLike, deviation: ArrayLike, resolution: float) -> tuple[A
     `resolution` would cause: accuracies can differ by the same amount on every seed by luck, and
     that must not count as certainty.
     """
+    # A user's score may itself be as small as `_NOISE`, and its resolution is then smaller still.
+    noise = min(_NOISE, resolution / 1000) if resolution else _NOISE
     return (
-        np.where(np.abs(mean) > _NOISE, mean, 0.0),
-        np.where(np.less(deviation, _NOISE), resolution / math.sqrt(6), deviation),
+        np.where(np.abs(mean) > noise, mean, 0.0),
+        np.where(np.less(deviation, noise), resolution / math.sqrt(6), deviation),
     )
 
 

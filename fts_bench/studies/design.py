@@ -31,6 +31,7 @@ class Design:
     # From --lr. Empty: the recipe's own. Several: tuning picks the best for each activation.
     learning_rates: tuple[float, ...] = ()
     auto_learning_rate: bool = False  # the user gave --lr auto
+    tuning_start: float | None = None  # RATE of --lr auto:RATE; None for the recipe's own
     measurements: ChooseMeasurements = final_score_only
     baselines: Sequence[Activation] = ()
     margin: float | None = None  # the largest difference that is equivalent; None for the default
@@ -72,7 +73,7 @@ class Design:
         """Return the task's recipe, at the shared learning rate or the one where tuning starts."""
         if self.learning_rates:
             return replace(task.recipe, lr=self.learning_rates[0])
-        return task.recipe
+        return replace(task.recipe, lr=self.tuning_start or task.recipe.lr)
 
     def runs(
         self,

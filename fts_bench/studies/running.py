@@ -10,6 +10,7 @@ from fts_bench.core.settings import DataSource, Machine
 from fts_bench.execution.runner import Runner
 from fts_bench.studies.design import Design
 from fts_bench.studies.procedures import forecast
+from fts_bench.studies.procedures.external import with_loop_checks, with_metric_from_first_runs
 from fts_bench.studies.procedures.forecast import RunSeconds
 from fts_bench.studies.procedures.progress import Procedure, TaskProgress
 from fts_bench.studies.procedures.rounds import RoundTrainer
@@ -54,6 +55,9 @@ def train_tasks(
     stages: list[Stage] = []
     run_seconds: RunSeconds = {}
     try:
+        if tasks[0].is_external:  # a training loop is a study's only task
+            tasks = [with_metric_from_first_runs(design, procedure, tasks[0], trainer, listener)]
+            procedure = with_loop_checks(procedure)
         if design.one_task_at_a_time:
             run_seconds, ordered = _cheapest_first(design, tasks, runner, listener)
             stages = [[TaskProgress(design, task, listener)] for task in ordered]
@@ -78,7 +82,7 @@ def train_tasks(
 
     if trainer.changed_engine:  # a table never mixes two engines, so start again on the new one
         return train_tasks(design, procedure, tasks, runner, listener)
-    if design.max_seeds or any(task.tuning_objective for task in tasks):
+    if design.max_seeds or any(task.tuning_objective or task.is_external for task in tasks):
         listener.note(trainer.tally)  # the number of runs was not known at the start
     return replace(_gather(design, tasks, stages, trainer), run_seconds=run_seconds)
 

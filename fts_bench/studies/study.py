@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
+from math import isclose
 from statistics import fmean
 from typing import NamedTuple
 
@@ -109,17 +111,23 @@ class Study:
     def has_learned(self, task: StudyTask, activation: Activation) -> bool | None:
         """Whether the mean score clearly beats a predictor that ignores the inputs.
 
-        None if a run diverged or failed, and in a smoke run.
+        None if a run diverged or failed, in a smoke run, and for external training.
         """
         scores = self.values(task, activation)
-        if self.smoke or not scores:
+        if self.smoke or not scores or task.is_external:
             return None
         return task.trivial.beaten_by(fmean(scores.values()))
+
+    def can_be_ranked(self, task: StudyTask, activation: Activation) -> bool:
+        """Whether it has a mean score, and is not known to have failed to learn."""
+        if self.smoke or not self.values(task, activation):
+            return False
+        return self.has_learned(task, activation) is not False
 
     def learning_rate(self, task: StudyTask, activation: Activation) -> float | None:
         """Return the learning rate of the judged runs, or None if one of them failed."""
         runs = self.runs(task, activation)
-        return runs[0].protocol.lr if runs else None
+        return runs[0].settings["lr"] if runs else None
 
     def learning_rate_edge(self, task: StudyTask, activation: Activation) -> str | None:
         """Return `lowest` or `highest` if the best learning rate was at an end of those tried."""
@@ -132,7 +140,23 @@ class Study:
         scores = self.values(task, activation)
         if not tuning or not scores:
             return 0.0
-        return tuning.avoidable_share(task.metric) * task.metric.error(fmean(scores.values()))
+        return tuning.avoidable_error(task.metric, fmean(scores.values()))
+
+    def resolution(self, task: StudyTask, part: Part = "test") -> float:
+        """Return the smallest amount by which the scores of two runs on the task can differ."""
+        if not task.is_external:
+            return task.resolution(part)
+        # We cannot know the steps of the user's score, but they are no larger than any gap seen.
+        scores = [task.metric.of(run, part) for run in self.records if task.holds(run)]
+        neighbours = pairwise(sorted({score for score in scores if score is not None}))
+        gaps = [high - low for low, high in neighbours if not isclose(low, high, rel_tol=1e-6)]
+        return min(gaps, default=0.0)
+
+    def has_validation_scores(self, task: StudyTask) -> bool:
+        if not task.is_external:
+            return bool(task.data.validation)
+        runs = [run for run in self.records if task.holds(run) and run.status == "ok"]
+        return bool(runs) and all(task.metric.of(run, "validation") is not None for run in runs)
 
     def on_shared_seeds(self, task: StudyTask, activations: Sequence[Activation]) -> "Study":
         """Return the study with only the seeds that all these activations have on the task.

@@ -93,6 +93,11 @@ class StudyTask:
         return size.weights if size else float("inf")
 
     @property
+    def is_external(self) -> bool:
+        """Whether the user's own code trained it. It then has no data, recipe or budget of ours."""
+        return self.model.is_external
+
+    @property
     def smoke(self) -> bool:
         """Whether the data is one of the tiny bundled samples, which give no verdicts."""
         return self.data.name in SAMPLES

@@ -13,7 +13,10 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
+from statistics import fmean, median
 
+from fts_bench.core.external.record import ExternalRecord
+from fts_bench.core.external.score import VALIDATION_PREFIX
 from fts_bench.core.metric import LOSS, Metric
 from fts_bench.core.records import Failure, RunRecord, RunResult
 from fts_bench.core.run import RunSpec
@@ -23,6 +26,7 @@ from fts_bench.stats import rates
 _MAX_DOUBLINGS = 8
 # Tuning seeds lie this far from the first judged seed, which is far more than a study has seeds.
 _SEED_GAP = 2**24
+_HEADROOM = 0.1  # a perfect score is taken to be at least this much better than the best seen
 _SEED_LIMIT = 2**32  # PyTorch reads only 32 bits of a seed
 
 
@@ -90,6 +94,10 @@ class Tuning:
         losses, errors = self.errors(LOSS), self.errors(metric)
         return rates.avoidable_share(losses, errors, self.learning_rate, self.trivial_loss)
 
+    def avoidable_error(self, metric: Metric, mean_score: float) -> float:
+        """Return how much a better learning rate might improve this mean of the judged runs."""
+        return self.avoidable_share(metric) * metric.error(mean_score)
+
     @property
     def edge(self) -> str | None:
         """`lowest` or `highest` if the best learning rate is at that end of those tried."""
@@ -106,3 +114,55 @@ class Tuning:
                 if isinstance(result, Failure):
                     return result
         return None
+
+
+@dataclass(eq=False, kw_only=True)
+class LoopTuning(Tuning):
+    """Tuning for the user's own training loop, by its validation score or else by its score.
+
+    The search works on errors, which are distances from a perfect score. A loop's score has no
+    known perfect value, so this class chooses one.
+    """
+
+    metric: Metric
+
+    def held_out_score(self, result: RunResult) -> float | None:
+        """Return the score that a tuning run is judged by, or None if it diverged or failed."""
+        if not isinstance(result, ExternalRecord) or result.score is None:
+            return None
+        has_validation = VALIDATION_PREFIX + result.score_name in result.returned
+        return result.validation_score if has_validation else result.score
+
+    def errors(self, metric: Metric) -> rates.Errors:
+        scores = {rate: list(map(self.held_out_score, runs)) for rate, runs in self.results.items()}
+        finite = [score for by_seed in scores.values() for score in by_seed if score is not None]
+        # In units of the best run's error, so that no score is too small for the arithmetic.
+        perfect, unit = self._perfect_score_and_best_error(finite)
+        return {
+            rate: [math.inf if score is None else abs(score - perfect) / unit for score in by_seed]
+            for rate, by_seed in scores.items()
+        }
+
+    def avoidable_error(self, metric: Metric, mean_score: float) -> float:
+        best_runs = self.results[rates.best_tried(self.errors(metric))]
+        all_runs = [run for runs in self.results.values() for run in runs]
+        best_scores, all_scores = self._finite_scores(best_runs), self._finite_scores(all_runs)
+        if not best_scores:
+            return 0.0
+        perfect, _ = self._perfect_score_and_best_error(all_scores)
+        return self.avoidable_share(metric) * abs(fmean(best_scores) - perfect)
+
+    def _finite_scores(self, results: Iterable[RunResult]) -> list[float]:
+        return [score for score in map(self.held_out_score, results) if score is not None]
+
+    def _perfect_score_and_best_error(self, scores: list[float]) -> tuple[float, float]:
+        if not scores:
+            return 0.0, 1.0
+        best = self.metric.best(scores)
+        if self.metric.lower_is_better and best > 0:  # like a loss or an error
+            return 0.0, best
+        # Far enough beyond the best for ordinary differences to count in proportion, and near
+        # enough that one collapsed run does not dominate the curve.
+        typical_gap = median(abs(score - best) for score in scores)
+        headroom = max(_HEADROOM * abs(best), typical_gap) or 1.0
+        return best + self.metric.merit(headroom), headroom

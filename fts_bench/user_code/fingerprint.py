@@ -38,6 +38,14 @@ def code_fingerprints(run: RunSpec, seeds: Sequence[int]) -> dict[int, str]:
     return by_seed if again == by_seed[seeds[0]] else {}
 
 
+def fingerprint_of_callable(code: object) -> str:
+    """Return a digest of a callable's source files and of the Python values that it reaches."""
+    files = [
+        function.__code__.co_filename for function in filter(is_users_function, reachable(code))
+    ]
+    return digest(source_checksum(dict.fromkeys(files)), repr(snapshot(code, contents)))
+
+
 def repeats_its_steps(run: RunSpec) -> bool:
     """Whether every step after the first asks the same of PyTorch, as a CUDA graph requires."""
     with on_cpu(run), warnings.catch_warnings(action="ignore"):

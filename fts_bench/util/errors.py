@@ -33,6 +33,15 @@ class Rejected(RuntimeError):
         self.result = result
 
 
+class RunFailed(Exception):
+    """One run of a user's training loop failed. `details` quotes the last lines that it printed."""
+
+    def __init__(self, reason: str, details: str = "") -> None:
+        super().__init__(reason, details)  # both, so that it can be pickled
+        self.reason = reason
+        self.details = details
+
+
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """Return " Did you mean 'x'?" for the choice closest to `word`, or "" if none is close."""
     # Imported late: this module loads before the Ctrl-C handler is set, so it must load quickly.

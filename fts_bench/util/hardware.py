@@ -1,5 +1,6 @@
-"""The name of this machine's processor."""
+"""This machine's processor: its name, and how many of its cores we may use."""
 
+import os
 import platform
 import re
 from contextlib import suppress
@@ -15,3 +16,14 @@ def processor_name() -> str:
         if match := re.search(r"^model name\s*: (.+)", cpuinfo, re.MULTILINE):
             return match[1].strip()
     return platform.processor() or platform.machine()
+
+
+def usable_cores() -> int:
+    import loky  # imported late, since few commands need it
+
+    cores = loky.cpu_count()  # which respects CPU affinity and a container's quota
+    # Slurm may allot fewer cores without using either of those.
+    slurm_cores = os.environ.get("SLURM_CPUS_ON_NODE")
+    if slurm_cores:
+        return min(cores, int(slurm_cores))
+    return cores

@@ -3,7 +3,7 @@
 It also tells the user's code from installed libraries, for error messages and for pickling.
 """
 
-import importlib
+import importlib.util
 import re
 import runpy
 import sys
@@ -12,6 +12,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from functools import cache
+from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -58,6 +59,27 @@ def load(reference: str) -> Callable[..., Any]:
     defined = [key for key, value in file_globals.items() if _is_defined_in(module, value)]
     problem = f"has no function or class '{name}'" if name else "needs a name after a colon"
     raise InputError(f"{path} {problem}. It defines: {', '.join(defined) or 'nothing'}.")
+
+
+def import_permanently(reference: str) -> Callable[..., Any]:
+    """Like `load`, but as an ordinary import, for a process that runs only this code.
+
+    The file's modules stay importable, as `pickle`, `torch.save` and imports inside functions need.
+    """
+    stem, _, name = reference.rpartition(".py:")
+    path = Path(f"{stem}.py").expanduser().resolve()
+    packages = _enclosing_packages(path.parent)
+    sys.path[:0] = [str(path.parent), *(str(package.parent) for package in packages[-1:])]
+    sys.dont_write_bytecode = True  # a .pyc hides an edit made within the same second
+    sys.argv = [str(path)]
+    module_name = _prepare_module(path, len(packages))
+    if module_name in sys.modules:  # such as code.py or random.py
+        module_name = f"{_PARENT_PACKAGE}_{module_name}"
+    spec = importlib.util.spec_from_file_location(module_name, path)
+    assert spec and spec.loader
+    module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return attrgetter(name)(module)
 
 
 def _is_defined_in(module: str, value: object) -> bool:

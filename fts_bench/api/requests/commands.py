@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING
 
+from fts_bench.api.requests.loops import WithLoop
 from fts_bench.api.requests.shared import (
     Activations,
     Models,
@@ -39,7 +40,7 @@ class Train(WithModels):
 
 
 @dataclass(frozen=True)
-class Compare(WithVerdicts):
+class Compare(WithLoop):
     """Compare activations, with a verdict on each (Tables 2 and 3)."""
 
     command_name = "compare"
@@ -47,7 +48,7 @@ class Compare(WithVerdicts):
 
 
 @dataclass(frozen=True)
-class Sweep(WithVerdicts):
+class Sweep(WithLoop):
     """Vary the threshold T, or another parameter (Table 5)."""
 
     command_name = "sweep"

@@ -59,9 +59,17 @@ class StudyRequest(WithPlot, Recipe, DataSource, Machine):
     def auto_learning_rate(self) -> bool:
         """Whether --lr auto was given."""
         values = set(as_list(self.lr))
-        is_auto = "auto" in values
+        is_auto = any(isinstance(value, str) for value in values)
         require(not is_auto or len(values) == 1, "lr", "auto and a number", "one or the other")
         return is_auto
+
+    @property
+    def tuning_start(self) -> float | None:
+        """The RATE of --lr auto:RATE, if that was given."""
+        if not self.auto_learning_rate:
+            return None
+        start = as_list(self.lr)[0].partition(":")[2]
+        return float(start) if start else None
 
     @property
     def learning_rates(self) -> tuple[float, ...]:
@@ -123,8 +131,9 @@ class WithVerdicts(WithModels):
         None,
         "NUMBER",
         "The largest difference that counts as equivalent.",
-        default_text="0.1 points of accuracy; for a loss, 2.5% of the baseline's, and at most 0.01",
-        must=(lambda value: 0 < value <= 100, "above 0 and at most 100"),
+        default_text="0.1 points of accuracy; for a loss, 2.5% of the baseline's, and at most "
+        "0.01; for your own score, none",
+        must=(lambda value: 0 < value < 1e38, "a finite number above 0"),
     )
     until_decided: bool = option(False, "", "Add seeds until each comparison has a verdict.")
     max_seeds: int = option(
@@ -155,8 +164,9 @@ class WithVerdicts(WithModels):
         return self.max_seeds
 
     def check_tasks(self, tasks: Sequence["StudyTask"]) -> None:
-        if self.margin:
+        if self.margin and not tasks[0].is_external:
             require_one_metric("margin", tasks)
+            require(self.margin <= 100, "margin", self.margin, "above 0 and at most 100")
         if self.fail_on and any(task.smoke for task in tasks):
             raise InputError(
                 "--fail-on needs verdicts, and a smoke run gives none. Go online for the data, "

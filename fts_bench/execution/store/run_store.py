@@ -12,6 +12,7 @@ from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
 
+from fts_bench.core.external.record import ExternalRecord
 from fts_bench.core.records import MeasurementPlan, RunRecord
 from fts_bench.execution.store import database
 from fts_bench.execution.store.database import STORE_ERRORS, StoreRow
@@ -66,10 +67,23 @@ class Store:
         records_json += [row.record for row in self._unsaved_rows.get(key, ())]
 
         for record_json in records_json:
-            record = RunRecord.from_fields(json.loads(record_json)).under(plan)
+            record = _parse_record(record_json).under(plan)
             if record:
                 return record
         return None
+
+    def find_by_prefix(self, prefix: str) -> dict[str, RunRecord]:
+        """Returns the saved runs whose keys start with this text, by key."""
+        if not self._reader:
+            return {}
+        query = "SELECT key FROM runs WHERE key >= ? AND key < ?"
+        try:
+            keys = self._reader.execute(query, (prefix, prefix + "\x7f")).fetchall()
+            texts = {key: _read_verified_records(self._reader, key) for (key,) in keys}
+        except STORE_ERRORS as error:
+            self._handle_read_error(error)
+            return {}
+        return {key: _parse_record(rows[0]) for key, rows in texts.items() if rows}
 
     def save(self, runs: Sequence[tuple[str, MeasurementPlan, RunRecord]]) -> None:
         """Queue runs, each as (key, plan, record), and write the queue if a write is due.
@@ -156,6 +170,12 @@ class Store:
         if self._reader:
             self._reader.close()
         self._reader = None
+
+
+def _parse_record(record_json: str) -> RunRecord:
+    fields = json.loads(record_json)
+    record_class = ExternalRecord if "returned" in fields else RunRecord
+    return record_class.from_fields(fields)
 
 
 def _read_verified_records(connection: sqlite3.Connection, key: str) -> list[str]:

@@ -29,12 +29,17 @@ class StoredRun:
     pilot: bool  # whether it is a tuning run, whose scores are not on the test set
     protocol: dict[str, Any]  # the training recipe: optimizer, learning rate, epochs and so on
     key: str  # the hash under which it is stored
+    returned: dict[str, float | None] | None = None  # by a trainer or a command; None for NaN
 
     @classmethod
     def from_row(cls, row: StoreRow) -> "StoredRun":
         record = json.loads(row.record)
+        returned, protocol = record.get("returned"), record["protocol"]
         diverged = record["diverged_at"] is not None
-        final_scores = {} if diverged else record["checkpoints"][-1]
+        if returned:  # of the recipe, a training loop gets at most the learning rate
+            protocol = {"lr": protocol["lr"] if record["has_learning_rate"] else None}
+            diverged = None in returned.values()
+        final_scores = {} if diverged or returned else record["checkpoints"][-1]
         return cls(
             dataset=record["dataset"],
             model=record["model"],
@@ -48,8 +53,9 @@ class StoredRun:
             test_accuracy=final_scores.get("test_accuracy"),
             test_loss=finite_or_none(final_scores.get("test_loss")),
             pilot=json.loads(row.plan).get("pilot", False),
-            protocol=record["protocol"],
+            protocol=protocol,
             key=row.key,
+            returned=returned,
         )
 
     @property

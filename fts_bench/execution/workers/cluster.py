@@ -21,7 +21,7 @@ from distributed.client import ClosedClientError
 from fts_bench.core.dataset import Dataset
 from fts_bench.core.records import RunRecord
 from fts_bench.core.settings import Machine
-from fts_bench.engines.contract import Backend, Job
+from fts_bench.engines.contract import Backend, EngineDescriptor, Job
 from fts_bench.engines.devices import choose_backend
 from fts_bench.engines.trainer import train_job
 from fts_bench.execution.keys import NUMERICS_VERSION
@@ -56,6 +56,7 @@ class ClusterWorkers:
         self.job_progress: dict[int, float] = {}  # stays empty: Dask's workers report no progress
         self._backend_options = machine.device, machine.engine, machine.precision
         self._futures: list[Any] = []
+        self._engines_used: set[EngineDescriptor] = set()
         self._jobs_plugin_name = ""
         self._dataset_plugin_names: dict[int, str] = {}  # by the data set's id
         self._sent_datasets: list[Dataset] = []  # kept alive, so that their ids stay unique
@@ -101,6 +102,7 @@ class ClusterWorkers:
                 f"Your activation or network cannot be sent to workers ({summary(error)}). "
                 "Remove what cannot be pickled, or run without a scheduler."
             ) from error
+        self._engines_used.update(job.backend.engine for job in jobs)
         self.cancel()  # which also takes the previous jobs off the workers
 
         for dataset_id, dataset in datasets_of(jobs).items():
@@ -130,6 +132,8 @@ class ClusterWorkers:
             if self._client.status == "running":
                 for name in self._dataset_plugin_names.values():
                     self._client.unregister_worker_plugin(name)
+                for engine in self._engines_used:
+                    self._client.run(engine.release)
         if self._owns_client:
             with suppress(Exception):
                 self._client.close(timeout=1)

@@ -5,7 +5,6 @@ thread, and all share one copy of the data. The engines built on PyTorch's modul
 their thread hands the job to a child process and waits for it.
 """
 
-import os
 import threading
 import time
 from collections import deque
@@ -17,12 +16,13 @@ import loky
 
 from fts_bench.core.records import RunRecord
 from fts_bench.core.settings import Machine
-from fts_bench.engines.contract import Backend, Job
+from fts_bench.engines.contract import Backend, EngineDescriptor, Job
 from fts_bench.engines.devices import choose_backend
 from fts_bench.engines.trainer import train_job
 from fts_bench.execution.workers.child_process import ChildProcess
 from fts_bench.execution.workers.interface import JobCancelled
 from fts_bench.execution.workers.serialization import datasets_of, pickle_jobs
+from fts_bench.util.hardware import usable_cores
 from fts_bench.util.memory import available_memory, require_memory
 from fts_bench.util.phrases import count
 
@@ -37,6 +37,7 @@ class LocalWorkers:
     def __init__(self, machine: Machine) -> None:
         self.job_progress: dict[int, float] = {}
         self._machine = machine
+        self._engines_used: set[EngineDescriptor] = set()
         self._cancelled = threading.Event()
         self._threads: ThreadPoolExecutor | None = None
         # Children take seconds to start, so they are kept from one call of `start` to the next.
@@ -52,9 +53,10 @@ class LocalWorkers:
         return self._allowed_cores()
 
     def start(self, jobs: Sequence[Job]) -> tuple[str, list[Future[list[RunRecord]]]]:
+        self._engines_used.update(job.backend.engine for job in jobs)
         thread_count = self._thread_count(jobs)
         # With fewer jobs than cores, several cores can work on one job.
-        cores_per_job = min(self._allowed_cores(), _usable_cores()) // thread_count
+        cores_per_job = min(self._allowed_cores(), usable_cores()) // thread_count
         if cores_per_job > 1:
             jobs = [_with_cores(job, cores_per_job) for job in jobs]
         # A child process pays off only if jobs would otherwise compete for the GIL.
@@ -91,10 +93,12 @@ class LocalWorkers:
 
     def close(self) -> None:
         self.cancel()
+        for engine in self._engines_used:
+            engine.release()
 
     def _allowed_cores(self) -> int:
         """Return the user's --jobs, or else the number of cores."""
-        return self._machine.jobs or _usable_cores()
+        return self._machine.jobs or usable_cores()
 
     def _thread_count(self, jobs: Sequence[Job]) -> int:
         """Return how many of the jobs to train at once, given the cores and the free memory."""
@@ -142,15 +146,6 @@ class LocalWorkers:
             closed_by_cancel = child not in self._children
             if not child_died and not closed_by_cancel:
                 self._idle_children.append(child)
-
-
-def _usable_cores() -> int:
-    cores = loky.cpu_count()  # which respects CPU affinity and a container's quota
-    # Slurm may allot fewer cores without using either of those.
-    slurm_cores = os.environ.get("SLURM_CPUS_ON_NODE")
-    if slurm_cores:
-        return min(cores, int(slurm_cores))
-    return cores
 
 
 def _with_cores(job: Job, offered_cores: int) -> Job:

@@ -35,7 +35,7 @@ def key_to_marks(study: Study, cells: Sequence[Cell], scored: bool = False) -> d
     if any(cell.marks == BEST_MARK for cell in cells):
         key[BEST_MARK] = "best existing activation"
     if any(cell.bold for cell in cells):
-        ways = {"lower" if metric.is_loss else "higher" for metric in study.metrics}
+        ways = {"lower" if metric.lower_is_better else "higher" for metric in study.metrics}
         way = ways.pop() if len(ways) == 1 else "better"
         key[BOLD_MARK] = f"{way} mean than it (not a significance test)"
         if scored:
@@ -65,8 +65,8 @@ def means_table(
             row.append(Cell(str(scores.get(name, ""))))
 
     notes = []
-    if any(metric.is_loss for metric in study.metrics):
-        notes.append("A lower loss is better.")
+    for name in dict.fromkeys(metric.name for metric in study.metrics if metric.lower_is_better):
+        notes.append(f"A lower {name} is better.")
     if study.design.max_seeds and len({summary.seeds for summary in summaries}) > 1:
         notes.append("Each mean is over all its seeds. Comparisons use the seeds that both have.")
     key = key_to_marks(study, [cell for row in rows.values() for cell in row], bool(scores))
@@ -122,4 +122,5 @@ def learning_rates(study: Study) -> list[Table]:
     for activation in study.activations:
         rows.append([Cell(activation.label), *(cell(task, activation) for task in tasks)])
     header = ["Activation", *(task.label for task in tasks)]
-    return [Table("Learning rates, tuned on held-out training examples", header, rows)]
+    where = "separate seeds" if tasks[0].is_external else "held-out training examples"
+    return [Table(f"Learning rates, tuned on {where}", header, rows)]

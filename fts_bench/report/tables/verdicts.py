@@ -47,7 +47,11 @@ def comparisons_table(findings: Findings, task: StudyTask, in_full: bool) -> Tab
         for test in findings.on(task, candidate.activation):
             records.append(name | _numbers(findings, test) | _evidence(findings, test))
     metric = task.metric
-    unit = f"test {metric.title}" if metric.is_loss else f"{metric.gap_unit} of test {metric.name}"
+    unit = metric.phrase()
+    if metric.is_loss:
+        unit = f"test {metric.title}"
+    elif metric.gap_unit:
+        unit = f"{metric.gap_unit} of {unit}"
     title = f"Difference from {_baselines(findings)} on {task.label}, in {unit}"
     notes = _notes_on_intervals(findings, [task])
 
@@ -96,10 +100,13 @@ def candidate_table(findings: Findings, candidate: Overall, summaries: Sequence[
         if summary.activation != candidate.activation:
             continue
         task = study.task_of(summary)
-        measure = "loss, lower is better" if task.metric.is_loss else task.metric.title
+        measure = task.metric.title
+        if task.metric.lower_is_better:
+            measure = f"{task.metric.name}, lower is better"
         unranked = replace(summary, best_rival=False, beats_best_rival=False)
         means.append(summary_cell(unranked, findings.metrics[task]))
-        row = [Cell(f"{task.model.label}, {title_of(task.data)}", note=measure), means[-1]]
+        name = ", ".join(filter(None, [task.model.label, title_of(task.data)]))
+        row = [Cell(name, note=measure), means[-1]]
         for test in findings.on(task, candidate.activation):
             cell = verdict_cell(findings, test)
             row.append(replace(cell, value=difference(findings, test)))
@@ -186,9 +193,11 @@ def _evidence(findings: Findings, test: Comparison) -> dict[str, Cell]:
 
 def _notes_on_intervals(findings: Findings, tasks: Sequence[StudyTask]) -> list[str]:
     notes = []
-    if any(task.metric.is_loss for task in tasks):
-        notes.append("A negative difference is a lower loss, which is better.")
-    if any(task.objective.own_data for task in tasks):
+    for name in dict.fromkeys(task.metric.name for task in tasks if task.metric.lower_is_better):
+        notes.append(f"A negative difference is a lower {name}, which is better.")
+    if tasks[0].is_external:
+        notes.append("Intervals cover the variation between seeds.")
+    elif any(task.objective.own_data for task in tasks):
         notes.append("Intervals cover the variation between seeds and between test examples.")
     else:
         notes.append("Intervals cover the variation between seeds, on this test set.")

@@ -196,7 +196,11 @@ class CompareResult(StudyResult):
         document = super().to_json()
         means = {(self.study.task_of(s), s.activation): s.mean for s in self.table}
         margins = [
-            {"margin": self._margin or task.metric.margin_at(means[task, self.baseline.name])}
+            {
+                "margin": self._margin
+                or task.metric.margin_at(means[task, self.baseline.name])
+                or None
+            }
             for task in self.study.tasks
         ]
         tasks = [task | margin for task, margin in zip(document["columns"], margins, strict=True)]

@@ -11,6 +11,7 @@ from fts_bench.core.metric import Metric
 from fts_bench.report.findings import Findings, held_back_by_holm
 from fts_bench.report.numbers import mean_cell
 from fts_bench.report.tables.verdicts import HELD_BACK_NOTE, difference, verdict_cell
+from fts_bench.report.wording.names import capitalised
 from fts_bench.studies.analysis.comparison import Comparison
 
 if TYPE_CHECKING:
@@ -54,7 +55,7 @@ def _means(findings: Findings, metric: Metric) -> "Scale":
                 remark = mean_cell(by_seed.values(), findings.metrics[task].spell).number
             dots.append(Dot(activation.label, colour_of(activation), value, remark))
         groups[task.label if len(study.tasks) > 1 else ""] = dots
-    return Scale(metric.heading(), groups, metric.is_loss)
+    return Scale(metric.heading(), groups, metric.lower_is_better)
 
 
 def _differences(findings: Findings, metric: Metric) -> "Scale":
@@ -76,9 +77,11 @@ def _differences(findings: Findings, metric: Metric) -> "Scale":
                 groups.setdefault(heading, []).append(dot)
     subject = f" of {labels[findings.overall[0].activation]}" if axis_names_candidate else ""
     other = "the baseline" if several_baselines else findings.baselines[0].label
-    unit = f"{metric.gap_unit}, 95% intervals" if study.testable else metric.gap_unit
-    axis = f"Test {metric.name}{subject} minus that of {other} ({unit})"
-    return Scale(axis, groups, metric.is_loss)
+    axis = f"{capitalised(metric.phrase())}{subject} minus that of {other}"
+    remarks = [metric.gap_unit, "95% intervals" if study.testable else ""]
+    if any(remarks):
+        axis += f" ({', '.join(filter(None, remarks))})"
+    return Scale(axis, groups, metric.lower_is_better)
 
 
 def _dot(findings: Findings, test: Comparison, label: str) -> "Dot":

@@ -9,12 +9,14 @@ from dataclasses import asdict
 from typing import Any
 
 from fts_bench.core.activation import Activation
+from fts_bench.core.external.record import ExternalRecord
 from fts_bench.core.records import RunRecord
 from fts_bench.report.tables.learned import learned_parameters
 from fts_bench.report.wording import caveats
 from fts_bench.report.wording.names import Place
 from fts_bench.studies.study import Study
 from fts_bench.studies.task import StudyTask
+from fts_bench.studies.tuning import LoopTuning
 
 _RUN_FIELDS = """dataset model activation seed status test_accuracy validation_accuracy diverged_at
 engine precision device cached"""
@@ -67,7 +69,7 @@ def of_activation(study: Study, task: StudyTask, activation: Activation) -> dict
         **task.names,
         "widths": task.model.layout(task.objective),
         "activation": activation.name,
-        **(asdict(runs[0].protocol) if runs else {}),
+        **(runs[0].settings if runs else {}),
         "seeds": len(runs or study.seeds),
         "first_seed": study.seeds[0],
         "device": _joined(run.device for run in runs),
@@ -83,9 +85,13 @@ def of_activation(study: Study, task: StudyTask, activation: Activation) -> dict
 
 def of_run(study: Study, run: RunRecord) -> dict[str, Any]:
     """Return one run's settings and results as a flat record."""
+    if isinstance(run, ExternalRecord):
+        fields = run.to_json()
+        returned = {f"returned_{name}": value for name, value in fields.pop("returned").items()}
+        return fields | returned | _context(study.task_of(run))
     return {
         **{name: getattr(run, name) for name in _RUN_FIELDS.split()},
-        **asdict(run.protocol),
+        **run.settings,
         **_context(study.task_of(run)),
         "test_loss": run.test_loss,
         "validation_loss": run.validation_loss,
@@ -103,6 +109,9 @@ def _names(places: list[Place]) -> list[dict[str, str]]:
 def _context(task: StudyTask) -> dict[str, Any]:
     """Return the fields that a reader needs in order to judge a result on this task."""
     metric = task.metric
+    if task.is_external:
+        goal = "min" if metric.lower_is_better else "max"
+        return {"task": task.objective.name, "metric": metric.name, "goal": goal}
     return {
         "task": task.objective.name,
         "metric": metric.name,
@@ -117,6 +126,8 @@ def _context(task: StudyTask) -> dict[str, Any]:
 
 
 def _of_task(task: StudyTask) -> dict[str, Any]:
+    if task.is_external:
+        return task.names | _context(task)
     parts = ("train", "validation", "test")
     examples = {part: len(getattr(task.data, part) or ()) for part in parts}
     return task.names | _context(task) | {"examples": examples}
@@ -137,6 +148,8 @@ def _tuning_runs(study: Study) -> list[dict[str, Any]]:
             for run in results:
                 if isinstance(run, RunRecord):
                     outcome = {"seed": run.seed, "held_out_loss": run.test_loss}
+                    if isinstance(tuning, LoopTuning):
+                        outcome = {"seed": run.seed, "score": tuning.held_out_score(run)}
                     names = task.names | {"activation": name, "lr": lr}
                     records.append(names | outcome | {"cached": run.cached})
     return records

@@ -114,6 +114,8 @@ def _families(names: list[str]) -> str:
 
 def _recipe(run: StoredRun) -> str:
     recipe = run.protocol
+    if run.returned:  # a trainer's or a command's
+        return f"lr {recipe['lr']:g}" if recipe["lr"] else ""
     steps = recipe.get("steps")
     budget = count(steps, "step") if steps else count(recipe["epochs"], "epoch")
     return f"{recipe['optimizer']} {recipe['lr']:g}, {budget}"
@@ -122,6 +124,8 @@ def _recipe(run: StoredRun) -> str:
 def _score(run: StoredRun) -> str:
     if run.pilot:
         return "tuning run"
+    if run.returned and run.status == "ok":
+        return abridged([f"{name} {value:.4g}" for name, value in run.returned.items()], 2)
     if run.test_accuracy is not None:
         return ACCURACY.with_unit(run.test_accuracy)
     return run.status if run.test_loss is None else f"loss {LOSS.spell(run.test_loss)}"

@@ -44,7 +44,8 @@ def framed(study: Study, blocks: Sequence[Block], captioned: bool = True) -> lis
 def standing_alone(study: Study, tables: Sequence[Table], notes: Sequence[str] = ()) -> list[Block]:
     """Return tables for a paper, with the caption and the caveats that must go with them."""
     first, *others = tables
-    first = replace(first, title=f"{first.title}, on {setting.data_title(study)}")
+    if any(task.data.name for task in study.tasks):  # a training loop's data is unknown
+        first = replace(first, title=f"{first.title}, on {setting.data_title(study)}")
     changes = [note for task in study.tasks for note in task.notes]
     lines = [*notes, *setting.tuned_rates(study), *caveats.warnings(study), *changes]
     return framed(study, [first, *others, Notes(lines)])
@@ -85,7 +86,8 @@ class StudyResult(Result):
     def _advice(self) -> list[str]:
         """Return sentences on what the user could change to get a better answer."""
         if caveats.divergence_notes(self.study):
-            return ["A lower --lr may keep runs from diverging."]
+            lr = "learning rate" if self.study.tasks[0].is_external else "--lr"
+            return [f"A lower {lr} may keep runs from diverging."]
         return []
 
     def _analysis(self) -> list[str]:

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from fts_bench.report.render.plots import Panel
 
 _FLATTERS = "The best setting was picked on the test set, which flatters it."
+_FLATTERS_A_SCORE = "The best setting was picked by the judged score, which flatters it."
 
 
 class SweepResult(CompareResult):
@@ -77,13 +78,20 @@ class SweepResult(CompareResult):
 
     def _advice(self) -> list[str]:
         advice = conclusion.advice(self.findings)
-        if self._picked_on_test:
+        task = self.study.tasks[0]
+        if self._picked_on_test and task.is_external:
+            advice.append(
+                f"{_FLATTERS_A_SCORE} Return validation_{task.metric.name} to avoid that."
+            )
+        elif self._picked_on_test:
             advice.append(f"{_FLATTERS} --validation N avoids that.")
         return advice
 
     def _notes_for_print(self) -> list[str]:
         notes = super()._notes_for_print()
-        return [*notes, _FLATTERS] if self._picked_on_test else notes
+        if not self._picked_on_test:
+            return notes
+        return [*notes, _FLATTERS_A_SCORE if self.study.tasks[0].is_external else _FLATTERS]
 
     def _tasks_of(self, best: Best) -> list[StudyTask]:
         """Return the one task on which it is best, or all of them if it is best on average."""
@@ -107,6 +115,8 @@ class SweepResult(CompareResult):
         measure = study.metrics[0].heading() if len(study.metrics) == 1 else "Test result"
         header = ["Task", "Best", measure, "Not clearly behind"]
         where = "the test set as in the paper" if self._picked_on_test else "held-out examples"
+        if study.tasks[0].is_external:
+            where = f"the {study.metrics[0].phrase(self.best[0].picked_on)}"
         return Table(f"Best setting, picked on {where}", header, rows, prose=(0, 1, 3))
 
     def _verdict_lines(self) -> list[str]:
@@ -123,7 +133,7 @@ class SweepResult(CompareResult):
         where = ""
         if len(self.study.tasks) > 1:
             where = f" on {tasks[0].label}" if len(tasks) == 1 else f" over {len(tasks)} tasks"
-        measure = f"{best.picked_on} {tasks[0].metric.name}"
+        measure = tasks[0].metric.phrase(best.picked_on)
         line = f"The best setting is {winner.label}, by mean {measure}{where}."
         if best.indistinguishable:
             others = count(len(best.indistinguishable), "other setting")

@@ -142,6 +142,8 @@ def divergence_notes(study: Study) -> list[str]:
 
 
 def _when_diverged(task: StudyTask, run: RunRecord) -> str:
+    if task.is_external:
+        return f"seed {run.seed}"
     epoch = run.diverged_at or 0
     if counts_steps(task, within_epochs=True):
         return f"seed {run.seed} at step {round(epoch * run.steps_per_epoch):,}"

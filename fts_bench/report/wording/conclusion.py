@@ -85,10 +85,10 @@ def _on_one_task(findings: Findings, test: Comparison) -> str:
             ratio = _ratio(test.difference, test.baseline_mean)
             return f"Its test loss is {ratio} times {findings.labels[test.baseline]}'s."
         way = "higher" if test.difference > 0 else "lower"
-        size = f"{metric.spell(abs(test.difference))} {metric.gap_unit}"
-        return f"Its test {metric.name} is {size} {way}."
+        size = metric.difference_with_unit(metric.spell(abs(test.difference)))
+        return f"Its {metric.phrase()} is {size} {way}."
     if verdict == "equivalent":
-        margin = f"They differ by less than {test.margin:.2g} {metric.gap_unit}"
+        margin = f"They differ by less than {metric.difference_with_unit(f'{test.margin:.2g}')}"
         if not test.ci_90:
             return f"{margin}."
         low, high = (metric.spell(end, "+") for end in test.ci_90)
@@ -113,7 +113,7 @@ def interval_sentence(findings: Findings, test: Comparison) -> str:
         ratio = _ratio(test.difference, test.baseline_mean)
         return f"Its test loss is {ratio} times {baseline}'s (95% interval {span})."
     low, high = (metric.spell(end, "+") for end in test.ci)
-    estimate = f"{metric.spell(test.difference, '+')} {metric.gap_unit}"
+    estimate = metric.difference_with_unit(metric.spell(test.difference, "+"))
     return f"The difference is {estimate} (95% interval {low} to {high})."
 
 
@@ -207,6 +207,10 @@ def advice(findings: Findings) -> list[str]:
         "More seeds cannot settle the verdict on {who}{where}.",
         "The difference is within the error of tuning: repeat --lr with closer values.",
     )
+    if any(test.margin is None for test in undecided):
+        lines.append(
+            "To test for equivalence, give --margin: the largest difference that is negligible."
+        )
     if any(test.verdict == "both perfect" for test in findings.tests):
         lines.append(
             "More seeds cannot tell apart activations that make no errors. Use harder data or "

@@ -10,6 +10,7 @@ from fts_bench.core.activation import Activation
 from fts_bench.core.recipe import Recipe
 from fts_bench.data.named import title_of
 from fts_bench.report.findings import Findings
+from fts_bench.report.wording import external
 from fts_bench.report.wording.formulas import formula_of, parameters_of
 from fts_bench.studies.study import Study
 from fts_bench.studies.task import StudyTask
@@ -30,7 +31,7 @@ def _grouped(study: Study, words: Callable[[StudyTask], str]) -> dict[str, list[
 
 def data_title(study: Study) -> str:
     """Return the names of the study's data sets, as a phrase."""
-    return listing(_distinct(title_of(task.data) for task in study.tasks))
+    return listing(_distinct(title_of(task.data) or task.label for task in study.tasks))
 
 
 def title_prefix(study: Study) -> str:
@@ -41,6 +42,10 @@ def title_prefix(study: Study) -> str:
 
 def caption(study: Study) -> list[str]:
     """Return the caption's lines: each recipe, then seeds and device, then how data was read."""
+    if study.tasks[0].is_external:
+        task = study.tasks[0]
+        parts = [external.source(task), _learning_rate(study, task), _seeds(study)]
+        return [" · ".join(filter(None, parts))]
     lines = []
     by_training = _grouped(study, lambda task: f"{task.data.name} {_training(study, task)}")
     for tasks in by_training.values():
@@ -70,6 +75,9 @@ def _training(study: Study, task: StudyTask) -> str:
 
 
 def _learning_rate(study: Study, task: StudyTask) -> str:
+    """Return how the learning rate was set. Empty if the user's training sets its own."""
+    if task.is_external and not external.model_of(task).takes_learning_rate:
+        return ""
     several = len(study.activations) > 1
     if not task.tuning_objective:
         shared = "a shared" if several else "a"
@@ -90,16 +98,27 @@ def _seeds(study: Study) -> str:
 
 def methods(study: Study, analysis: Iterable[str] = ()) -> str:
     """Return the methods paragraph. `analysis` has the command's sentences on its statistics."""
-    sentences = [
-        _activations(study),
-        *_recipes(study),
-        *_tuning(study),
-        f"We ran {_seeds(study)}.",
-        "A seed fixes the initial weights, the order of batches and any dropout masks, for every "
-        "activation alike.",
-        *analysis,
-        _machines(study),
-    ]
+    task = study.tasks[0]
+    if task.is_external:
+        has_our_modules = external.model_of(task).takes_activation_module
+        sentences = [
+            _activations(study) if has_our_modules else external.given_as_text(study),
+            *external.training(study, _learning_rate(study, task)),
+            *_tuning(study),
+            f"We ran {_seeds(study)}.",
+            *analysis,
+        ]
+    else:
+        sentences = [
+            _activations(study),
+            *_recipes(study),
+            *_tuning(study),
+            f"We ran {_seeds(study)}.",
+            "A seed fixes the initial weights, the order of batches and any dropout masks, for "
+            "every activation alike.",
+            *analysis,
+            _machines(study),
+        ]
     return " ".join(filter(None, sentences))
 
 
@@ -155,14 +174,17 @@ def _tuning(study: Study) -> list[str]:
     if not study.tunings:
         return []
     seeds = sorted({tuning.seeds for tuning in study.tunings.values()})
+    criterion, error = "its loss on held-out training examples", "loss"
+    if study.tasks[0].is_external:
+        criterion, error = external.tuning_criterion(study), "error"
     choice = (
         "We tried doublings of the rate until the best was not at an end, and took the minimum of "
-        "a parabola through its log loss and that of its two neighbours."
+        f"a parabola through its log {error} and that of its two neighbours."
     )
     if tried := study.design.learning_rates:
         choice = f"We took the best of {listing([f'{lr:g}' for lr in sorted(tried)])}."
     sentences = [
-        "Each activation's learning rate was tuned by its loss on held-out training examples, "
+        f"Each activation's learning rate was tuned by {criterion}, "
         f"with {' or '.join(map(str, seeds))} separate {'seed' if seeds == [1] else 'seeds'}.",
         choice,
     ]
@@ -195,9 +217,11 @@ def statistical_test(findings: Findings) -> list[str]:
     sentences = [
         f"Each activation was compared with {baselines} by {test}, at the 5% level after Holm's "
         "correction for the comparisons on that task.",
-        "Equivalence required the 90% interval to lie within the margin, which was "
-        f"{margins(findings)}.",
     ]
+    if margin := margins(findings):
+        sentences.append(
+            f"Equivalence required the 90% interval to lie within the margin, which was {margin}."
+        )
     if any(task.objective.own_data for task in study.tasks):
         sentences.append("Tests and intervals also allowed for the sampling of test examples.")
     if study.tunings:
@@ -222,7 +246,7 @@ def margins(findings: Findings, verdict: str | None = None) -> str:
     ranges = []
     for unit, values in by_unit.items():
         ends = _distinct(f"{end:.2g}" for end in (min(values), max(values)))
-        ranges.append(f"{' to '.join(ends)} {unit}")
+        ranges.append(f"{' to '.join(ends)} {unit}".strip())
     return " or ".join(ranges)
 
 

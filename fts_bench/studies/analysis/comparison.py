@@ -11,7 +11,6 @@ from fts_bench.core.activation import Activation
 from fts_bench.stats.paired import Estimate
 from fts_bench.stats.verdicts import Finding, Judgement, Need, judge
 from fts_bench.studies.analysis.differences import estimate_difference
-from fts_bench.studies.analysis.summaries import DECIMALS
 from fts_bench.studies.study import Study, paired
 from fts_bench.studies.task import StudyTask
 
@@ -69,7 +68,7 @@ def against_baselines(
         shared = study.on_shared_seeds(task, (candidate, baseline))
         comparison = _describe(shared, task, candidate, baseline)
         margins.append(margin or task.metric.margin_at(comparison.baseline_mean))
-        untested.append(replace(comparison, margin=margins[-1]))
+        untested.append(replace(comparison, margin=margins[-1] or None))
         if comparison.verdict:  # such as `diverged`, which leaves nothing to test
             estimates.append(None)
         else:
@@ -125,8 +124,8 @@ def _describe(
     difference = fmean(ours - theirs for ours, theirs in score_pairs)
     comparison = replace(
         comparison,
-        difference=round(difference, DECIMALS) + 0.0,  # adding 0.0 turns -0.0 into 0.0
-        baseline_mean=round(fmean(theirs for _, theirs in score_pairs), DECIMALS),
+        difference=metric.rounded(difference),
+        baseline_mean=metric.rounded(fmean(theirs for _, theirs in score_pairs)),
     )
     if comparison.has_learned is False and comparison.baseline_has_learned is False:
         return replace(comparison, verdict="not learned")

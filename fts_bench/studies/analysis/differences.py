@@ -34,7 +34,7 @@ def estimate_difference(
     return estimate_from_scores(
         our_scores,
         their_scores,
-        task.resolution(),
+        study.resolution(task),
         first_look,
         sampling=example_sampling(study, task, ours, theirs),
         allowance=tuning_allowance(study, [task], ours, theirs),

@@ -89,7 +89,7 @@ def _task_results(study: Study, comparisons: Sequence[Comparison]) -> list[TaskR
 
 def _against(study: Study, comparisons: Sequence[Comparison], verdict: OverallVerdict) -> Against:
     # A candidate is not better overall if a task without a test could have shown it to be worse.
-    broke_down = any(test.baseline_has_learned and not test.has_learned for test in comparisons)
+    broke_down = any(_broke_down(study, comparison) for comparison in comparisons)
     stopped_early = len(study.tasks) < len(study.design.tasks)
     if verdict == "better" and (broke_down or stopped_early):
         verdict = "inconclusive"
@@ -102,6 +102,13 @@ def _against(study: Study, comparisons: Sequence[Comparison], verdict: OverallVe
         equivalent=counts["equivalent"],
         inconclusive=counts["inconclusive"],
     )
+
+
+def _broke_down(study: Study, comparison: Comparison) -> bool:
+    """Whether the baseline has a real result on the task, and the candidate has none."""
+    task = study.task_of(comparison)
+    baseline_works = study.can_be_ranked(task, study.activation(comparison.baseline))
+    return baseline_works and not study.can_be_ranked(task, study.activation(comparison.activation))
 
 
 def _describe_faults(study: Study, comparisons: Sequence[Comparison]) -> str | None:

@@ -15,7 +15,6 @@ from fts_bench.studies.analysis.differences import (
     example_sampling,
     tuning_allowance,
 )
-from fts_bench.studies.analysis.summaries import DECIMALS
 from fts_bench.studies.study import Study
 from fts_bench.studies.task import StudyTask
 
@@ -32,9 +31,10 @@ class Best:
     picked_on: Part  # validation if every task has that split, and otherwise test
     indistinguishable: list[str] | None  # settings not significantly worse; None with one seed
     edge: str | None  # `lowest` or `highest`, if a better value may lie beyond the swept range
-    # The mean test score, in whichever of these two is the tasks' metric.
+    # The mean test score, in whichever of these is the tasks' metric.
     test_accuracy: float | None = None
     test_loss: float | None = None
+    score: float | None = None  # from a trainer or a command
 
 
 def mean_over_tasks(
@@ -58,7 +58,7 @@ def best_setting(
     setting has not learned any task, because then only luck picked it.
     """
     (metric,) = {task.metric for task in tasks}
-    part: Part = "validation" if all(task.data.validation for task in tasks) else "test"
+    part: Part = "validation" if all(map(study.has_validation_scores, tasks)) else "test"
     scores = {}
     for setting in settings:
         if by_seed := mean_over_tasks(study, tasks, setting, part):
@@ -66,9 +66,9 @@ def best_setting(
     if not scores:
         return None
     means = _means_on_shared_seeds(scores)
-    best_name = max(means, key=lambda name: round(metric.merit(means[name]), 9))
+    best_name = max(means, key=lambda name: metric.rounded(metric.merit(means[name])))
     winner = next(setting for setting in settings if setting.name == best_name)
-    if not any(study.has_learned(task, winner) for task in tasks):
+    if not any(study.can_be_ranked(task, winner) for task in tasks):
         return None
 
     others = [setting for setting in settings if setting.name in scores and setting is not winner]
@@ -86,7 +86,7 @@ def best_setting(
         picked_on=part,
         indistinguishable=tied if study.testable else None,
         edge=_edge_of_range(winner, settings),
-        **{metric.key(): round(float(np.mean(test_scores)), DECIMALS)},
+        **{metric.key(): metric.rounded(float(np.mean(test_scores)))},
     )
 
 
@@ -110,7 +110,7 @@ def _is_clearly_ahead(
     lead = estimate_from_scores(
         scores[winner.name],
         scores[other.name],
-        max(task.resolution(part) for task in tasks),
+        max(study.resolution(task, part) for task in tasks),
         study.design.first_look,
         sampling=Sampling.of_mean(samplings),
         allowance=tuning_allowance(study, tasks, winner, other),

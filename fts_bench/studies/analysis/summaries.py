@@ -12,8 +12,6 @@ from fts_bench.core.activation import Activation
 from fts_bench.studies.study import Study
 from fts_bench.studies.task import StudyTask
 
-DECIMALS = 10  # means are rounded, so that floating-point error cannot break a tie
-
 
 @dataclass(frozen=True)
 class Summary:
@@ -39,9 +37,10 @@ def summarise(study: Study, task: StudyTask, rivals: Sequence[Activation]) -> li
     summaries = []
     for activation in study.activations:
         summary = _unmarked_summary(study, task, activation)
-        if summary.has_learned and activation in best_rivals:
+        can_be_ranked = study.can_be_ranked(task, activation)
+        if can_be_ranked and activation in best_rivals:
             summary = replace(summary, best_rival=True)
-        elif summary.has_learned and best_rivals and activation not in rivals:
+        elif can_be_ranked and best_rivals and activation not in rivals:
             mean, rival_mean = _means_on_shared_seeds(study, task, [activation, best_rivals[0]])
             summary = replace(summary, beats_best_rival=task.metric.beats(mean, rival_mean))
         summaries.append(summary)
@@ -63,8 +62,8 @@ def _unmarked_summary(study: Study, task: StudyTask, activation: Activation) -> 
         lr=study.learning_rate(task, activation),
         diverged=sum(run.status == "diverged" for run in runs),
         seeds=len(runs or study.seeds),
-        mean=round(fmean(scores), DECIMALS) if scores else None,
-        std=round(stdev(scores), DECIMALS) if len(scores) > 1 else None,
+        mean=task.metric.rounded(fmean(scores)) if scores else None,
+        std=task.metric.rounded(stdev(scores)) if len(scores) > 1 else None,
         has_learned=study.has_learned(task, activation),
     )
 
@@ -86,5 +85,5 @@ def _means_on_shared_seeds(
     means = []
     for activation in activations:
         scores = shared.values(task, activation) or {}
-        means.append(round(fmean(scores.values()), DECIMALS))
+        means.append(task.metric.rounded(fmean(scores.values())))
     return means

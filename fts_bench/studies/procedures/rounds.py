@@ -59,6 +59,11 @@ class RoundTrainer:
         total = len(self._results)
         return f"{count(total, 'run')}: {total - self.trained:,} reused, {self.trained:,} trained."
 
+    def train(self, only_round: Round) -> list[RunResult]:
+        """Train one round outside any generator, and return its results."""
+        self._train([only_round])
+        return [self._results[_run_id(run)] for run in only_round.runs]
+
     def run_to_the_end(self, generators: Sequence[Steps]) -> None:
         """Train the rounds of all generators together, so that they share the workers."""
         waiting: dict[Steps, Round | None] = dict.fromkeys(generators)

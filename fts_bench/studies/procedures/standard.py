@@ -1,6 +1,8 @@
 """The procedure of `train`, `compare`, `sweep` and `suite`: tune, and then train the seeds."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from fts_bench.core.metric import LOSS
 from fts_bench.core.records import MeasurementPlan
@@ -10,10 +12,11 @@ from fts_bench.studies.procedures.progress import TaskProgress
 from fts_bench.studies.procedures.rounds import Round, Steps
 from fts_bench.studies.procedures.until_decided import add_seeds_until_decided
 from fts_bench.studies.task import StudyTask
-from fts_bench.studies.tuning import Tuning
+from fts_bench.studies.tuning import LoopTuning, Tuning
 
 # Runs at each learning rate, where the loss may be a flat or noisy function of it.
 _TUNING_SEEDS = 3
+_TUNING_PLAN = MeasurementPlan(metric=LOSS.name, pilot=True)
 
 
 def tune_then_train(progress: TaskProgress) -> Steps:
@@ -40,8 +43,20 @@ def new_tunings(design: Design, task: StudyTask) -> dict[str, Tuning]:
     objective = task.tuning_objective
     if not objective:
         return {}
-    recipe = task.recipe.fitted(len(objective.data.train), firm_warmup=False)
-    plan = MeasurementPlan(metric=LOSS.name, pilot=True)
+    start = replace(task.recipe, lr=design.tuning_start or task.recipe.lr)
+    if task.is_external:
+        return {
+            activation.name: LoopTuning(
+                RunSpec(task.model, activation, objective, start, design.seeds[0], _TUNING_PLAN),
+                _TUNING_SEEDS,
+                trivial_loss=math.inf,  # unknown
+                choices=design.learning_rates,
+                metric=task.metric,
+            )
+            for activation in design.activations
+        }
+
+    recipe = start.fitted(len(objective.data.train), firm_warmup=False)
     loss = next(metric for metric in objective.metrics if metric.is_loss)
     trivial_loss = objective.trivial(loss).bar
     # For the ResNet and the GPTs on a named data set, one seed already gives a smooth curve.
@@ -49,7 +64,7 @@ def new_tunings(design: Design, task: StudyTask) -> dict[str, Tuning]:
     seeds = 1 if curve_is_smooth else _TUNING_SEEDS
     tunings = {}
     for activation in design.activations:
-        template = RunSpec(task.model, activation, objective, recipe, design.seeds[0], plan)
+        template = RunSpec(task.model, activation, objective, recipe, design.seeds[0], _TUNING_PLAN)
         tunings[activation.name] = Tuning(template, seeds, trivial_loss, design.learning_rates)
     return tunings
 

@@ -1,6 +1,6 @@
 """From the values of -a and --baseline to a study's activations, each under a name of its own."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from fts_bench.activations.formula.parameter_values import completed
@@ -11,12 +11,15 @@ from fts_bench.studies.setup.naming import is_same, unused_name
 from fts_bench.util.errors import InputError, require
 from fts_bench.util.phrases import listing
 
+# Takes one value of -a, and optionally its short name.
+ActivationParser = Callable[..., Activation]
 
-def parse_activations(given: Any) -> list[Activation]:
+
+def parse_activations(given: Any, parse: ActivationParser = parse_activation) -> list[Activation]:
     """Parse one activation, a list of them, or a dictionary from short names to activations."""
     if isinstance(given, Mapping):
-        return [parse_activation(definition, name) for name, definition in given.items()]
-    return [parse_activation(item) for item in as_list(given)]
+        return [parse(definition, name) for name, definition in given.items()]
+    return [parse(item) for item in as_list(given)]
 
 
 def distinct_activations(activations: Iterable[Activation]) -> list[Activation]:
@@ -32,7 +35,7 @@ def distinct_activations(activations: Iterable[Activation]) -> list[Activation]:
 
 
 def with_baselines(
-    activations: list[Activation], given_baselines: Any
+    activations: list[Activation], given_baselines: Any, parse: ActivationParser = parse_activation
 ) -> tuple[list[Activation], list[Activation]]:
     """Return all the activations of a study, and those among them that are baselines.
 
@@ -42,7 +45,7 @@ def with_baselines(
     wanted = as_list(given_baselines)
     require(wanted, "baseline", "empty", "at least one activation")
     listed = distinct_activations(activations)
-    baselines = [_find(listed, given) or parse_activation(given) for given in wanted]
+    baselines = [_find(listed, given) or parse(given) for given in wanted]
     unlisted = [
         baseline for baseline in baselines if not any(is_same(baseline, other) for other in listed)
     ]

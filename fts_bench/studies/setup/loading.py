@@ -11,6 +11,8 @@ from typing import Any
 
 from fts_bench.core.architecture import Architecture
 from fts_bench.core.dataset import TEXT_SAMPLE, Dataset, TaskName
+from fts_bench.core.external.score import UNNAMED, ExternalScore
+from fts_bench.core.external.task import ExternalModel, ExternalTask
 from fts_bench.core.metric import Metric
 from fts_bench.core.options import as_list
 from fts_bench.core.run import RunSpec
@@ -38,6 +40,8 @@ _OBJECTIVES: dict[str, type[Task]] = {
 
 def load_tasks(design: Design, source: DataSource, listener: Listener) -> list[StudyTask]:
     """Return a `StudyTask` for each of the design's task specs, in the same order."""
+    if design.tasks[0].model.is_external:
+        return [_loop_task(design)]
     loader = _DataLoader(design, source, listener)
     objectives = loader.load_objectives()
     models = _with_distinct_names([spec.model for spec in design.tasks], objectives)
@@ -54,6 +58,19 @@ def load_tasks(design: Design, source: DataSource, listener: Listener) -> list[S
         for spec, model, objective in zip(design.tasks, models, objectives, strict=True)
     ]
     return _with_tuning_data(design, tasks)
+
+
+def _loop_task(design: Design) -> StudyTask:
+    """Return the task of a user's training loop, which has no data to load.
+
+    Its metric is a placeholder until the first run has shown what the loop returns.
+    """
+    loop = design.tasks[0].model
+    assert isinstance(loop, ExternalModel)
+    objective = ExternalTask.on()
+    is_tuned = loop.takes_learning_rate and len(design.learning_rates) != 1
+    metric = ExternalScore.named(UNNAMED, "min")
+    return StudyTask(loop, objective, metric, tuning_objective=objective if is_tuned else None)
 
 
 def read_own_data(dataset: Any, source: DataSource) -> Dataset | None:

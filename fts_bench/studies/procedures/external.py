@@ -1,0 +1,178 @@
+"""What a study does in addition when the user's own training loop trains its runs.
+
+It starts with a few runs only, to learn what the loop returns and to stop early if it is broken.
+After that it keeps checking that the scores depend on the seed, activation and learning rate.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from decimal import Decimal
+from itertools import combinations
+
+from fts_bench.core.activation import Activation
+from fts_bench.core.external.record import ExternalRecord
+from fts_bench.core.external.score import UNNAMED, ExternalScore
+from fts_bench.core.records import Failure, RunResult
+from fts_bench.core.run import RunSpec
+from fts_bench.studies.design import Design
+from fts_bench.studies.procedures.progress import Procedure, TaskProgress
+from fts_bench.studies.procedures.rounds import Round, RoundTrainer, Steps
+from fts_bench.studies.task import StudyTask
+from fts_bench.user_code.loops.loop import TrainingLoop
+from fts_bench.util.errors import Incomplete, InputError
+from fts_bench.util.listener import Listener
+
+# Scores with fewer significant digits, such as an accuracy of 0.97, may tie on two seeds by luck.
+_DIGITS_THAT_RULE_OUT_LUCK = 5
+
+
+def with_metric_from_first_runs(
+    design: Design, procedure: Procedure, task: StudyTask, trainer: RoundTrainer, listener: Listener
+) -> StudyTask:
+    """Train the first runs that the procedure would, and return the task with their metric."""
+    loop = task.model
+    assert isinstance(loop, TrainingLoop)
+    first_round = next(procedure(TaskProgress(design, task, Listener())))
+    runs = sorted(first_round.runs, key=lambda run: run.seed)
+    runs = runs[: trainer.runner.runs_at_once(runs[0])]
+    listener.note(f"Each run's output goes to {loop.log_folder}.")
+    first, *_ = trainer.train(Round(runs, "First run"))
+    if isinstance(first, Failure):
+        raise Incomplete(
+            f"The first run failed, with {first.activation} and seed {first.seed}: {first.error}."
+            f"\n{first.details}".rstrip()
+        )
+    assert isinstance(first, ExternalRecord)
+    try:
+        returned_name = first.score_name  # a bare number has no name, and takes that of --score
+        metric = ExternalScore.named(loop.score or returned_name, loop.goal)
+    except InputError as error:
+        if trainer.runner.are_stored(runs[:1]) == [True]:
+            raise InputError(f"{error} With --resume, the first run is not repeated.") from None
+        raise
+    return replace(task, metric=metric)
+
+
+def with_loop_checks(procedure: Procedure) -> Procedure:
+    """Return a procedure that asks for the same runs, and checks their scores as they come."""
+
+    def checked(progress: TaskProgress) -> Steps:
+        steps = procedure(progress)
+        current = next(steps)
+        records = _records((yield Round(_first_two_seeds(current.runs), "First seeds")))
+        if all(map(_is_precise, records)):
+            refuse_ignored_inputs(records, progress)
+        records = []
+        while True:
+            results = yield current._replace(status=current.status or "Training")
+            records += _records(results)
+            refuse_ignored_inputs(records, progress)
+            try:
+                current = steps.send(results)
+            except StopIteration:
+                return
+
+    return checked
+
+
+def _first_two_seeds(runs: Sequence[RunSpec]) -> list[RunSpec]:
+    """Return the runs of the two lowest seeds, at the first learning rate only."""
+    seeds = sorted({run.seed for run in runs})[:2]
+    return [run for run in runs if run.seed in seeds and run.recipe.lr == runs[0].recipe.lr]
+
+
+def _records(results: Sequence[RunResult]) -> list[ExternalRecord]:
+    return [result for result in results if isinstance(result, ExternalRecord)]
+
+
+def _is_precise(record: ExternalRecord) -> bool:
+    if record.score is None:
+        return True
+    digits = Decimal(repr(record.score)).normalize().as_tuple().digits
+    return len(digits) >= _DIGITS_THAT_RULE_OUT_LUCK
+
+
+def refuse_ignored_inputs(records: Sequence[ExternalRecord], progress: TaskProgress) -> None:
+    """Raise `InputError` if the scores show that the loop ignores one of its inputs."""
+    loop = progress.task.model
+    assert isinstance(loop, TrainingLoop)
+    scored = [record for record in records if record.score is not None]
+    if not scored:
+        return
+    _require_the_same_score(scored, scored[0].score_name)
+
+    same_for_all_seeds = _never_differ(scored, lambda run: (run.activation, run.protocol.lr))
+    if same_for_all_seeds and len({record.score for record in scored}) == 1:
+        raise InputError(
+            f"Every run of {loop.name} scored {scored[0].score:g}. Either it ignores the seed and "
+            "the activation, or it learns nothing, or its task is too easy to tell them apart."
+        )
+    if same_for_all_seeds:
+        raise InputError(
+            f"{loop.name} gave the same score on every seed, so it seems to ignore the seed. Seed "
+            "its initial weights and its batches with the value that it is given."
+        )
+    for pair in _suspect_pairs(progress.design.activations, loop):
+        names = {activation.name for activation in pair}
+        their_runs = [record for record in scored if record.activation in names]
+        if _depends_on_seed(their_runs) and _never_differ(their_runs, _seed_and_learning_rate):
+            raise InputError(_same_scores_message(loop, pair))
+    if _never_differ(scored, lambda run: (run.activation, run.seed)):
+        raise InputError(
+            f"{loop.name} gave the same score at every learning rate, so it seems to ignore lr. "
+            "Pass that value to its optimizer, or do not ask for it."
+        )
+
+
+def _require_the_same_score(records: Sequence[ExternalRecord], name: str) -> None:
+    for record in records:
+        if record.score_name not in (name, UNNAMED):
+            raise InputError(
+                f"One run returned {name}, and another {record.score_name}. Return the same values "
+                "from every run."
+            )
+
+
+def _seed_and_learning_rate(record: ExternalRecord) -> Hashable:
+    return record.seed, record.protocol.lr
+
+
+def _never_differ(
+    records: Sequence[ExternalRecord], group_of: Callable[[ExternalRecord], Hashable]
+) -> bool:
+    """Whether some groups have several runs, and all the runs in each group have the same score."""
+    groups = defaultdict(list)
+    for record in records:
+        groups[group_of(record)].append(record.score)
+    repeated = [scores for scores in groups.values() if len(scores) > 1]
+    return bool(repeated) and all(len(set(scores)) == 1 for scores in repeated)
+
+
+def _depends_on_seed(records: Sequence[ExternalRecord]) -> bool:
+    """False for activations that fail to learn, which may well have one and the same score."""
+    return not _never_differ(records, lambda run: (run.activation, run.protocol.lr))
+
+
+def _suspect_pairs(
+    activations: Sequence[Activation], loop: TrainingLoop
+) -> list[Sequence[Activation]]:
+    """Return the groups of activations whose scores must not all be the same."""
+    groups: list[Sequence[Activation]] = [activations]
+    if not loop.takes_activation_module:
+        # A script may fall back on its default for a name that it does not know. The settings of a
+        # sweep are exempt, since one of them may well be the baseline, as lrelu:0 is ReLU.
+        named = [activation for activation in activations if not activation.parameters]
+        groups += combinations(named, 2)
+    return groups
+
+
+def _same_scores_message(loop: TrainingLoop, activations: Sequence[Activation]) -> str:
+    which = "every activation"
+    if len(activations) == 2:
+        which = f"{activations[0].label} and {activations[1].label}"
+    return (
+        f"{loop.name} gave the same scores for {which}, seed by seed, so it seems to ignore the "
+        "activation. Check that it builds the one that it is given. If they really are the same "
+        "function, leave one out."
+    )
