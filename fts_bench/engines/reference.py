@@ -78,12 +78,16 @@ class ReferenceEngine:
         """Train on these examples, and return their summed loss and the number of right answers."""
         for dropout in self._dropouts:
             dropout.step = step
-        inputs, targets = self.fetch(step, indices)
-        loss, correct = self.run.task.score(self.outputs(inputs), targets)
-        self.optimizer.zero_grad()
-        (loss / len(indices)).backward()
+        scores = self.backpropagate(*self.fetch(step, indices))
         self.update(self.learning_rate(step))
         self._note_used_layers()
+        return scores
+
+    def backpropagate(self, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """Set each parameter's gradient for this batch, and return the scores that `step` does."""
+        loss, correct = self.run.task.score(self.outputs(inputs), targets)
+        self.optimizer.zero_grad()
+        (loss / len(inputs)).backward()
         return loss.detach(), correct
 
     def fetch(self, step: int | Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:

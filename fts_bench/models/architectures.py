@@ -163,6 +163,7 @@ class GptArchitecture(Architecture):
 
     dataset = "shakespeare"
     tasks = ("text",)
+    replayable = True
     takes_dropout = False
     tunes_learning_rate = True
 

@@ -1,7 +1,10 @@
 """The `@native` decorator, for CPU kernels that Python calls with tensors' addresses."""
 
-from collections.abc import Callable
-from functools import cached_property
+import threading
+from array import array
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property, partial
 from typing import Any
 
 from numba import types
@@ -9,6 +12,15 @@ from numba import types
 from fts_bench.kernels.cpu.compilation import compiled_function
 
 _NUMBA_TYPES = {int: types.int64, float: types.float32, None: types.none}
+
+
+class _LaunchLog(threading.local):
+    """The list to which this thread's launches are appended, if there is one."""
+
+    calls: list[Callable[[], object]] | None = None
+
+
+_log = _LaunchLog()
 
 
 class native:
@@ -36,5 +48,25 @@ class native:
         argument_types = [_NUMBA_TYPES[annotation] for annotation in annotations.values()]
         return compiled_function(self.function, result_type(*argument_types))
 
-    def __call__(self, *arguments: float) -> Any:
-        return self.compiled.ctypes(*arguments)
+    def __call__(self, *arguments: float | array) -> Any:
+        return launch(self.compiled, *arguments)
+
+
+def launch(compiled: Any, *arguments: float | array) -> Any:
+    """Call a compiled function, and return its result. An `array` is passed as its address."""
+    numbers = [x.buffer_info()[0] if isinstance(x, array) else x for x in arguments]
+    if _log.calls is not None:
+        call: Any = partial(compiled.ctypes, *numbers)
+        call.arguments = arguments  # keeps the arrays alive
+        _log.calls.append(call)
+    return compiled.ctypes(*numbers)
+
+
+@contextmanager
+def launches_logged_in(calls: list[Callable[[], object]]) -> Iterator[None]:
+    """For each launch by this thread, append a function that repeats it to `calls`."""
+    _log.calls = calls
+    try:
+        yield
+    finally:
+        _log.calls = None

@@ -1,6 +1,6 @@
 """Launch an activation's CPU kernels, from `kernels/cpu/dense/activation.py`, on tensors."""
 
-import ctypes
+from array import array
 from collections.abc import Sequence
 
 import torch
@@ -11,6 +11,7 @@ from fts_bench.engines.fused.activation import BoundActivation
 from fts_bench.engines.fused.cpu.batch_norm import pending_batch_norm
 from fts_bench.engines.fused.operation import Gradients, Operation
 from fts_bench.kernels.cpu.dense.activation import activation_kernels
+from fts_bench.kernels.cpu.native import launch
 
 # The kernels read their input as rows of units. If all units are alike, any row length will do.
 _DEFAULT_WIDTH = 1024
@@ -39,13 +40,13 @@ class CpuActivation(BoundActivation):
 
     @property
     def table(self) -> int:
-        """The address of an array of the parameters' addresses, valid until this is read again.
+        """The address of an array of the parameters' addresses, valid until this is read again."""
+        self._table = self._parameter_addresses()  # keeps the array alive
+        return self._table.buffer_info()[0]
 
-        It is rebuilt for every call, because the network may have given a parameter new memory.
-        """
-        addresses = [parameter.data_ptr() for parameter in self.parameters]
-        self._addresses = (ctypes.c_int64 * len(addresses))(*addresses)  # keeps the array alive
-        return ctypes.addressof(self._addresses)
+    def _parameter_addresses(self) -> array:
+        # These are read for every call, because the network may have given a parameter new memory.
+        return array("q", [parameter.data_ptr() for parameter in self.parameters])
 
     def new_sums(self) -> Tensor:
         """Return zeros, as [learned parameter, width], to which the backward kernel adds."""
@@ -60,21 +61,23 @@ class CpuActivation(BoundActivation):
 
     def forward(self, x: Tensor) -> Tensor:
         output = torch.empty_like(x)
-        self._forward_kernel.ctypes(
-            x.data_ptr(), output.data_ptr(), x.numel(), self.width, self.table
+        parameters = self._parameter_addresses()
+        launch(
+            self._forward_kernel, x.data_ptr(), output.data_ptr(), x.numel(), self.width, parameters
         )
         return output
 
     def backward(self, x: Tensor, gradient: Tensor) -> Gradients:
         x_gradient = torch.empty_like(x)
         sums = self.new_sums() if self.program.learned else None
-        self._backward_kernel.ctypes(
+        launch(
+            self._backward_kernel,
             x.data_ptr(),
             gradient.data_ptr(),
             x_gradient.data_ptr(),
             x.numel(),
             self.width,
-            self.table,
+            self._parameter_addresses(),
             0 if sums is None else sums.data_ptr(),
         )
         if sums is None:

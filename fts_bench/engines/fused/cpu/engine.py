@@ -2,6 +2,7 @@
 
 A step is that of `ReferenceEngine`, with two changes. The forward and backward passes use the
 kernels that `handlers.py` lists, and `FusedOptimizer` clips the gradients and updates the weights.
+Where it is safe, those two passes are recorded once, and later steps replay the recording.
 """
 
 import ctypes
@@ -17,11 +18,16 @@ from fts_bench.engines.fused.base_engine import KernelEngine
 from fts_bench.engines.fused.cpu.activation import CpuActivation
 from fts_bench.engines.fused.cpu.handlers import KERNELS
 from fts_bench.engines.fused.cpu.optimizer import FusedOptimizer
+from fts_bench.engines.fused.cpu.recorded_pass import RecordedPass
 from fts_bench.engines.torch_optimizer import decayed_parameters
 
 # Intercepting a call to PyTorch takes time, even if no kernel accepts it. That pays only if the
 # kernels process at least this many values for each call that the network makes.
 _MIN_VALUES_PER_CALL = 2000
+# A recording keeps a step's memory allocated, also during evaluations. If the kernels of a forward
+# pass process more values than this, too little of the time is Python's to make that worthwhile.
+_MAX_RECORDED_VALUES = 2**25
+_MIN_RECORDED_STEPS = 30  # a shorter run would not win back the time that recording takes
 
 # Parameters of glibc's `mallopt`, from <malloc.h>.
 _M_MXFAST = 1
@@ -38,6 +44,7 @@ class FusedEngine(KernelEngine):
         super().__init__(run, backend)
         _keep_freed_memory()
         self.use_kernels(KERNELS, CpuActivation)
+        self.recorded_pass: RecordedPass | None = None
 
     def make_optimizer(self) -> Any:
         if not self.can_fuse_update():
@@ -49,12 +56,34 @@ class FusedEngine(KernelEngine):
         scores = super().step(step, indices)
         if step == 0 and not self._kernels_pay_off():
             self.mode = None  # the rest of the run uses PyTorch's functions
+        # Step 0 has compiled the kernels and checked the activation, which must not be recorded.
+        if step == 0 and self._should_record():
+            self._record_pass(step, indices)
         return scores
 
     def _kernels_pay_off(self) -> bool:
         """Judge by the latest forward pass."""
         mode = self.mode
         return mode is not None and mode.kernel_values >= _MIN_VALUES_PER_CALL * mode.calls
+
+    def _should_record(self) -> bool:
+        # User code may keep state or branch on values, which a recording would miss.
+        is_safe = self.run.model.replayable and not self.run.has_user_code
+        if not is_safe or self.mode is None or self.run.steps < _MIN_RECORDED_STEPS:
+            return False
+        return self.mode.kernel_values <= _MAX_RECORDED_VALUES
+
+    def _record_pass(self, step: int, indices: Tensor) -> None:
+        """Record a pass, and keep the recording if it is also right for other examples."""
+        batch, other_batch = self.fetch(step, indices), self.fetch(step, indices // 2)
+        recorded_pass = RecordedPass(self.backpropagate, list(self.network.parameters()), batch)
+        if recorded_pass.matches(self.backpropagate, other_batch):
+            self.recorded_pass = recorded_pass
+
+    def backpropagate(self, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        if self.recorded_pass and self.recorded_pass.fits(inputs):
+            return self.recorded_pass.replay(inputs, targets)
+        return super().backpropagate(inputs, targets)
 
     def update(self, learning_rate: float) -> None:
         if isinstance(self.optimizer, FusedOptimizer):

@@ -20,7 +20,6 @@ from fts_bench.kernels.cpu.dense.matrices import (
     StridedMatrix,
     matrix_at,
     submatrix,
-    table_address,
     tensor_table,
     transposed,
 )
@@ -193,6 +192,9 @@ def _attend(
     is_backward = tensor_count > _GRAD_QUERY
     weights = StridedMatrix(workspace, _KEY_STRIDE, FLOAT_BYTES)  # [keys, _BLOCK_QUERIES]
     grad_scores = submatrix(weights, keys, 0)  # the same shape, right after it
+    # Lanes past the last query are computed too, and leftover denormal numbers would slow them.
+    for offset in range(0, 2 * keys * _KEY_STRIDE, LINE):
+        store(workspace + offset, zeros())
     last_block_start = (queries - 1) // _BLOCK_QUERIES * _BLOCK_QUERIES
 
     for index in range(batch * heads):
@@ -237,9 +239,9 @@ def _launch(tensors: list[Tensor], causal: bool, scale: float) -> None:
     batch, heads, queries, width = tensors[_QUERY].shape
     keys = tensors[_KEY].shape[2]
     table = tensor_table(*tensors)
-    workspace = tensors[_QUERY].new_zeros(2 * keys * _BLOCK_QUERIES)
+    workspace = tensors[_QUERY].new_empty(2 * keys * _BLOCK_QUERIES)
     _attend(
-        table_address(table),
+        table,
         len(tensors),
         batch,
         heads,

@@ -44,11 +44,6 @@ def tensor_table(*tensors: Tensor) -> array:
     return array("q", words)
 
 
-def table_address(table: array) -> int:
-    """Returns the address to pass to a kernel. The caller must keep the table alive meanwhile."""
-    return table.buffer_info()[0]
-
-
 @inlined
 def matrix_at(table: int, tensor: int, outer: int, inner: int) -> StridedMatrix:
     """Returns the matrix `tensors[tensor][outer, inner]`, given the address of a `tensor_table`."""

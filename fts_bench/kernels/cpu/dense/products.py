@@ -20,7 +20,6 @@ from fts_bench.kernels.cpu.dense.matrices import (
     StridedMatrix,
     matrix_at,
     submatrix,
-    table_address,
     tensor_table,
 )
 from fts_bench.kernels.cpu.dense.micro_kernel import (
@@ -253,9 +252,7 @@ def batched_product(left: Tensor, right: Tensor) -> Tensor:
     outer_count, inner_count = batch if len(batch) == 2 else (1, *batch)
     out = left.new_empty((*batch, rows, columns))
     table = tensor_table(out, left, right)
-    _multiply_batch(
-        table_address(table), 0, outer_count, inner_count, rows, columns, depth, scratch()
-    )
+    _multiply_batch(table, 0, outer_count, inner_count, rows, columns, depth, scratch())
     return out
 
 
@@ -271,4 +268,4 @@ def product_into(
     table = array("q")  # as `tensor_table` makes it, with no batch axes
     for address, row_stride, column_stride in (out_view, left, right):
         table.extend((address, 0, 0, row_stride, column_stride))
-    _multiply_batch(table_address(table), address_of(bias), 1, 1, *shape, scratch())
+    _multiply_batch(table, address_of(bias), 1, 1, *shape, scratch())
