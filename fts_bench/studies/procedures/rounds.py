@@ -119,13 +119,13 @@ class RoundTrainer:
         """
         slowest = max(runs, key=self._expected_seconds)
         threshold = self._expected_seconds(slowest) / 2
-        if not threshold:  # nothing has been timed yet
+        workers = self.runner.runs_at_once(slowest) if threshold else 1
+        if workers == 1:  # or nothing has been timed yet
             return runs
 
         def is_long(run: RunSpec) -> bool:
             return self._expected_seconds(run) >= threshold
 
-        workers = self.runner.runs_at_once(slowest)
         long_runs = sum(map(is_long, runs))
         while long_runs % workers and (spare := next(spare_runs, None)):
             runs.append(spare)
