@@ -93,8 +93,26 @@ def waits(scratch: Path) -> None:
     rows.append(("The first start, compiling", timed(partial(command, f"train {tiny}", **fresh))))
     formula = f"train -a 'x*tanh(exp(x))' {tiny}"
     first, later = (timed(partial(command, formula, **fresh)) for _ in range(2))
-    rows.append(("Extra for a new formula", first - later))
+    rows.append(("Extra for one new formula, with importing PyTorch", first - later))
     print_table([{"Wait": name, "Seconds": f"{seconds:.2f}"} for name, seconds in rows])
+
+
+def new_formulas(count: int = 60) -> None:
+    """Print what each formula adds to a study of many: tracing, checking and compiling it."""
+    shapes = ("x*tanh(exp({}*x))", "max(x,sin({}*x))", "softplus(x)*erf({}*x)", "{}*gelu(x)+cos(x)")
+    random = np.random.default_rng()  # not seeded, so that no formula is in the cache
+    formulas = [
+        shapes[n % len(shapes)].format(random.uniform()) for n in range(len(shapes) + count)
+    ]
+    settings = {"model": "8", "dataset": "mnist-5k", "epochs": 1, "jobs": 1, "quiet": True}
+    fts_bench.train(formulas[: len(shapes)], no_cache=True, **settings)  # imports PyTorch
+    study = partial(fts_bench.train, formulas[len(shapes) :], no_cache=True, **settings)
+    memory_before = psutil.Process().memory_info().rss
+    first, later = timed(study), timed(study)
+    megabytes = (psutil.Process().memory_info().rss - memory_before) / 1e6
+    print(
+        f"Each of {count} new formulas: {(first - later) / count:.2f} s, {megabytes / count:.2f} MB\n"
+    )
 
 
 def scale(folder: Path, store: Path) -> None:
@@ -142,14 +160,22 @@ def cluster() -> None:
 
 
 if __name__ == "__main__":
-    data_dir = parse_with_isa(parser(__doc__)).data_dir
+    options = parser(__doc__)
+    options.add_argument("parts", nargs="*", help="any of jax, waits, formulas, scale, cluster")
+    args = parse_with_isa(options)
+    data_dir = args.data_dir
     print_machine("numba", "jax", "distributed")
     with tempfile.TemporaryDirectory() as temporary:
         store_file = Path(temporary, "runs.sqlite")
         os.environ |= {"FTS_BENCH_DATA_DIR": str(data_dir), "FTS_BENCH_STORE": str(store_file)}
         os.environ |= {"CUDA_VISIBLE_DEVICES": ""}
         fts_bench.train(model="8", epochs=1, quiet=True)
-        beside_jax(data_dir)
-        waits(Path(temporary))
-        scale(data_dir, store_file)
-        cluster()
+        parts = {
+            "jax": partial(beside_jax, data_dir),
+            "waits": partial(waits, Path(temporary)),
+            "formulas": new_formulas,
+            "scale": partial(scale, data_dir, store_file),
+            "cluster": cluster,
+        }
+        for name in args.parts or parts:
+            parts[name]()

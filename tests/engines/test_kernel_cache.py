@@ -1,10 +1,12 @@
-"""A damaged or unwritable cache of compiled CPU kernels costs time, and changes no result."""
+"""Compiling CPU kernels: a bad cache costs only time, and LLVM's working memory is freed."""
 
 import errno
 from pathlib import Path
 
+import psutil
 import pytest
 from numba.core.ccallback import CFunc
+from numba.core.registry import cpu_target
 from support import QUICK, numbers
 
 import fts_bench
@@ -67,3 +69,13 @@ def test_a_full_disk_only_costs_the_cache(train, monkeypatch):
         patch.setattr(cache, "cache_dir", raise_disk_full)
         assert train() == without_cache
     assert train() == without_cache
+
+
+def test_compiling_frees_llvms_pass_managers():
+    """Numba makes a dozen for each activation. If they leaked, these would take about 90 MB."""
+    codegen = cpu_target.target_context.codegen()
+    before = psutil.Process().memory_info().rss
+    for _ in range(2000):
+        codegen._module_pass_manager()
+        codegen._function_pass_manager()
+    assert psutil.Process().memory_info().rss - before < 30e6

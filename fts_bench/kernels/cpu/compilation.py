@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+import llvmlite.binding
 import numba
 from numba.core import caching, ccallback, compiler, serialize, sigutils
 
@@ -16,6 +17,24 @@ from fts_bench.util.digests import digest, source_digest
 
 # Threads that ask for the same function must get the same object, which keeps its address valid.
 _LOCK = threading.Lock()
+
+
+def _free_llvm_pass_managers() -> None:
+    """Stop llvmlite from leaking about 0.4 MB for each function that is compiled.
+
+    That adds up to gigabytes in a search over formulas. In llvmlite 0.50 the pass managers inherit
+    an empty `_dispose` from their first base class, which hides the real one in their second.
+    """
+    managers = getattr(llvmlite.binding, "newpassmanagers", None)
+    dispose = getattr(getattr(managers, "NewPassManager", None), "_dispose", None)
+    if managers is None or dispose is None:
+        return
+    for manager in (managers.ModulePassManager, managers.FunctionPassManager):
+        if manager._dispose is llvmlite.binding.ffi.ObjectRef._dispose:
+            manager._dispose = dispose
+
+
+_free_llvm_pass_managers()
 
 
 def compiled_function(function: Callable[..., Any], signature: Any) -> Any:
@@ -34,6 +53,8 @@ def _compile_once(function: Callable[..., Any], signature: Any) -> Any:
     )
     compiled._cache = _KernelCache(function)
     compiled.compile()
+    # Numba keeps a second copy of the code, to inline it elsewhere. This is called only by address.
+    compiled._library._shared_module = None
     return compiled
 
 
