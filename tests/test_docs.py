@@ -22,8 +22,12 @@ EXAMPLE = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 )
 def test_the_examples_run(page, monkeypatch):
     usual, shorter = StudyRequest.of.__func__, {"epochs": 1, "seeds": 2, "jobs": 1}
-    shortened = classmethod(lambda kind, *values, **named: usual(kind, *values, **named | shorter))
-    monkeypatch.setattr(StudyRequest, "of", shortened)
+
+    def shortened(kind, *values, **named):
+        has_own_loop = named.keys() & {"trainer", "command"}
+        return usual(kind, *values, **named | ({"seeds": 2} if has_own_loop else shorter))
+
+    monkeypatch.setattr(StudyRequest, "of", classmethod(shortened))
     for language, code in EXAMPLE.findall(page.read_text("utf-8")):
         if named := re.match(r"# (\w+\.py)\n", code):
             Path(named[1]).write_text(code, "utf-8")

@@ -42,7 +42,7 @@ def list_runs(request: ListRuns) -> RunsResult:
 
 @takes_options_of(MergeRuns)
 def merge_runs(request: MergeRuns) -> RunsResult:
-    """Add the runs of other stores: all of them, or after any error none. Returns the new runs."""
+    """Add the runs of other stores, and return the new ones. After an error, nothing is added."""
     path = request.store_path
     sources = [Path(file).expanduser() for file in as_list(request.files)]
     _require_stores(sources)

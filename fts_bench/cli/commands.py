@@ -18,8 +18,9 @@ from fts_bench.cli.flags import add_command, examples_text
 from fts_bench.util.versions import __version__
 
 _ABOUT_DEFAULTS = (
-    "The training options default to the paper's protocol. A ResNet, a language model and a "
-    "regression each have defaults of their own, which the result's caption shows."
+    "The training options default to the protocol of the Flatten-T Swish (FTS) paper. A ResNet, a "
+    "language model and a regression each have defaults of their own, which the result's "
+    "caption shows."
 )
 
 app = typer.Typer(
@@ -53,7 +54,10 @@ _VERSION_OPTION = typer.Option(
 
 @app.callback()
 def _root(version: Annotated[bool, _VERSION_OPTION] = False) -> None:
-    """Is this activation function really better than ReLU?"""
+    """Is this activation function really better than ReLU?
+
+    "The paper" is Chieng et al. 2018 (arXiv 1812.06247), which proposed Flatten-T Swish (FTS).
+    """
 
 
 add_command(

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import field, make_dataclass
 from enum import StrEnum
+from inspect import getdoc
 from typing import Annotated, Any
 
 import typer
@@ -42,7 +43,7 @@ def add_command(
     command = make_dataclass(
         request.command_name, fields, namespace={"__post_init__": run}, eq=False, repr=False
     )
-    description = f"{request.__doc__}\n\n{more_help}"
+    description = f"{getdoc(request)}\n\n{more_help}"
     app.command(request.command_name, help=description, epilog=examples_text(examples))(command)
 
 

@@ -5,14 +5,18 @@ questions that come up before training, such as the network's size and its defau
 training hyperparameters). The built-in ones are in `models/architectures.py`.
 """
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from fts_bench.core.recipe import LEAST_STEPS, Recipe
-from fts_bench.core.task import Task
 from fts_bench.util.errors import InputError
+
+if TYPE_CHECKING:  # `--help` lists the networks, and must not wait for NumPy
+    from fts_bench.core.task import Task
 
 # Called with a layer's width, it returns a new `nn.Module` for the activation under test.
 ActivationFactory = Callable[..., Any]
@@ -57,14 +61,18 @@ class Architecture(ABC):
     @property
     def takes_dropout(self) -> bool:
         """Whether `build` uses the recipe's dropout. If it does not, `--dropout` is refused."""
-        return True
+        return False
 
     def default_recipe(self, task: Task) -> Recipe:
-        """Return the hyperparameters to use where the user sets none."""
+        """Return the hyperparameters to use where the user sets none.
+
+        Unless a subclass says otherwise, the network keeps the initial weights that `build` set.
+        """
         if task.name == "regress":
             # The FTS paper's dropout and constant learning rate fit a smooth target poorly.
-            return Recipe(optimizer="adam", lr=0.001, lr_schedule="cosine", dropout=0)
-        return Recipe()  # the FTS paper's
+            return Recipe(optimizer="adam", lr=0.001, lr_schedule="cosine", dropout=0, init="own")
+        paper = Recipe()
+        return replace(paper, init="own", dropout=paper.dropout if self.takes_dropout else 0)
 
     def recipe(self, task: Task, overrides: Mapping[str, Any]) -> Recipe:
         """Return the default recipe with the user's options applied, fitted to the data's size."""

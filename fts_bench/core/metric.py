@@ -18,12 +18,14 @@ _MAX_RELATIVE_LOSS_MARGIN = 0.025  # as a fraction of the baseline's loss
 class Metric:
     name: str  # "accuracy" or "loss"
     direction: Literal[1, -1]  # 1 if higher is better, -1 if lower is
-    unit: str  # appended to a value, so a word starts with a space
+    unit: str  # appended to a value: "%" or " nats"
     gap_unit: str  # the unit of a difference between two values
     digits: int  # decimals to print
     margin: float  # by default, two means that are closer than this count as equivalent
     perfect: float  # the best possible value
-    resolution: float  # the smallest step of one example's score, such as from wrong to right
+    # The smallest change in one example's score: 100 for accuracy, from wrong to right. Tests use
+    # it, so that equal differences on every seed do not count as certainty.
+    resolution: float
 
     @property
     def is_loss(self) -> bool:

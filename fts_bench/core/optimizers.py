@@ -30,7 +30,7 @@ class OptimizerSpec:
     # Whether the factory also gets `network=...`, so that it can treat layers differently.
     needs_network: bool = False
     # The function in `kernels/update_rules.py` with which our own kernels take the same step.
-    # Without one, the fused engine trains the run and calls the factory's optimizer.
+    # It is optional: without it, every engine that can calls the factory's optimizer, more slowly.
     fused_rule: str | None = None
 
 

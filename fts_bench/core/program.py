@@ -40,15 +40,19 @@ class Program:
     """
 
     body: str
-    # How each parameter is trained. There is always at least one, even if the body ignores it.
+    # For each parameter: "fixed", or learned as one value for each "layer" or for each "unit".
+    # There is always at least one parameter, even if the body ignores it.
     learning: tuple[Learning, ...] = ("fixed",)
-    # Each parameter's initial value in a user's module. A formula's are in its `Activation`.
-    initial: tuple[float, ...] = ()
-    # Whether initial values differ between units, layers or seeds. If so, each run gets its own
-    # copy of the program with `by_layer` filled in.
-    starts_vary: bool = False
-    # Each hidden layer's initial values, flattened as `learned_values` returns them.
-    by_layer: tuple[tuple[float, ...], ...] = ()
+    # The other three fields hold the parameters' initial values, if the activation is a user's
+    # module. They stay empty for a formula, whose initial values are in its `Activation`.
+    #
+    # One value for each parameter. This is enough if every unit, layer and seed starts alike.
+    initial_values: tuple[float, ...] = ()
+    # Whether they do not start alike, as with a random initialisation.
+    initial_values_vary: bool = False
+    # In that case each run gets its own copy of the program, with all values of each hidden layer:
+    # first parameter first, and a value for each unit if it is learned for each unit.
+    initial_values_by_layer: tuple[tuple[float, ...], ...] = ()
 
     @property
     def names(self) -> list[str]:
@@ -72,25 +76,25 @@ class Program:
             values += by_unit if self.learning[index] == "unit" else by_unit[:1]
         return values
 
-    def starts(self, activation: Activation) -> tuple[float, ...]:
+    def initial_values_for(self, activation: Activation) -> tuple[float, ...]:
         """Return each parameter's initial value."""
-        return self.initial or activation.starts
+        return self.initial_values or activation.starts
 
-    def layer_starts(self, activation: Activation, layer: int, width: int) -> np.ndarray:
+    def initial_array(self, activation: Activation, layer: int, width: int) -> np.ndarray:
         """Return the initial values of a hidden layer (the first is 0) as [parameter, unit]."""
-        starts = np.empty((len(self.learning), width), np.float32)
-        if not self.by_layer:
-            for index, value in enumerate(self.starts(activation)):
-                starts[index] = value
-            return starts
+        values = np.empty((len(self.learning), width), np.float32)
+        if not self.initial_values_by_layer:
+            for index, value in enumerate(self.initial_values_for(activation)):
+                values[index] = value
+            return values
 
         offset = 0
         for index, learning in enumerate(self.learning):
             count = width if learning == "unit" else 1
-            starts[index] = self.by_layer[layer][offset : offset + count]
+            values[index] = self.initial_values_by_layer[layer][offset : offset + count]
             offset += count
-        return starts
+        return values
 
     def identity(self, activation: Activation) -> tuple[object, ...]:
         """Return what the program adds to a run's key, the hash under which the run is stored."""
-        return self.body, *parameters_identity(self.learning, self.starts(activation))
+        return self.body, *parameters_identity(self.learning, self.initial_values_for(activation))

@@ -90,8 +90,8 @@ class Machine(Options):
     engine: Literal["auto", "fused", "reference"] = option(
         "auto",
         "",
-        "How to train. auto picks the fastest way, reference is plain PyTorch, and fused is "
-        "PyTorch with faster kernels.",
+        "How to train. reference is plain PyTorch, and fused adds faster kernels to it. auto is "
+        "fused, or for plain dense networks the still faster cpu or cuda engine.",
     )
     precision: Literal["auto", "fp32"] = option(
         "auto", "", "auto is TF32 on a GPU that has it, and otherwise fp32."

@@ -14,7 +14,7 @@ MAX_CLASSES = 10_000
 GAPS = frozenset({"", "nan", "na", "n/a", "#n/a", "<na>", "null", "?"})
 # A column with one of these headings is taken for the labels without asking.
 SURE_LABEL_HEADINGS = frozenset({"label", "labels", "target"})
-# The further headings are only hints, because inputs can have them too.
+# These extra headings are only hints, because inputs can have them too.
 LABEL_HEADINGS = SURE_LABEL_HEADINGS | {"class", "category", "digit", "y"}
 
 ClassName = float | str

@@ -43,12 +43,12 @@ def load_dataset(
     choices: Choices | None = None,
     listener: Listener | None = None,
     as_ids: bool = False,
-    usual: str = "mnist",
+    default_name: str = "mnist",
 ) -> Dataset:
     """Read a named set, a path or data in memory. A `Dataset` is returned as it is.
 
     `as_ids` leaves a user's inputs unscaled, for a network that looks them up in an embedding.
-    `usual` names the set to read if `dataset` is None. If that set cannot be found or downloaded, a
+    `default_name` is read if `dataset` is None. If that set cannot be found or downloaded, a
     small bundled sample takes its place.
     """
     if isinstance(dataset, Dataset):
@@ -57,7 +57,7 @@ def load_dataset(
     try:
         if dataset is not None and not is_named(dataset):
             return _load_own(dataset, choices, as_ids)
-        name = _NAMES[plain_name(dataset or usual)]
+        name = _NAMES[plain_name(dataset or default_name)]
         title = NAMED_SETS[name].title if name in NAMED_SETS else name
         choices.refuse_columns(title)
         choices.refuse_image_size(title)

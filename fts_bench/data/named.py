@@ -25,7 +25,7 @@ from fts_bench.data.text import read_text
 from fts_bench.util.errors import InputError
 from fts_bench.util.listener import Listener
 
-USUAL_TEXT = "shakespeare"
+DEFAULT_TEXT_DATASET = "shakespeare"
 _IDX_NAMES = (
     "train-images-idx3-ubyte.gz",
     "train-labels-idx1-ubyte.gz",
@@ -57,7 +57,7 @@ class NamedSet:
 
         return getattr(torchvision.datasets, self.torchvision_class)
 
-    def published(self) -> tuple[list[str], dict[str, str]]:
+    def mirrors_and_md5s(self) -> tuple[list[str], dict[str, str]]:
         """Return the URLs of the mirrors, and the MD5 that torchvision expects of each file."""
         if self.is_text:
             return [self.mirror], {}
@@ -80,7 +80,9 @@ class NamedSet:
             with opened(path) as file:
                 checksum = hashlib.file_digest(file, self.algorithm).hexdigest()
             return dict(zip(self.unpacked_sums, self.files, strict=True)).get(checksum)
-        names = {md5: file for file, md5 in self.published()[1].items() if file in self.files}
+        names = {
+            md5: file for file, md5 in self.mirrors_and_md5s()[1].items() if file in self.files
+        }
         return names.get(file_checksum(path, "md5"))
 
 
@@ -115,7 +117,7 @@ NAMED_SETS = {
         NamedSet("cifar-10", "CIFAR-10", "CIFAR10", ("cifar-10-python.tar.gz",)),
         NamedSet("svhn", "SVHN", "SVHN", ("train_32x32.mat", "test_32x32.mat")),
         NamedSet(
-            USUAL_TEXT,
+            DEFAULT_TEXT_DATASET,
             "Tiny Shakespeare",
             "",
             ("input.txt",),
@@ -141,7 +143,7 @@ def load_named(
 ) -> Dataset:
     """Read the set from `data_dir`, after downloading it if need be."""
     home = data_dir / named_set.name
-    problems = ""  # with the files that were found
+    problems = ""  # why local files were rejected
     for folder in (data_dir, home, data_dir / named_set.torchvision_class / "raw"):
         try:
             if candidates := _candidates(named_set, folder):
@@ -155,7 +157,7 @@ def load_named(
     try:
         if offline:
             raise Unavailable("--offline forbids downloading it")
-        mirrors = [mirror] if mirror else named_set.published()[0]
+        mirrors = [mirror] if mirror else named_set.mirrors_and_md5s()[0]
         for file in named_set.files:
             download(mirrors, home / file, partial(_is_file_of, named_set, file), listener)
     except Unavailable as problem:

@@ -52,7 +52,7 @@ class CpuEngine:
             weights = seeding.initial_weights(run.seed, layer - 1, shape, run.recipe.init)
             self.workspace.set_weights(layer, weights)
         for layer in self.hidden_layers:
-            parameters = self.program.layer_starts(run.activation, layer - 1, widths[layer])
+            parameters = self.program.initial_array(run.activation, layer - 1, widths[layer])
             self.workspace.set_parameters(layer, parameters)
 
     def _configure_step(self) -> None:

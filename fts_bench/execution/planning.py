@@ -187,13 +187,13 @@ def _plan_run(run: RunSpec, setup: _Setup) -> PlannedRun:
     run = replace(run, program=program)
     code_identity = setup.code_identities.get(run.seed)
 
-    if program and program.starts_vary and setup.backend.engine.trains_programs:
+    if program and program.initial_values_vary and setup.backend.engine.trains_programs:
         # The initial values of the activation's parameters depend on the unit, layer or seed. This
         # engine never builds the user's module, so we build it here and pass the values on.
         from fts_bench.engines.inspection import parameter_starts  # imports torch
 
         initial_values = parameter_starts(run)
-        run = replace(run, program=replace(program, by_layer=initial_values))
+        run = replace(run, program=replace(program, initial_values_by_layer=initial_values))
         if code_identity is not None:
             code_identity = code_identity, initial_values
 

@@ -6,14 +6,18 @@ stored, so changing what an `identity` method returns makes stored runs unreacha
 `--help` imports this module, so each `build` method imports its PyTorch module only when called.
 """
 
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fts_bench.core.architecture import ActivationFactory, Architecture, Size
 from fts_bench.core.recipe import Recipe
-from fts_bench.core.task import Task
 from fts_bench.util.errors import InputError
+
+if TYPE_CHECKING:  # `--help` lists the networks, and must not wait for NumPy
+    from fts_bench.core.task import Task
 
 # In both recipes, init="own" keeps the initial weights that the PyTorch module draws itself.
 TEXT_RECIPE = Recipe(
@@ -63,6 +67,11 @@ class MlpArchitecture(Architecture):
     hidden: tuple[int, ...]  # the width of each hidden layer
     title: str = ""  # a label for reports, in place of "MLP 300-100"
 
+    takes_dropout = True
+
+    def default_recipe(self, task: Task) -> Recipe:
+        return replace(super().default_recipe(task), init="xavier")  # as in the FTS paper
+
     def build(self, activation: ActivationFactory, task: Task, recipe: Recipe, seed: int) -> Any:
         from fts_bench.models.mlp import mlp
 
@@ -95,7 +104,6 @@ class ResNetArchitecture(Architecture):
     depth: int
 
     dataset = "fashion-mnist"
-    takes_dropout = False
     tunes_learning_rate = True
 
     def build(self, activation: ActivationFactory, task: Task, recipe: Recipe, seed: int) -> Any:
@@ -164,7 +172,6 @@ class GptArchitecture(Architecture):
     dataset = "shakespeare"
     tasks = ("text",)
     replayable = True
-    takes_dropout = False
     tunes_learning_rate = True
 
     @property

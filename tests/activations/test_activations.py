@@ -49,7 +49,7 @@ def compiled(activation, x):
     program = program_of(activation)
     value, slope = x.clone(), torch.empty_like(x)
     kernel = compiled_activation(program).ctypes
-    ts = torch.tensor(program.starts(activation)).repeat_interleave(16)
+    ts = torch.tensor(program.initial_values_for(activation)).repeat_interleave(16)
     kernel(value.data_ptr(), slope.data_ptr(), 0, 0, len(x) // 16, ts.data_ptr(), 64)
     return value, slope
 

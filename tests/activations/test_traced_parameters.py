@@ -63,7 +63,7 @@ def waves(count):
 )
 def test_parameters_come_in_the_modules_order(definition, learning, initial):
     program = assert_same_function(definition)
-    assert (program.learning, program.initial) == (learning, initial)
+    assert (program.learning, program.initial_values) == (learning, initial)
 
 
 def test_a_formulas_fixed_parameters_are_inputs():

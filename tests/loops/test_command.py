@@ -208,7 +208,7 @@ def test_what_only_a_run_can_show_is_asked_after_one(printed, message):
             "ord(activation[0])",
             "ignore the seed",
             15,
-        ),  # a tie of whole numbers may be luck at first
+        ),  # an early tie of whole numbers may be luck
         ("random.Random(seed).random()", "same scores for every activation", 6),
         ("loss if activation == 'good' else seed / 7 + 0.123456", "relu and typo", 6),
         ("0.5", "Every run of train.py scored 0.5", 15),

@@ -140,7 +140,7 @@ FILLS: dict[str, float | None] = {
     **dict.fromkeys(("empty", "empty_like", "empty_permuted", "empty_strided"), math.nan),
 }
 
-# PyTorch can decompose these, but its standard table does not.
+# PyTorch has decompositions for these, but `core_aten_decompositions()` leaves them out.
 _ALSO_DECOMPOSE = (
     "elu",
     "gelu",

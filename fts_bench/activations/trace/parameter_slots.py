@@ -115,12 +115,12 @@ def starts_of(
 ) -> tuple[tuple[float, ...], bool]:
     """Return each parameter's first initial value, and whether any unit or layer starts apart."""
     starts = []
-    starts_vary = False
+    initial_values_vary = False
     for slot in slots:
         values = torch.cat([slot.values(layer).flatten() for layer in layers])
         if not values.isfinite().all():
             raise NotElementwise(f"its parameter {slot.name} does not start at a finite value")
         starts.append(values[0].item())
         if (values != values[0]).any():
-            starts_vary = True
-    return tuple(starts), starts_vary
+            initial_values_vary = True
+    return tuple(starts), initial_values_vary

@@ -61,8 +61,8 @@ class Request(Options):
         if declared.name == "dataset" and isinstance(self, DataSource):
             values = self.datasets
         # A model given as numbers is one list of widths, and not several models.
-        typeable: Any = str if declared.name == "model" else str | os.PathLike | Real
-        return values if all(isinstance(item, typeable) for item in values) else None
+        command_line_types: Any = str if declared.name == "model" else str | os.PathLike | Real
+        return values if all(isinstance(item, command_line_types) for item in values) else None
 
 
 Arguments = ParamSpec("Arguments")
@@ -75,6 +75,7 @@ def takes_options_of(
 ) -> Callable[[Callable[[AnyRequest], AnyResult]], Callable[Arguments, AnyResult]]:
     """Turn a function of one request into a function of that request's options.
 
+    So `def train(request: Train)` is called as `train(activation="gelu", epochs=3)`.
     Type checkers, `inspect.signature` and `help` all see the options as its parameters.
     """
     options: Any = request_class  # to a type checker it is only a callable, without `of`

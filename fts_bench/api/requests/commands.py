@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Train(WithModels):
-    """Train one activation, with loss and accuracy by epoch."""
+    """Train activations, and show their loss and accuracy by epoch."""
 
     command_name = "train"
     activation: Activations | None = PAPER_FTS
@@ -41,7 +41,7 @@ class Train(WithModels):
 
 @dataclass(frozen=True)
 class Compare(WithLoop):
-    """Compare activations, with a verdict on each (Tables 2 and 3)."""
+    """Test activations against a baseline (the paper's Tables 2 and 3)."""
 
     command_name = "compare"
     activation: Activations | None = (*PAPER_RIVALS, "fts:0", PAPER_FTS)
@@ -49,7 +49,7 @@ class Compare(WithLoop):
 
 @dataclass(frozen=True)
 class Sweep(WithLoop):
-    """Vary the threshold T, or another parameter (Table 5)."""
+    """Vary FTS's threshold T, or any parameter (the paper's Table 5)."""
 
     command_name = "sweep"
     activation: Activations | None = (*PAPER_RIVALS, "fts")
@@ -65,13 +65,20 @@ class Sweep(WithLoop):
         None, "NUMBER", "The highest value of the swept parameter.", default_text="0"
     )
     step: float | None = option(
-        None, "NUMBER", "The distance from one value to the next.", default_text="0.05"
+        None,
+        "NUMBER",
+        "The distance from one swept value to the next. The length of training is --steps.",
+        default_text="0.05",
     )
 
 
 @dataclass(frozen=True)
 class Suite(WithVerdicts):
-    """Try an activation on five standard tasks, against ReLU, GELU and Swish."""
+    """Try an activation on five standard tasks, against ReLU, GELU and Swish.
+
+    The tasks are DFNN-5 on MNIST and on Fashion-MNIST, ResNet-8 on Fashion-MNIST, and GPT and
+    GPT-GLU on Tiny Shakespeare.
+    """
 
     command_name = "suite"
     activation: Activations | None = PAPER_FTS
@@ -101,7 +108,7 @@ class Suite(WithVerdicts):
 
 @dataclass(frozen=True)
 class Converge(WithModels):
-    """Measure the epochs needed to reach an accuracy or a loss (Figure 7)."""
+    """Measure the epochs needed to reach a score (the paper's Figure 7)."""
 
     command_name = "converge"
     activation: Activations | None = PAPER_FTS

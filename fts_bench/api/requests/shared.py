@@ -115,7 +115,8 @@ class WithModels(WithActivations, StudyRequest):
         FIRST_MODEL,
         "MODEL",
         f"A network: {network_choices()} or file.py:name. Put 'NAME=' first to give it a short "
-        f"name. Repeatable. On a table of your own, the default is {TABLE_MODEL}.",
+        f"name. Repeatable. all is the paper's five dense networks. On a table of your own, "
+        f"the default is {TABLE_MODEL}.",
         short="-m",
     )
 
@@ -142,8 +143,9 @@ class WithVerdicts(WithModels):
     fail_on: Literal["worse", "not-better"] | None = option(
         None,
         "",
-        "For CI: exit with status 3 if an activation is worse than a baseline overall, or if it "
-        "is not better. Both also fail one that is mixed, diverged or did not learn.",
+        "For CI. With worse, exit with status 3 if an activation is worse than a baseline. With "
+        "not-better, also if it is equivalent or inconclusive. Both fail one that diverged, did "
+        "not learn, or is mixed: better on some tasks and worse on others.",
     )
 
     @property

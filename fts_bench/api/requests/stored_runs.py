@@ -48,7 +48,9 @@ class ListRuns(WithStore):
         None, "S", "Only this seed. Repeatable.", within=(0, 2**63)
     )
     engine: Names = option(
-        None, "NAME", "Only this engine: cpu, cuda, fused or reference. Repeatable."
+        None,
+        "NAME",
+        "Only this engine: cpu, cuda, fused, reference, trainer or command. Repeatable.",
     )
     details: bool = option(False, "", "Show each run, however many there are.")
 
@@ -70,7 +72,7 @@ class DeleteRuns(ListRuns):
 
 @dataclass(frozen=True)
 class MergeRuns(WithStore):
-    """Add the runs of other stores: all of them, or after any error none."""
+    """Add the runs of other stores. If an error occurs, nothing is added."""
 
     command_name = "merge"
     files: Paths = option((), "FILE", "Other stores. They are only read.", is_argument=True)

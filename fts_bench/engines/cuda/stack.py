@@ -144,7 +144,10 @@ class Stack:
 
         initial_parameters = []  # [run, parameter]
         for program, run in zip(self.programs, self.runs, strict=True):
-            values = [program.starts(run.activation)[index] for index in parameter_order(program)]
+            values = [
+                program.initial_values_for(run.activation)[index]
+                for index in parameter_order(program)
+            ]
             initial_parameters.append(values + [0] * (self.parameter_count - len(values)))
         for layer in self.layers[1:]:
             for tensor in (layer.weights, layer.biases, layer.parameters):
@@ -164,10 +167,10 @@ class Stack:
 
         # A user-supplied activation may start from other values in each layer and unit.
         for run_index, (program, run) in enumerate(zip(self.programs, self.runs, strict=True)):
-            if not program.by_layer:
+            if not program.initial_values_by_layer:
                 continue
             for layer_index, layer in enumerate(self.layers[1:-1]):
-                initial = program.layer_starts(run.activation, layer_index, layer.width)
+                initial = program.initial_array(run.activation, layer_index, layer.width)
                 values = self._floats(initial[parameter_order(program)])
                 layer.parameters[0, run_index, : len(values), : layer.width] = values
 

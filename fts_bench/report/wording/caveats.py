@@ -9,7 +9,7 @@ from statistics import fmean
 
 from fts_bench.core.activation import Activation
 from fts_bench.core.records import RunRecord
-from fts_bench.data.named import NAMED_SETS, USUAL_TEXT
+from fts_bench.data.named import DEFAULT_TEXT_DATASET, NAMED_SETS
 from fts_bench.report.numbers import counts_steps
 from fts_bench.report.wording.names import Place, about, briefly, capitalised
 from fts_bench.studies.study import Study
@@ -214,7 +214,10 @@ def smoke_note(study: Study) -> str:
         f"This is a smoke run of {count(steps, 'step')} on a small sample.",
         "It shows only that everything runs, and its rankings do not carry over.",
     ]
-    wanted = (USUAL_TEXT if task.objective.name == "text" else task.model.dataset for task in tasks)
+    wanted = (
+        DEFAULT_TEXT_DATASET if task.objective.name == "text" else task.model.dataset
+        for task in tasks
+    )
     for name in dict.fromkeys(wanted):
         named_set = NAMED_SETS[name]
         run = "run" if study.design.one_task_at_a_time else f"run with --dataset {name}"

@@ -20,7 +20,7 @@ from fts_bench.core.settings import DataSource
 from fts_bench.core.task import Task
 from fts_bench.data.choices import Choices
 from fts_bench.data.load import could_be_text, is_named, load_dataset
-from fts_bench.data.named import USUAL_TEXT, is_own
+from fts_bench.data.named import DEFAULT_TEXT_DATASET, is_own
 from fts_bench.data.prepare import with_validation
 from fts_bench.data.questions import Unclear
 from fts_bench.studies.design import Design
@@ -115,7 +115,7 @@ class _DataLoader:
 
     def _default_dataset(self, spec: TaskSpec) -> str:
         if spec in self.text_specs:
-            return USUAL_TEXT
+            return DEFAULT_TEXT_DATASET
         return spec.default_dataset or spec.model.dataset
 
     def _is_language_model(self, spec: TaskSpec) -> bool:

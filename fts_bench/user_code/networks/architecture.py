@@ -5,7 +5,7 @@ torch until a network is built.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -47,8 +47,7 @@ class UsersNetwork(Architecture):
     def default_recipe(self, task: Task) -> Recipe:
         if task.name == "text":
             return TEXT_RECIPE
-        usual = super().default_recipe(task)
-        return replace(usual, init="own", dropout=usual.dropout if self.takes_dropout else 0.0)
+        return super().default_recipe(task)
 
     def layout(self, task: Task) -> str:
         return "own network"
