@@ -130,6 +130,13 @@ CATALOGUE = {
     ),
 }
 
+# Gated activations that have names (Shazeer 2020): each one's label, and the entry that it gates.
+NAMED_GATED = {
+    "swiglu": ("SwiGLU", "swish"),
+    "geglu": ("GEGLU", "gelu"),
+    "reglu": ("ReGLU", "relu"),
+}
+
 # Other names that `-a` accepts, and the entries that they stand for.
 ALIASES = {
     "silu": "swish",

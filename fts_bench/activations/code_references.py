@@ -8,7 +8,6 @@ The text can take these forms:
     nn.CELU(alpha=0.5)            a PyTorch layer, with arguments
 """
 
-import ast
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,9 +15,10 @@ from functools import partial
 from typing import Any
 
 from fts_bench.util import loading
+from fts_bench.util.arguments import parse_arguments, split_arguments
 from fts_bench.util.errors import InputError, summary
 
-_FILE_WITH_ARGUMENTS = re.compile(r"(?P<reference>.*?\.py:[\w.]+)(?P<arguments>\(.*\))")
+_EXAMPLE = "nn.CELU(alpha=0.5)"
 _TORCH_NAME = re.compile(
     r"""
     (?P<prefix> torch | nn | F ) \.
@@ -46,8 +46,9 @@ def load_code(text: str) -> Callable[..., Any] | None:
     """Return the code that the text names, or None if it names none and may be a formula."""
     if loading.is_reference(text):
         return loading.load(text)
-    if match := _FILE_WITH_ARGUMENTS.fullmatch(text):
-        return _load_with_arguments(text, match["reference"], match["arguments"])
+    reference, arguments = split_arguments(text)
+    if arguments:
+        return _load_with_arguments(text, reference, arguments)
     if match := _TORCH_NAME.fullmatch(text):
         arguments = match["arguments"] or ""
         if re.search(r"\bx\b", arguments):  # torch.tanh(x) is a formula
@@ -59,7 +60,7 @@ def load_code(text: str) -> Callable[..., Any] | None:
 
 def _load_with_arguments(text: str, reference: str, arguments: str) -> Callable[..., Any]:
     code = loading.load(reference)
-    positional, keywords = _parse_arguments(text, arguments)
+    positional, keywords = parse_arguments(text, arguments, _EXAMPLE)
     # A function's first positional argument must stay free for the input tensor.
     if positional and not isinstance(code, type):
         raise InputError(f"Name each argument in {text}, as in {reference}(beta=2).")
@@ -81,21 +82,8 @@ def _load_from_torch(text: str, path: list[str], arguments: str) -> Callable[...
     is_layer_class = isinstance(code, type) and issubclass(code, torch.nn.Module)
     if not is_layer_class:
         raise InputError(f"{text} is not a layer. Give a function's name without brackets.")
-    positional, keywords = _parse_arguments(text, arguments)
+    positional, keywords = parse_arguments(text, arguments, _EXAMPLE)
     try:
         return code(*positional, **keywords)
     except Exception as error:
         raise InputError(f"Cannot make {text} ({summary(error)}).") from error
-
-
-def _parse_arguments(text: str, arguments: str) -> tuple[list[Any], dict[str, Any]]:
-    """Read "(0.1, inplace=True)" as positional and keyword literals, without running any code."""
-    try:
-        call: Any = ast.parse(f"layer{arguments}", mode="eval").body
-        positional = [ast.literal_eval(argument) for argument in call.args]
-        keywords = {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
-    except (SyntaxError, ValueError, TypeError, AttributeError):
-        raise InputError(
-            f"Cannot read the arguments of {text}. Give plain values, as in nn.CELU(alpha=0.5)."
-        ) from None
-    return positional, keywords

@@ -18,11 +18,39 @@ from fts_bench.util.phrases import listing
 _INPUT_SCALES = (1.0, 0.01, 30.0)
 
 
+class GatedUnit(nn.Module):
+    """Splits the last axis into two halves, and returns `function(first) * second`."""
+
+    gated = True  # tells a user's script to make this layer's input twice as wide as its output
+
+    def __init__(self, function: nn.Module) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.shape[-1] % 2:
+            raise ValueError(
+                f"A gated activation splits its input in half, and the last axis of shape "
+                f"{list(x.shape)} is odd. Make the layer before it twice as wide as the one after."
+            )
+        first, second = x.chunk(2, dim=-1)
+        # As [rows, units], so that per-unit parameters find their axis. The copy is needed because
+        # the function may work in place.
+        rows = first.reshape(-1, first.shape[-1]).clone()
+        return self.function(rows).reshape(first.shape) * second
+
+
 def make_module(activation: Activation, width: int | None = None) -> nn.Module:
     """Return a new module, so that each layer of each run learns its own parameters.
 
-    `width` is the layer's number of units or channels. Only per-unit parameters need it.
+    `width` is the layer's number of output units or channels. Only per-unit parameters need it.
     """
+    function = make_ungated_module(activation, width)
+    return GatedUnit(function) if activation.gated else function
+
+
+def make_ungated_module(activation: Activation, width: int | None = None) -> nn.Module:
+    """Return a new module for the function alone: Swish, in the case of SwiGLU."""
     if activation.is_formula:
         return Formula(activation, width)
     return layer_from(activation.definition, activation.family, width)
@@ -32,7 +60,8 @@ def make_activation(text: str, width: int | None = None) -> nn.Module:
     """Return a new module for any activation that `-a` takes, such as "gelu" or "x*tanh(exp(x))".
 
     Call it once for each layer. `width` is the layer's number of units or channels, which only
-    parameters that are learned for each unit need.
+    parameters that are learned for each unit need. A gated activation, such as "swiglu", has
+    `gated = True`. It takes inputs of twice that width.
     """
     activation = parse_activation(text)
     if activation.unset:

@@ -6,21 +6,23 @@ Text has the form `[short_name=]definition[:values]`. For example:
     mine=x*sigmoid(b*x):b=learn(1)   a formula with a short name and a learned parameter
     f(x) = x*tanh(x)                 a formula as a paper prints it
     acts.py:mish, nn.CELU:0.5        the user's code, or PyTorch's
+    gated(mish), swiglu              any of these in a gated feed-forward block
 
 In Python, the value may also be a function, a module or a module's class.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from fts_bench.activations.catalogue import ALIAS_LABELS, ALIASES, CATALOGUE
+from fts_bench.activations.catalogue import ALIAS_LABELS, ALIASES, CATALOGUE, NAMED_GATED
 from fts_bench.activations.code_references import WithValue, load_code
 from fts_bench.activations.formula import syntax
 from fts_bench.activations.formula.notation import SYNONYMS
 from fts_bench.activations.formula.parameter_values import assigned, finite_number
 from fts_bench.activations.formula.typos import misspelling_hint
+from fts_bench.activations.gated import gated, inside_gated, under_own_name
 from fts_bench.core.activation import Activation, Parameter
 from fts_bench.util import loading
 from fts_bench.util.errors import InputError
@@ -30,6 +32,8 @@ ActivationLike = str | Callable[..., Any]
 
 # "name=rest" and "name(x) = rest". A name starts with a letter, and == is a comparison.
 _SHORT_NAME = re.compile(r"(?P<name>[^\W\d][\w .%&#+-]*?)\s*=(?!=)\s*(?P<rest>.*)", re.DOTALL)
+# The gated form of an activation that has a short name is written "gated(name)=gated(rest)".
+_GATED_SHORT_NAME = re.compile(r"(?P<name>gated\([\w .%&#+-]+\))=(?P<rest>gated\(.*)", re.DOTALL)
 _EQUATION = re.compile(r"(?P<name>[^\W\d]\w*)\(x\)\s*:?=(?!=)\s*(?P<rest>.*)", re.DOTALL)
 
 # Activations in torch.nn that are not built in here. An error can name one without importing torch.
@@ -47,8 +51,13 @@ _TORCH_LAYERS = (
 )
 
 
-def parse_activation(value: ActivationLike, short_name: str | None = None) -> Activation:
-    """Return the activation that a value stands for. `short_name` overrides one in the text."""
+def parse_activation(
+    value: ActivationLike, short_name: str | None = None, listed: Sequence[Activation] = ()
+) -> Activation:
+    """Return the activation that a value stands for. `short_name` overrides one in the text.
+
+    In `gated(NAME)`, the name may be the short name of one of the `listed` activations.
+    """
     if callable(value):
         return renamed(
             Activation(family="", definition=value), short_name or loading.name_of(value)
@@ -58,6 +67,9 @@ def parse_activation(value: ActivationLike, short_name: str | None = None) -> Ac
 
     name_in_text, text = _split_short_name(value.strip())
     short_name = short_name or name_in_text
+    if inside := inside_gated(text):
+        activation = gated(_with_short_name(inside, listed) or parse_activation(inside))
+        return renamed(activation, short_name) if short_name else activation
     if code := _load_code_with_value(text):
         return renamed(Activation(text, code, source=text), short_name or text)
 
@@ -73,16 +85,24 @@ def parse_activation(value: ActivationLike, short_name: str | None = None) -> Ac
 
 def renamed(activation: Activation, name: str) -> Activation:
     """Return the activation under another name, which reports also show."""
-    if name.lower() in CATALOGUE and name.lower() != activation.source:
+    is_built_in_name = name.lower() in CATALOGUE or name.lower() in NAMED_GATED
+    if is_built_in_name and name.lower() != activation.source:
         name = f"my {name}"  # so that nobody mistakes it for the built-in activation
     entry = replace(activation.entry, label=name) if activation.entry else None
     return replace(activation, family=name, entry=entry)
 
 
+def _with_short_name(name: str, activations: Sequence[Activation]) -> Activation | None:
+    for activation in activations:
+        if activation.family == name and activation.source != name:
+            return activation
+    return None
+
+
 def _split_short_name(text: str) -> tuple[str | None, str]:
     """Return the name before an equals sign, if there is one, and the rest of the text."""
     name = None
-    if match := _SHORT_NAME.fullmatch(text):
+    if match := _SHORT_NAME.fullmatch(text) or _GATED_SHORT_NAME.fullmatch(text):
         name, text = match["name"], match["rest"]
     if match := _EQUATION.fullmatch(text):
         text = match["rest"]
@@ -116,6 +136,10 @@ def _builtin_or_formula(text: str) -> Activation:
         entry = replace(entry, label=ALIAS_LABELS.get(typed_name, entry.label))
         return Activation(name, entry.formula, entry.parameters, entry, source=name)
 
+    if name in NAMED_GATED:
+        _, function = NAMED_GATED[name]
+        return under_own_name(gated(_builtin_or_formula(function)), name)
+
     # The bare name of a formula's function stands for a call: softsign is softsign(x).
     if syntax.FUNCTIONS.get(SYNONYMS.get(name, name)) == 1:
         return Activation(name, f"{name}(x)", source=name)
@@ -138,4 +162,4 @@ def _hint_for_unknown_name(name: str) -> str:
     for layer in _TORCH_LAYERS:
         if layer.lower() == name.replace("_", ""):
             return f" PyTorch's is 'torch.nn.{layer}'."
-    return misspelling_hint(name, [*CATALOGUE, *ALIASES])
+    return misspelling_hint(name, [*CATALOGUE, *NAMED_GATED, *ALIASES])

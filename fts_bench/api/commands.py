@@ -7,7 +7,7 @@ as its parameters. docs/python.md shows how to use them.
 from pathlib import Path
 from typing import Any
 
-from fts_bench.activations.catalogue import CATALOGUE
+from fts_bench.activations.catalogue import CATALOGUE, NAMED_GATED
 from fts_bench.api.loops import activation_parser, requested_loop
 from fts_bench.api.outputs import OutputFiles, origin_of
 from fts_bench.api.requests.base import takes_options_of
@@ -189,7 +189,7 @@ class _ReproductionFolder(OutputFiles):
 @takes_options_of(Catalogue)
 def catalogue(request: Catalogue) -> CatalogueResult:
     """List the built-in activations, or those given, with their formulas, sources and shapes."""
-    activations = requested_activations(request) or parse_activations(list(CATALOGUE))
+    activations = requested_activations(request) or parse_activations([*CATALOGUE, *NAMED_GATED])
     result = CatalogueResult(distinct_activations(activations))
     result.origin = origin_of(request, result.activations)
     outputs = OutputFiles(request.output, request.plot)

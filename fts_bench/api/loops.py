@@ -1,6 +1,7 @@
 """From --trainer or --command to the task of a study, and to the activations that it is given."""
 
 import tempfile
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
@@ -64,7 +65,9 @@ def activation_parser(loop: TrainingLoop | None, sweeping: bool = False) -> Acti
     if loop is None or loop.takes_activation_module:
         return parse_activation
 
-    def parse_as_text(given: Any, short_name: str | None = None) -> Activation:
+    def parse_as_text(
+        given: Any, short_name: str | None = None, listed: Sequence[Activation] = ()
+    ) -> Activation:
         if not isinstance(given, str) or not given.strip():
             raise InputError(
                 f"{loop.name} takes an activation as text, and {given!r} is none. Give a name, a "
@@ -73,7 +76,7 @@ def activation_parser(loop: TrainingLoop | None, sweeping: bool = False) -> Acti
         # A sweep has to know the parameter that it varies. All else is passed on as it was typed.
         if sweeping and not loading.file_of(given):
             with suppress(InputError):
-                parsed = parse_activation(given, short_name)
+                parsed = parse_activation(given, short_name, listed)
                 if parsed.parameters and not parsed.pinned:
                     return replace(parsed, typed=given)
         return Activation(short_name or given, given, source=given, typed=given)

@@ -49,7 +49,7 @@ def origin_of(
     code = []
     for activation in activations:
         if not activation.is_formula:
-            code.append((activation.source, activation.definition))
+            code.append((activation.definition_source, activation.definition))
     for model in (task.model for task in tasks):
         if isinstance(model, UsersNetwork):
             code.append((model.source or model.name, model.builder))

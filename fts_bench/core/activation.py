@@ -65,6 +65,10 @@ class Activation:
     # Whether the user gave every value explicitly, in which case a sweep leaves it alone.
     pinned: bool = field(default=False, compare=False)
     swept: int = field(default=0, compare=False)  # the index of the parameter that a sweep varies
+    # Whether its output multiplies a second projection of the layer's input, as in SwiGLU.
+    # `definition` is then only the function on the first projection, such as Swish.
+    gated: bool = False
+    inner_source: str = ""  # if gated, the text that named that function
     # Set if it goes to the user's training loop as text, which then need not be a formula.
     typed: str = ""
 
@@ -72,6 +76,11 @@ class Activation:
     def text(self) -> str:
         """What a training program is given: the text as typed, or a sweep's setting of it."""
         return self.argument if self.pinned else self.typed
+
+    @property
+    def definition_source(self) -> str:
+        """The text that named `definition`: `acts.py:mish`, with or without `gated` around it."""
+        return self.inner_source if self.gated else self.source
 
     @property
     def is_formula(self) -> bool:

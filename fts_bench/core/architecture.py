@@ -8,10 +8,11 @@ training hyperparameters). The built-in ones are in `models/architectures.py`.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
+from fts_bench.core.activation import Activation
 from fts_bench.core.recipe import LEAST_STEPS, Recipe
 from fts_bench.util.errors import InputError
 
@@ -28,6 +29,8 @@ class Size(NamedTuple):
     weights: int  # trainable values
     kept: int  # values that autograd keeps for the backward pass, for one example
     widest: int  # values in the largest intermediate tensor, for one example
+    # The width of each activation layer, if `weights` leaves out the activation's own parameters.
+    activation_widths: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -112,6 +115,21 @@ class Architecture(ABC):
             f"{self.label} cannot learn {task.data.name}, whose task is '{task.name}'. "
             "Use another model."
         )
+
+    def for_activation(self, activation: Activation) -> Self:
+        """Return the form of this network that the activation needs, or raise an `InputError`."""
+        if activation.gated:
+            raise InputError(
+                f"{activation.family} is gated: it multiplies two projections of a layer's input, "
+                f"and {self.label} has only one. Only gpt and gpt-LxW can add the second at an "
+                "equal number of weights, so use `fts-bench compare -m gpt`."
+            )
+        return self
+
+    @property
+    def family(self) -> Hashable | None:
+        """A value that all sizes of this network share, or None if it is not shown by size."""
+        return None
 
     def identity(self) -> dict[str, Any]:
         """Return what this network adds to a run's key, the hash under which the run is stored.

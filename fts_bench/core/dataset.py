@@ -17,6 +17,8 @@ SAMPLE = "mnist-5k"
 TEXT_SAMPLE = "text-sample"
 SAMPLES = (SAMPLE, TEXT_SAMPLE)
 
+DEFAULT_CONTEXT = 64  # the characters in a window of text
+
 TaskName = Literal["classify", "regress", "text"]
 
 

@@ -138,6 +138,7 @@ class RunRecord:
     engine_reason: str = ""  # why a faster engine was not used
     cores: int = 1  # how many worked on this run
     cached: bool = False  # whether it came from the store
+    weights: int | None = None  # the network's parameters, including the activation's
 
     @property
     def status(self) -> Literal["ok", "diverged"]:

@@ -29,6 +29,11 @@ class RunSpec:
         return self.task.data
 
     @property
+    def architecture(self) -> Architecture:
+        """The network that is built: the model, with gated blocks if the activation is gated."""
+        return self.model.for_activation(self.activation)
+
+    @property
     def batch_size(self) -> int:
         """The recipe's batch size, or the size of the training set if that is smaller."""
         return min(self.recipe.batch_size, len(self.data.train))
@@ -54,7 +59,7 @@ class RunSpec:
         `execution/keys.py` adds the activation and the engine. To rename a field here would make
         every stored run unreachable.
         """
-        identity = self.task.identity() | self.model.identity()
+        identity = self.task.identity() | self.architecture.identity()
         identity["seed"] = self.seed
         identity["protocol"] = self.recipe.identity()
 

@@ -52,6 +52,13 @@ class DataSource(Options):
     image_size: int | None = option(
         None, "N", "Resize your images to N×N pixels.", within=(1, 4096)
     )
+    context: int | None = option(
+        None,
+        "N",
+        "The characters in each window of text that a language model reads.",
+        default_text="64",
+        within=(4, 4096),
+    )
     validation: int | None = option(
         None,
         "N",

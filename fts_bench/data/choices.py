@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fts_bench.core.dataset import TaskName
+from fts_bench.core.dataset import DEFAULT_CONTEXT, TaskName
 from fts_bench.util.errors import InputError
 
 
@@ -16,6 +16,7 @@ class Choices:
     group: str | None = None
     task: TaskName | None = None
     image_size: int | None = None
+    context: int = DEFAULT_CONTEXT
 
     def refuse_columns(self, source: str) -> None:
         """Raise if any column is named, for data that is not a table."""

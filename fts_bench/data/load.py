@@ -62,16 +62,17 @@ def load_dataset(
         choices.refuse_columns(title)
         choices.refuse_image_size(title)
         if name in SAMPLES:
-            return _sample(name)
+            return _sample(name, choices.context)
         named_set = NAMED_SETS[name]
         try:
-            return load_named(named_set, data_dir or default_data_dir(), offline, mirror, listener)
+            folder = data_dir or default_data_dir()
+            return load_named(named_set, folder, offline, mirror, listener, choices.context)
         except Unavailable as problem:
             if dataset or data_dir:  # what the user named is never replaced
                 raise
             sample = TEXT_SAMPLE if named_set.is_text else SAMPLE
             listener.warn(f"{problem} Doing a smoke run on the bundled {sample} instead.")
-            return _sample(sample)
+            return _sample(sample, choices.context)
     except MemoryError:
         pass  # leaving this block frees what was read, and the message needs room
     source = dataset if isinstance(dataset, str | os.PathLike) else "the data"
@@ -85,9 +86,9 @@ def is_named(dataset: Any) -> bool:
     return isinstance(dataset, str) and plain_name(dataset) in _NAMES
 
 
-def _sample(name: str) -> Dataset:
+def _sample(name: str, context: int) -> Dataset:
     if name == TEXT_SAMPLE:
-        return read_text(SAMPLE_FILE.with_name(f"{name}.txt"), name)
+        return read_text(SAMPLE_FILE.with_name(f"{name}.txt"), name, context)
     return prepare_published(read_npz(SAMPLE_FILE), name)
 
 
@@ -112,7 +113,7 @@ def _from_path(path: Path, choices: Choices, as_ids: bool) -> Dataset:
     if choices.task == "text":
         choices.refuse_columns(name)
         choices.refuse_image_size(name)
-        return read_own_text(path, name)
+        return read_own_text(path, name, choices.context)
     reader = reader_for(path, choices.image_size)
 
     def decode() -> Dataset:

@@ -139,15 +139,20 @@ class _NotHere(InputError):
 
 
 def load_named(
-    named_set: NamedSet, data_dir: Path, offline: bool, mirror: str | None, listener: Listener
+    named_set: NamedSet,
+    data_dir: Path,
+    offline: bool,
+    mirror: str | None,
+    listener: Listener,
+    context: int,
 ) -> Dataset:
-    """Read the set from `data_dir`, after downloading it if need be."""
+    """Read the set from `data_dir`, after downloading it if need be. `context` is for a text."""
     home = data_dir / named_set.name
     problems = ""  # why local files were rejected
     for folder in (data_dir, home, data_dir / named_set.torchvision_class / "raw"):
         try:
             if candidates := _candidates(named_set, folder):
-                return _load(named_set, candidates)
+                return _load(named_set, candidates, context)
         except _NotHere as problem:
             problems += f"{problem} "
     remedy = f"Put {', '.join(named_set.files)} in {home}."
@@ -164,7 +169,7 @@ def load_named(
         raise Unavailable(
             f"{named_set.title} is not in {data_dir}, and {problem}. {problems}{remedy}"
         ) from None
-    return _load(named_set, _candidates(named_set, home))
+    return _load(named_set, _candidates(named_set, home), context)
 
 
 def _is_file_of(named_set: NamedSet, file: str, path: Path) -> bool:
@@ -184,7 +189,7 @@ def _candidates(named_set: NamedSet, folder: Path) -> list[Path]:
     return [folder / file for file in named_set.files if (folder / file).is_file()]
 
 
-def _load(named_set: NamedSet, candidates: list[Path]) -> Dataset:
+def _load(named_set: NamedSet, candidates: list[Path], context: int) -> Dataset:
     """Read the set from these files. Raises `_NotHere` if they do not make up all of it."""
 
     def decode() -> Dataset:
@@ -200,7 +205,7 @@ def _load(named_set: NamedSet, candidates: list[Path]) -> Dataset:
             raise _NotHere(_describe(named_set, others[0]))
         paths = [found[file] for file in named_set.files]
         if named_set.is_text:
-            return read_text(paths[0], named_set.name)
+            return read_text(paths[0], named_set.name, context)
         return prepare_published(_read(named_set, paths), named_set.name)
 
     return decode() if named_set.is_text else decode_once(candidates, named_set.name, decode)

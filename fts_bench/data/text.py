@@ -1,37 +1,38 @@
 """Reads a text file as data for a character-level language model.
 
-An example is a *window* of `CONTEXT` character ids. Its labels are the same window, shifted on by
+An example is a *window* of `context` character ids. Its labels are the same window, shifted on by
 one character.
 """
 
+import math
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from fts_bench.core.dataset import Dataset, Split
+from fts_bench.core.dataset import DEFAULT_CONTEXT, Dataset, Split
 from fts_bench.data.readers.files import opened_as_text, text_encoding, visible
 from fts_bench.util.errors import InputError, require_count
 from fts_bench.util.memory import require_memory
 from fts_bench.util.phrases import count
 
-CONTEXT = 64
 _TRAINING_SHARE = 0.9
 _MOST_BLOCKS = 100  # each leaves a seam in the training text
-_LEAST_CHARACTERS = 10 * (CONTEXT + 1)  # which leave a window to test on
+# Shorter stretches of text recur by chance, so finding one again is no sign of a copy.
+_SHORTEST_COPY = 64
 _PIECE = 1 << 24  # characters hashed at a time
 _BYTES_PER_CHARACTER = 40  # at the peak of reading
 
 
-def read_text(path: Path, name: str) -> Dataset:
+def read_text(path: Path, name: str, context: int = DEFAULT_CONTEXT) -> Dataset:
     """Read a named text. Its last tenth is the test part, as in published results."""
-    ids, characters = _character_ids(path, "utf-8-sig")
+    ids, characters = _character_ids(path, "utf-8-sig", context)
     cut = int(_TRAINING_SHARE * len(ids))
-    train, test = _windows(ids[:cut]), _windows(ids[cut:])
-    return Dataset(name, train, test, (CONTEXT,), characters, task="text", files=(path,))
+    train, test = _windows(ids[:cut], context), _windows(ids[cut:], context)
+    return Dataset(name, train, test, (context,), characters, task="text", files=(path,))
 
 
-def read_own_text(path: Path, name: str) -> Dataset:
+def read_own_text(path: Path, name: str, context: int = DEFAULT_CONTEXT) -> Dataset:
     """Read a user's text.
 
     Its end may be unlike the rest, so the test part is made of blocks from all through it.
@@ -41,9 +42,11 @@ def read_own_text(path: Path, name: str) -> Dataset:
         raise InputError(f"{path} is a folder, and a language model needs one text file. Name it.")
     (file,) = files
     encoding = text_encoding(file)
-    ids, characters = _character_ids(file, encoding)
-    windows = _windows(ids)
-    train, test = _hold_out_blocks(windows, round((1 - _TRAINING_SHARE) * len(windows)))
+    # Short windows are split and checked for copies several at a time, as one stretch.
+    windows_per_stretch = math.ceil(_SHORTEST_COPY / context)
+    ids, characters = _character_ids(file, encoding, windows_per_stretch * context)
+    stretches = _windows(ids, windows_per_stretch * context)
+    train, test = _hold_out_blocks(stretches, round((1 - _TRAINING_SHARE) * len(stretches)))
 
     is_copy = _found_in(train.inputs.ravel(), test.inputs)
     if is_copy.all():
@@ -51,12 +54,12 @@ def read_own_text(path: Path, name: str) -> Dataset:
             f"The blocks of {file} that would test only repeat other parts of it. Remove the "
             "repeats."
         )
-    test = test[~is_copy]
+    train, test = _cut(train, context), _cut(test[~is_copy], context)
     notes = []
     if encoding == "cp1252":
         notes.append(f"{file} is not UTF-8, so it was read as Windows-1252.")
     if is_copy.any():
-        copies = count(int(is_copy.sum()), "test window")
+        copies = count(int(is_copy.sum()) * windows_per_stretch, "test window")
         notes.append(f"Left out {copies} that the training part has.")
     training_counts = np.bincount(train.inputs.ravel(), minlength=characters)
     is_unseen = training_counts[test.labels] == 0
@@ -67,7 +70,7 @@ def read_own_text(path: Path, name: str) -> Dataset:
         name,
         train,
         test,
-        (CONTEXT,),
+        (context,),
         characters,
         notes=tuple(notes),
         reading=f"text of {characters:,} different characters; blocks from all through it test.",
@@ -100,15 +103,17 @@ def _hold_out_blocks(windows: Split, wanted: int) -> tuple[Split, Split]:
     return windows[others], replace(windows[held], groups=block_of_window)
 
 
-def _character_ids(path: Path, encoding: str) -> tuple[np.ndarray, int]:
+def _character_ids(path: Path, encoding: str, context: int) -> tuple[np.ndarray, int]:
     """The text as numbers from 0, and how many different characters it has."""
     require_memory(_BYTES_PER_CHARACTER * path.stat().st_size, f"Reading {path}", "Use part of it.")
     with opened_as_text(path, encoding) as text:
         codes = np.frombuffer(text.read().encode("utf-32-le"), np.uint32)
-    if len(codes) < _LEAST_CHARACTERS:
+    needed = 10 * (context + 1)  # which leave a window to test on
+    if len(codes) < needed:
+        remedy = ", or a shorter --context" if context > DEFAULT_CONTEXT else ""
         raise InputError(
-            f"{path} has {count(len(codes), 'character')}, and at least {_LEAST_CHARACTERS} are "
-            "needed. Give a longer text."
+            f"{path} has {count(len(codes), 'character')}, and at least {needed:,} are "
+            f"needed. Give a longer text{remedy}."
         )
     is_used = np.bincount(codes) > 0
     if is_used.sum() < 2:
@@ -117,29 +122,41 @@ def _character_ids(path: Path, encoding: str) -> tuple[np.ndarray, int]:
     return id_of_code[codes], int(is_used.sum())
 
 
-def _windows(ids: np.ndarray) -> Split:
-    """Cut the text into windows that do not overlap: inputs and labels are [window, CONTEXT]."""
-    end = (len(ids) - 1) // CONTEXT * CONTEXT
-    return Split(ids[:end].reshape(-1, CONTEXT), ids[1 : end + 1].reshape(-1, CONTEXT))
+def _windows(ids: np.ndarray, context: int) -> Split:
+    """Cut the text into windows that do not overlap: inputs and labels are [window, context]."""
+    end = (len(ids) - 1) // context * context
+    return Split(ids[:end].reshape(-1, context), ids[1 : end + 1].reshape(-1, context))
 
 
-def _found_in(text: np.ndarray, windows: np.ndarray) -> np.ndarray:
-    """Whether each window occurs anywhere in the text, by 64-bit hashes."""
-    wanted, found = _hashes(windows)[:, 0], []
+def _cut(stretches: Split, context: int) -> Split:
+    """Cut each stretch of text into windows, which stay in its group."""
+    groups = stretches.groups
+    if groups is not None:
+        groups = groups.repeat(stretches.inputs.shape[1] // context)
+    inputs, labels = stretches.inputs.reshape(-1, context), stretches.labels.reshape(-1, context)
+    return Split(inputs, labels, groups)
+
+
+def _found_in(text: np.ndarray, stretches: np.ndarray) -> np.ndarray:
+    """Whether each stretch occurs anywhere in the text, by 64-bit hashes."""
+    length = stretches.shape[1]
+    wanted, found = _hashes(stretches, length)[:, 0], []
     for start in range(0, len(text), _PIECE):
-        hashes = _hashes(text[start : start + _PIECE + CONTEXT - 1])
+        hashes = _hashes(text[start : start + _PIECE + length - 1], length)
         found.append(hashes[np.isin(hashes, wanted)])
     return np.isin(wanted, np.concatenate(found))
 
 
-def _hashes(ids: np.ndarray) -> np.ndarray:
-    """A hash of each stretch of CONTEXT ids along the last axis.
+def _hashes(ids: np.ndarray, length: int) -> np.ndarray:
+    """A hash of each stretch of `length` ids along the last axis.
 
-    Each round joins the hashes of two neighbouring stretches into that of one twice as long.
+    Each round joins the hashes of two neighbouring stretches into that of one twice as long. In
+    the last round they may overlap.
     """
-    hashes, length = ids.astype(np.uint64), 1
-    while length < CONTEXT:
-        left = (hashes[..., :-length] + np.uint64(length)) * np.uint64(0x9E3779B97F4A7C15)
-        hashes = (left ^ (left >> np.uint64(29))) + hashes[..., length:]
-        length *= 2
+    hashes, covered = ids.astype(np.uint64), 1
+    while covered < length:
+        shift = min(covered, length - covered)
+        left = (hashes[..., :-shift] + np.uint64(covered)) * np.uint64(0x9E3779B97F4A7C15)
+        hashes = (left ^ (left >> np.uint64(29))) + hashes[..., shift:]
+        covered += shift
     return hashes

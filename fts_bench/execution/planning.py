@@ -42,6 +42,18 @@ class PlannedRun:
     size: Size  # of its network
     key: str | None  # None if the run is not to be stored
 
+    @property
+    def weights(self) -> int | None:
+        """The number of parameters in its network, including those that the activation learns."""
+        if self.run.model.is_external:  # we never see the network of a user's training loop
+            return None
+        activation, program = self.run.activation, self.run.program
+        weights = self.size.weights
+        learning = program.learning if program else activation.learning
+        for width in self.size.activation_widths:
+            weights += learning.count("layer") + width * learning.count("unit")
+        return weights
+
 
 @dataclass(frozen=True)
 class _TracedActivation:
@@ -89,7 +101,7 @@ class Planner:
 
         first_runs = {setup_id: group[0] for setup_id, group in runs_by_setup.items()}
         for run in first_runs.values():
-            _refuse_if_too_large(run, run.model.size(run.task))
+            _refuse_if_too_large(run, run.architecture.size(run.task))
 
         shapes = _hidden_layer_shapes(list(first_runs.values()))
         for setup_id, run in first_runs.items():
@@ -119,7 +131,7 @@ class Planner:
             why_no_program = traced.why_no_program
         backend = backend_for(run, self.best_backend, why_no_program)
 
-        size = run.model.size(run.task)  # None if the network has to be built to be measured
+        size = run.architecture.size(run.task)  # None if the network has to be built to be measured
         if size is None or not _activation_is_known_to_work(run, backend):
             from fts_bench.user_code.checks.trial_run import check_network  # imports torch
 

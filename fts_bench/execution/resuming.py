@@ -67,6 +67,8 @@ class LoopKeys:
                 from fts_bench.user_code.fingerprint import fingerprint_of_callable
 
                 code = [fingerprint_of_callable(activation.definition)]
+            if activation.gated:
+                code.append("gated")
             self._identities[id(activation)] = activation, [activation.name, *code]
         return self._identities[id(activation)][1]
 

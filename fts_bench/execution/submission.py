@@ -129,6 +129,7 @@ class Submission:
             activation=run.activation.name,
             engine_reason=engine_reason,
             cached=True,
+            weights=planned.weights,  # which older stores lack
         )
 
     def _wait_for(self, jobs: list[_StartedJob], workers: Workers, title: str) -> None:
@@ -167,7 +168,8 @@ class Submission:
         fatal_error = None
         for job in jobs:
             try:
-                records.update(zip(job.run_indices, job.future.result(), strict=True))
+                for index, record in zip(job.run_indices, job.future.result(), strict=True):
+                    records[index] = replace(record, weights=self._runs[index].weights)
             except (CancelledError, EngineFault) as error:
                 # The cluster or the engine is gone, which is not these runs' fault. Raise it after
                 # the other jobs are saved.

@@ -10,8 +10,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
+from fts_bench.core.activation import Activation
 from fts_bench.core.architecture import ActivationFactory, Architecture, Size
 from fts_bench.core.recipe import Recipe
 from fts_bench.util.errors import InputError
@@ -90,7 +91,9 @@ class MlpArchitecture(Architecture):
         widths = self.dense_widths(task)
         weights = sum(inputs * outputs + outputs for inputs, outputs in pairwise(widths))
         # Autograd keeps about three tensors a layer: for the product, activation and dropout.
-        return Size(weights, kept=3 * sum(widths), widest=max(widths))
+        return Size(
+            weights, kept=3 * sum(widths), widest=max(widths), activation_widths=self.hidden
+        )
 
     @property
     def default_label(self) -> str:
@@ -137,19 +140,21 @@ class ResNetArchitecture(Architecture):
 
         channels = _RESNET_STAGE_CHANNELS[0]
         weights = _conv_norm_weights(image_channels, channels, kernel_size=3)
+        activation_widths = [channels]
         for stage_channels in _RESNET_STAGE_CHANNELS:
             if stage_channels != channels:  # the shortcut needs a 1×1 convolution
                 weights += _conv_norm_weights(channels, stage_channels, kernel_size=1)
             for _ in range(convolutions_per_stage):
                 weights += _conv_norm_weights(channels, stage_channels, kernel_size=3)
                 channels = stage_channels
+                activation_widths.append(channels)
         weights += channels * task.outputs + task.outputs
 
         # Autograd keeps about four tensors for each convolution. Each stage's tensors are half
         # the size of the previous stage's, so the three stages keep 4 + 2 + 1 of the widest.
         widest = _RESNET_STAGE_CHANNELS[0] * height * width
         kept = (4 + (4 + 2 + 1) * convolutions_per_stage) * widest
-        return Size(weights, kept, widest)
+        return Size(weights, kept, widest, tuple(activation_widths))
 
     @property
     def default_label(self) -> str:
@@ -168,6 +173,8 @@ class GptArchitecture(Architecture):
     gated: bool  # whether the feed-forward layers are gated linear units
     layers: int = _GPT_LAYERS
     width: int = _GPT_WIDTH
+    # Whether it starts from the plain GPT's initial weights, so that the two can be paired by seed.
+    paired_with_plain: bool = False
 
     dataset = "shakespeare"
     tasks = ("text",)
@@ -189,6 +196,12 @@ class GptArchitecture(Architecture):
     def build(self, activation: ActivationFactory, task: Task, recipe: Recipe, seed: int) -> Any:
         from fts_bench.models.gpt import GPT
 
+        if self.paired_with_plain:
+            plain = replace(self, gated=False, paired_with_plain=False)
+            # Its feed-forward layers are about to be replaced, so they need no activation.
+            gpt = plain.build(lambda width: None, task, recipe, seed)
+            gpt.add_gates(self.hidden, activation)
+            return gpt
         return GPT(
             activation,
             vocabulary=task.outputs,
@@ -200,6 +213,23 @@ class GptArchitecture(Architecture):
             gated=self.gated,
         )
 
+    def for_activation(self, activation: Activation) -> Self:
+        if not activation.gated:
+            return self
+        if self.gated:
+            # Otherwise "SwiGLU against ReLU" would really be SwiGLU against ReGLU.
+            plain_name = (self.source or self.name).replace("-glu", "")
+            raise InputError(
+                f"{activation.family} is gated, and {self.label} already gates every activation: "
+                f"there, swish is SwiGLU. To compare gated activations with plain ones, use "
+                f"`fts-bench compare -m {plain_name}`."
+            )
+        return replace(self, gated=True, paired_with_plain=True)
+
+    @property
+    def family(self) -> str:
+        return "gpt-glu" if self.gated else "gpt"
+
     def default_recipe(self, task: Task) -> Recipe:
         # Adam moves each weight by about the learning rate, and a unit sums `width` such changes.
         learning_rate = _GPT_LEARNING_RATE * _GPT_WIDTH / self.width
@@ -210,6 +240,8 @@ class GptArchitecture(Architecture):
         # The default size is left out, as it is in the keys of existing stores.
         if (self.layers, self.width) != (_GPT_LAYERS, _GPT_WIDTH):
             settings |= {"layers": self.layers, "width": self.width, "heads": self.heads}
+        if self.paired_with_plain:
+            settings["paired_with_plain"] = True
         return {"network": ["Transformer", settings], "init_version": _GPT_INIT_VERSION}
 
     def size(self, task: Task) -> Size:
@@ -227,7 +259,7 @@ class GptArchitecture(Architecture):
         kept_per_block = 8 * self.width + (feed_forward_matrices + 2) * self.hidden
         kept_per_position = self.layers * kept_per_block + 2 * vocabulary
         widest = context * max(self.hidden, vocabulary)
-        return Size(weights, context * kept_per_position, widest)
+        return Size(weights, context * kept_per_position, widest, (self.hidden,) * self.layers)
 
     @property
     def default_label(self) -> str:

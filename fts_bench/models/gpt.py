@@ -15,6 +15,13 @@ _GPT2_STD = 0.02
 _GPT2_WIDTH = 768
 
 
+def _matrix_std(width: int) -> float:
+    """Return the standard deviation of a block's initial weights."""
+    # At GPT-2's standard deviation, a narrow model's activations would get inputs so small that
+    # any smooth activation is nearly linear. Scale it to keep GPT-2's input variance.
+    return _GPT2_STD * (_GPT2_WIDTH / width) ** 0.5
+
+
 class Attention(nn.Module):
     """Causal multi-head self-attention: each position sees only itself and earlier positions."""
 
@@ -97,9 +104,7 @@ class GPT(nn.Module):
         nn.init.normal_(self.tokens.weight, std=_GPT2_STD)
         nn.init.normal_(self.positions.weight, std=_GPT2_STD)
 
-        # At GPT-2's standard deviation, a narrow model's activations would get inputs so small
-        # that any smooth activation is nearly linear. Scale it to keep GPT-2's input variance.
-        std = _GPT2_STD * (_GPT2_WIDTH / width) ** 0.5
+        std = _matrix_std(width)
         # Each block adds to the residual stream twice. Keep its variance from growing with depth.
         residual_std = std / (2 * len(blocks)) ** 0.5
         for block in blocks:
@@ -109,6 +114,28 @@ class GPT(nn.Module):
                 nn.init.normal_(block.feed_forward.gated.weight, std=std)
             nn.init.normal_(block.attention.out.weight, std=residual_std)
             nn.init.normal_(block.feed_forward.out.weight, std=residual_std)
+
+    def add_gates(self, hidden: int, activation: Callable[[int], nn.Module]) -> None:
+        """Replace each plain feed-forward layer with a gated one of the smaller width `hidden`.
+
+        The units that remain keep their initial weights. Only the second projection is new.
+        """
+        width = self.tokens.embedding_dim
+        for block in self._blocks():
+            plain = block.feed_forward
+            block.feed_forward = FeedForward(width, hidden, gated=True, activation=activation)
+            block.feed_forward.up.weight.data.copy_(plain.up.weight.data[:hidden])
+            block.feed_forward.out.weight.data.copy_(plain.out.weight.data[:, :hidden])
+        for gate in self.gates():
+            nn.init.normal_(gate.weight, std=_matrix_std(width))
+
+    def gates(self) -> list[nn.Linear]:
+        """Return the second projection of each gated feed-forward layer."""
+        layers = [block.feed_forward.gated for block in self._blocks()]
+        return [layer for layer in layers if layer is not None]
+
+    def _blocks(self) -> list[Block]:
+        return [block for block in self.blocks if isinstance(block, Block)]
 
     def forward(self, ids: Tensor) -> Tensor:
         """Map [B, T] character ids to [B, T, vocabulary] logits for each next character."""

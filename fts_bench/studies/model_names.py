@@ -3,7 +3,8 @@
 The value is one of:
 
 - the name of a built-in network, as listed in `models/registry.py`;
-- `file.py:name`, which names the user's function that builds a network;
+- `file.py:name`, which names the user's function that builds a network, perhaps with arguments,
+  as in `file.py:name(width=32)`;
 - in Python, that function itself.
 
 Text may start with `short=`, which gives the model a short name in reports.
@@ -17,7 +18,9 @@ from typing import Any
 from fts_bench.core.architecture import Architecture
 from fts_bench.models.registry import example_names, find_networks, network_choices, normalised_name
 from fts_bench.user_code.networks.architecture import UsersNetwork
+from fts_bench.user_code.networks.signatures import with_arguments
 from fts_bench.util import loading
+from fts_bench.util.arguments import parse_arguments, split_arguments
 from fts_bench.util.errors import InputError, suggestion
 
 _WITH_SHORT_NAME = re.compile(r"(?P<short_name>\w[\w .%&#+-]*?)\s*=\s*(?P<model>.*)")
@@ -35,9 +38,12 @@ def parse_models(model: str | Callable[..., Any]) -> list[Architecture]:
         return [UsersNetwork(loading.name_of(model), model)]
 
     text = str(model).strip()
+    reference, arguments = split_arguments(text)
     match = _WITH_SHORT_NAME.fullmatch(text)
-    if match and not _refers_to_existing_file(text):  # a file's name may contain "=" too
+    if match and not _refers_to_existing_file(reference):  # a file's name may contain "=" too
         return [named_model(match["model"], match["short_name"])]
+    if arguments:
+        return [UsersNetwork(text, _builder_with_arguments(text, reference, arguments))]
     if loading.is_reference(text):
         return [UsersNetwork(text, loading.load(text))]
 
@@ -57,6 +63,14 @@ def named_model(model: str | Callable[..., Any], short_name: str) -> Architectur
             "Name each one separately."
         )
     return architectures[0].renamed(short_name)
+
+
+def _builder_with_arguments(text: str, reference: str, arguments: str) -> Callable[..., Any]:
+    example = f"{reference}(width=32)"
+    positional, keywords = parse_arguments(text, arguments, example)
+    if positional:  # the first position may be the activation's
+        raise InputError(f"Name each argument in {text}, as in {example}.")
+    return with_arguments(loading.load(reference), keywords, reference)
 
 
 def _refers_to_existing_file(reference: str) -> bool:

@@ -12,6 +12,7 @@ from fts_bench.core.activation import Activation
 from fts_bench.core.metric import Metric, Part
 from fts_bench.core.records import Failure, RunRecord, RunResult
 from fts_bench.studies.design import Design
+from fts_bench.studies.sizes import in_order_of_size, size_series
 from fts_bench.studies.task import StudyTask
 from fts_bench.studies.tuning import Tuning
 
@@ -41,6 +42,7 @@ class Study:
         order = {activation.name: index for index, activation in enumerate(design.activations)}
         records = [result for result in results if isinstance(result, RunRecord)]
         records.sort(key=lambda record: (order[record.activation], record.seed))
+        tasks = in_order_of_size(tasks, records)
         by_task = [record for task in tasks for record in records if task.holds(record)]
         failures = [result for result in results if isinstance(result, Failure)]
         return cls(design, tasks, by_task, failures)
@@ -48,6 +50,15 @@ class Study:
     @property
     def activations(self) -> list[Activation]:
         return self.design.activations
+
+    @property
+    def has_gated_activations(self) -> bool:
+        return any(activation.gated for activation in self.activations)
+
+    @cached_property
+    def size_series(self) -> list[list[StudyTask]]:
+        """Each group of tasks that differ only in their network's size, smallest first."""
+        return size_series(self.tasks, self.records)
 
     @property
     def metrics(self) -> list[Metric]:
@@ -128,6 +139,11 @@ class Study:
         """Return the learning rate of the judged runs, or None if one of them failed."""
         runs = self.runs(task, activation)
         return runs[0].settings["lr"] if runs else None
+
+    def weights(self, task: StudyTask, activation: Activation) -> int | None:
+        """Return the number of parameters of the network with this activation, if it has runs."""
+        runs = self.runs(task, activation)
+        return runs[0].weights if runs else None
 
     def learning_rate_edge(self, task: StudyTask, activation: Activation) -> str | None:
         """Return `lowest` or `highest` if the best learning rate was at an end of those tried."""

@@ -98,6 +98,11 @@ class StudyTask:
         return self.model.is_external
 
     @property
+    def context(self) -> int | None:
+        """The characters in a window of text, or None if the task is not a text."""
+        return self.data.features if self.objective.name == "text" else None
+
+    @property
     def smoke(self) -> bool:
         """Whether the data is one of the tiny bundled samples, which give no verdicts."""
         return self.data.name in SAMPLES

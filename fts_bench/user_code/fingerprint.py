@@ -71,7 +71,8 @@ def _fingerprint(run: RunSpec) -> str:
         code = [builder, activation.definition, network.body]
         functions = filter(is_users_function, reachable(code))
         files = [function.__code__.co_filename for function in functions]
-        files += [file_of(text) for text in (activation.source, run.model.source or run.model.name)]
+        references = activation.definition_source, run.model.source or run.model.name
+        files += [file_of(text) for text in references]
         values = snapshot([code, activation.learning, activation.starts], contents)
         step = _recorded_step(network, sample_batch(run))
     return digest(source_checksum(filter(None, dict.fromkeys(files))), repr(values), *step)

@@ -34,6 +34,8 @@ def test_the_stated_size_is_the_measured_one(name):
     stated, measured = run.model.size(run.task), check_network(run)
     assert (stated.weights, stated.widest) == (measured.weights, measured.widest)
     assert measured.kept <= stated.kept <= 3 * measured.kept
+    per_unit = Network(run_of(name, "swish:learn_each(1)")).learned()
+    assert stated.activation_widths == tuple(values.numel() for (values,) in per_unit)
 
 
 @pytest.mark.parametrize("name", ["resnet-8", "gpt-glu"])

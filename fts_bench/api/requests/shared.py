@@ -95,8 +95,8 @@ class WithActivations(WithPlot):
     activation: Activations | None = option(
         None,
         "TEXT",
-        "An activation: a name, name:value, a formula in x, or file.py:name. Put 'NAME=' first to "
-        "give it a short name. Repeatable.",
+        "An activation: a name, name:value, a formula in x, or file.py:name. On a GPT, also "
+        "gated(ACTIVATION). Put 'NAME=' first to give it a short name. Repeatable.",
         short="-a",
     )
     _: KW_ONLY
@@ -114,9 +114,9 @@ class WithModels(WithActivations, StudyRequest):
     model: Models = option(
         FIRST_MODEL,
         "MODEL",
-        f"A network: {network_choices()} or file.py:name. Put 'NAME=' first to give it a short "
-        f"name. Repeatable. all is the paper's five dense networks. On a table of your own, "
-        f"the default is {TABLE_MODEL}.",
+        f"A network: {network_choices()} or file.py:name, which may have arguments such as "
+        "(width=32). Put 'NAME=' first to give it a short name. Repeatable. all is the paper's "
+        f"five dense networks. On a table of your own, the default is {TABLE_MODEL}.",
         short="-m",
     )
 

@@ -11,7 +11,7 @@ from matplotlib.patches import Patch
 from fts_bench.report.render.plots import PANEL, add_legend, plain, tidy
 
 _LINE_HEIGHT = 0.2  # inches
-_MARGIN_SHADE = "0.88"
+MARGIN_SHADE = "0.88"
 _LONGEST_LABEL = 48
 # An interval that reaches this many times as far as most do is cut, or it would squeeze them all.
 _FAR = 3
@@ -62,7 +62,7 @@ def forest(scales: Sequence[Scale]) -> Figure:
     for ax, scale in zip(axes, scales, strict=True):
         _draw_panel(ax, scale)
     if any(dot.margin for scale in scales for dot in scale.dots):
-        add_legend(figure, {"Margin of equivalence": Patch(color=_MARGIN_SHADE)})
+        add_legend(figure, {"Margin of equivalence": Patch(color=MARGIN_SHADE)})
     return figure
 
 
@@ -113,7 +113,7 @@ def _draw_dot(ax: Axes, y: int, dot: Dot) -> None:
     beside = ax.get_yaxis_transform()
     ax.text(1.02, y, plain(dot.remark), transform=beside, va="center", fontsize=8)
     if dot.margin:
-        ax.barh(y, 2 * dot.margin, 1, -dot.margin, color=_MARGIN_SHADE, zorder=0)
+        ax.barh(y, 2 * dot.margin, 1, -dot.margin, color=MARGIN_SHADE, zorder=0)
     if dot.value is None:
         return
     ax.plot(dot.interval or (dot.value, dot.value), [y, y], color=dot.colour, linewidth=1.3)

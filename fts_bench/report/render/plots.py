@@ -109,7 +109,7 @@ def line_chart(panels: Sequence[Panel], across: int = 2) -> Figure:
     across = min(across, len(panels))
     down = math.ceil(len(panels) / across)
     figure = Figure((max(across * PANEL[0], 4.5), down * PANEL[1]), layout="constrained")
-    styles = _styles([line for panel in panels for line in panel.lines])
+    styles = line_styles([line for panel in panels for line in panel.lines])
     handles: dict[str, Any] = {}
     keys: dict[str, Any] = {}
     for position, panel in enumerate(panels, 1):
@@ -130,7 +130,7 @@ def line_chart(panels: Sequence[Panel], across: int = 2) -> Figure:
     return figure
 
 
-def _styles(lines: Sequence[Line]) -> dict[str, dict[str, Any]]:
+def line_styles(lines: Sequence[Line]) -> dict[str, dict[str, Any]]:
     """Return a style for each label, so that no two look alike, in colour or in black and white.
 
     Of the lines that share a colour, such as the settings of one function, the first keeps it.

@@ -1,7 +1,8 @@
 """Tables with a row for each activation and a column for each task (a network with its data).
 
-They show mean test results, errors in the target's units, or tuned learning rates. The marks follow
-the FTS paper (Chieng et al.): `*` on the best existing activation, and bold on any that beats it.
+They show mean test results, errors in the target's units, numbers of weights, or tuned learning
+rates. The marks follow the FTS paper (Chieng et al.): `*` on the best existing activation, and bold
+on any that beats it.
 """
 
 import math
@@ -103,6 +104,27 @@ def errors_in_target_units(study: Study) -> list[Table]:
             row.append(mean_cell(by_seed, spell) if by_seed else Cell("no result"))
     title = "Test error in the target's own units (root mean square)"
     return [Table(title, ["Activation", *(task.label for task in scales)], rows)]
+
+
+def weight_counts(study: Study) -> list[Table]:
+    """Return a table of the numbers of weights, or none if the caption already gives them."""
+    if study.tasks[0].is_external:
+        return []
+    has_sizes_of_own_network = any(series[0].model.user_supplied for series in study.size_series)
+    if not study.has_gated_activations and not has_sizes_of_own_network:
+        return []
+    rows = []
+    for activation in study.activations:
+        counts = [study.weights(task, activation) for task in study.tasks]
+        cells = [Cell(f"{weights:,}" if weights else "failed") for weights in counts]
+        rows.append([Cell(activation.label), *cells])
+    notes = []
+    if study.has_gated_activations:
+        notes.append(
+            "A gated block has three matrices, not two, and is narrower to make up for it."
+        )
+    header = ["Activation", *(task.label for task in study.tasks)]
+    return [Table("Number of weights", header, rows, notes=notes)]
 
 
 def learning_rates(study: Study) -> list[Table]:

@@ -51,6 +51,8 @@ class CatalogueResult(Result):
         usage = [
             "name:value sets the parameter, as in fts:-0.1. swish:learn(1) trains it for each "
             "layer, and swish:learn_each(1) for each unit.",
+            "gated(f) multiplies f by a second projection of the layer's input, in a GPT. It "
+            "takes any activation, as in 'gated(mish)' or 'gated(x*tanh(x))'.",
             f"Your own formula may use x, numbers, {', '.join(CONSTANTS)}, + - * / ** and "
             "comparisons. Name its parameters as in 'a*x*sigmoid(b*x):a=2,b=learn(1)'.",
             f"It may call these functions: {', '.join(sorted(FUNCTIONS))}.",
@@ -97,7 +99,7 @@ def shape_of(activation: Activation) -> tuple["Line", "Line"]:
     """Return lines for a plot of the function and of its derivative."""
     import torch
 
-    from fts_bench.activations.modules import make_module, value_and_slope
+    from fts_bench.activations.modules import make_ungated_module, value_and_slope
     from fts_bench.report.render.plots import Line, colour_of
     from fts_bench.user_code.isolation import seeded, uncompiled
     from fts_bench.user_code.python_state import rewound
@@ -105,7 +107,7 @@ def shape_of(activation: Activation) -> tuple["Line", "Line"]:
     x = torch.linspace(-3.5, 3.5, 800)
     try:
         with seeded(0), uncompiled(), rewound(activation.definition):
-            curves = value_and_slope(make_module(activation, len(x)).eval(), x[None])
+            curves = value_and_slope(make_ungated_module(activation, len(x)).eval(), x[None])
         value, slope = (curve.reshape(x.shape).numpy() for curve in curves)
     except InputError:
         raise
@@ -113,5 +115,6 @@ def shape_of(activation: Activation) -> tuple["Line", "Line"]:
         raise InputError(
             f"Cannot draw {activation.family} ({summary(error)}). It must be elementwise."
         ) from error
-    line = Line(activation.label, colour_of(activation), x.numpy(), value)
+    label = f"{activation.label}, before its gate" if activation.gated else activation.label
+    line = Line(label, colour_of(activation), x.numpy(), value)
     return line, replace(line, y=slope)

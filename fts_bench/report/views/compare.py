@@ -16,6 +16,7 @@ from fts_bench.report.tables import verdicts
 from fts_bench.report.tables.means import means_table
 from fts_bench.report.views import records
 from fts_bench.report.views.difference_plot import gap_figure
+from fts_bench.report.views.size_plot import compares_sizes, size_figure
 from fts_bench.report.views.study_result import StudyResult, captioned_figure
 from fts_bench.report.wording import conclusion
 from fts_bench.report.wording.names import briefly, capitalised
@@ -214,7 +215,8 @@ class CompareResult(StudyResult):
         }
 
     def _figure(self) -> "Figure":
-        return captioned_figure(self.study, *gap_figure(self.findings))
+        draw = size_figure if compares_sizes(self.findings) else gap_figure
+        return captioned_figure(self.study, *draw(self.findings))
 
 
 def _flat(test: Comparison) -> dict[str, Any]:

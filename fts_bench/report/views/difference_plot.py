@@ -32,12 +32,18 @@ def gap_figure(findings: Findings) -> tuple["Figure", str]:
         return forest(
             [_means(findings, metric) for metric in study.metrics]
         ), "Means over the seeds."
+    panels = [_differences(findings, metric) for metric in study.metrics]
+    return forest(panels), differences_caption(findings)
+
+
+def differences_caption(findings: Findings) -> str:
+    """Return the start of the caption for a figure of differences."""
     caption = "Paired differences."
-    if study.testable:
+    if findings.study.testable:
         caption = "Paired differences with 95% intervals. A hollow dot is inconclusive."
     if any(map(held_back_by_holm, findings.tests)):
         caption += f" {HELD_BACK_NOTE}"
-    return forest([_differences(findings, metric) for metric in study.metrics]), caption
+    return caption
 
 
 def _means(findings: Findings, metric: Metric) -> "Scale":
@@ -73,7 +79,7 @@ def _differences(findings: Findings, metric: Metric) -> "Scale":
                 if several_baselines:
                     words.append(f"vs {labels[test.baseline]}")
                 heading = task.label if several_tasks and words else ""
-                dot = _dot(findings, test, " ".join(words) or task.label)
+                dot = dot_for(findings, test, " ".join(words) or task.label)
                 groups.setdefault(heading, []).append(dot)
     subject = f" of {labels[findings.overall[0].activation]}" if axis_names_candidate else ""
     other = "the baseline" if several_baselines else findings.baselines[0].label
@@ -84,7 +90,8 @@ def _differences(findings: Findings, metric: Metric) -> "Scale":
     return Scale(axis, groups, metric.lower_is_better)
 
 
-def _dot(findings: Findings, test: Comparison, label: str) -> "Dot":
+def dot_for(findings: Findings, test: Comparison, label: str) -> "Dot":
+    """Return a comparison as a dot with its interval, which is hollow if it is inconclusive."""
     from fts_bench.report.render.forest import Dot
     from fts_bench.report.render.plots import colour_of
 

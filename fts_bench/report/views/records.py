@@ -19,7 +19,7 @@ from fts_bench.studies.task import StudyTask
 from fts_bench.studies.tuning import LoopTuning
 
 _RUN_FIELDS = """dataset model activation seed status test_accuracy validation_accuracy diverged_at
-engine precision device cached"""
+engine precision device cached weights"""
 
 
 def notes(study: Study) -> list[str]:
@@ -69,6 +69,7 @@ def of_activation(study: Study, task: StudyTask, activation: Activation) -> dict
         **task.names,
         "widths": task.model.layout(task.objective),
         "activation": activation.name,
+        "weights": study.weights(task, activation),
         **(runs[0].settings if runs else {}),
         "seeds": len(runs or study.seeds),
         "first_seed": study.seeds[0],
@@ -115,6 +116,7 @@ def _context(task: StudyTask) -> dict[str, Any]:
     return {
         "task": task.objective.name,
         "metric": metric.name,
+        "context": task.context,
         "steps": task.budget.steps,
         "recipe_steps": task.budget.recipe_steps,
         f"trivial_{metric.name}": task.trivial.level,

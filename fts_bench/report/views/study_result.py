@@ -14,7 +14,7 @@ from fts_bench.core.records import RunRecord
 from fts_bench.report.blocks import Block, Curves, Notes, Section, Table, said_once
 from fts_bench.report.origin import Origin
 from fts_bench.report.tables.learned import learned_tables
-from fts_bench.report.tables.means import errors_in_target_units, learning_rates
+from fts_bench.report.tables.means import errors_in_target_units, learning_rates, weight_counts
 from fts_bench.report.views import records
 from fts_bench.report.views.result import Result
 from fts_bench.report.wording import caveats, setting
@@ -130,7 +130,7 @@ class StudyResult(Result):
 
     def _all_tables(self, in_full: bool) -> list[Block]:
         study, learned = self.study, learned_tables(self.study)
-        tables = [*self.tables(in_full), *errors_in_target_units(study)]
+        tables = [*self.tables(in_full), *errors_in_target_units(study), *weight_counts(study)]
         if in_full:
             return [*tables, *learning_rates(study), *learned]
         return [*tables, *(table for table in learned if len(table.rows) <= _FEW_LEARNED)]
@@ -156,8 +156,9 @@ class StudyResult(Result):
         return [*framed(self.study, blocks), self.ending()]
 
     def for_print(self) -> list[Block]:
-        tables = [*self._tables_for_print(), *errors_in_target_units(self.study)]
-        return standing_alone(self.study, tables, self._notes_for_print())
+        study = self.study
+        tables = [*self._tables_for_print(), *errors_in_target_units(study), *weight_counts(study)]
+        return standing_alone(study, tables, self._notes_for_print())
 
     def _notes_for_print(self) -> list[str]:
         return []

@@ -14,8 +14,10 @@ _LEARNED: dict[Learning, str] = {
 def formula_as_written(activation: Activation) -> str:
     """Return the formula, in which a built-in activation's parameter is called t."""
     if activation.entry and activation.entry.explained:
-        return activation.entry.explained
-    return activation.definition if activation.is_formula else "your PyTorch code"
+        formula = activation.entry.explained
+    else:
+        formula = activation.definition if activation.is_formula else "your PyTorch code"
+    return f"gated({formula})" if activation.gated else formula
 
 
 def formula_of(activation: Activation) -> str:

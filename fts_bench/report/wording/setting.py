@@ -7,6 +7,7 @@ optimizer and the number of epochs.
 from collections.abc import Callable, Iterable
 
 from fts_bench.core.activation import Activation
+from fts_bench.core.dataset import DEFAULT_CONTEXT
 from fts_bench.core.recipe import Recipe
 from fts_bench.data.named import title_of
 from fts_bench.report.findings import Findings
@@ -49,7 +50,7 @@ def caption(study: Study) -> list[str]:
     lines = []
     by_training = _grouped(study, lambda task: f"{task.data.name} {_training(study, task)}")
     for tasks in by_training.values():
-        networks = ", ".join(map(_network, tasks))
+        networks = ", ".join(_network(study, task) for task in tasks)
         lines.append(f"{title_of(tasks[0].data)} · {networks} · {_training(study, tasks[0])}")
     devices = ", ".join(_distinct(f"{run.device} ({run.precision})" for run in study.records))
     seeds_and_devices = " · ".join(filter(None, [_seeds(study), devices]))
@@ -60,7 +61,9 @@ def caption(study: Study) -> list[str]:
     return lines + _distinct(task.data.reading for task in study.tasks)
 
 
-def _network(task: StudyTask) -> str:
+def _network(study: Study, task: StudyTask) -> str:
+    if study.has_gated_activations:  # then each activation's number of weights is given instead
+        return task.model.label
     return f"{task.model.label} ({task.model.layout(task.objective)})"
 
 
@@ -69,6 +72,8 @@ def _training(study: Study, task: StudyTask) -> str:
     default = Recipe() if task.model.user_supplied else task.model.default_recipe(task.objective)
     optimizer = f"{task.recipe.optimizer_name} at {_learning_rate(study, task)}"
     parts = [f"{task.budget} of {optimizer}", *task.recipe.in_words(default)]
+    if task.context not in (None, DEFAULT_CONTEXT):
+        parts.append(f"context {task.context}")
     if held_out := task.data.validation:
         parts.append(f"{count(len(held_out), 'example')} held out")
     return ", ".join(parts)
@@ -103,6 +108,7 @@ def methods(study: Study, analysis: Iterable[str] = ()) -> str:
         has_our_modules = external.model_of(task).takes_activation_module
         sentences = [
             _activations(study) if has_our_modules else external.given_as_text(study),
+            *_gating(study),
             *external.training(study, _learning_rate(study, task)),
             *_tuning(study),
             f"We ran {_seeds(study)}.",
@@ -111,7 +117,9 @@ def methods(study: Study, analysis: Iterable[str] = ()) -> str:
     else:
         sentences = [
             _activations(study),
+            *_gating(study),
             *_recipes(study),
+            *_weights(study),
             *_tuning(study),
             f"We ran {_seeds(study)}.",
             "A seed fixes the initial weights, the order of batches and any dropout masks, for "
@@ -143,10 +151,38 @@ def _activations(study: Study) -> str:
     return f"We trained these activation functions of x. {'; '.join(described)}."
 
 
+def _gating(study: Study) -> list[str]:
+    if not study.has_gated_activations:
+        return []
+    if study.tasks[0].is_external:
+        return ["gated(f) split its input into halves a and b, and returned f(a) * b."]
+    return [
+        "A plain activation f had the feed-forward block f(xW)U, and gated(f) had (f(xW) * xV)U at "
+        "about two thirds of the width, which matches the number of weights within 2%.",
+        "The embeddings and attention started from the same weights in both.",
+    ]
+
+
+def _weights(study: Study) -> list[str]:
+    """Return a sentence for each task with each activation's number of weights."""
+    if not study.has_gated_activations:
+        return []
+    sentences = []
+    for task in study.tasks:
+        labels: dict[int, list[str]] = {}
+        for activation in study.activations:
+            if weights := study.weights(task, activation):
+                labels.setdefault(weights, []).append(activation.label)
+        counts = [f"{weights:,} weights with {listing(names)}" for weights, names in labels.items()]
+        if counts:
+            sentences.append(f"{task.label} had {', and '.join(counts)}.")
+    return sentences
+
+
 def _recipes(study: Study) -> list[str]:
     sentences = []
     for recipe, tasks in _grouped(study, lambda task: _recipe(study, task)).items():
-        networks = listing([_network(task) for task in tasks])
+        networks = listing([_network(study, task) for task in tasks])
         sentences.append(f"{networks} {'was' if len(tasks) == 1 else 'were'} trained {recipe}")
     return sentences
 

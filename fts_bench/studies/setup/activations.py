@@ -11,15 +11,20 @@ from fts_bench.studies.setup.naming import is_same, unused_name
 from fts_bench.util.errors import InputError, require
 from fts_bench.util.phrases import listing
 
-# Takes one value of -a, and optionally its short name.
+# Takes one value of -a, and optionally its short name and the activations `listed` before it.
 ActivationParser = Callable[..., Activation]
 
 
 def parse_activations(given: Any, parse: ActivationParser = parse_activation) -> list[Activation]:
     """Parse one activation, a list of them, or a dictionary from short names to activations."""
     if isinstance(given, Mapping):
-        return [parse(definition, name) for name, definition in given.items()]
-    return [parse(item) for item in as_list(given)]
+        named_values = list(given.items())
+    else:
+        named_values = [(None, value) for value in as_list(given)]
+    activations: list[Activation] = []
+    for short_name, value in named_values:
+        activations.append(parse(value, short_name, listed=activations))
+    return activations
 
 
 def distinct_activations(activations: Iterable[Activation]) -> list[Activation]:
@@ -45,7 +50,7 @@ def with_baselines(
     wanted = as_list(given_baselines)
     require(wanted, "baseline", "empty", "at least one activation")
     listed = distinct_activations(activations)
-    baselines = [_find(listed, given) or parse(given) for given in wanted]
+    baselines = [_find(listed, given) or parse(given, listed=listed) for given in wanted]
     unlisted = [
         baseline for baseline in baselines if not any(is_same(baseline, other) for other in listed)
     ]
@@ -63,7 +68,8 @@ def is_rival(activation: Activation) -> bool:
 def _find(activations: list[Activation], given: ActivationLike) -> Activation | None:
     """Return the listed activation that has this name, or that is this very Python object."""
     for activation in activations:
-        if activation.name == given or (callable(given) and activation.definition is given):
+        is_that_object = callable(given) and activation.definition is given and not activation.gated
+        if activation.name == given or is_that_object:
             return activation
     return None
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from fts_bench.core.architecture import Architecture
-from fts_bench.core.dataset import TEXT_SAMPLE, Dataset, TaskName
+from fts_bench.core.dataset import DEFAULT_CONTEXT, TEXT_SAMPLE, Dataset, TaskName
 from fts_bench.core.external.score import UNNAMED, ExternalScore
 from fts_bench.core.external.task import ExternalModel, ExternalTask
 from fts_bench.core.metric import Metric
@@ -33,6 +33,7 @@ from fts_bench.util.listener import Listener
 from fts_bench.util.phrases import listing
 
 _HELD_OUT_SHARE = 0.1  # of the training examples, for tuning without --validation
+_LONGEST_SAMPLE_CONTEXT = 128  # at which the bundled text still has two test windows
 _OBJECTIVES: dict[str, type[Task]] = {
     objective.name: objective for objective in (Classification, Regression, Text)
 }
@@ -42,8 +43,16 @@ def load_tasks(design: Design, source: DataSource, listener: Listener) -> list[S
     """Return a `StudyTask` for each of the design's task specs, in the same order."""
     if design.tasks[0].model.is_external:
         return [_loop_task(design)]
+    for spec in design.tasks:
+        for activation in design.activations:
+            spec.model.for_activation(activation)  # refuses a gated one before any download
     loader = _DataLoader(design, source, listener)
     objectives = loader.load_objectives()
+    if source.context and not any(objective.name == "text" for objective in objectives):
+        raise InputError(
+            "--context sets the length of a language model's windows, and no task here is a text. "
+            "Leave it out, or use -m gpt."
+        )
     models = _with_distinct_names([spec.model for spec in design.tasks], objectives)
     tasks_by_model = Counter(model.name for model in models)
     tasks = [
@@ -126,7 +135,9 @@ class _DataLoader:
             return False
         from fts_bench.user_code.checks.input_kinds import predicts_text
 
-        return predicts_text(self._trial_run(spec.model, Text(load_dataset(TEXT_SAMPLE))))
+        context = min(self.source.context or DEFAULT_CONTEXT, _LONGEST_SAMPLE_CONTEXT)
+        sample = load_dataset(TEXT_SAMPLE, choices=Choices(context=context))
+        return predicts_text(self._trial_run(spec.model, Text(sample)))
 
     def _load_shared_objective(self, specs: list[TaskSpec]) -> Task:
         """Load the data set of these specs, and check that each of their models can learn it."""
@@ -206,6 +217,7 @@ def _reading_choices(source: DataSource, task_name: TaskName | None) -> Choices:
         group=None if source.group_column is None else str(source.group_column),
         task=task_name,
         image_size=source.image_size,
+        context=source.context or DEFAULT_CONTEXT,
     )
 
 

@@ -21,10 +21,19 @@ def distinct_models(given: Any) -> list[Architecture]:
     require(models, "model", "empty", "at least one model")
     by_name: dict[str, Architecture] = {}
     for model in models:
-        if not any(is_same(model, other) for other in by_name.values()):
+        if not any(_is_repeat(model, other) for other in by_name.values()):
             name = unused_name(model.name, by_name)
             by_name[name] = model if name == model.name else model.renamed(name)
     return list(by_name.values())
+
+
+def _is_repeat(model: Architecture, other: Architecture) -> bool:
+    if is_same(model, other):
+        return True
+    # gpt and gpt-4x128 have the same runs, which must not count twice in the overall verdict.
+    if model.user_supplied or model.source or other.source or not model.family:
+        return False
+    return model.identity() == other.identity()
 
 
 def _parse(given: Any) -> list[Architecture]:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor, nn
 
-from fts_bench.activations.modules import make_module, trainable
+from fts_bench.activations.modules import make_ungated_module, trainable
 from fts_bench.activations.trace.parameter_slots import ParameterSlot, SampleLayer, Shape, per_unit
 from fts_bench.activations.trace.tensor_storage import memory_of
 from fts_bench.activations.trace.transcriber import COUNTS_SELECTED
@@ -47,7 +47,7 @@ def fresh_layers(activation: Activation, shapes: Sequence[Shape]) -> tuple[list[
         with seeded(seed), rewound(activation.definition):
             before = python_random_state()
             with recorder:
-                modules = [make_module(activation, width) for _, width in shapes]
+                modules = [make_ungated_module(activation, width) for _, width in shapes]
             if python_random_state() != before:
                 raise NotElementwise(_RANDOM_WHEN_MADE)
         layers += [SampleLayer(m.train(), shape) for m, shape in zip(modules, shapes, strict=True)]

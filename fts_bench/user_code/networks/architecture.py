@@ -4,7 +4,7 @@ A *builder* is the user's function or class that returns an `nn.Module`. This mo
 torch until a network is built.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,8 +13,9 @@ from fts_bench.core.architecture import Architecture
 from fts_bench.core.recipe import Recipe
 from fts_bench.core.task import Task
 from fts_bench.models.architectures import TEXT_RECIPE
-from fts_bench.user_code.networks.signatures import roles_of
+from fts_bench.user_code.networks.signatures import roles_of, without_arguments
 from fts_bench.util import loading
+from fts_bench.util.arguments import split_arguments
 
 
 @dataclass(frozen=True)
@@ -57,4 +58,15 @@ class UsersNetwork(Architecture):
 
     @property
     def argument(self) -> str:
-        return super().argument if loading.is_reference(self.source or self.name) else ""
+        return super().argument if self._reference else ""
+
+    @property
+    def family(self) -> Hashable:
+        # Each mention of file.py:name loads the file again, and gives another object.
+        return self._reference or id(without_arguments(self.builder))
+
+    @property
+    def _reference(self) -> str:
+        """The `file.py:name` that named it, without any arguments. Empty for a Python object."""
+        reference, _ = split_arguments(self.source or self.name)
+        return reference if loading.is_reference(reference) else ""

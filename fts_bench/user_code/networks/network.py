@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fts_bench.activations.modules import make_module, trainable
+from fts_bench.activations.modules import make_ungated_module, trainable
 from fts_bench.core.run import RunSpec
 from fts_bench.user_code.analysis.units import find_axes, on_units
 from fts_bench.user_code.isolation import seeded
@@ -50,13 +50,13 @@ class Network(nn.Module):
             # With a separate seed, a randomly initialised activation does not change the initial
             # weights of later layers, which must be the same for every activation.
             with seeded(seeding.stir(seeding.dropout_key(run.seed), -1 - len(made))):
-                made.append(make_module(run.activation, units))
+                made.append(make_ungated_module(run.activation, units))
             setattr(made[-1], _MARK, True)
             return on_units(made[-1], units, only_matrices=bool(run.dense_widths))
 
         torch.default_generator.manual_seed(run.seed)
         with rewound(run.activation.definition):
-            self.body = run.model.build(activation, run.task, run.recipe, run.seed)
+            self.body = run.architecture.build(activation, run.task, run.recipe, run.seed)
         held = [module for module in self.modules() if hasattr(module, _MARK)]
         # One in a plain list or a closure still works, so long as it has nothing to learn.
         self.activations = held + [m for m in made if m not in held and not trainable(m)]
@@ -83,6 +83,10 @@ class Network(nn.Module):
                 f"--init cannot redraw the weights of {run.model.name}, which {problem}. Leave "
                 "--init out, and set the initial weights in the builder."
             )
+        if run.activation.gated:
+            # The extra layers come last, so that the rest get what they do with a plain activation.
+            gates = self.body.gates()
+            layers = [layer for layer in layers if layer not in gates] + gates
         for index, module in enumerate(layers):
             shape = tuple(module.weight.shape)
             weights = seeding.initial_weights(run.seed, index, shape, run.recipe.init)

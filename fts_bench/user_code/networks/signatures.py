@@ -6,8 +6,11 @@ A *builder* is a function or class that returns an `nn.Module`. It may ask for t
 
 import re
 from collections.abc import Callable
+from functools import partial
 from inspect import Parameter, signature
 from typing import Any
+
+from fts_bench.util.errors import InputError
 
 # Each thing that a builder may ask for, with the names that people give it.
 _NAMES = {
@@ -17,6 +20,41 @@ _NAMES = {
     "context": r"context(_(length|len|size))?|block_size|(max_)?seq_len",
     "dropout": r"dropout",
 }
+# Where the value for each of them comes from.
+_SUPPLIERS = {
+    "activation": "-a",
+    "shape": "the data",
+    "classes": "the data",
+    "context": "--context",
+    "dropout": "--dropout",
+}
+
+
+def with_arguments(
+    build: Callable[..., Any], keywords: dict[str, Any], name: str
+) -> Callable[..., Any]:
+    """Return the builder with the user's arguments filled in. Errors call it by `name`."""
+    roles = roles_of(build)
+    for keyword in keywords:
+        if keyword in roles:
+            raise InputError(
+                f"{name} gets its argument '{keyword}' from {_SUPPLIERS[roles[keyword]]}. Leave it "
+                "out of the brackets."
+            )
+    try:
+        signature(build).bind_partial(**keywords)
+    except TypeError as error:
+        settings = [argument for argument in signature(build).parameters if argument not in roles]
+        raise InputError(
+            f"Cannot call {name} ({error}). The arguments that you can set are: "
+            f"{', '.join(settings) or 'none'}."
+        ) from None
+    return partial(build, **keywords)
+
+
+def without_arguments(build: Callable[..., Any]) -> Callable[..., Any]:
+    """Return the function or class itself, if the builder is a `functools.partial` of one."""
+    return build.func if isinstance(build, partial) else build
 
 
 def roles_of(build: Callable[..., Any]) -> dict[str, str]:
@@ -27,7 +65,7 @@ def roles_of(build: Callable[..., Any]) -> dict[str, str]:
             if re.fullmatch(pattern, name):
                 roles[name] = role
     # torchvision's builders take it among their **kwargs.
-    if getattr(build, "__module__", "").startswith("torchvision.models."):
+    if getattr(without_arguments(build), "__module__", "").startswith("torchvision.models."):
         roles.setdefault("num_classes", "classes")
     return roles
 
@@ -44,7 +82,8 @@ def factory_argument(build: Callable[..., Any]) -> Parameter | None:
     first = next(iter(asked.values()), None)
     if not first or first.name in roles or first.kind in (first.KEYWORD_ONLY, first.VAR_KEYWORD):
         return None
-    if first.kind is first.VAR_POSITIONAL and isinstance(build, type):  # nn.Module's own __init__
+    is_class = isinstance(without_arguments(build), type)
+    if first.kind is first.VAR_POSITIONAL and is_class:  # nn.Module's own __init__
         return None
     # A default such as nn.ReLU suggests a factory, unless the name says that it makes other layers.
     is_block = first.name in ("block", "norm", "norm_layer")
