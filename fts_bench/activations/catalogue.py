@@ -1,11 +1,11 @@
 """The built-in activations, by the names that `-a` accepts.
 
-Each is defined in the same formula language that users write, with `t` for its parameter.
+Each is defined in the same formula language that users write, with `t` for a sole parameter.
 `CatalogueEntry` explains the fields. A formula's text is part of the hash under which runs are
 stored, so rewording one makes its stored runs unreachable.
 """
 
-from fts_bench.core.activation import CatalogueEntry
+from fts_bench.core.activation import CatalogueEntry, Parameter
 
 _FTS_EXPLAINED = "x*sigmoid(x) + t for x >= 0, else t"
 _LEAKY_RELU = "where(x > 0, x, t*x)"
@@ -21,8 +21,7 @@ CATALOGUE = {
         label="LReLU",
         formula=_LEAKY_RELU,
         source="Maas et al. 2013",
-        symbol="α",
-        default=0.01,
+        parameters=(Parameter("α", 0.01),),
         sweep=(0.0, 0.4, 0.05),
     ),
     "elu": CatalogueEntry(
@@ -30,8 +29,7 @@ CATALOGUE = {
         # Without the inner `where`, the unused branch could overflow and give NaN gradients.
         formula="where(x > 0, x, t*expm1(where(x > 0, 0, x)))",
         source="Clevert et al. 2015",
-        symbol="α",
-        default=1.0,
+        parameters=(Parameter("α", 1.0),),
         default_is_standard=True,
         sweep=(0.25, 2.0, 0.25),
         explained="x for x > 0, else t*(exp(x) - 1)",
@@ -46,8 +44,7 @@ CATALOGUE = {
         label="Swish",
         formula="x*sigmoid(t*x)",
         source="Ramachandran et al. 2017",
-        symbol="β",
-        default=1.0,
+        parameters=(Parameter("β", 1.0),),
         default_is_standard=True,
         sweep=(0.25, 2.0, 0.25),
     ),
@@ -55,15 +52,13 @@ CATALOGUE = {
         label="FReLU",
         formula="relu(x) + t",
         source="Qiu et al. 2017",
-        symbol="b",
-        default=-0.398,
+        parameters=(Parameter("b", -0.398),),
     ),
     "fts": CatalogueEntry(
         label="FTS",
         formula="fts(x, t)",
         source="Chieng et al. 2018",
-        symbol="T",
-        default=-0.2,
+        parameters=(Parameter("T", -0.2),),
         explained=_FTS_EXPLAINED,
         rival=False,
     ),
@@ -71,9 +66,7 @@ CATALOGUE = {
         label="PFTS",
         formula="fts(x, t)",
         source="Chieng et al. 2018, future work",
-        symbol="T",
-        default=-0.2,
-        learnable=True,
+        parameters=(Parameter("T", -0.2, "layer"),),
         default_is_standard=True,
         explained=_FTS_EXPLAINED,
         rival=False,
@@ -82,9 +75,7 @@ CATALOGUE = {
         label="PReLU",
         formula=_LEAKY_RELU,
         source="He et al. 2015",
-        symbol="α",
-        default=0.25,
-        learnable=True,
+        parameters=(Parameter("α", 0.25, "layer"),),
         default_is_standard=True,
         sweep=(0.0, 0.4, 0.05),
     ),
@@ -128,6 +119,42 @@ CATALOGUE = {
         formula="relu(x)**2",
         source="So et al. 2021",
     ),
+    "starrelu": CatalogueEntry(
+        label="StarReLU",
+        formula="s*relu(x)**2 + b",
+        source="Yu et al. 2022",
+        parameters=(Parameter("s", 1.0, "layer"), Parameter("b", 0.0, "layer")),
+        default_is_standard=True,
+        sweep=(0.25, 2.0, 0.25),
+    ),
+    "telu": CatalogueEntry(
+        label="TeLU",
+        # The bound changes no value. Without it, exp would overflow and give NaN gradients.
+        formula="x*tanh(exp(min(x, 20)))",
+        source="Fernandez and Mali 2024",
+        explained="x*tanh(exp(x))",
+    ),
+    "xielu": CatalogueEntry(
+        label="xIELU",
+        # The paper's αp is softplus(p), which keeps it positive. Its αn is 0.5 + softplus(n), which
+        # keeps it above the fixed β of 0.5. These initial values make both 0.8.
+        formula=(
+            "0.5*x + softplus(p)*relu(x)**2 + (0.5 + softplus(n))*(expm1(min(x, 0)) - min(x, 0))"
+        ),
+        source="Huang and Schlag 2024",
+        parameters=(Parameter("p", 0.2033823, "layer"), Parameter("n", -1.0502256, "layer")),
+        default_is_standard=True,
+        sweep=(-1.0, 1.0, 0.25),
+        explained=(
+            "x/2 + softplus(p)*x**2 for x > 0, else x/2 + (0.5 + softplus(n))*(exp(x) - 1 - x)"
+        ),
+    ),
+    "golu": CatalogueEntry(
+        label="GoLU",
+        formula="x*exp(-exp(-max(x, -20)))",  # bounded as TeLU is
+        source="Das et al. 2025",
+        explained="x*exp(-exp(-x))",
+    ),
 }
 
 # Gated activations that have names (Shazeer 2020): each one's label, and the entry that it gates.
@@ -145,6 +172,7 @@ ALIASES = {
     "hard_swish": "hardswish",
     "squared_relu": "relu2",
     "squaredrelu": "relu2",
+    "star_relu": "starrelu",
 }
 # A user who types one of these aliases sees it in reports too, in place of the entry's label.
 ALIAS_LABELS = {"silu": "SiLU", "leaky_relu": "Leaky ReLU", "leakyrelu": "LeakyReLU"}

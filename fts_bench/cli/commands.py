@@ -73,8 +73,8 @@ add_command(
     "compare",
     [
         "compare --model dfnn-5",
-        "compare -a 'telu=x*tanh(exp(x))' -a gelu --seeds 10",
-        "compare -a my_acts.py:telu --dataset fashion-mnist -o table.tex",
+        "compare -a 'lisht=x*tanh(x)' -a gelu --seeds 10",
+        "compare -a my_acts.py:lisht --dataset fashion-mnist -o table.tex",
         "compare -a sin --baseline tanh --trainer pinn.py:solve",
         "compare -a mish --command 'python train.py {activation} {seed}' --goal min",
     ],
@@ -95,7 +95,7 @@ add_command(
     app,
     Suite,
     "suite",
-    ["suite -a 'telu=x*tanh(exp(x))'", "suite -a my_acts.py:telu --until-decided --fail-on worse"],
+    ["suite -a 'lisht=x*tanh(x)'", "suite -a my_acts.py:lisht --until-decided --fail-on worse"],
     _ABOUT_DEFAULTS,
 )
 add_command(

@@ -29,26 +29,16 @@ class CatalogueEntry:
     """A built-in activation, as listed in `activations/catalogue.py`."""
 
     label: str = field(compare=False)  # for reports; an alias such as SiLU replaces it
-    formula: str  # in x and at most one parameter, which is always written t
+    formula: str  # in x and its parameters; a single parameter is always written t
     source: str  # the paper that introduced it
-    symbol: str = ""  # what the literature calls t; empty if the formula has no t
-    default: float | None = None  # the value of t
-    learnable: bool = False  # whether each layer learns its own t
-    # Whether to leave the default out of names and labels: "swish", not "swish:1".
+    # In the formula's order of first use, each with its name in the literature and its default.
+    parameters: tuple[Parameter, ...] = ()
+    # Whether to leave the defaults out of names and labels: "swish", not "swish:1".
     default_is_standard: bool = False
-    sweep: tuple[float, float, float] = (-0.4, 0.0, 0.05)  # t's lowest, highest and step in a sweep
+    # The lowest value, the highest and the step, in a sweep of its first parameter.
+    sweep: tuple[float, float, float] = (-0.4, 0.0, 0.05)
     explained: str = ""  # the function written out, where the formula only names it
     rival: bool = True  # whether it is an established activation, which new ones must beat
-
-    def __post_init__(self) -> None:
-        assert bool(self.symbol) == (self.default is not None), "t needs a symbol and a default"
-
-    @property
-    def parameters(self) -> tuple[Parameter, ...]:
-        """Its one parameter at the default value, or an empty tuple."""
-        if not self.symbol:
-            return ()
-        return (Parameter(self.symbol, self.default, "layer" if self.learnable else "fixed"),)
 
 
 @dataclass(frozen=True)
@@ -148,8 +138,9 @@ class Activation:
 
     def _with_learning(self, parameter: Parameter, number: str) -> str:
         """Wrap the number as in `learn(0.5)`, unless the family implies that, as PReLU does."""
-        implied = self.entry.parameters[0].learning if self.entry else "fixed"
-        if parameter.learning == implied:
+        defaults = self.entry.parameters if self.entry else ()
+        implied = {default.name: default.learning for default in defaults}
+        if parameter.learning == implied.get(parameter.name, "fixed"):
             return number
         return f"{LEARNING_WORDS[parameter.learning]}({number})"
 

@@ -95,6 +95,7 @@ class Recipe(Options):
         0.0,
         "NUMBER",
         f"The momentum, for {_labels_taking('momentum')}.",
+        default_text=_default_by_optimizer("default_momentum"),
         must=_FRACTION,
         caption="momentum {}",
         caption_only_if_set=True,
@@ -102,8 +103,8 @@ class Recipe(Options):
     weight_decay: float = option(
         0.0,
         "NUMBER",
-        "Weight decay, for weight matrices and convolution kernels only. AdamW shrinks them "
-        "directly. SGD and Adam add an L2 term to the gradient.",
+        "Weight decay, for weight matrices and convolution kernels only. AdamW and Muon shrink "
+        "them directly. SGD and Adam add an L2 term to the gradient.",
         default_text=_default_by_optimizer("default_weight_decay"),
         must=(lambda value: 0 <= value < 1e38, "0 or more"),
         caption="weight decay {}",
@@ -210,7 +211,10 @@ class Recipe(Options):
             return self
         spec = recipe.optimizer_spec
         resets = {unused.name: unused.default for unused in recipe._other_optimizers_options()}
-        return replace(recipe, lr=spec.default_lr, weight_decay=spec.default_weight_decay, **resets)
+        recipe = replace(recipe, **(resets | spec.defaults))
+        if self.warmup and spec.lr_with_warmup:
+            return replace(recipe, lr=spec.lr_with_warmup)
+        return recipe
 
     def _other_optimizers_options(self) -> list[Option]:
         """Return the options that some optimizer takes, but not this recipe's."""
@@ -310,13 +314,14 @@ class Recipe(Options):
 
     def _is_worth_mentioning(self, declared: Option, compared_with: "Recipe | None") -> bool:
         value = getattr(self, declared.name)
+        # A reader who sees AdamW would assume its default decay, so even 0 has to be stated.
+        is_implied_by_optimizer = bool(self.optimizer_spec.defaults.get(declared.name))
         if compared_with is None:
+            if is_implied_by_optimizer:
+                return True
             if declared.caption_only_if_set and value == declared.default:
                 return False
             return bool(value)
-        # A reader who sees AdamW would assume its default decay, so even 0 has to be stated.
-        other_optimizer = self.optimizer != compared_with.optimizer
-        decays_by_default = self.optimizer_spec.default_weight_decay > 0
-        if declared.name == "weight_decay" and other_optimizer and decays_by_default:
+        if is_implied_by_optimizer and self.optimizer != compared_with.optimizer:
             return True
         return value != getattr(compared_with, declared.name)

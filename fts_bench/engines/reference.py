@@ -49,7 +49,7 @@ class ReferenceEngine:
         return Network(self.run).to(self.backend.device)
 
     def make_optimizer(self) -> torch.optim.Optimizer:
-        return make_torch_optimizer(self.network, self.run.recipe)
+        return make_torch_optimizer(self.network, self.run)
 
     def _on_device(self, split: Split) -> tuple[Tensor, Tensor]:
         device = self.backend.device

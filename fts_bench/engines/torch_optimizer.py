@@ -7,19 +7,23 @@ import torch
 from torch import Tensor, nn
 
 from fts_bench.core.recipe import Recipe
+from fts_bench.core.run import RunSpec
+from fts_bench.user_code.networks.hidden_matrices import find_hidden_matrices
 from fts_bench.user_code.networks.network import Network
 
 # Layers that use their weight as a matrix, whatever its shape. Matched by the name of a base class.
 _MATRIX_LAYERS = {"Linear", "_ConvNd", "Embedding", "RNNBase"}
 
 
-def make_torch_optimizer(network: Network, recipe: Recipe) -> torch.optim.Optimizer:
+def make_torch_optimizer(network: Network, run: RunSpec) -> torch.optim.Optimizer:
     """Return the optimizer that the recipe's entry in `core/optimizers.py` describes."""
+    recipe = run.recipe
     spec = recipe.optimizer_spec
     factory = pkgutil.resolve_name(spec.factory)
     arguments = spec.arguments(**{name: getattr(recipe, name) for name in spec.options})
-    if spec.needs_network:
-        arguments["network"] = network
+    if spec.needs_hidden_matrices:
+        names = find_hidden_matrices(run)
+        arguments["hidden"] = [p for name, p in network.named_parameters() if name in names]
     return factory(_parameter_groups(network, recipe), lr=recipe.lr, **arguments)
 
 

@@ -13,6 +13,8 @@ Terms used here:
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
+from itertools import pairwise
 
 from fts_bench.core.activation import Activation
 from fts_bench.core.architecture import Size
@@ -81,6 +83,7 @@ class Planner:
         self._loop_keys = LoopKeys(store, listener) if store else None
         self._listener = listener
         self.has_loop_runs = False  # which are reused only with --resume
+        self._warn_once = cache(listener.warn)
         self._setups: dict[Hashable, _Setup] = {}
         self._traces: dict[Hashable, _TracedActivation] = {}
         self._unstorable_names: set[str] = set()  # of networks and activations
@@ -137,6 +140,11 @@ class Planner:
 
             size = check_network(run)
             _refuse_if_too_large(run, size)
+        if run.recipe.optimizer_spec.needs_hidden_matrices and not _has_hidden_matrix(run):
+            self._warn_once(
+                f"{run.model.label} has no hidden matrix for {run.recipe.optimizer_name} to train, "
+                "so AdamW trains all of it. The input and output layers do not count as hidden."
+            )
         return _Setup(run, backend, size)
 
     def _trace(self, activation: Activation, shapes: _LayerShapes) -> _TracedActivation:
@@ -191,6 +199,17 @@ def _activation_is_known_to_work(run: RunSpec, backend: Backend) -> bool:
         return False
     # A trace covers all of a formula. It covers a user's code only if that is never called again.
     return run.activation.is_formula or backend.engine.trains_programs
+
+
+def _has_hidden_matrix(run: RunSpec) -> bool:
+    """Return whether the network has one. Only a user's network has to be built to find out."""
+    if run.dense_widths:
+        return any(min(shape) > 1 for shape in pairwise(run.dense_widths[1:-1]))
+    if not run.model.user_supplied:
+        return True
+    from fts_bench.user_code.networks.hidden_matrices import find_hidden_matrices  # imports torch
+
+    return bool(find_hidden_matrices(run))
 
 
 def _plan_run(run: RunSpec, setup: _Setup) -> PlannedRun:

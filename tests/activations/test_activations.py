@@ -23,6 +23,18 @@ from fts_bench.user_code.activations.programs import program_of
 GRID = torch.cat(
     [torch.linspace(-12, 12, 1009), torch.tensor([0.0] * 9 + [-1e-4, 1e-4, -80, 80, -3, 3])]
 )
+
+
+def xielu(x, alpha_p=0.8, alpha_n=0.8, beta=0.5):
+    negative = alpha_n * (x.exp() - 1) - alpha_n * x + beta * x
+    return torch.where(x > 0, alpha_p * x * x + beta * x, negative)
+
+
+def in_fp64(function):
+    """For a definition whose exponential would overflow in fp32."""
+    return lambda x: function(x.double()).to(x.dtype)
+
+
 # Written independently of the catalogue's formulas.
 DEFINITIONS = {
     "relu": F.relu,
@@ -41,6 +53,10 @@ DEFINITIONS = {
     "tanh": torch.tanh,
     "sigmoid": torch.sigmoid,
     "relu2": lambda x: F.relu(x).square(),
+    "starrelu": lambda x: x.clamp(min=0) * x,
+    "telu": in_fp64(lambda x: x * x.exp().tanh()),
+    "xielu": xielu,
+    "golu": in_fp64(lambda x: x * (-(-x).exp()).exp()),
 }
 
 
@@ -66,6 +82,47 @@ def test_the_catalogue_follows_pytorch_or_the_paper(name):
     ours = value_and_slope(make_module(parse_activation(name)), GRID)
     torch.testing.assert_close(ours, value_and_slope(DEFINITIONS[name], GRID))
     assert_kernel_matches_module(name)
+
+
+@pytest.mark.parametrize("name", ["starrelu", "telu", "xielu", "golu"])
+def test_values_and_gradients_are_finite_far_from_zero(name):
+    sizes = torch.tensor([19, 20, 21, 89, 200, 1e4, 1e10, 1e18])
+    x, activation = torch.cat([sizes, -sizes]), parse_activation(name)
+    layer = make_module(activation)
+    results = [*value_and_slope(layer, x), *compiled(activation, x)]
+    if parameters := list(layer.parameters()):
+        results += torch.autograd.grad(layer(x).sum(), parameters)
+    assert all(result.isfinite().all() for result in results)
+
+
+@pytest.mark.parametrize(
+    ("text", "definition"),
+    [
+        ("starrelu:s=0.8944,b=-0.4472", lambda x: 0.8944 * x.clamp(min=0) * x - 0.4472),
+        ("starrelu:b=2", lambda x: x.clamp(min=0) * x + 2),
+        ("xielu:p=0,n=0", partial(xielu, alpha_p=math.log(2), alpha_n=0.5 + math.log(2))),
+        # However far p and n fall, αp stays above 0 and αn above β.
+        ("xielu:p=-50,n=-50", partial(xielu, alpha_p=0, alpha_n=0.5)),
+    ],
+)
+def test_an_entry_with_two_parameters_learns_both_in_each_layer(text, definition):
+    layer = make_module(parse_activation(text), 5)
+    assert [parameter.shape for parameter in layer.parameters()] == [(), ()]
+    torch.testing.assert_close(value_and_slope(layer, GRID), value_and_slope(definition, GRID))
+
+
+def test_sinc_is_normalised_and_accurate_near_zero():
+    sizes = torch.tensor([0, 1e-30, 1e-7, 1e-4, 1e-2, 0.159, 0.16, 0.5])
+    x, activation = torch.cat([sizes, -sizes]), parse_activation("sinc")
+    # sinc(x) is the mean of cos(πxu) for u from -1 to 1, which has no singularity at 0.
+    nodes, weights = map(torch.tensor, np.polynomial.legendre.leggauss(12))
+    exact = value_and_slope(
+        lambda x: (math.pi * x[:, None] * nodes).cos() @ weights / 2, x.double()
+    )
+    torch.testing.assert_close(exact[0], torch.sinc(x.double()))
+    for results in (value_and_slope(make_module(activation), x), compiled(activation, x)):
+        for ours, right in zip(results, exact, strict=True):
+            torch.testing.assert_close(ours, right.float(), rtol=5e-6, atol=0)
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
@@ -173,6 +230,9 @@ def test_other_code_is_left_to_the_reference_engine(code):
         ("fts:-0", "fts:0"),
         ("mine = x*tanh(exp(x))", "mine"),
         ("relu=x*x", "my relu"),
+        ("telu=x*tanh(exp(x))", "my telu"),
+        ("xIELU", "xielu"),
+        ("StarReLU:b=learn_each(-0.5)", "starrelu:s=1,b=learn_each(-0.5)"),
         ("x*sigmoid(t*x):2", "x*sigmoid(t*x):2"),
     ],
 )

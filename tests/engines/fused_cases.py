@@ -30,6 +30,7 @@ _WINDOWS = Split(_IDS, np.roll(_IDS, -1).astype(np.int32))
 TEXT = Text(Dataset("text", _WINDOWS, _WINDOWS[:5], (64,), 11))
 ADAMW = {"optimizer": "adamw", "lr": 1e-3, "weight_decay": 0.1, "beta2": 0.99, "clip": 0.5}
 MOMENTUM = {"lr": 0.02, "momentum": 0.9, "weight_decay": 0.01}
+MUON = {"optimizer": "muon", "lr": 0.003, "momentum": 0.9, "weight_decay": 0.1, "clip": 0.5}
 SCHEDULE = {"lr_schedule": "cosine", "warmup": 3}
 
 

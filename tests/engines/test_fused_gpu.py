@@ -11,6 +11,7 @@ from fused_cases import (
     HABITS,
     LEARNER,
     MOMENTUM,
+    MUON,
     SCHEDULE,
     TEXT,
     assert_follows_reference,
@@ -80,6 +81,12 @@ def test_the_activation_on_awkward_shapes(name, shape):
         for y in (site.operation(x).result(), layer(x))
     )
     torch.testing.assert_close(found, wanted, rtol=1e-4, atol=1e-4)
+
+
+def test_muon_is_recorded_in_a_graph(fake_graphs):
+    runs = seeds_of(run_of("12-10", **MUON | SCHEDULE), 2)
+    engine = assert_follows_reference(GPU, runs, error=0.1 if ON_GPU else 2e-3)  # bf16 on a GPU
+    assert all(run.graph for run in engine.engines)
 
 
 @pytest.mark.parametrize("recipe", [ADAMW | SCHEDULE, MOMENTUM, {"dropout": 0.3, "clip": 1}])

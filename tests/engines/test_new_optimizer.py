@@ -49,9 +49,9 @@ def command_line_with_rmsprop(*words):
 
 def test_it_is_in_the_help():
     text = command_line_with_rmsprop("train", "--help")
-    assert "sgd|adam|adamw|rmsprop" in text
+    assert "sgd|adam|adamw|muon|rmsprop" in text
     assert "with RMSprop, 0.01" in text
-    assert "for SGD and RMSprop" in text
+    assert "for SGD, Muon and RMSprop" in text
 
 
 def test_options_that_it_does_not_take_are_refused():
@@ -107,18 +107,3 @@ def test_it_matches_torch_optim_with_decay_clipping_and_a_schedule(register, any
     trained_engine, _ = trained(backend, [run], slices=(2, None))
     expected = parameters_after_plain_rmsprop(run)
     torch.testing.assert_close(state_of(trained_engine), expected, rtol=0, atol=2e-5)
-
-
-class LastLayerOnly(torch.optim.SGD):
-    """An optimizer from outside torch.optim, which has to know the network's layers."""
-
-    def __init__(self, groups, lr, network):
-        super().__init__(network.weighted()[-1].parameters(), lr)
-
-
-def test_a_factory_can_ask_for_the_network(register):
-    register(label="Last", default_lr=0.1, factory=f"{__name__}.LastLayerOnly", needs_network=True)
-    run = run_of("12", optimizer="new", init="xavier")
-    engine, _ = trained(Backend(FUSED, "cpu", "cpu"), [run])
-    pairs = zip(Network(run).weights(), engine.network.weights(), strict=True)
-    assert [torch.equal(before, after) for before, after in pairs] == [True, True, False, False]

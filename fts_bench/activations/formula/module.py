@@ -4,6 +4,7 @@ It walks the syntax tree that `syntax.py` has checked, and calls PyTorch for eac
 """
 
 import ast
+import math
 import operator
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -34,6 +35,24 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
 }
+# The Taylor series of sin(a)/a in powers of a², with enough terms for fp64 while |a| < 0.5.
+_SINC_SERIES = [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)]
+
+
+def _sinc(x: Tensor) -> Tensor:
+    """Return sin(πx)/(πx). `torch.sinc` is the same, but its slope is inaccurate near 0."""
+    angle = math.pi * x
+    is_small = angle.abs() < 0.5
+    # Each branch gets only inputs that suit it, since an unused one can still give NaN gradients.
+    small = torch.where(is_small, angle, 0.0)
+    large = torch.where(is_small, 1.0, angle)
+    square = small * small
+    series = torch.zeros_like(square)
+    for coefficient in reversed(_SINC_SERIES):
+        series = series * square + coefficient
+    return torch.where(is_small, series, torch.sin(large) / large)
+
+
 # The functions that are not simply PyTorch's function of the same name.
 _SPECIAL_FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "fts": plain_fts,
@@ -42,6 +61,7 @@ _SPECIAL_FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "max": torch.maximum,
     "min": torch.minimum,
     "normcdf": torch.special.ndtr,
+    "sinc": _sinc,
 }
 
 

@@ -68,7 +68,7 @@ SYMBOL = rf"(?:{_GREEK_NAME}|sigma|pi|[a-zα-ω]){_SUBSCRIPT}"
 _FACTOR_BEFORE_BRACKET = rf"pi|[xteabckαβγεηκλμνξρτω]{_SUBSCRIPT}"
 
 # xtanh(x) is a product, but xSiLU and xGELU are the names of other activations.
-_ELEMENTARY_FUNCTION = r"(?:(?:arc|a)?(?:sin|cos|tan)h?|exp|erf|log|ln|sigmoid|softplus|e)\b"
+_ELEMENTARY_FUNCTION = r"(?:(?:arc|a)?(?:sin|cos|tan)h?|sinc|exp|erf|log|ln|sigmoid|softplus|e)\b"
 # A letter that is a factor by itself, even though more letters follow it.
 _ONE_LETTER_FACTOR = "|".join(
     [

@@ -23,10 +23,11 @@ _EXAMPLE_VALUE = "0.5"
 def assigned(activation: Activation, text: str) -> Activation:
     """Return the activation with the values in `text`, which is what follows the colon.
 
-    A parameter that the text leaves out stays without a value, so that a sweep can vary it.
+    A parameter that the text leaves out keeps its default, if it is a built-in activation's.
+    Otherwise it stays without a value, so that a sweep can vary it.
     """
     if not activation.parameters:
-        with_parameter = [name for name, entry in CATALOGUE.items() if entry.symbol]
+        with_parameter = [name for name, entry in CATALOGUE.items() if entry.parameters]
         raise InputError(
             f"{activation.family} has no parameter to set or sweep. Activations with one are "
             f"{', '.join(with_parameter)}, and formulas that use one, as in "

@@ -29,8 +29,8 @@ MAX_NUMBER = 3e38  # just under the largest float32
 CONSTANTS = {"pi": math.pi, "e": math.e}
 _ONE_ARGUMENT_FUNCTIONS = """
     abs asinh atan cos cosh elu erf exp expm1 floor gelu gelu_tanh hardsigmoid hardswish log log1p
-    logsigmoid mish normcdf relu relu6 selu sigmoid sign silu sin sinh softplus softsign sqrt tan
-    tanh
+    logsigmoid mish normcdf relu relu6 selu sigmoid sign silu sin sinc sinh softplus softsign sqrt
+    tan tanh
 """
 # Each function's number of arguments. A name means PyTorch's function of that name, unless
 # `module.py` says otherwise.

@@ -47,10 +47,9 @@ class KernelEngine(ReferenceEngine):
             python_bodies={layer.forward: layer.original_forward for layer in self.layers},
         )
 
-    def can_fuse_update(self) -> bool:
-        """Whether a fused kernel can take the optimizer's step. If not, plain PyTorch takes it."""
-        has_rule = self.run.recipe.optimizer_spec.fused_rule is not None
-        return has_rule and all(p.dtype is torch.float32 for p in self.network.parameters())
+    def has_fp32_parameters(self) -> bool:
+        """Whether all parameters are fp32, as fused optimizers require."""
+        return all(p.dtype is torch.float32 for p in self.network.parameters())
 
     def step(self, step: int, indices: Tensor) -> tuple[Tensor, Tensor]:
         with self._user_errors_as_conflicts():

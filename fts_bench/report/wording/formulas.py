@@ -12,7 +12,7 @@ _LEARNED: dict[Learning, str] = {
 
 
 def formula_as_written(activation: Activation) -> str:
-    """Return the formula, in which a built-in activation's parameter is called t."""
+    """Return the formula, in which a built-in activation's sole parameter is called t."""
     if activation.entry and activation.entry.explained:
         formula = activation.entry.explained
     else:
@@ -23,7 +23,9 @@ def formula_as_written(activation: Activation) -> str:
 def formula_of(activation: Activation) -> str:
     """Return the formula, with a built-in activation's t replaced by its usual symbol, as β."""
     formula = formula_as_written(activation)
-    return re.sub(r"\bt\b", activation.entry.symbol, formula) if activation.entry else formula
+    if activation.entry and len(activation.parameters) == 1:
+        return re.sub(r"\bt\b", activation.parameters[0].name, formula)
+    return formula
 
 
 def parameters_of(activation: Activation) -> str:

@@ -70,8 +70,11 @@ def _network(study: Study, task: StudyTask) -> str:
 def _training(study: Study, task: StudyTask) -> str:
     """Return the budget and the optimizer, and any settings that are not the default."""
     default = Recipe() if task.model.user_supplied else task.model.default_recipe(task.objective)
-    optimizer = f"{task.recipe.optimizer_name} at {_learning_rate(study, task)}"
-    parts = [f"{task.budget} of {optimizer}", *task.recipe.in_words(default)]
+    optimizer = task.recipe.optimizer_name
+    if note := task.recipe.optimizer_spec.caption_note:
+        optimizer += f" ({note})"
+    training = f"{task.budget} of {optimizer} at {_learning_rate(study, task)}"
+    parts = [training, *task.recipe.in_words(default)]
     if task.context not in (None, DEFAULT_CONTEXT):
         parts.append(f"context {task.context}")
     if held_out := task.data.validation:
@@ -119,6 +122,7 @@ def methods(study: Study, analysis: Iterable[str] = ()) -> str:
             _activations(study),
             *_gating(study),
             *_recipes(study),
+            *_distinct(task.recipe.optimizer_spec.methods_note for task in study.tasks),
             *_weights(study),
             *_tuning(study),
             f"We ran {_seeds(study)}.",

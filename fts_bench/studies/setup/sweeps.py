@@ -24,7 +24,7 @@ def activations_to_sweep(activations: list[Activation]) -> list[Activation]:
         if activation.parameters and not activation.pinned
     ]
     if not free:
-        names = ", ".join(name for name, entry in CATALOGUE.items() if entry.symbol)
+        names = ", ".join(name for name, entry in CATALOGUE.items() if entry.parameters)
         raise InputError(
             "There is nothing to sweep. Give -a an activation with a parameter and no value: "
             f"{names}, or a formula such as 'x*sigmoid(beta*x)'."

@@ -19,7 +19,10 @@ from fts_bench.engines.fused.cpu.activation import CpuActivation
 from fts_bench.engines.fused.cpu.handlers import KERNELS
 from fts_bench.engines.fused.cpu.optimizer import FusedOptimizer
 from fts_bench.engines.fused.cpu.recorded_pass import RecordedPass
+from fts_bench.engines.muon import MatrixProducts, Muon
 from fts_bench.engines.torch_optimizer import decayed_parameters
+from fts_bench.kernels.cpu.dense.gram import batched_gram
+from fts_bench.kernels.cpu.dense.products import batched_product
 
 # Intercepting a call to PyTorch takes time, even if no kernel accepts it. That pays only if the
 # kernels process at least this many values for each call that the network makes.
@@ -47,8 +50,13 @@ class FusedEngine(KernelEngine):
         self.recorded_pass: RecordedPass | None = None
 
     def make_optimizer(self) -> Any:
-        if not self.can_fuse_update():
+        if not self.has_fp32_parameters():
             return super().make_optimizer()
+        if self.run.recipe.optimizer_spec.fused_rule is None:
+            optimizer = super().make_optimizer()
+            if isinstance(optimizer, Muon):
+                optimizer.products = MatrixProducts(batched_product, batched_gram)
+            return optimizer
         decayed = decayed_parameters(self.network, self.run.recipe)
         return FusedOptimizer(self.run, list(self.network.parameters()), decayed)
 

@@ -47,6 +47,9 @@ _FIRST_EXAMPLE = 2
 
 # Relative to the change that a step makes. A replay differs only by the order of atomic adds.
 _REPLAY_TOLERANCE = 1e-3
+# For the parameters, if their update is computed in bf16. A gradient that differs in its last bit
+# is then rounded differently, and Muon's iterations amplify that.
+_BF16_REPLAY_TOLERANCE = 0.25
 
 
 class GpuEngine(KernelEngine):
@@ -87,7 +90,8 @@ class GpuEngine(KernelEngine):
     def make_optimizer(self) -> torch.optim.Optimizer:
         """Return the optimizer, fused if possible: only then can a graph vary the learning rate."""
         optimizer = super().make_optimizer()
-        self.has_fused_optimizer = self.can_fuse_update()
+        is_capturable = self.run.recipe.optimizer_spec.capturable
+        self.has_fused_optimizer = is_capturable and self.has_fp32_parameters()
         if self.has_fused_optimizer:
             for group in optimizer.param_groups:
                 group.update(fused=True, foreach=False)
@@ -221,8 +225,11 @@ class GpuEngine(KernelEngine):
                 tensor.copy_(saved_tensor)
 
         scores = self._eager_step(seed, step_input)
-        pairs = zip([replayed_scores, *replayed_changes], [scores, *changes()], strict=True)
-        if not all(_is_close(replayed, eager) for replayed, eager in pairs):
+        tolerances = [_REPLAY_TOLERANCE] * len(groups)
+        if self.run.recipe.optimizer_spec.uses_bf16:
+            tolerances[0] = _BF16_REPLAY_TOLERANCE  # the first group is the parameters
+        changes_agree = all(map(_is_close, replayed_changes, changes(), tolerances))
+        if not (changes_agree and _is_close(replayed_scores, scores, _REPLAY_TOLERANCE)):
             self._give_up_graph("a replay gives other numbers")
         return scores
 
@@ -257,11 +264,11 @@ def _flattened(tensors: list[Tensor]) -> Tensor:
     return torch.cat([tensor.detach().flatten().double() for tensor in tensors])
 
 
-def _is_close(actual: Tensor, expected: Tensor) -> bool:
+def _is_close(actual: Tensor, expected: Tensor, tolerance: float) -> bool:
     """Whether two tensors are close in norm. NaN and infinite entries count as zero."""
     actual = actual.double().nan_to_num(0, 0, 0)
     expected = expected.double().nan_to_num(0, 0, 0)
-    return bool((actual - expected).norm() <= _REPLAY_TOLERANCE * expected.norm())
+    return bool((actual - expected).norm() <= tolerance * expected.norm())
 
 
 def _native_batch_norm(
