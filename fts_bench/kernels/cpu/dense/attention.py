@@ -65,6 +65,8 @@ class _QueryBlock(NamedTuple):
     queries: int
     keys: int  # how many of the first keys any of these queries attends to
     width: int
+    next_example: int  # these two are those of the head that is computed after this one
+    next_head: int
 
 
 @inlined
@@ -75,6 +77,18 @@ def _whole_head(block: _QueryBlock, tensor: int) -> StridedMatrix:
 @inlined
 def _query_rows(block: _QueryBlock, tensor: int) -> StridedMatrix:
     return submatrix(_whole_head(block, tensor), block.first_query, 0)
+
+
+@kernel
+def _prefetch_next_head(block: _QueryBlock, tensor: int) -> None:
+    """Prefetches the next head's rows of one tensor, at this block's positions.
+
+    Each stage below does this for another tensor. Prefetching all at once would stall the core.
+    """
+    head = matrix_at(block.table, tensor, block.next_example, block.next_head)
+    for row in range(block.first_query, block.first_query + block.queries):
+        for offset in range(0, FLOAT_BYTES * block.width, LINE):
+            prefetch(head.address + row * head.row_stride + offset)
 
 
 @kernel
@@ -129,7 +143,9 @@ def _compute_weights(
 ) -> None:
     key, query = _whole_head(block, _KEY), _query_rows(block, _QUERY)
     shape = (block.keys, block.queries, block.width)
+    _prefetch_next_head(block, _QUERY)
     multiply(weights, NO_ADDEND, key, transposed(query), shape, buffer)
+    _prefetch_next_head(block, _KEY)
     _softmax(block, weights.address, causal, scale)
 
 
@@ -137,7 +153,9 @@ def _compute_weights(
 def _compute_output(block: _QueryBlock, weights: StridedMatrix, buffer: int) -> None:
     output, value = _query_rows(block, _OUTPUT), _whole_head(block, _VALUE)
     shape = (block.queries, block.width, block.keys)
+    _prefetch_next_head(block, _VALUE)
     multiply(output, NO_ADDEND, transposed(weights), value, shape, buffer)
+    _prefetch_next_head(block, _OUTPUT)
 
 
 @inlined_early
@@ -156,22 +174,20 @@ def _compute_gradients(
     grad_output = _query_rows(block, _GRAD_OUTPUT)
     queries, keys, width = block.queries, block.keys, block.width
 
+    _prefetch_next_head(block, _VALUE)
     addend = grad_value if accumulate else NO_ADDEND
     multiply(grad_value, addend, weights, grad_output, (keys, width, queries), buffer)
 
+    _prefetch_next_head(block, _GRAD_OUTPUT)
     multiply(grad_scores, NO_ADDEND, value, transposed(grad_output), (keys, queries, width), buffer)
+    _prefetch_next_head(block, _GRAD_VALUE)
     _softmax_backward(block, weights.address, grad_scores.address, scale)
 
+    _prefetch_next_head(block, _GRAD_KEY)
     addend = grad_key if accumulate else NO_ADDEND
     multiply(grad_key, addend, grad_scores, query, (keys, width, queries), buffer)
+    _prefetch_next_head(block, _GRAD_QUERY)
     multiply(grad_query, NO_ADDEND, transposed(grad_scores), key, (queries, width, keys), buffer)
-
-
-@inlined
-def _prefetch_rows(matrix: StridedMatrix, rows: int, width: int) -> None:
-    for row in range(rows):
-        for offset in range(0, FLOAT_BYTES * width, LINE):
-            prefetch(matrix.address + row * matrix.row_stride + offset)
 
 
 @native
@@ -199,18 +215,16 @@ def _attend(
 
     for index in range(batch * heads):
         example, head = divmod(index, heads)
-        if index + 1 < batch * heads:
-            next_example, next_head = divmod(index + 1, heads)
-            for tensor in range(tensor_count):
-                upcoming = matrix_at(table, tensor, next_example, next_head)
-                _prefetch_rows(upcoming, min(queries, keys), width)
+        next_example, next_head = divmod(index + 1, heads)  # prefetching past the end is harmless
 
         # Start with the last block. It sees every key, so it sets all of the keys' and values'
         # gradients, and the other blocks can add to them.
         for first in range(last_block_start, -1, -_BLOCK_QUERIES):
             count = min(_BLOCK_QUERIES, queries - first)
             visible_keys = first + count if causal else keys
-            block = _QueryBlock(table, example, head, first, count, visible_keys, width)
+            block = _QueryBlock(
+                table, example, head, first, count, visible_keys, width, next_example, next_head
+            )
             _compute_weights(block, weights, causal, scale, buffer)
             if is_backward:
                 accumulate = first < last_block_start
