@@ -46,6 +46,7 @@ from fts_bench.tasks.text import Text
 from fts_bench.util.listener import Listener
 
 USERS = Path(__file__).with_name("users_networks.py")
+SMALL = Path(__file__).with_name("small_networks.py")
 PEERS = ("eager", "compile", "JAX")
 # Without these, glibc hands each large tensor back to the system, and the next one faults it in.
 PEERS_ENVIRONMENT = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**32)}
@@ -60,6 +61,8 @@ class Case:
     shape: tuple[int, ...]  # of an example
     recipe: Recipe
     steps: int  # in a pass: about half a second for the peers
+    # A ready-made form of `model`, which only fts-bench trains, so that only it pays for swapping.
+    ready_made: str = ""
 
     def run(self, steps: int, epochs: int = 1, tests: int = 1) -> RunSpec:
         random, text = np.random.default_rng(0), self.recipe == TEXT
@@ -76,6 +79,12 @@ class Case:
         task, recipe = (Text if text else Classification)(data), replace(self.recipe, epochs=epochs)
         return RunSpec(model, parse_activation("fts:-0.2"), task, recipe, 0, MeasurementPlan(1))
 
+    def job(self, steps: int, epochs: int = 1, tests: int = 1) -> Job:
+        """Return fts-bench's job, on the engine that it would choose."""
+        run = replace(self, model=self.ready_made or self.model).run(steps, epochs, tests)
+        (planned,) = Planner(choose_backend("cpu", "auto", "fp32"), False, Listener()).plan([run])
+        return Job((planned.run,), planned.backend, planned.size)
+
 
 CASES = {
     "gpt": Case("gpt", (64,), TEXT, 10),
@@ -85,17 +94,22 @@ CASES = {
     "vgg": Case(f"{USERS}:vgg", (3, 32, 32), replace(SGD, batch_size=64), 4),
     "vit": Case(f"{USERS}:ViT", (3, 32, 32), replace(ADAMW, batch_size=64), 3),
 }
-
-
-def _job(run: RunSpec) -> Job:
-    (planned,) = Planner(choose_backend("cpu", "auto", "fp32"), False, Listener()).plan([run])
-    return Job((planned.run,), planned.backend, planned.size)
+_SMALL_CASES = {
+    "lenet": Case(f"{SMALL}:lenet", (1, 28, 28), replace(SGD, batch_size=64), 150),
+    "mlp": Case(f"{SMALL}:mlp", (20,), replace(ADAMW, batch_size=32), 1000),
+    "tiny-cnn": Case(f"{SMALL}:TinyCnn", (1, 8, 8), replace(SGD, batch_size=32), 600),
+    "lstm": Case(f"{SMALL}:Lstm", (16, 8), replace(ADAMW, batch_size=32), 500),
+}
+for _name, _case in _SMALL_CASES.items():
+    CASES[_name] = _case
+    _builder = f"{SMALL}:ready_{_name.replace('-', '_')}"
+    CASES[f"ready-{_name}"] = replace(_case, ready_made=_builder)
 
 
 def ours(case: Case, ready: Callable[[], object]) -> float:
     """The product's own trainer, which times each epoch apart from its evaluation."""
-    train_job(_job(case.run(1)))
-    job = _job(case.run(case.steps, REPEATS + 1))
+    train_job(case.job(1))
+    job = case.job(case.steps, REPEATS + 1)
     ready()
     (record,) = train_job(job)
     assert (record.status, record.engine) == ("ok", "fused")
@@ -120,7 +134,7 @@ def contend(who: str, case: Case, barrier: Any) -> float:
 
 
 def planned(case: Case) -> tuple[bytes, DatasetsById]:
-    job = _job(case.run(20, tests=1000))
+    job = case.job(20, tests=1000)
     return pickle_jobs([job]), datasets_of([job])
 
 

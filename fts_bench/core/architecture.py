@@ -48,7 +48,7 @@ class Architecture(ABC):
     # Whether the user's code builds the network. Such code is checked before training.
     user_supplied: ClassVar[bool] = False
     # Whether an engine may record one training pass and replay it for other batches. The network
-    # must make the same calls in every step, and have no buffers, dropout or convolutions.
+    # must make the same calls in every step, and have no dropout.
     replayable: ClassVar[bool] = False
     # Whether the user's code does the training too, so that we never see the network.
     is_external: ClassVar[bool] = False

@@ -107,6 +107,7 @@ class ResNetArchitecture(Architecture):
     depth: int
 
     dataset = "fashion-mnist"
+    replayable = True
     tunes_learning_rate = True
 
     def build(self, activation: ActivationFactory, task: Task, recipe: Recipe, seed: int) -> Any:

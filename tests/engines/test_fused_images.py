@@ -1,4 +1,4 @@
-"""Convolutions and batch norm against PyTorch in float64, on awkward shapes and along a run."""
+"""Convolutions, pooling and batch norm against PyTorch, on awkward shapes and along a run."""
 
 import copy
 from contextlib import nullcontext
@@ -86,6 +86,8 @@ def test_direct(seed, monkeypatch):
     stride = random.integers(1, 4, 2).tolist()
     padding = random.integers(0, 3, 2).tolist()
     in_channels, out_channels = random.choice([1, 3, 16, 21, 48]), 16 * random.integers(1, 6)
+    if seed % 2:  # a last vector that is only partly used
+        out_channels -= random.integers(1, 16)
     x_shape = random.integers(1, 12), in_channels, *(filter_size + random.integers(0, 22, 2))
     weight_shape = out_channels, in_channels, *filter_size
     check_convolution(random, x_shape, weight_shape, stride=stride, padding=padding)
@@ -105,7 +107,7 @@ def test_winograd(seed, monkeypatch):
 @pytest.mark.parametrize(
     ("weight_shape", "options"),
     [
-        ((20, 4, 3, 3), {}),
+        ((20, 16, 3, 3), {"stride": 2}),
         ((16, 2, 3, 3), {"groups": 2}),
         ((16, 4, 3, 3), {"dilation": 2}),
         ((16, 4, 2, 2), {"padding": "same"}),
@@ -114,7 +116,41 @@ def test_winograd(seed, monkeypatch):
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 def test_other_convolutions_stay_with_pytorch(weight_shape, options):
     random = np.random.default_rng(0)
-    check_convolution(random, (2, 4, 9, 9), weight_shape, uses_our_kernel=False, **options)
+    x_shape = 2, weight_shape[1] * options.get("groups", 1), 9, 9
+    check_convolution(random, x_shape, weight_shape, uses_our_kernel=False, **options)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_max_pooling_picks_pytorchs_pixel_among_ties_and_nans(seed):
+    random = np.random.default_rng(seed)
+    window = random.integers(1, 4, 2).tolist()
+    x = misaligned_randn(random, 3, random.integers(1, 40), *(window + random.integers(0, 9, 2)))
+    x.round_()
+    x[0].masked_fill_(x[0] == 1, torch.nan)
+    x[1].masked_fill_(x[1] < 1, -torch.inf)
+
+    def pool(mode):
+        leaf = x.detach().requires_grad_()
+        with mode:
+            output = functional.max_pool2d(leaf, window)
+        output.backward(torch.arange(1.0, 1 + output.numel()).view(output.shape))
+        return output, leaf.grad
+
+    output, gradient = pool(KernelMode(KERNELS))
+    expected_output, expected_gradient = pool(nullcontext())
+    assert output.grad_fn.name() == "OperationFunctionBackward"
+    np.testing.assert_array_equal(output.detach(), expected_output.detach())
+    np.testing.assert_array_equal(gradient, expected_gradient)
+
+
+@pytest.mark.parametrize(
+    "options", [{"stride": 1}, {"padding": 1}, {"dilation": 2}, {"ceil_mode": True}]
+)
+def test_other_max_pooling_gives_pytorchs_result(options):
+    x = torch.randn(2, 3, 7, 7)
+    with KernelMode(KERNELS):
+        output = functional.max_pool2d(x, 2, **options)
+    assert torch.equal(output, functional.max_pool2d(x, 2, **options))
 
 
 @pytest.mark.parametrize(
@@ -125,6 +161,8 @@ def test_other_convolutions_stay_with_pytorch(weight_shape, options):
         lambda x: functional.conv2d(x, torch.ones(16, 16, 1, 1), torch.ones(15), stride=2),
         lambda x: functional.conv2d(x, torch.ones(16, 16, 1, 1), stride=0),
         lambda x: functional.conv2d(x, torch.ones(16, 16, 1, 1), stride=2, padding="same"),
+        lambda x: functional.max_pool2d(x, 2),
+        lambda x: functional.max_pool2d(x, 0),
         lambda x: functional.batch_norm(x, None, None, training=True),
         lambda x: functional.batch_norm(x, None, None),
         lambda x: functional.batch_norm(x, torch.ones(15), torch.ones(15)),

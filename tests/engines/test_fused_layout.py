@@ -131,6 +131,7 @@ STEPS = {
     "broadcast": lambda net, x, other: net.norm(x) * net.conv(other).mean((2, 3), True).sigmoid(),
     "scaled sum": lambda net, x, other: torch.add(net.norm(x), net.conv(other), alpha=0.5),
     "pooled": lambda net, x, other: F.max_pool2d(net.conv(x), 3, 1, 1) + F.avg_pool2d(x, 3, 1, 1),
+    "halved": lambda net, x, other: F.interpolate(F.max_pool2d(net.conv(x), 2), scale_factor=2),
     "joined": lambda net, x, other: torch.cat([net.conv(x), net.norm(other)], 1)[:, 8:24],
     "transposed": lambda net, x, other: net.act(net.conv(x.mT).mT).mul_(0.5).contiguous(),
     "channels last": lambda net, x, other: net.act(

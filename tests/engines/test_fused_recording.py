@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from fused_cases import ADAMW, LEARNER, TEXT, run_of, state_of, trained
+from fused_cases import ADAMW, IMAGES, LEARNER, TEXT, run_of, state_of, trained
 from torch import nn
 
 from fts_bench.engines.contract import Backend
@@ -16,10 +16,11 @@ MIN_STEPS = "fts_bench.engines.fused.cpu.engine._MIN_RECORDED_STEPS"
 
 
 @pytest.mark.parametrize(
-    ("model", "activation"), [("gpt-2x40", "swish"), ("gpt-glu-1x64", LEARNER)]
+    ("model", "activation", "task"),
+    [("gpt-2x40", "swish", TEXT), ("gpt-glu-1x64", LEARNER, TEXT), ("resnet-8", LEARNER, IMAGES)],
 )
-def test_replaying_changes_no_bit(any_size, monkeypatch, model, activation):
-    run = run_of(model, activation, task=TEXT, batch_size=6, **ADAMW)
+def test_replaying_changes_no_bit(any_size, monkeypatch, model, activation, task):
+    run = run_of(model, activation, task=task, batch_size=6, **ADAMW)
     plain, plain_losses = trained(CPU, [run])
     monkeypatch.setattr(MIN_STEPS, 0)
     replayed, replayed_losses = trained(CPU, [run], (1, 3, None))

@@ -8,7 +8,7 @@ The next kernel reads those private values directly. Any other operator first tr
 which copies them into the tensor's own memory. From then on it behaves as a normal tensor.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, Protocol
 
@@ -108,6 +108,11 @@ def has_default_layout(x: Tensor) -> bool:
 @lru_cache(1024)
 def _default_strides(shape: torch.Size) -> tuple[int, ...]:
     return torch.empty(shape, device="meta").stride()
+
+
+def empty_channels_last(shape: Sequence[int]) -> Tensor:
+    """Return uninitialised memory for a CPU kernel's result, [images, channels, height, width]."""
+    return torch.empty(shape, dtype=torch.float32, device="cpu", memory_format=torch.channels_last)
 
 
 def channels_last(x: Tensor) -> Tensor:

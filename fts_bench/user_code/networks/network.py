@@ -61,6 +61,8 @@ class Network(nn.Module):
         # One in a plain list or a closure still works, so long as it has nothing to learn.
         self.activations = held + [m for m in made if m not in held and not trainable(m)]
         self.float()
+        # Inputs take this parameter's type. Finding it in each pass would slow a tiny network.
+        self._first_parameters = list(self.parameters())[:1]
 
         example = sample_batch(run, rows=2)
         if any(map(nn.parameter.is_lazy, self.state())):
@@ -110,7 +112,7 @@ class Network(nn.Module):
         return [*self.parameters(), *self.buffers()]
 
     def forward(self, inputs: Tensor) -> Tensor:
-        dtype = next((parameter.dtype for parameter in self.parameters()), torch.float32)
+        dtype = self._first_parameters[0].dtype if self._first_parameters else torch.float32
         return logits_of(self.body(as_inputs(inputs, self.shape, dtype)))
 
     def predict(self, inputs: Tensor) -> Tensor:

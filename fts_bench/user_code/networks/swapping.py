@@ -6,10 +6,8 @@ calls, such as `x * sigmoid(x)`, is a *chain*: its first call runs the new layer
 only pass that result on.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -30,13 +28,13 @@ class _Action(NamedTuple):
     argument: int | None  # None for a later step of a chain, which only passes the result on
 
 
-@dataclass
 class _Scope:
     """One running `forward`."""
 
-    actions: Mapping[Callee, list[_Action | None]]  # by occurrence. None leaves a call as it is
-    calls_made: Counter[Callee] = field(default_factory=Counter)
-    results: dict["SwappedActivation", Tensor] = field(default_factory=dict)
+    def __init__(self, actions: Mapping[Callee, list[_Action | None]]) -> None:
+        self.actions = actions  # by occurrence. None leaves a call as it is
+        self.calls_made: dict[Callee, int] = defaultdict(int)
+        self.results: dict[SwappedActivation, Tensor] = {}
 
 
 class Interceptor:
@@ -46,19 +44,17 @@ class Interceptor:
         self.functions: set[Any] = set()  # that some swapped call is made with
         self._scopes: list[_Scope] = []
 
-    @contextmanager
-    def scope(self, actions: Mapping[Callee, list[_Action | None]]) -> Iterator[None]:
-        """Apply these actions to the calls that one module's `forward` makes."""
-        with ExitStack() as stack:
-            if self.functions and not self._scopes:
-                stack.enter_context(CallHook(self._on_function))
-            self._scopes.append(_Scope(actions))
-            stack.callback(self._scopes.pop)
-            yield
-
     def run_in_scope(self, actions: Any, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
-        with self.scope(actions):
+        """Call one module's `forward`, and apply these actions to the calls that it makes."""
+        is_outermost = not self._scopes
+        self._scopes.append(_Scope(actions))
+        try:
+            if self.functions and is_outermost:
+                with CallHook(self._on_function):
+                    return forward(*args, **kwargs)
             return forward(*args, **kwargs)
+        finally:
+            self._scopes.pop()
 
     def _on_function(self, function: Any, args: Any, kwargs: Any) -> Any:
         if function in self.functions:
@@ -93,11 +89,19 @@ class SwappedActivation(nn.Module):
         self.interceptor = interceptor
 
     def forward(self, x: Tensor) -> Tensor:
-        width = width_of(x, self.unit_axis)
-        layer = self.layers[self.widths.index(width) if width in self.widths else 0]
+        layer = self._layer_for(x)
         # An empty scope, so that the layer's own calls are never taken for the network's.
-        with self.interceptor.scope({}):
-            return x.copy_(layer(x.clone())) if self.in_place else layer(x)
+        if self.in_place:
+            return x.copy_(self.interceptor.run_in_scope({}, layer, x.clone()))
+        return self.interceptor.run_in_scope({}, layer, x)
+
+    def _layer_for(self, x: Tensor) -> nn.Module:
+        """Return the layer for the width of `x`, or else the first."""
+        if len(self.widths) > 1:
+            width = width_of(x, self.unit_axis)
+            if width in self.widths:
+                return self.layers[self.widths.index(width)]
+        return next(iter(self.layers))  # several times faster than indexing a ModuleList
 
 
 def swap_activations(network: nn.Module, plan: SwapPlan, factory: Factory) -> nn.ModuleList:

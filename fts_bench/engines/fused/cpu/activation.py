@@ -21,10 +21,10 @@ class CpuActivation(BoundActivation):
     """One layer's activation on a CPU: one pass forward, and one pass for all its gradients.
 
     The batch norm's kernels can also call these two, to apply the activation in their own pass.
-    They use `value_address`, `slope_address`, `width`, `table` and `new_sums`.
+    They use `value_address`, `slope_address`, `width`, `parameter_addresses` and `new_sums`.
     """
 
-    min_values = 30_000
+    min_values = 1000
 
     def __init__(
         self, program: Program, parameters: Sequence[Tensor], unit_axis: int | None
@@ -38,14 +38,8 @@ class CpuActivation(BoundActivation):
         else:
             self.width = max(parameter.numel() for parameter in parameters)
 
-    @property
-    def table(self) -> int:
-        """The address of an array of the parameters' addresses, valid until this is read again."""
-        self._table = self._parameter_addresses()  # keeps the array alive
-        return self._table.buffer_info()[0]
-
-    def _parameter_addresses(self) -> array:
-        # These are read for every call, because the network may have given a parameter new memory.
+    def parameter_addresses(self) -> array:
+        """Return them afresh, because the network may have given a parameter new memory."""
         return array("q", [parameter.data_ptr() for parameter in self.parameters])
 
     def new_sums(self) -> Tensor:
@@ -61,7 +55,7 @@ class CpuActivation(BoundActivation):
 
     def forward(self, x: Tensor) -> Tensor:
         output = torch.empty_like(x)
-        parameters = self._parameter_addresses()
+        parameters = self.parameter_addresses()
         launch(
             self._forward_kernel, x.data_ptr(), output.data_ptr(), x.numel(), self.width, parameters
         )
@@ -77,7 +71,7 @@ class CpuActivation(BoundActivation):
             x_gradient.data_ptr(),
             x.numel(),
             self.width,
-            self._parameter_addresses(),
+            self.parameter_addresses(),
             0 if sums is None else sums.data_ptr(),
         )
         if sums is None:

@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from fts_bench.engines.fused.cpu.channels_last import empty_channels_last
 from fts_bench.engines.fused.deferred import (
     Deferred,
     channels_last,
+    empty_channels_last,
     has_default_layout,
     in_default_layout,
 )
@@ -88,7 +88,7 @@ class FusedBatchNorm(Operation):
         callback = NO_ACTIVATION
         if activation := self.activation:
             callback = ActivationCallback(
-                activation.value_address, activation.width, activation.table
+                activation.value_address, activation.width, activation.parameter_addresses()
             )
         output = empty_channels_last(self._shape)
         kernels.forward(self._terms, callback, output)
@@ -106,7 +106,10 @@ class FusedBatchNorm(Operation):
         grad_sum = empty_channels_last(self._shape)
         parameter_sums = activation.new_sums() if activation.program.learned else None
         callback = ActivationCallback(
-            activation.slope_address, activation.width, activation.table, address_of(parameter_sums)
+            activation.slope_address,
+            activation.width,
+            activation.parameter_addresses(),
+            address_of(parameter_sums),
         )
         grad_affine = kernels.backward_to_sum(self._terms, callback, grad_output, grad_sum)
         gradients = self._summand_gradients(grad_sum, grad_affine, may_overwrite=True)

@@ -11,8 +11,12 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from fts_bench.engines.fused.cpu.channels_last import empty_channels_last
-from fts_bench.engines.fused.deferred import channels_last, has_default_layout, in_default_layout
+from fts_bench.engines.fused.deferred import (
+    channels_last,
+    empty_channels_last,
+    has_default_layout,
+    in_default_layout,
+)
 from fts_bench.engines.fused.operation import Gradients, Operation, are_plain_fp32
 from fts_bench.kernels.cpu.conv import direct, winograd
 from fts_bench.kernels.cpu.conv.plans import Shape
@@ -33,13 +37,13 @@ def conv2d(
     dilation: Any = 1,
     groups: int = 1,
 ) -> Operation | None:
-    """Handles convolutions without dilation or groups, for a multiple of 16 output channels.
+    """Handles convolutions without dilation or groups, wherever our kernels are faster.
 
     Invalid arguments are left to PyTorch too, so that the user gets PyTorch's error.
     """
-    if not _supports_tensors(input, weight, bias) or _as_pair(dilation) != (1, 1) or groups != 1:
+    if not _supports_tensors(input, weight, bias) or as_pair(dilation) != (1, 1) or groups != 1:
         return None
-    stride = _as_pair(stride)
+    stride = as_pair(stride)
     if stride is None or min(stride) < 1:
         return None
     padding = _padding_as_pair(padding, weight.shape[2:], stride)
@@ -62,12 +66,11 @@ def _supports_tensors(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
         has_default_layout(x)
         and has_default_layout(weight)
         and x.shape[1] == in_channels
-        and out_channels % LANES == 0
         and (bias is None or bias.shape == (out_channels,))
     )
 
 
-def _as_pair(argument: Any) -> Shape | None:
+def as_pair(argument: Any) -> Shape | None:
     """Returns (vertical, horizontal), or None if the argument is not one or two integers."""
     values = tuple(argument) if isinstance(argument, list | tuple) else (argument,)
     if len(values) in (1, 2) and all(type(value) is int for value in values):
@@ -82,7 +85,7 @@ def _padding_as_pair(padding: Any, filter_size: Shape, stride: Shape) -> Shape |
         return 0, 0
     if padding == "same" and stride == (1, 1) and height % 2 == 1 and width % 2 == 1:
         return height // 2, width // 2
-    return _as_pair(padding)
+    return as_pair(padding)
 
 
 def _output_shape(x_shape: Shape, weight_shape: Shape, stride: Shape, padding: Shape) -> Shape:
@@ -100,10 +103,15 @@ def _choose_algorithm(
 
     It goes by the shapes alone, so that a run's results never depend on a timing.
     """
-    in_channels, filter_size = weight_shape[1], weight_shape[2:]
+    out_channels, in_channels = weight_shape[:2]
+    filter_size = weight_shape[2:]
     if math.prod(weight_shape) > _MAX_WEIGHTS:
         return None
-    if stride != (1, 1) or in_channels < LANES:
+    if in_channels < LANES:
+        return "direct"
+    if out_channels % LANES != 0:  # our kernels would compute the missing channels too
+        return None
+    if stride != (1, 1):
         return "direct"
     # At stride 1 with many channels, PyTorch's direct convolution is near the processor's peak.
     # Only Winograd's algorithm can beat it, by doing fewer multiplications.

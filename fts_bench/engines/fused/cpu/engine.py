@@ -29,7 +29,7 @@ from fts_bench.kernels.cpu.dense.products import batched_product
 _MIN_VALUES_PER_CALL = 2000
 # A recording keeps a step's memory allocated, also during evaluations. If the kernels of a forward
 # pass process more values than this, too little of the time is Python's to make that worthwhile.
-_MAX_RECORDED_VALUES = 2**25
+_MAX_RECORDED_VALUES = 2**27
 _MIN_RECORDED_STEPS = 30  # a shorter run would not win back the time that recording takes
 
 # Parameters of glibc's `mallopt`, from <malloc.h>.
@@ -84,9 +84,13 @@ class FusedEngine(KernelEngine):
     def _record_pass(self, step: int, indices: Tensor) -> None:
         """Record a pass, and keep the recording if it is also right for other examples."""
         batch, other_batch = self.fetch(step, indices), self.fetch(step, indices // 2)
+        saved_buffers = [buffer.clone() for buffer in self.network.buffers()]
         recorded_pass = RecordedPass(self.backpropagate, list(self.network.parameters()), batch)
         if recorded_pass.matches(self.backpropagate, other_batch):
             self.recorded_pass = recorded_pass
+        # Undo what those extra passes did to batch norm's running statistics.
+        for buffer, saved in zip(self.network.buffers(), saved_buffers, strict=True):
+            buffer.copy_(saved)
 
     def backpropagate(self, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         if self.recorded_pass and self.recorded_pass.fits(inputs):

@@ -20,6 +20,7 @@ from fts_bench.engines.fused.cpu.convolution import conv2d
 from fts_bench.engines.fused.cpu.gate import gate
 from fts_bench.engines.fused.cpu.layer_norm import layer_norm
 from fts_bench.engines.fused.cpu.linear import bmm, linear, matmul
+from fts_bench.engines.fused.cpu.pooling import max_pool2d
 from fts_bench.engines.fused.deferred import is_deferred, run_channels_last
 from fts_bench.engines.fused.kernel_mode import Handler
 from fts_bench.engines.fused.operation import Operation, are_plain_fp32
@@ -63,7 +64,6 @@ def _pytorch_conv2d(input: Tensor, weight: Tensor, *args: Any, **kwargs: Any) ->
 
 # We have no kernels for these, but PyTorch's own can read a deferred input without a copy.
 _ANY_LAYOUT = (
-    functional.max_pool2d,
     functional.avg_pool2d,
     functional.adaptive_avg_pool2d,
     torch.cat,
@@ -74,6 +74,7 @@ _ANY_LAYOUT = (
 KERNELS: dict[Any, Handler] = {
     torch.conv2d: _first_of(conv2d, _pytorch_conv2d),
     functional.batch_norm: _first_of(batch_norm, _keep_channels_last(functional.batch_norm)),
+    functional.max_pool2d: _first_of(max_pool2d, _keep_channels_last(functional.max_pool2d)),
     torch.add: _first_of(add, _keep_channels_last(torch.add)),
     Tensor.add: _first_of(add, _keep_channels_last(Tensor.add)),
     Tensor.add_: add_in_place,

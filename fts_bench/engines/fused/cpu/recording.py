@@ -17,6 +17,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
+from fts_bench.engines.fused.deferred import Deferred
 from fts_bench.kernels.cpu.native import launches_logged_in
 from fts_bench.user_code.recorder import tensors_in
 
@@ -68,6 +69,9 @@ class Recording:
             call()
 
     def _run_and_record(self, operator: Any, args: Any, kwargs: Any) -> Any:
+        # An operator fills a `Deferred` argument, with calls that this mode does not see.
+        if any(isinstance(x, Deferred) for x in tensors_in((args, kwargs))):
+            self.is_repeatable = False
         result = operator(*args, **kwargs)
         if _UNREPEATABLE.intersection(operator.tags):
             self.is_repeatable = False

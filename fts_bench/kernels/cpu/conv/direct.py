@@ -1,19 +1,20 @@
 """Direct convolution on a CPU, for any filter size, stride and padding.
 
-Images are channels last, and the number of output channels must be a multiple of the SIMD width.
-The kernels copy a chunk of a few images into scratch memory, with zeros around each, and treat it
-as a matrix of windows, [output pixel, tap]. A "tap" is one weight of a filter, so there are
-filter height × filter width × input channels of them. Then
+Images are channels last. The kernels copy a chunk of a few images into scratch memory, with zeros
+around each, and treat it as a matrix of windows, [output pixel, tap]. A "tap" is one weight of a
+filter, so there are filter height × filter width × input channels of them. Then
 
     y           = windows @ weight        weight is [tap, output channel]
     grad_weight = windows.T @ grad_y
     grad_x      = grad_y @ weight.T       with each row added to the window that it belongs to
+
+The products work on whole SIMD vectors. If the output channels do not fill those, a chunk of y or
+of grad_y goes through a "widened" copy in scratch memory, whose extra channels are ignored.
 """
 
-from functools import lru_cache
+from functools import cache
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -55,22 +56,24 @@ class DirectLayout(NamedTuple):
     # One image of the output:
     out_pixels: int = 0
     out_channels: int = 0
+    out_vectors: int = 0  # SIMD vectors in a pixel, once it is widened
     # One filter:
     filter_height: int = 0
     row_taps: int = 0  # filter width × input channels, which are adjacent in the input
     # The scratch memory has a padded chunk of x, and then one of its gradient at this offset:
     padded_grad_x: int = 0
+    widened_y: int = 0  # the offset of a widened chunk of y or grad_y, or 0 if none is needed
     # The addresses of tables of offsets:
     window_offsets: int = 0  # of each output pixel's window, in a padded chunk
     tap_offsets: int = 0  # of each tap, in a window
-    out_row_offsets: int = 0  # of each row, in any matrix that is `out_channels` wide
+    out_row_offsets: int = 0  # of each row, in any matrix that is `out_vectors` wide
     out_channel_offsets: int = 0  # of each channel, in such a row
 
 
 _ANY_LAYOUT = DirectLayout()
 
 
-@lru_cache(256)
+@cache
 def _plan(
     x_shape: Shape, weight_shape: Shape, y_shape: Shape, stride: Shape, padding: Shape
 ) -> ConvolutionPlan:
@@ -84,9 +87,15 @@ def _plan(
     padded_row_bytes = (width + 2 * padding[1]) * pixel_bytes
     padded_image_bytes = (height + 2 * padding[0]) * padded_row_bytes
     most_rows = max(chunk_images * out_pixels, filter_height * row_taps)
+    out_vectors = ceil_div(out_channels, LANES)
 
     plan = ConvolutionPlan()
     plan.reserve_scratch(chunk_images * padded_image_bytes)
+    # One more line, because the last window's taps are rounded up to whole vectors.
+    padded_grad_x = plan.reserve_scratch(chunk_images * padded_image_bytes + LINE)
+    widened_y = 0
+    if out_channels % LANES != 0:
+        widened_y = plan.reserve_scratch(chunk_images * out_pixels * out_vectors * LINE)
     layout = DirectLayout(
         images=images,
         chunk_images=chunk_images,
@@ -97,10 +106,11 @@ def _plan(
         first_pixel=padding[0] * padded_row_bytes + padding[1] * pixel_bytes,
         out_pixels=out_pixels,
         out_channels=out_channels,
+        out_vectors=out_vectors,
         filter_height=filter_height,
         row_taps=row_taps,
-        # One more line, because the last window's taps are rounded up to whole vectors.
-        padded_grad_x=plan.reserve_scratch(chunk_images * padded_image_bytes + LINE),
+        padded_grad_x=padded_grad_x,
+        widened_y=widened_y,
         window_offsets=plan.add_offset_table(
             (chunk_images, padded_image_bytes),
             (out_height, stride[0] * padded_row_bytes),
@@ -109,7 +119,7 @@ def _plan(
         tap_offsets=plan.add_offset_table(
             (filter_height, padded_row_bytes), (row_taps, FLOAT_BYTES)
         ),
-        out_row_offsets=plan.add_offset_table((most_rows, FLOAT_BYTES * out_channels)),
+        out_row_offsets=plan.add_offset_table((most_rows, out_vectors * LINE)),
         out_channel_offsets=plan.add_offset_table((out_channels, FLOAT_BYTES)),
     )
     plan.set_layout(layout)
@@ -145,6 +155,20 @@ def _padded_chunk(layout: DirectLayout, scratch: int, x: int, images: int) -> in
     return scratch
 
 
+@kernel
+def _copy_pixels(layout: DirectLayout, y: int, widened: int, images: int, widen: bool) -> None:
+    """Copies images of the output into widened ones, or back out of them."""
+    for _ in range(images * layout.out_pixels):
+        for vector in range(layout.out_vectors):
+            address, lanes = y + vector * LINE, layout.out_channels - vector * LANES
+            if widen:
+                store(widened, load_part(address, lanes))
+            else:
+                store_part(address, load(widened), lanes)
+            widened += LINE
+        y += FLOAT_BYTES * layout.out_channels
+
+
 @inlined
 def _chunk_bytes(layout: DirectLayout, images: int) -> tuple[int, int]:
     """Returns how many bytes this many images take in x, and in y."""
@@ -155,32 +179,37 @@ def _chunk_bytes(layout: DirectLayout, images: int) -> tuple[int, int]:
 
 @native
 def _forward(layout_address: int, scratch: int, x: int, weight: int, bias: int, y: int) -> None:
-    """`weight` is [tap, output channel]. `bias` is 0 if there is none."""
+    """`weight` is [tap, output channel], widened. `bias` is 0 if there is none."""
     layout = load_layout(layout_address, _ANY_LAYOUT)
-    out_pixel_bytes = FLOAT_BYTES * layout.out_channels
+    out_pixel_bytes = layout.out_vectors * LINE
     fill_zeros(scratch, layout.padded_grad_x)
     for first_image in range(0, layout.images, layout.chunk_images):
         images = min(layout.chunk_images, layout.images - first_image)
         x_bytes, y_bytes = _chunk_bytes(layout, images)
+        pixels = images * layout.out_pixels
+        out = scratch + layout.widened_y if layout.widened_y else y
         if bias:
-            for pixel in range(y, y + y_bytes, out_pixel_bytes):
-                for offset in range(0, out_pixel_bytes, LINE):
-                    store(pixel + offset, load(bias + offset))
+            for vector in range(layout.out_vectors):
+                values = load_part(bias + vector * LINE, layout.out_channels - vector * LANES)
+                for pixel in range(pixels):
+                    store(out + pixel * out_pixel_bytes + vector * LINE, values)
         product = IndirectProduct(
-            out=y,
+            out=out,
             out_rows=layout.out_row_offsets,
             left=_padded_chunk(layout, scratch, x, images),
             left_rows=layout.window_offsets,
             left_columns=layout.tap_offsets,
             right=weight,
             right_stride=out_pixel_bytes,
-            rows=images * layout.out_pixels,
-            vectors=layout.out_channels // LANES,
+            rows=pixels,
+            vectors=layout.out_vectors,
             depth=layout.filter_height * layout.row_taps,
             accumulate=bias != 0,
         )
         next_chunk = (MemoryRange(x + x_bytes, x_bytes), MemoryRange(y + y_bytes, y_bytes))
         multiply_indirect(product, upcoming=next_chunk)
+        if layout.widened_y:
+            _copy_pixels(layout, y, out, images, widen=False)
         x += x_bytes
         y += y_bytes
 
@@ -195,7 +224,7 @@ def _weight_gradient(
     images: int,
     accumulate: bool,
 ) -> None:
-    """Computes one chunk's share of `grad_weight`, which is [tap, output channel]."""
+    """Computes one chunk's share of `grad_weight`, which is [tap, output channel], widened."""
     x_bytes, y_bytes = _chunk_bytes(layout, images)
     product = IndirectProduct(
         out=grad_weight,
@@ -204,9 +233,9 @@ def _weight_gradient(
         left_rows=layout.tap_offsets,
         left_columns=layout.window_offsets,
         right=grad_y,
-        right_stride=FLOAT_BYTES * layout.out_channels,
+        right_stride=layout.out_vectors * LINE,
         rows=layout.filter_height * layout.row_taps,
-        vectors=layout.out_channels // LANES,
+        vectors=layout.out_vectors,
         depth=images * layout.out_pixels,
         accumulate=accumulate,
     )
@@ -263,6 +292,9 @@ def _backward(
         images = min(layout.chunk_images, layout.images - first_image)
         x_offset, y_offset = _chunk_bytes(layout, first_image)
         grad_y_chunk = grad_y + y_offset
+        if layout.widened_y:
+            _copy_pixels(layout, grad_y_chunk, scratch + layout.widened_y, images, widen=True)
+            grad_y_chunk = scratch + layout.widened_y
         if grad_weight:
             accumulate = first_image > 0
             _weight_gradient(
@@ -276,7 +308,7 @@ def forward(
     x: Tensor, weight: Tensor, bias: Tensor | None, y: Tensor, stride: Shape, padding: Shape
 ) -> None:
     """Writes the convolution of `x` to `y`. Both are channels last."""
-    weight_by_tap = weight.permute(2, 3, 1, 0).contiguous()  # [height, width, in, out]
+    weight_by_tap = _in_whole_vectors(weight.permute(2, 3, 1, 0))  # [height, width, in, out]
     if bias is not None:
         bias = bias.contiguous()
     plan = _plan(x.shape, weight.shape, y.shape, stride, padding)
@@ -296,21 +328,20 @@ def backward(
     `x`, `grad_y` and `grad_x` are channels last.
     """
     out_channels, in_channels, height, width = weight.shape
-    weight_by_row = None if grad_x is None else _padded_filter_rows(weight)
-    grad_weight = None
+    weight_by_row = grad_weight = None
+    if grad_x is not None:  # [out, height, width × in]
+        weight_by_row = _in_whole_vectors(weight.permute(0, 2, 3, 1).flatten(2))
     if weight.requires_grad:
-        grad_weight = x.new_empty(height, width, in_channels, out_channels).permute(3, 2, 0, 1)
+        widened = x.new_empty(height, width, in_channels, ceil_div(out_channels, LANES) * LANES)
+        grad_weight = widened.permute(3, 2, 0, 1)[:out_channels]
     plan = _plan(x.shape, weight.shape, grad_y.shape, stride, padding)
     plan.launch(_backward, x, weight_by_row, grad_y, grad_x, grad_weight)
     return grad_weight
 
 
-def _padded_filter_rows(weight: Tensor) -> Tensor:
-    """Returns the weight in memory as [out, height, width × in], padded to whole vectors."""
-    _, in_channels, _, width = weight.shape
-    weight = weight.contiguous(memory_format=torch.channels_last)
-    missing = -(width * in_channels) % LANES
-    if missing == 0:
-        return weight
-    filter_rows = weight.permute(0, 2, 3, 1).flatten(2)
-    return functional.pad(filter_rows, (0, missing)).contiguous()
+def _in_whole_vectors(tensor: Tensor) -> Tensor:
+    """Returns the tensor contiguous, with its last axis padded with zeros to whole vectors."""
+    missing = -tensor.shape[-1] % LANES
+    if missing:
+        tensor = functional.pad(tensor, (0, missing))
+    return tensor.contiguous()

@@ -19,7 +19,10 @@ Shape = tuple[int, ...]
 
 
 class ConvolutionPlan:
-    """Owns a layout and the tables that it points to, and counts the scratch memory it needs."""
+    """Owns a layout and the tables that it points to, and counts the scratch memory it needs.
+
+    A plan must never be freed, because a recorded pass may hold these addresses.
+    """
 
     def __init__(self) -> None:
         self.scratch_bytes = 0

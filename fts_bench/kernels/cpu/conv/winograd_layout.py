@@ -12,7 +12,7 @@
 So each pair of a band and a plane stands for one of the 36 points of a transformed tile.
 """
 
-from functools import lru_cache
+from functools import cache
 from typing import NamedTuple
 
 from fts_bench.kernels.cpu.conv.plans import ConvolutionPlan, Shape, round_to_odd_lines
@@ -65,7 +65,7 @@ class WinogradLayout(NamedTuple):
     weight: int = 0  # it comes last, and everything before it must start as zeros
 
 
-@lru_cache(256)
+@cache
 def winograd_plan(x_shape: Shape, y_shape: Shape, padding: int, backward: bool) -> ConvolutionPlan:
     """Returns the plan of a forward or backward pass, which holds a `WinogradLayout`."""
     images, out_channels, out_height, out_width = y_shape

@@ -9,6 +9,7 @@ Each term has a [4, channels] table of `coefficients`: mean, 1 / std, scale and 
 is weight / std. The term's value is `(x - mean) * scale + bias`.
 """
 
+from array import array
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -48,11 +49,11 @@ class ActivationCallback(NamedTuple):
 
     function: int  # its address, or 0 for no activation
     width: int  # the number of values after which its parameters repeat
-    parameters: int  # the address of a table of its parameters' addresses
+    parameters: array  # its parameters' addresses
     parameter_sums: int = 0  # backward, the address where it sums the parameters' gradients
 
 
-NO_ACTIVATION = ActivationCallback(0, 0, 0)
+NO_ACTIVATION = ActivationCallback(0, 0, array("q"))
 
 
 @inlined
