@@ -61,7 +61,9 @@ from fts_bench.util.errors import require
 def train(request: Train) -> TrainResult:
     """Train FTS, or the activations given, and report loss and accuracy by epoch."""
     activations = distinct_activations(requested_activations(request))
-    plan = MeasurementPlan(evaluations_per_epoch=1, layers=request.layers)
+    plan = MeasurementPlan(evaluations_per_epoch=1, rough_curve=True)
+    if request.layers:
+        plan = plan.with_layers()
     tasks = requested_tasks(request)
     design = design_study(request, tasks, activations, measurements=lambda *_: plan)
     return run_and_write(request, design, TrainResult, OutputFiles(request.output, request.plot))
@@ -80,7 +82,9 @@ def compare(request: Compare) -> CompareResult:
         return CompareResult(study, baselines, request.margin, rivals)
 
     tasks = [TaskSpec(loop)] if loop else requested_tasks(request, tune_by_default=None)
-    return run_with_verdicts(request, tasks, activations, baselines, make_result)
+    return run_with_verdicts(
+        request, tasks, activations, baselines, make_result, layers=request.layers
+    )
 
 
 @takes_options_of(Suite)

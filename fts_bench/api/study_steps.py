@@ -95,13 +95,17 @@ def run_with_verdicts(
     baselines: list[Activation],
     make_result: Callable[[Study], ResultWithVerdicts],
     one_task_at_a_time: bool = False,
+    layers: bool = False,
 ) -> ResultWithVerdicts:
     """Run a study that tests activations against baselines, and apply --fail-on to its result."""
+    plan = MeasurementPlan(by_example=True)
+    if layers:
+        plan = plan.with_layers()
     design = design_study(
         request,
         tasks,
         activations,
-        measurements=lambda model, activation: MeasurementPlan(by_example=True),
+        measurements=lambda model, activation: plan,
         baselines=baselines,
         margin=request.margin,
         max_seeds=request.seed_limit,

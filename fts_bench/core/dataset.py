@@ -10,6 +10,7 @@ from typing import Literal
 
 import numpy as np
 
+from fts_bench.util import seeding
 from fts_bench.util.digests import digest
 
 # Small data sets that come with the package, for a smoke run when nothing can be downloaded.
@@ -40,6 +41,10 @@ class Split:
     def __getitem__(self, indices: np.ndarray | slice) -> "Split":
         groups = None if self.groups is None else self.groups[indices]
         return Split(self.inputs[indices], self.labels[indices], groups)
+
+    def sample(self, examples: int) -> "Split":
+        """Return at most this many examples, picked at random but alike in every run."""
+        return self[seeding.batch_order(0, 0, len(self))[:examples]]
 
 
 @dataclass(frozen=True, eq=False)

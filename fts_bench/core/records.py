@@ -15,6 +15,14 @@ from fts_bench.core.recipe import Recipe
 _MAX_MILESTONES = 20
 _MIN_EPOCHS_FOR_A_CURVE = 10
 _EVALUATIONS_BEFORE_THINNING = 256
+# Scoring an example takes about a third as long as training on it. So if a curve scores one example
+# for every four that the run trains on, it adds about a twelfth to the run's time.
+_TRAINED_PER_SCORED = 4
+
+# A slope is negligible below this share of the activation's steepest slope.
+NEGLIGIBLE_SLOPE = 0.01
+_STEPS_PER_PROBE = 100
+_FEWEST_PROBES, _MOST_PROBES = 4, 20  # besides the one before training
 
 
 def milestones(epochs: int) -> range:
@@ -36,10 +44,16 @@ class MeasurementPlan:
     metric: str = ACCURACY.name  # the name of the metric that the study needs
     by_example: bool = False  # the study needs the score on each test example
     pilot: bool = False  # a tuning or timing run, whose scores must not be read as test results
+    layer_history: bool = False  # take a `LayerProbe` at the start, and through training
+    rough_curve: bool = False  # evaluations before the last may score only part of the test set
+
+    def with_layers(self) -> "MeasurementPlan":
+        """Return the plan with all that --layers measures."""
+        return replace(self, layers=True, layer_history=True)
 
     def steps(self, recipe: Recipe, steps_per_epoch: int) -> list[int]:
         """Return the training steps after which to evaluate, in order, including the last."""
-        last_step = recipe.steps or recipe.epochs * steps_per_epoch
+        last_step = _last_step(recipe, steps_per_epoch)
         if self.evaluations_per_epoch == 0:
             return [last_step]
 
@@ -53,6 +67,31 @@ class MeasurementPlan:
         evaluations = _thinned_evaluations(recipe.epochs * per_epoch)
         evaluations |= {epoch * per_epoch for epoch in milestones(recipe.epochs)}
         return sorted({min(n * steps_per_epoch // per_epoch, last_step) for n in evaluations})
+
+    def probe_steps(self, recipe: Recipe, steps_per_epoch: int) -> list[int]:
+        """Return the steps after which to probe the layers, evenly spaced from 0 to the last."""
+        if not self.layer_history:
+            return []
+        last_step = _last_step(recipe, steps_per_epoch)
+        probes = min(max(last_step // _STEPS_PER_PROBE, _FEWEST_PROBES), _MOST_PROBES)
+        return sorted({n * last_step // probes for n in range(probes + 1)})
+
+    def test_subset(self, recipe: Recipe, train_examples: int, test_examples: int) -> int | None:
+        """Return how many test examples each evaluation before the last scores, or None for all.
+
+        It depends only on counts and never on a timing, so a run's curve can be repeated.
+        """
+        *earlier_steps, last_step = self.steps(recipe, recipe.steps_per_epoch(train_examples))
+        if not self.rough_curve or not earlier_steps:
+            return None
+        batch_size = min(recipe.batch_size, train_examples)
+        affordable = last_step * batch_size // (_TRAINED_PER_SCORED * len(earlier_steps))
+        examples = max(affordable, batch_size)
+        return examples if examples < test_examples else None
+
+
+def _last_step(recipe: Recipe, steps_per_epoch: int) -> int:
+    return recipe.steps or recipe.epochs * steps_per_epoch
 
 
 def _thinned_evaluations(total: int) -> set[int]:
@@ -98,6 +137,7 @@ class Evaluation:
     train_accuracy: float | None  # likewise
     seconds: float  # spent training since the start, without evaluation
     test_loss: float | None
+    test_subset: int | None = None  # how many test examples were scored, or None for all of them
 
 
 @dataclass(frozen=True)
@@ -107,6 +147,28 @@ class LayerStatistics:
     mean_activation: float
     dead_units: float  # percent of units whose slope is 0 on every test example
     zero_gradients: float  # percent of (example, unit) pairs whose slope is 0
+
+
+@dataclass(frozen=True)
+class LayerState:
+    """How one activation layer behaves on the probe batch. A value that is not finite is None."""
+
+    flat_units: float | None  # percent of units whose slope is negligible on every example
+    flat_pairs: float | None  # percent of (example, unit) pairs whose slope is negligible
+    output_mean: float | None
+    output_std: float | None  # over all examples and units
+    # The norm of the gradient of one example's loss with respect to the layer's input, as a root
+    # mean square over the examples. Also None if no gradient can be traced back to the layer.
+    gradient_norm: float | None
+
+
+@dataclass(frozen=True)
+class LayerProbe:
+    """Every activation layer's state after one step. All of a run's probes use the same batch."""
+
+    step: int  # 0 before training
+    examples: int  # in the probe batch
+    layers: list[LayerState]  # one for each call of the activation in a forward pass, in order
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,6 +197,9 @@ class RunRecord:
     # The final values of the activation's trainable parameters, layer by layer.
     learned: list[list[float]] = field(default_factory=list)
     layers: list[LayerStatistics] | None = None
+    layer_history: list[LayerProbe] = field(default_factory=list)  # up to any divergence
+    # How many test examples the checkpoints before the run's last step scored, or None for all.
+    test_subset: int | None = None
     engine_reason: str = ""  # why a faster engine was not used
     cores: int = 1  # how many worked on this run
     cached: bool = False  # whether it came from the store
@@ -167,6 +232,7 @@ class RunRecord:
     @property
     def history(self) -> list[Evaluation]:
         """The learning curve, with a point for each checkpoint."""
+        last_step = _last_step(self.protocol, self.steps_per_epoch)
         history = []
         for previous, current in pairwise([Checkpoint(), *self.checkpoints]):
             examples = current.examples - previous.examples
@@ -180,6 +246,7 @@ class RunRecord:
                 train_accuracy=train_accuracy,
                 seconds=current.seconds,
                 test_loss=finite_or_none(current.test_loss),
+                test_subset=self.test_subset if current.step < last_step else None,
             )
             history.append(evaluation)
         return history
@@ -205,13 +272,25 @@ class RunRecord:
             return None
         if any(getattr(point, f"test_{plan.metric}") is None for point in checkpoints):
             return None
+        last_step = _last_step(self.protocol, self.steps_per_epoch)
+        test_subset = self.test_subset if steps - {last_step} else None
+        if test_subset and not plan.rough_curve:
+            return None
+        if plan.layer_history and not self.layer_history:
+            return None
         if plan.layers and self.status == "ok" and not self.layers:
             return None
         if plan.by_example and self.status == "ok" and not self.outcomes:
             return None
         if plan.timed and self.cores > 1:
             return None
-        return replace(self, checkpoints=checkpoints, layers=self.layers if plan.layers else None)
+        return replace(
+            self,
+            checkpoints=checkpoints,
+            test_subset=test_subset,
+            layers=self.layers if plan.layers else None,
+            layer_history=self.layer_history if plan.layer_history else [],
+        )
 
     def to_json(self) -> dict[str, Any]:
         """Return the record as it is exported for users, with `history` for the checkpoints."""
@@ -234,6 +313,10 @@ class RunRecord:
         fields["checkpoints"] = [Checkpoint(**point) for point in fields["checkpoints"]]
         if fields["layers"]:
             fields["layers"] = [LayerStatistics(**layer) for layer in fields["layers"]]
+        fields["layer_history"] = [
+            LayerProbe(**probe | {"layers": [LayerState(**layer) for layer in probe["layers"]]})
+            for probe in fields.get("layer_history", ())
+        ]
         return cls(**fields)
 
 

@@ -1,83 +1,109 @@
 """Look inside a run's network, whichever engine trains it.
 
-`layer_statistics` measures a trained network's mean activations and dead units. The other two
-functions describe the activation's trainable parameters before training. All work on the CPU.
+`Inspector` measures the activation layers during and after training. The two functions at the end
+describe the activation's trainable parameters before training.
 """
 
-from collections.abc import Callable
+from contextlib import AbstractContextManager
 
 import torch
 from torch import Tensor, nn
 
-from fts_bench.activations.modules import trainable, value_and_slope
-from fts_bench.core.records import LayerStatistics
+from fts_bench.activations.modules import trainable
+from fts_bench.core.records import LayerProbe, LayerStatistics
 from fts_bench.core.run import RunSpec
-from fts_bench.engines.contract import Engine
+from fts_bench.engines.contract import Engine, Job
 from fts_bench.engines.fused.gpu.streams import Streams
+from fts_bench.engines.layer_measures import layer_states, layer_statistics
 from fts_bench.engines.reference import ReferenceEngine, flat_values
-from fts_bench.user_code.analysis.units import unit_axis
-from fts_bench.user_code.isolation import on_cpu
-from fts_bench.user_code.networks.inputs import (
-    USER_CODE_EVALUATION_ROWS,
-    as_tensor,
-    evaluation_batches,
-)
+from fts_bench.user_code.isolation import on_cpu, torch_settings
 from fts_bench.user_code.networks.network import Network
+from fts_bench.util import seeding
+
+_PROBE_EXAMPLES = 256
+_PROBE_CHARACTERS = 1024  # of a text, where every position in a window has its own prediction
 
 
-def layer_statistics(engine: Engine, index: int, run: RunSpec) -> list[LayerStatistics]:
-    """Return statistics for each call of the activation in a forward pass, in order.
+class Inspector:
+    """Measures the layers of a job's runs. An `index` is a run's position in the job.
 
-    They are measured on the test set, without dropout. `index` is the run's position in its job.
+    It copies a run's values into a spare network and measures that, so training cannot be affected.
     """
-    with on_cpu(run), torch.no_grad():
-        network = _trained_network(engine, index, run).eval()
-        inputs = as_tensor(run.data.test.inputs)
-        with torch.enable_grad():  # `unit_axis` reads autograd's graph
-            sample_calls = _activation_calls(network, network, inputs[:2])
-            unit_axes = [unit_axis(x) for _, x in sample_calls]
 
-        sums_by_call: dict[int, Tensor] = {}
-        for batch in evaluation_batches(len(inputs), USER_CODE_EVALUATION_ROWS):
-            calls = _activation_calls(network, network.predict, inputs[batch])
-            for call, (module, x) in enumerate(calls):
-                # A network may call its activation more often on this batch than on the sample.
-                axis = unit_axes[call] if call < len(unit_axes) else unit_axis(x)
-                sums_by_call[call] = sums_by_call.get(call, 0) + _sums_by_unit(module, x, axis)
-    return [_statistics(sums) for sums in sums_by_call.values()]
+    def __init__(self, job: Job) -> None:
+        self.runs = job.runs
+        self.device = job.backend.device
+        data = job.first_run.data
+        examples = _PROBE_EXAMPLES
+        if data.task == "text":
+            examples = max(_PROBE_CHARACTERS // data.features, 1)
+        self.probe_batch = data.test.sample(examples)
+
+        # The seeds of one activation take turns in one spare network.
+        self.spares: dict[int, Network] = {}
+        for run in job.runs:
+            if id(run.activation) not in self.spares:
+                with self._settings(run):
+                    self.spares[id(run.activation)] = Network(run).to(self.device)
+
+    def probe(self, engine: Engine, index: int, step: int) -> LayerProbe:
+        """Return the state of each of a run's activation layers on the probe batch."""
+        run = self.runs[index]
+        with self._settings(run):
+            network = self._current_network(engine, index)
+            layers = layer_states(network, run.task, self.probe_batch, self.device)
+        return LayerProbe(step, len(self.probe_batch), layers)
+
+    def final_statistics(self, engine: Engine, index: int) -> list[LayerStatistics]:
+        """Return each activation layer's mean and exact zeros, on the whole test set."""
+        run = self.runs[index]
+        with self._settings(run):
+            network = self._current_network(engine, index)
+            return layer_statistics(network, run.data.test, self.device)
+
+    def _settings(self, run: RunSpec) -> AbstractContextManager[None]:
+        return torch_settings(self.device, "fp32", seeding.dropout_key(run.seed))
+
+    @torch.no_grad()
+    def _current_network(self, engine: Engine, index: int) -> Network:
+        """Return the spare network, holding the values that the run has now."""
+        spare = self.spares[id(self.runs[index].activation)]
+        if isinstance(engine, Streams):
+            _copy_state(engine.engines[index].network, spare)
+        elif isinstance(engine, ReferenceEngine):
+            _copy_state(engine.network, spare)
+        else:  # the cpu and cuda engines hold arrays, and no module
+            _copy_arrays(engine, index, spare)
+        return spare
 
 
-def _sums_by_unit(activation: nn.Module, x: Tensor, axis: int) -> Tensor:
-    """Return each unit's sum of outputs, count of zero slopes and count of values, as [3, unit].
-
-    A unit is a feature or a channel, and `axis` is where the units lie in `x`.
-    """
-    value, slope = value_and_slope(activation, x)
-    value = value.movedim(axis, 0).reshape(value.shape[axis], -1)  # [unit, example and position]
-    slope = slope.movedim(axis, 0).reshape(slope.shape[axis], -1)
-    zero_slopes = (slope == 0).sum(1)
-    counts = torch.full_like(zero_slopes, value.shape[1])
-    return torch.stack([value.sum(1).double(), zero_slopes, counts])
-
-
-def _statistics(sums: Tensor) -> LayerStatistics:
-    outputs, zero_slopes, counts = sums
-    return LayerStatistics(
-        mean_activation=(outputs / counts).mean().item(),
-        dead_units=100 * (zero_slopes == counts).double().mean().item(),
-        zero_gradients=100 * (zero_slopes / counts).mean().item(),
-    )
+def _copy_state(source: Network, target: Network) -> None:
+    """Copy the parameters and buffers, and any number or tensor that a module keeps beside them."""
+    targets = dict(target.named_modules())
+    for path, module in source.named_modules():
+        if path not in targets:
+            continue
+        state = dict(vars(module))
+        state.update(module.named_parameters(recurse=False))
+        state.update(module.named_buffers(recurse=False))
+        for name, value in state.items():
+            if isinstance(value, Tensor):
+                _copy_tensor(value, targets[path], name)
+            elif isinstance(value, int | float):
+                setattr(targets[path], name, value)
 
 
-def _trained_network(engine: Engine, index: int, run: RunSpec) -> Network:
-    """Return one of the engine's runs as a PyTorch module on the CPU."""
-    if isinstance(engine, Streams):
-        return engine.engines[index].network.cpu()
-    if isinstance(engine, ReferenceEngine):
-        return engine.network.cpu()
+def _copy_tensor(value: Tensor, module: nn.Module, name: str) -> None:
+    current = getattr(module, name, None)
+    if isinstance(current, nn.Parameter) and current.shape == value.shape:
+        current.copy_(value)
+    elif isinstance(value, nn.Parameter):
+        setattr(module, name, nn.Parameter(value.clone(), value.requires_grad))
+    else:
+        setattr(module, name, value.detach().clone())
 
-    # The cpu and cuda engines hold no module, so build one and copy the trained values into it.
-    network = Network(run)
+
+def _copy_arrays(engine: Engine, index: int, network: Network) -> None:
     for tensor, array in zip(network.weights(), engine.weights(index), strict=True):
         tensor.copy_(torch.from_numpy(array))
     learning_layers = [parameters for parameters in network.learned() if parameters]
@@ -85,23 +111,6 @@ def _trained_network(engine: Engine, index: int, run: RunSpec) -> Network:
         pieces = torch.tensor(learned).split([parameter.numel() for parameter in parameters])
         for parameter, piece in zip(parameters, pieces, strict=True):
             parameter.copy_(piece.view_as(parameter))
-    return network
-
-
-def _activation_calls(
-    network: Network, forward: Callable[[Tensor], Tensor], batch: Tensor
-) -> list[tuple[nn.Module, Tensor]]:
-    """Run `forward(batch)`, and return the module and input of each call of an activation."""
-    calls: list[tuple[nn.Module, Tensor]] = []
-
-    def note_call(module: nn.Module, args: tuple[Tensor, ...]) -> None:
-        calls.append((module, args[0].clone()))  # the activation may overwrite its input
-
-    hooks = [module.register_forward_pre_hook(note_call) for module in network.activations]
-    forward(batch)
-    for hook in hooks:
-        hook.remove()
-    return calls
 
 
 def parameter_sizes(run: RunSpec) -> list[dict[str, int]]:

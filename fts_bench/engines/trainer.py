@@ -17,7 +17,7 @@ import numpy as np
 from fts_bench.core.dataset import Split
 from fts_bench.core.example_scores import pack_scores
 from fts_bench.core.metric import ACCURACY, LOSS, Part
-from fts_bench.core.records import Checkpoint, RunRecord
+from fts_bench.core.records import Checkpoint, LayerProbe, RunRecord
 from fts_bench.engines.contract import Job, KernelConflict, Scores
 from fts_bench.engines.registry import REFERENCE
 from fts_bench.util.hardware import processor_name
@@ -72,15 +72,24 @@ class _Trainer:
     def __init__(self, job: Job, on_progress: OnProgress) -> None:
         self.job = job
         self.on_progress = on_progress
+        run = job.first_run
+        self.inspector = None
+        if run.plan.layers or run.plan.layer_history:
+            from fts_bench.engines.inspection import Inspector  # it imports torch
+
+            self.inspector = Inspector(job)
         self.engine = job.backend.engine.start(job)
 
-        run = job.first_run
         self.task = run.task
         self.data = run.data
         self.batch_size = run.batch_size
         self.steps_per_epoch = run.recipe.steps_per_epoch(len(run.data.train))
         self.evaluation_steps = run.plan.steps(run.recipe, self.steps_per_epoch)
         self.last_step = self.evaluation_steps[-1]
+        self.probe_steps = run.plan.probe_steps(run.recipe, self.steps_per_epoch)
+        test = self.data.test
+        self.test_subset = run.plan.test_subset(run.recipe, len(self.data.train), len(test))
+        self.curve_split = test.sample(self.test_subset) if self.test_subset else test
 
         self.orders: dict[int, np.ndarray] = {}  # this epoch's shuffled examples, by seed
         self.steps_per_slice = 1
@@ -93,18 +102,23 @@ class _Trainer:
         self.total_correct = np.zeros(len(job.runs))
         self.diverged_at = np.zeros(len(job.runs), int)  # the step, counted from 1, or 0 for none
         self.checkpoints: list[list[Checkpoint]] = [[] for _ in job.runs]
+        self.layer_histories: list[list[LayerProbe]] = [[] for _ in job.runs]
 
     @property
     def all_diverged(self) -> bool:
         return bool(self.diverged_at.all())
 
     def run(self) -> list[RunRecord]:
-        for evaluation_step in self.evaluation_steps:
-            while self.step < evaluation_step and not self.all_diverged:
-                self._train_slice(evaluation_step)
+        for pause in sorted({*self.evaluation_steps, *self.probe_steps}):
+            while self.step < pause and not self.all_diverged:
+                self._train_slice(pause)
                 self.on_progress(self.step / self.last_step)
-            if not self.all_diverged:
+            if self.all_diverged:
+                break
+            if pause in self.evaluation_steps:
                 self._add_checkpoints()
+            if pause in self.probe_steps:
+                self._probe_layers()
         validation = self._metrics_on(self.data.validation, "validation")
         example_scores = self._example_scores()
         return [
@@ -148,8 +162,9 @@ class _Trainer:
         self.diverged_at = np.where(is_first_time, step, self.diverged_at)
 
     def _add_checkpoints(self) -> None:
-        test_metrics = self._metrics_on(self.data.test, "test")
-        if self.step == self.last_step:
+        is_last = self.step == self.last_step
+        test_metrics = self._metrics_on(self.data.test if is_last else self.curve_split, "test")
+        if is_last:
             # No training loss follows the last update, so only the test loss can show a divergence.
             test_losses = [metrics[LOSS.key("test")] for metrics in test_metrics]
             self._mark_diverged(np.isinf(test_losses), self.step)
@@ -165,6 +180,13 @@ class _Trainer:
                 **metrics,
             )
             self.checkpoints[index].append(checkpoint)
+
+    def _probe_layers(self) -> None:
+        assert self.inspector
+        for index, history in enumerate(self.layer_histories):
+            if not self.diverged_at[index]:
+                history.append(self.inspector.probe(self.engine, index, self.step))
+                self.on_progress(self.step / self.last_step)  # a large stack takes a while
 
     def _metrics_on(self, split: Split | None, part: Part) -> list[dict[str, Any]]:
         """Return each run's metrics, such as {"test_loss": 0.3}. Empty if there is no split."""
@@ -226,14 +248,15 @@ class _Trainer:
             versions=_versions(backend.engine.libraries),
             steps_per_epoch=self.steps_per_epoch,
             checkpoints=self.checkpoints[index],
+            test_subset=self.test_subset if self.checkpoints[index] else None,
+            layer_history=self.layer_histories[index],
         )
         if self.diverged_at[index]:
             epoch = int(self.diverged_at[index]) / self.steps_per_epoch
             return replace(record, diverged_at=epoch)
         if run.plan.layers:
-            from fts_bench.engines.inspection import layer_statistics  # it imports torch
-
-            record = replace(record, layers=layer_statistics(self.engine, index, run))
+            assert self.inspector
+            record = replace(record, layers=self.inspector.final_statistics(self.engine, index))
         learned = self.engine.learned(index)
         return replace(record, learned=learned, outcomes=example_scores, **validation_metrics)
 

@@ -19,8 +19,8 @@ from fts_bench.tasks.classification import Classification
 from fts_bench.util import seeding
 
 STORE = Path("runs.sqlite")
-# The study behind the first run in each of tests/stores.
-FIRST_STUDY = QUICK | {"activation": "pfts", "seeds": 1, "layers": True, "validation": 9}
+# The study behind the first run in each of tests/stores, which also had --layers.
+FIRST_STUDY = QUICK | {"activation": "pfts", "seeds": 1, "validation": 9}
 FIRST_STUDY["dataset"] = (QUICK["dataset"][0].reshape(-1, 3, 3), QUICK["dataset"][1])  # as pixels
 
 
@@ -66,6 +66,16 @@ def test_reading_a_store_reuses_its_runs_and_changes_no_byte(version):
     assert (run.test_loss is None) == (version == 1)
     assert json.loads(result.to_text("json"))["runs"][0]["test_loss"] == run.test_loss
     assert STORE.read_bytes() == original.read_bytes() and contents()[0] == version
+
+
+def test_an_old_run_is_trained_again_for_its_layers_through_training():
+    shutil.copy(TESTS / "stores/format-2.sqlite", STORE)
+    old = json.loads((TESTS / "stores/format-2.json").read_text())[0]["record"]
+    (run,) = fts_bench.train(layers=True, **FIRST_STUDY).runs
+    assert not run.cached and run.layer_history
+    assert [vars(layer) for layer in run.layers] == [
+        pytest.approx(layer, rel=1e-4) for layer in old["layers"]
+    ]
 
 
 def test_an_old_run_is_trained_again_only_for_its_loss_and_the_old_rows_stay():

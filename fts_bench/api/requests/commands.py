@@ -27,6 +27,8 @@ from fts_bench.util.files import PathLike
 if TYPE_CHECKING:
     from fts_bench.studies.task import StudyTask
 
+_LAYERS_HELP = "Measure each layer's flat units, outputs and gradient, from the start to the end."
+
 
 @dataclass(frozen=True)
 class Train(WithModels):
@@ -36,7 +38,7 @@ class Train(WithModels):
     activation: Activations | None = PAPER_FTS
     _: KW_ONLY
     seeds: int = 1
-    layers: bool = option(False, "", "Show each layer's mean, dead units and zero gradients.")
+    layers: bool = option(False, "", _LAYERS_HELP)
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ class Compare(WithLoop):
 
     command_name = "compare"
     activation: Activations | None = (*PAPER_RIVALS, "fts:0", PAPER_FTS)
+    _: KW_ONLY
+    layers: bool = option(False, "", _LAYERS_HELP)
 
 
 @dataclass(frozen=True)

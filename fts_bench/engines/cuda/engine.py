@@ -43,11 +43,10 @@ class CudaEngine:
         self.graphs: dict[int, torch.cuda.CUDAGraph] = {}  # by their number of steps
         with self._on_device():
             self.stack = Stack(job)
-            self.split_tensors: dict[Split, tuple[Tensor, Tensor]] = {
-                split: (as_tensor(split.inputs, self.device), as_tensor(split.labels, self.device))
-                for split in (self.data.train, self.data.test, self.data.validation)
-                if split
-            }
+            self.split_tensors: dict[Split, tuple[Tensor, Tensor]] = {}
+            for split in (self.data.train, self.data.test, self.data.validation):
+                if split:
+                    self._tensors_of(split)
             self._compile_kernels()
             if self.device.type == "cuda":
                 self._record_graphs()
@@ -110,10 +109,17 @@ class CudaEngine:
                     for _ in range(replays):
                         graph.replay()
             for _ in range(steps_left):
-                launch_step(stack, *self.split_tensors[split], training)
+                launch_step(stack, *self._tensors_of(split), training)
 
             loss, correct = stack.scores[:batch_count].numpy(force=True).astype(float).T
         return Scores(loss, correct)
+
+    def _tensors_of(self, split: Split) -> tuple[Tensor, Tensor]:
+        """Return a split's inputs and labels on the GPU, where they are copied once."""
+        if split not in self.split_tensors:
+            inputs = as_tensor(split.inputs, self.device)
+            self.split_tensors[split] = inputs, as_tensor(split.labels, self.device)
+        return self.split_tensors[split]
 
     def _evaluate_range(self, split: Split, start: int, stop: int) -> Scores:
         examples = np.arange(start, stop, dtype=np.int32)

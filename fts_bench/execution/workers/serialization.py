@@ -58,7 +58,8 @@ def _without_unused_code(job: Job) -> Job:
     The dense engines train from an activation's traced source, its "program". Their workers then
     need not have the libraries that the user's code imports.
     """
-    measures_layers = job.first_run.plan.layers  # which calls the code itself, on any engine
+    plan = job.first_run.plan
+    measures_layers = plan.layers or plan.layer_history  # which call the code, on any engine
     if measures_layers or not job.backend.engine.trains_programs:
         return job
     runs = [replace(run, activation=replace(run.activation, definition="")) for run in job.runs]

@@ -19,7 +19,7 @@ _ESCAPES = str.maketrans(
     | {high: f"$^{digit}$" for digit, high in enumerate("⁰¹²³⁴⁵⁶⁷⁸⁹")}
     | {"√": r"$\surd$", "−": "$-$", "≥": r"$\ge$", "≠": r"$\ne$", "⋅": r"$\cdot$"}
     | {"±": r"$\pm$", "×": r"$\times$", "≤": r"$\le$", "∞": r"$\infty$"}
-    | {"‡": r"\ddag{}", _BREAK: r"\allowbreak{}"}
+    | {"‡": r"\ddag{}", "→": r"$\to$", _BREAK: r"\allowbreak{}"}
 )
 _LONG_WORD = re.compile(r"\S{25,}")  # a formula or a path, which may break across lines
 # After an operator or a function's bracket, or else within a long run of letters.

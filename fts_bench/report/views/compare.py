@@ -13,9 +13,11 @@ from fts_bench.core.activation import Activation
 from fts_bench.report.blocks import Block, Table
 from fts_bench.report.findings import Findings
 from fts_bench.report.tables import verdicts
+from fts_bench.report.tables.layers import mean_layers
 from fts_bench.report.tables.means import means_table
 from fts_bench.report.views import records
 from fts_bench.report.views.difference_plot import gap_figure
+from fts_bench.report.views.layers import layer_columns, layers_figure
 from fts_bench.report.views.size_plot import compares_sizes, size_figure
 from fts_bench.report.views.study_result import StudyResult, captioned_figure
 from fts_bench.report.wording import conclusion
@@ -179,18 +181,24 @@ class CompareResult(StudyResult):
 
     def rows(self) -> list[dict[str, Any]]:
         overall = {candidate.activation: candidate for candidate in self.overall}
+        layers_by_task = mean_layers(self.study)
         rows = []
         for (task, activation, _), summary in zip(self.study.cells(), self.table, strict=True):
             start = records.of_activation(self.study, task, activation) | asdict(summary)
+            of_layers = {}
+            for layers in layers_by_task.get(task, ()):
+                if layers.activation is activation:
+                    of_layers = layer_columns(layers)
             if candidate := overall.get(activation.name):
                 tests = self.findings.on(task, activation.name)
                 for test, against in zip(tests, candidate.against, strict=True):
                     overalls = {"overall": candidate.verdict, "overall_against": against.verdict}
-                    rows.append(start | _flat(test) | overalls)
+                    rows.append(start | _flat(test) | overalls | of_layers)
             else:  # a baseline, whose row has the same fields, left empty
                 names = summary.dataset, summary.model, summary.activation, self.baseline.name
                 blank = Comparison(*names, task.metric.name, has_learned=summary.has_learned)
-                rows.append(start | _flat(blank) | {"overall": None, "overall_against": None})
+                no_overalls = {"overall": None, "overall_against": None}
+                rows.append(start | _flat(blank) | no_overalls | of_layers)
         return rows
 
     def to_json(self) -> dict[str, Any]:
@@ -213,6 +221,9 @@ class CompareResult(StudyResult):
             "max_seeds": self.study.design.max_seeds,
             "table": [asdict(summary) for summary in self.table],
         }
+
+    def _layer_figures(self) -> list["Figure"]:
+        return [layers_figure(self.study)] if mean_layers(self.study) else []
 
     def _figure(self) -> "Figure":
         draw = size_figure if compares_sizes(self.findings) else gap_figure

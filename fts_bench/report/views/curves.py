@@ -16,6 +16,7 @@ from fts_bench.report.views.study_result import captioned_figure
 from fts_bench.studies.analysis.convergence import Arrival
 from fts_bench.studies.study import Study
 from fts_bench.studies.task import StudyTask
+from fts_bench.util.phrases import count
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -30,6 +31,16 @@ def averaging_note(runs: Sequence[RunRecord]) -> str:
     if any(run.protocol.dropout for run in runs):
         return "Training values are averages over batches, with dropout on."
     return "Training values are averages over batches."
+
+
+def subset_notes(runs: Sequence[RunRecord]) -> list[str]:
+    """Return a note for each size of subset that stood in for the test set along these curves."""
+    sizes = sorted({run.test_subset for run in runs if run.test_subset})
+    return [
+        f"Test values before the end are on a fixed subset of {count(size, 'example')}. "
+        "The final ones are on the whole test set."
+        for size in sizes
+    ]
 
 
 def measures_of(metric: Metric) -> dict[str, str]:
@@ -79,7 +90,8 @@ def curve_figure(
     if len(study.seeds) > 1:
         title += ", mean ± standard deviation"
     scale = "A wide range is on a log scale of the error."
-    return captioned_figure(study, figure, f"{title}. {scale} {averaging_note(study.records)}")
+    notes = [scale, averaging_note(study.records), *subset_notes(study.records)]
+    return captioned_figure(study, figure, f"{title}. {' '.join(notes)}")
 
 
 def _panel(

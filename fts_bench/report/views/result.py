@@ -49,6 +49,10 @@ class Result(ABC):
     @abstractmethod
     def _figure(self) -> "Figure": ...
 
+    def _figure_to_plot(self) -> "Figure":
+        """Return the one figure that --plot saves."""
+        return self._figure()
+
     @abstractmethod
     def rows(self) -> list[dict[str, Any]]:
         """The table as flat records, for `pandas.DataFrame`. CSV adds their origin."""
@@ -91,7 +95,7 @@ class Result(ABC):
         """
         from fts_bench.report.render import plots
 
-        figure = self._figure()
+        figure = self._figure_to_plot()
         if path:
             plots.save(figure, self._checked(path, "plot"), self.origin)
         return figure

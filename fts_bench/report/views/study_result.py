@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from fts_bench.core.records import RunRecord
 from fts_bench.report.blocks import Block, Curves, Notes, Section, Table, said_once
 from fts_bench.report.origin import Origin
+from fts_bench.report.tables.layers import layer_tables
 from fts_bench.report.tables.learned import learned_tables
 from fts_bench.report.tables.means import errors_in_target_units, learning_rates, weight_counts
 from fts_bench.report.views import records
@@ -131,6 +132,7 @@ class StudyResult(Result):
     def _all_tables(self, in_full: bool) -> list[Block]:
         study, learned = self.study, learned_tables(self.study)
         tables = [*self.tables(in_full), *errors_in_target_units(study), *weight_counts(study)]
+        tables += layer_tables(study, in_full)
         if in_full:
             return [*tables, *learning_rates(study), *learned]
         return [*tables, *(table for table in learned if len(table.rows) <= _FEW_LEARNED)]
@@ -158,6 +160,7 @@ class StudyResult(Result):
     def for_print(self) -> list[Block]:
         study = self.study
         tables = [*self._tables_for_print(), *errors_in_target_units(study), *weight_counts(study)]
+        tables += layer_tables(study, self.details)
         return standing_alone(study, tables, self._notes_for_print())
 
     def _notes_for_print(self) -> list[str]:
@@ -171,9 +174,17 @@ class StudyResult(Result):
             Section("Verdict", [self.ending()]),
             Section("Tables", framed(self.study, [*summary, self._remarks(in_full=True)])),
             Section("Details", framed(self.study, further, captioned=False), folded=True),
-            Section("Figures", figures=[self._figure()]),
+            Section("Figures", figures=[self._figure(), *self._layer_figures()]),
             Section("Methods", [Notes([self.methods]), self.origin]),
         ]
+
+    def _layer_figures(self) -> list["Figure"]:
+        """Return the figure of the layers, if the command takes --layers and was given it."""
+        return []
+
+    def _figure_to_plot(self) -> "Figure":
+        layer_figures = self._layer_figures()
+        return layer_figures[0] if layer_figures else self._figure()
 
     def run_rows(self) -> list[dict[str, Any]]:
         """One flat record for each run."""

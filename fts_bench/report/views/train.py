@@ -13,14 +13,17 @@ from fts_bench.core.metric import LOSS, Metric
 from fts_bench.core.records import RunRecord, milestones
 from fts_bench.report.blocks import Block, Cell, Table
 from fts_bench.report.numbers import mean_cell, shown_metrics
+from fts_bench.report.tables.layers import MeanLayers, mean_layers
 from fts_bench.report.views import records
 from fts_bench.report.views.curves import (
     averaging_note,
     curve_figure,
     curves,
     measures_of,
+    subset_notes,
     time_unit,
 )
+from fts_bench.report.views.layers import layer_columns, layers_figure
 from fts_bench.report.views.study_result import StudyResult
 from fts_bench.studies.study import Study
 from fts_bench.studies.task import StudyTask
@@ -28,9 +31,11 @@ from fts_bench.studies.task import StudyTask
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_SUBSET_MARK = "~"
+
 
 class TrainResult(StudyResult):
-    """A table of progress for each activation and task, and with --layers one of its layers."""
+    """A table of progress for each activation and task."""
 
     def __init__(self, study: Study) -> None:
         super().__init__(study)
@@ -41,8 +46,8 @@ class TrainResult(StudyResult):
         for task, activation, runs in self.study.cells():
             if runs:
                 tables.append(self._progress(task, activation, runs))
-            if runs and all(run.layers for run in runs):
-                tables.append(self._layers(task, activation, runs))
+            if in_full and runs and all(run.layers for run in runs):
+                tables.append(self._exact_zeros(task, activation, runs))
         return tables
 
     def _tables_for_print(self) -> list[Table]:
@@ -82,14 +87,19 @@ class TrainResult(StudyResult):
         unit, per_epoch = time_unit(self.study, task)
         measures, shown = _measures(task.metric), milestones(runs[0].protocol.epochs)
         series = {measure: curves(runs, measure)[1].tolist() for measure in measures}
+        histories = [run.history for run in runs]
         rows = []
         for point, epoch in enumerate(curves(runs, LOSS.key("train"))[0]):
             if math.ceil(epoch) not in shown:
                 continue
             row = [Cell(f"{epoch * per_epoch:,.0f}")]
+            on_subset = any(history[point].test_subset for history in histories)
             for measure, values in series.items():
                 metric = self._metrics[task] if measure in measures_of(task.metric) else LOSS
-                row.append(mean_cell(values[point], metric.spell))
+                cell = mean_cell(values[point], metric.spell)
+                if on_subset and measure == task.metric.key("test"):
+                    cell = replace(cell, marks=_SUBSET_MARK)
+                row.append(cell)
             rows.append(row)
         if ends := [run.diverged_at for run in runs if run.diverged_at is not None]:
             when = math.ceil(round(min(ends) * per_epoch, 6))
@@ -97,9 +107,12 @@ class TrainResult(StudyResult):
             rows.append([Cell(f"{when:,}"), Cell("diverged"), *blanks])
         title = self._with_spread(f"{activation.label} on {task.label}")
         header = [unit.capitalize(), *measures.values()]
-        return Table(title, header, rows, prose=(), notes=[averaging_note(runs)])
+        on_subsets = subset_notes(runs)
+        key = {_SUBSET_MARK: "on part of the test set"} if on_subsets else {}
+        notes = [*on_subsets, averaging_note(runs)]
+        return Table(title, header, rows, prose=(), key=key, notes=notes)
 
-    def _layers(self, task: StudyTask, activation: Activation, runs: list[RunRecord]) -> Table:
+    def _exact_zeros(self, task: StudyTask, activation: Activation, runs: list[RunRecord]) -> Table:
         """Return each layer's mean activation, dead units and zero gradients after training."""
         rows = []
         by_layer = zip(*(run.layers or () for run in runs), strict=False)
@@ -124,7 +137,12 @@ class TrainResult(StudyResult):
                 rows += [start | asdict(point) for point in run.history] or [start]
                 for number, layer in enumerate(run.layers or (), 1):
                     rows[-1] |= {f"layer_{number}_{k}": v for k, v in asdict(layer).items()}
+                if run.layer_history:
+                    rows[-1] |= layer_columns(MeanLayers(activation, [run], seeds=1))
         return rows
+
+    def _layer_figures(self) -> list["Figure"]:
+        return [layers_figure(self.study, _measures)] if mean_layers(self.study) else []
 
     def _figure(self) -> "Figure":
         return curve_figure(self.study, "Learning curves", _measures)
