@@ -61,9 +61,12 @@ from fts_bench.util.errors import require
 def train(request: Train) -> TrainResult:
     """Train FTS, or the activations given, and report loss and accuracy by epoch."""
     activations = distinct_activations(requested_activations(request))
-    plan = MeasurementPlan(evaluations_per_epoch=1, rough_curve=True)
-    if request.layers:
-        plan = plan.with_layers()
+    plan = MeasurementPlan(
+        evaluations_per_epoch=1,
+        rough_curve=True,
+        layers=request.layers,
+        layer_history=request.layers,
+    )
     tasks = requested_tasks(request)
     design = design_study(request, tasks, activations, measurements=lambda *_: plan)
     return run_and_write(request, design, TrainResult, OutputFiles(request.output, request.plot))

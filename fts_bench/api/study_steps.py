@@ -98,9 +98,7 @@ def run_with_verdicts(
     layers: bool = False,
 ) -> ResultWithVerdicts:
     """Run a study that tests activations against baselines, and apply --fail-on to its result."""
-    plan = MeasurementPlan(by_example=True)
-    if layers:
-        plan = plan.with_layers()
+    plan = MeasurementPlan(by_example=True, layer_history=layers)
     design = design_study(
         request,
         tasks,

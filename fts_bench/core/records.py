@@ -47,10 +47,6 @@ class MeasurementPlan:
     layer_history: bool = False  # take a `LayerProbe` at the start, and through training
     rough_curve: bool = False  # evaluations before the last may score only part of the test set
 
-    def with_layers(self) -> "MeasurementPlan":
-        """Return the plan with all that --layers measures."""
-        return replace(self, layers=True, layer_history=True)
-
     def steps(self, recipe: Recipe, steps_per_epoch: int) -> list[int]:
         """Return the training steps after which to evaluate, in order, including the last."""
         last_step = _last_step(recipe, steps_per_epoch)

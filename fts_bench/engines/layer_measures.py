@@ -106,6 +106,7 @@ class _Tally:
         self.pairs += pairs
 
     def add_gradient(self, gradient: Tensor | None, examples: int) -> None:
+        """Count a batch's gradient. None makes the norm unknown."""
         self.examples += examples
         self.squared_gradients += math.nan if gradient is None else _sum_of_squares(gradient)
 

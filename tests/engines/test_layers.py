@@ -19,7 +19,7 @@ from fts_bench.engines.trainer import train_job
 from fts_bench.util import seeding
 
 FUSED = Backend(registry.FUSED, "cpu", "cpu")
-PLAN = MeasurementPlan().with_layers()
+PLAN = MeasurementPlan(layers=True, layer_history=True)
 
 
 def measured(backend, *runs):
