@@ -11,6 +11,7 @@ processor. Shapes are given as (rows, columns, depth): `left` is [rows, depth] a
 
 import threading
 from array import array
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -62,6 +63,13 @@ _MIN_BLOCK_DEPTH = 128  # each further block along the depth reads and writes `o
 _MAX_UNPACKED_FLOATS = 4096  # a right factor this small stays in L1 without being packed
 
 _thread_state = threading.local()
+
+
+class _Upcoming(NamedTuple):
+    """The memory that a tile prefetches: `address + k * step`, with each term k of its sums."""
+
+    address: int
+    step: int
 
 
 @inlined
@@ -120,6 +128,17 @@ def _pack(source: StridedMatrix, depth: int, columns: int, buffer: int) -> None:
 
 
 @inlined
+def _upcoming_left(left: StridedMatrix, row: int, rows: int, depth: int) -> _Upcoming:
+    """Returns the part of `left` that is needed after the tiles that start at `row`."""
+    if left.row_stride != FLOAT_BYTES:
+        return _Upcoming(submatrix(left, row + TILE_ROWS, 0).address, TILE_ROWS * FLOAT_BYTES)
+    # A cache line holds `LANES` rows. After the last of them comes the next block along the depth.
+    if row + LANES < rows:
+        return _Upcoming(submatrix(left, row + LANES, 0).address, left.column_stride)
+    return _Upcoming(submatrix(left, 0, depth).address, left.column_stride)
+
+
+@inlined
 def _multiply_tile(
     like: Vec,
     out: StridedMatrix,
@@ -127,23 +146,17 @@ def _multiply_tile(
     left: StridedMatrix,
     panel: StridedMatrix,
     shape: ProductShape,
+    upcoming: _Upcoming,
 ) -> None:
     """Computes up to `TILE_ROWS` rows of the product, as many vectors wide as `like`."""
     rows, columns, depth = shape
-    # While these rows of `left` are multiplied, prefetch the ones that come next.
-    if left.row_stride == FLOAT_BYTES:
-        upcoming, upcoming_step = left.address + 2 * LINE, left.column_stride
-    else:
-        upcoming = left.address + TILE_ROWS * left.row_stride
-        upcoming_step = TILE_ROWS * FLOAT_BYTES
-
     left_rows = strided_rows(left.address, left.row_stride, rows)
     if addend.address:
         sums = load_sums(strided_rows(addend.address, addend.row_stride, rows), like, columns)
     else:
         sums = zero_sums(left_rows, like)
     for k in range(depth):
-        prefetch(upcoming + k * upcoming_step)
+        prefetch(upcoming.address + k * upcoming.step)
         right_tile = load_tile(panel.address + k * panel.row_stride, like)
         sums = add_outer_product(sums, left_rows, k * left.column_stride, right_tile)
     store_sums(strided_rows(out.address, out.row_stride, rows), sums, columns)
@@ -157,15 +170,27 @@ def _multiply_block(
     right: StridedMatrix,
     shape: ProductShape,
     buffer: int,
+    prefetch_right: bool,
 ) -> None:
-    """Computes a product whose right factor fits the packing buffer."""
+    """Computes a product whose right factor fits the packing buffer.
+
+    With `prefetch_right`, it also prefetches the next `depth` rows of `right`.
+    """
     rows, columns, depth = shape
     has_whole_vectors = right.column_stride == FLOAT_BYTES and columns % LANES == 0
     packed = not has_whole_vectors or columns * depth > _MAX_UNPACKED_FLOATS
     if packed:
         _pack(right, depth, columns, buffer)
+    columns_prefetched = 0 if prefetch_right else columns
     for row in range(0, rows, TILE_ROWS):
         for column in range(0, columns, _PANEL_COLUMNS):
+            # The first tile of each row prefetches for `left`, which leaves the others free.
+            if column > 0 and columns_prefetched < columns:
+                next_block = submatrix(right, depth, columns_prefetched)
+                upcoming = _Upcoming(next_block.address, right.row_stride)
+                columns_prefetched += LANES
+            else:
+                upcoming = _upcoming_left(left, row, rows, depth)
             width = min(_PANEL_COLUMNS, columns - column)
             operands = (
                 submatrix(out, row, column),
@@ -173,6 +198,7 @@ def _multiply_block(
                 submatrix(left, row, 0),
                 _panel(buffer, depth, column) if packed else submatrix(right, 0, column),
                 (min(TILE_ROWS, rows - row), width, depth),
+                upcoming,
             )
             # A tile's width is part of its type, so each width needs its own call. Only AVX-512
             # (`WIDE`) has the registers for more than one vector.
@@ -200,9 +226,16 @@ def multiply(
     """
     rows, columns, depth = shape
     padded_columns = ceil_div(columns, _PANEL_COLUMNS) * _PANEL_COLUMNS
+    # A deep right factor, as in a weight's gradient, is not in L2. Then half of the room there goes
+    # to its next block, which is prefetched meanwhile.
+    is_streamed = right.column_stride == FLOAT_BYTES and depth > rows
+    block_floats = _BLOCK_FLOATS
     max_block_depth = max(_BLOCK_FLOATS // padded_columns, _MIN_BLOCK_DEPTH)
+    if is_streamed:
+        block_floats //= 2
+        max_block_depth //= 2
     block_depth = ceil_div(depth, ceil_div(depth, max_block_depth))  # blocks of equal depth
-    block_columns = _BLOCK_FLOATS // (block_depth * _PANEL_COLUMNS) * _PANEL_COLUMNS
+    block_columns = block_floats // (block_depth * _PANEL_COLUMNS) * _PANEL_COLUMNS
     for column in range(0, columns, block_columns):
         out_block = submatrix(out, 0, column)
         for k in range(0, depth, block_depth):
@@ -213,6 +246,7 @@ def multiply(
                 submatrix(right, k, column),
                 (rows, min(block_columns, columns - column), min(block_depth, depth - k)),
                 buffer,
+                is_streamed and k + block_depth < depth,
             )
 
 
