@@ -8,6 +8,7 @@ stored, so changing what an `identity` method returns makes stored runs unreacha
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Self
@@ -232,9 +233,17 @@ class GptArchitecture(Architecture):
         return "gpt-glu" if self.gated else "gpt"
 
     def default_recipe(self, task: Task) -> Recipe:
-        # Adam moves each weight by about the learning rate, and a unit sums `width` such changes.
-        learning_rate = _GPT_LEARNING_RATE * _GPT_WIDTH / self.width
-        return replace(TEXT_RECIPE, lr=float(f"{learning_rate:.2g}"))
+        return replace(TEXT_RECIPE, lr=_GPT_LEARNING_RATE)
+
+    def recipe(self, task: Task, overrides: Mapping[str, Any]) -> Recipe:
+        """Return the recipe, with the optimizer's default learning rate scaled for the width."""
+        recipe = super().recipe(task, overrides)
+        if "lr" in overrides or recipe.optimizer == "sgd":
+            return recipe
+        # The other optimizers move each weight by about the learning rate, whatever its gradient,
+        # and a unit sums `width` such changes.
+        learning_rate = recipe.lr * _GPT_WIDTH / self.width
+        return replace(recipe, lr=float(f"{learning_rate:.2g}"))
 
     def identity(self) -> dict[str, Any]:
         settings: dict[str, Any] = {"hidden": self.hidden, "gated": self.gated}

@@ -42,6 +42,7 @@ def run_of(activation, model="gpt-2x32", seed=0, **overrides):
         ("SwiGLU", "swiglu", "SwiGLU"),
         ("swiglu:learn(2)", "swiglu:learn(2)", "SwiGLU (β = learn(2.00))"),
         ("gated(mish)", "gated(mish)", "Gated Mish"),
+        ("gated(xielu)", "gated(xielu)", "Gated xIELU"),
         ("Gated( lrelu:0.1 )", "gated(lrelu):0.1", "Gated LReLU (α = 0.10)"),
         ("gated(a*tanh(x):a=learn(1))", "gated(a*tanh(x)):learn(1)", None),
         ("mine=gated(a*x+b):a=2,b=1", "mine:a=2,b=1", None),
