@@ -13,6 +13,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import jax_avx2
 import numpy as np
 from tabulate import tabulate
 
@@ -109,12 +110,13 @@ def parse_with_isa(options: argparse.ArgumentParser) -> argparse.Namespace:
     )
     args = options.parse_args()
     if args.isa == "avx2" and not restricted_to_avx2():
-        os.execve(sys.executable, sys.orig_argv, os.environ | AVX2_ONLY)
+        environment = os.environ | AVX2_ONLY | {jax_avx2.SYMBOLS_VARIABLE: jax_avx2.find_symbols()}
+        os.execve(sys.executable, sys.orig_argv, environment)
     return args
 
 
 def restricted_to_avx2() -> bool:
-    return all(os.environ.get(name) == value for name, value in AVX2_ONLY.items())
+    return AVX2_ONLY.items() <= os.environ.items() and jax_avx2.SYMBOLS_VARIABLE in os.environ
 
 
 def subset(name: str, folder: Path, examples: int) -> Dataset:

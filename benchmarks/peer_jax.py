@@ -13,6 +13,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import jax_avx2
 import numpy as np
 from common import Work
 
@@ -20,6 +21,8 @@ from fts_bench.core.dataset import Dataset
 from fts_bench.core.recipe import Recipe
 from fts_bench.data.load import load_dataset
 from fts_bench.kernels.update_rules import rule_of
+
+jax_avx2.restrict_if_asked()  # also for the other JAX peers, which import this one
 
 FUNCTIONS: dict[str, Callable[[Any, float], Any]] = {
     "relu": lambda x, t: jax.nn.relu(x),
