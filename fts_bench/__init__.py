@@ -17,6 +17,7 @@ __all__ = [
     "converge",
     "delete_runs",
     "fts",
+    "judge",
     "list_runs",
     "make_activation",
     "merge_runs",
@@ -39,6 +40,7 @@ _LAZY_MODULES = {
     "suite": "api.commands",
     "sweep": "api.commands",
     "train": "api.commands",
+    "judge": "api.judging",
     "delete_runs": "api.runs",
     "list_runs": "api.runs",
     "merge_runs": "api.runs",
@@ -48,6 +50,7 @@ if TYPE_CHECKING:
     from fts_bench.activations.fts.layer import FTS, fts
     from fts_bench.activations.modules import make_activation
     from fts_bench.api.commands import catalogue, compare, converge, reproduce, suite, sweep, train
+    from fts_bench.api.judging import judge
     from fts_bench.api.runs import delete_runs, list_runs, merge_runs
 else:
 

@@ -8,6 +8,7 @@ from fts_bench.api.requests.commands import (
     Catalogue,
     Compare,
     Converge,
+    Judge,
     Reproduce,
     Suite,
     Sweep,
@@ -97,6 +98,15 @@ add_command(
     "suite",
     ["suite -a 'lisht=x*tanh(x)'", "suite -a my_acts.py:lisht --until-decided --fail-on worse"],
     _ABOUT_DEFAULTS,
+)
+add_command(
+    app,
+    Judge,
+    "judge",
+    [
+        "judge results.csv --score psnr --goal max",
+        "judge wandb_export.csv --score val/loss --goal min --baseline gelu -o table.tex",
+    ],
 )
 add_command(
     app,

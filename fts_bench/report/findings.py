@@ -75,6 +75,10 @@ class Findings:
         """Return the comparison's verdict, or else the reason why it has none."""
         if test.verdict:
             return test.verdict
+        if self.study.table:
+            task, pair = self.study.task_of(test), (test.activation, test.baseline)
+            has_runs = all(self.study.runs(task, self.study.activation(name)) for name in pair)
+            return "too few runs" if has_runs else "no runs"
         failures = filter(self.study.task_of(test).holds, self.study.failures)
         failed = {failure.activation for failure in failures}
         return "failed" if failed & {test.activation, test.baseline} else "too few seeds"

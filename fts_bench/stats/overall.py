@@ -1,12 +1,11 @@
 """One verdict on a candidate activation against a baseline, from the evidence of several tasks."""
 
 import math
+import statistics
 from collections.abc import Iterable, Sequence
 from itertools import combinations
-from statistics import fmean
 from typing import Literal, NamedTuple, get_args
 
-import numpy as np
 from scipy.special import chdtrc
 
 from fts_bench.stats.paired import holm_level
@@ -25,6 +24,11 @@ class TaskResult(NamedTuple):
     p_value: float = 1.0  # two-sided, and not corrected
     gains: Sequence[float] = ()  # by seed, positive where the candidate did better
     sample: str | None = None  # names the test examples, if the interval covers them too
+    seeds: Sequence[int] = ()  # of the gains; by default, every task has the same ones in order
+
+    @property
+    def gains_by_seed(self) -> dict[int, float]:
+        return dict(zip(self.seeds or range(len(self.gains)), self.gains, strict=True))
 
 
 def lone_task_factor(tasks: int) -> int:
@@ -53,7 +57,7 @@ def overall_verdicts(pairs: Sequence[Sequence[TaskResult]]) -> list[OverallVerdi
 
     Holm's correction is applied across the pairs.
     """
-    p_values = [(_directed_p(results, 1), _directed_p(results, -1)) for results in pairs]
+    p_values = [_p_better_and_worse(results) for results in pairs]
     level = holm_level([min(p_better, p_worse) for p_better, p_worse in p_values])
     return [
         _verdict(results, p_better < level, p_worse < level)
@@ -66,29 +70,37 @@ def least_favourable(verdicts: Iterable[OverallVerdict]) -> OverallVerdict:
     return min(verdicts, key=get_args(OverallVerdict).index)
 
 
-def _directed_p(results: Sequence[TaskResult], direction: int) -> float:
-    """Return the combined p-value for gains of this sign, doubled since both signs are tested."""
+def _p_better_and_worse(results: Sequence[TaskResult]) -> tuple[float, float]:
+    """Return the combined p-values for a gain and for a deficit, doubled since both are tested."""
+    correlation = min(max(_mean_correlation(results), 0) + _EXTRA_CORRELATION, 1)
 
-    def one_sided(result: TaskResult) -> float:
-        agrees = result.p_value < 1 and direction * sum(result.gains) > 0
-        return result.p_value / 2 if agrees else 1.0
+    def directed_p(direction: int) -> float:
+        one_sided = []
+        for result in results:
+            agrees = result.p_value < 1 and direction * sum(result.gains) > 0
+            one_sided.append(result.p_value / 2 if agrees else 1.0)
+        return min(2 * combined_p(one_sided, correlation), 1.0)
 
-    correlations = [_correlation(*pair) for pair in combinations(results, 2)]
-    mean_correlation = fmean(correlations) if correlations else 0.0
-    correlation = min(max(mean_correlation, 0) + _EXTRA_CORRELATION, 1)
-    p_values = [one_sided(result) for result in results]
-    return min(2 * combined_p(p_values, correlation), 1.0)
+    return directed_p(1), directed_p(-1)
 
 
-def _correlation(first: TaskResult, second: TaskResult) -> float:
-    """Estimate the correlation of two tasks, which share seeds and may share test examples."""
-    if first.sample and first.sample == second.sample:
-        return 1.0
-    seeds = min(len(first.gains), len(second.gains))
-    gains = np.array([first.gains[:seeds], second.gains[:seeds]])
-    if seeds < 2 or not np.ptp(gains, axis=1).all():  # undefined if either is constant
+def _mean_correlation(results: Sequence[TaskResult]) -> float:
+    """Estimate the correlation between tasks, which may share seeds and test examples."""
+    tasks = [(result.sample, result.gains_by_seed) for result in results]
+    correlations = []
+    for (sample, gains), (other_sample, other_gains) in combinations(tasks, 2):
+        shares_examples = sample and sample == other_sample
+        correlations.append(1.0 if shares_examples else _correlation(gains, other_gains))
+    return statistics.fmean(correlations) if correlations else 0.0
+
+
+def _correlation(first: dict[int, float], second: dict[int, float]) -> float:
+    """Return the correlation of two tasks' gains over their shared seeds, or 0 if it has none."""
+    seeds = first.keys() & second.keys()
+    xs, ys = [first[seed] for seed in seeds], [second[seed] for seed in seeds]
+    if len(set(xs)) < 2 or len(set(ys)) < 2:
         return 0.0
-    return float(np.corrcoef(gains)[0, 1])
+    return statistics.correlation(xs, ys)
 
 
 def _verdict(results: Sequence[TaskResult], is_better: bool, is_worse: bool) -> OverallVerdict:

@@ -22,7 +22,7 @@ _NOISE = 1e-9  # floating-point error: equal scores may not subtract to exactly 
 _LEAST_LOG_P = -50.0  # where the search for a p-value stops
 
 
-def t_quantile(alpha: float, count: int) -> float:
+def t_quantile(alpha: float, count: float) -> float:
     """Return a two-sided interval's half-width in standard errors, for `count` values."""
     return -float(stdtrit(count - 1, alpha / 2))
 
@@ -74,13 +74,18 @@ class Estimate:
         """The standard error of the mean, from the seeds alone."""
         return self.deviation / math.sqrt(self.count)
 
+    def degrees_of_freedom(self, count: int) -> float:
+        """Return the degrees of freedom of the standard error, if there were `count` seeds."""
+        return count - 1
+
     def half_width(self, alpha: float, count: int) -> float:
         """Return the interval's half-width if there were `count` seeds, without the allowance.
 
         The seeds and the test examples each get their own t (Banerjee's interval). With two seeds,
         Satterthwaite's pooled degrees of freedom give up to 12% of false verdicts.
         """
-        from_seeds = t_quantile(alpha, count) * self.deviation / math.sqrt(count)
+        quantile = t_quantile(alpha, self.degrees_of_freedom(count) + 1)
+        from_seeds = quantile * self.deviation / math.sqrt(count)
         return math.hypot(from_seeds, self.sampling.half_width(alpha))
 
     def _measured_interval(self, alpha: float) -> tuple[float, float]:
@@ -138,7 +143,8 @@ class Estimate:
         """Return the two-sided p-value against a true mean of `null`, from the seeds alone."""
         if not self.error:
             return 0.0
-        return float(2 * stdtr(self.count - 1, -abs(self.mean - null) / self.error))
+        degrees = self.degrees_of_freedom(self.count)
+        return float(2 * stdtr(degrees, -abs(self.mean - null) / self.error))
 
     def within(self, margin: float) -> bool:
         """Whether the difference is shown to be within ±margin, by two one-sided tests at 5%."""

@@ -6,9 +6,10 @@ from functools import cached_property
 from itertools import pairwise
 from math import isclose
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fts_bench.core.activation import Activation
+from fts_bench.core.external.table import TableReading
 from fts_bench.core.metric import Metric, Part
 from fts_bench.core.records import Failure, RunRecord, RunResult
 from fts_bench.studies.design import Design
@@ -35,6 +36,7 @@ class Study:
     tunings: Mapping[TaskAndName, Tuning] = field(default_factory=dict)
     # How long one run would take on this machine. Only `suite` measures it.
     run_seconds: Mapping[TaskAndName, float] = field(default_factory=dict)
+    table: TableReading | None = None  # set if `judge` read the runs from a table
 
     @classmethod
     def of(cls, design: Design, tasks: list[StudyTask], results: Sequence[RunResult]) -> "Study":
@@ -43,7 +45,7 @@ class Study:
         records = [result for result in results if isinstance(result, RunRecord)]
         records.sort(key=lambda record: (order[record.activation], record.seed))
         tasks = in_order_of_size(tasks, records)
-        by_task = [record for task in tasks for record in records if task.holds(record)]
+        by_task = [record for own in _by_task(tasks, records).values() for record in own]
         failures = [result for result in results if isinstance(result, Failure)]
         return cls(design, tasks, by_task, failures)
 
@@ -76,17 +78,23 @@ class Study:
         """Whether it ran on a tiny bundled sample, which only shows that everything runs."""
         return any(task.smoke for task in self.tasks)
 
-    @property
+    @cached_property
     def testable(self) -> bool:
         """Whether it can give verdicts."""
+        if self.table:  # its activations may each have one run, with a seed of its own
+            return any(len(runs) > 1 for runs in self._runs.values())
         return len(self.seeds) > 1 and not self.smoke
+
+    @cached_property
+    def _records_by_task(self) -> dict[StudyTask, list[RunRecord]]:
+        return _by_task(self.tasks, self.records)
 
     @cached_property
     def _runs(self) -> dict[TaskAndName, list[RunRecord]]:
         runs: dict[TaskAndName, list[RunRecord]] = {}
-        for task in self.tasks:
+        for task, records in self._records_by_task.items():
             failed = {failure.activation for failure in self.failures if task.holds(failure)}
-            for record in sorted(filter(task.holds, self.records), key=lambda run: run.seed):
+            for record in sorted(records, key=lambda run: run.seed):
                 if record.activation not in failed:
                     runs.setdefault((task, record.activation), []).append(record)
         return runs
@@ -96,7 +104,30 @@ class Study:
         return self._runs.get((task, activation.name), [])
 
     def activation(self, name: str) -> Activation:
-        return next(activation for activation in self.activations if activation.name == name)
+        return self._activations_by_name[name]
+
+    @cached_property
+    def _activations_by_name(self) -> dict[str, Activation]:
+        return {activation.name: activation for activation in self.activations}
+
+    def seeds_of(self, task: StudyTask, activation: Activation) -> set[int]:
+        """Return the seeds of the activation's runs on the task, whether or not they diverged."""
+        return self._seeds.get((task, activation.name), set())
+
+    @cached_property
+    def _seeds(self) -> dict[TaskAndName, set[int]]:
+        return {key: {run.seed for run in runs} for key, runs in self._runs.items()}
+
+    def seed_count(self, task: StudyTask, activation: Activation) -> int:
+        """Return its number of runs on the task, or the study's number of seeds if any failed."""
+        runs = self.runs(task, activation)
+        return len(runs if runs or self.table else self.seeds)
+
+    def lost_runs(self, task: StudyTask, activation: Activation) -> int:
+        """Return how many of its runs in a table ended without a score, and were not run again."""
+        if not self.table:
+            return 0
+        return self.table.lost[task.data.name, task.model.name, activation.name]
 
     def cells(self) -> list[ActivationOnTask]:
         """Return each activation on each task, with its runs: the cells of the main table."""
@@ -106,18 +137,28 @@ class Study:
             for activation in self.activations
         ]
 
-    def task_of(self, item: object) -> StudyTask:
+    def task_of(self, item: Any) -> StudyTask:
         """Return the task that a record, a failure or a finding belongs to."""
-        return next(task for task in self.tasks if task.holds(item))
+        return self._tasks_by_names[item.dataset, item.model]
+
+    @cached_property
+    def _tasks_by_names(self) -> dict[tuple[str, str], StudyTask]:
+        return {(task.data.name, task.model.name): task for task in self.tasks}
 
     def values(
         self, task: StudyTask, activation: Activation, part: Part = "test"
     ) -> dict[int, float] | None:
         """Return the activation's score for each seed, or None if any run diverged or failed."""
-        scores = {run.seed: task.metric.of(run, part) for run in self.runs(task, activation)}
-        if not scores or None in scores.values():
-            return None
-        return scores
+        key = task, activation.name, part
+        if key not in self._values:
+            scores = {run.seed: task.metric.of(run, part) for run in self.runs(task, activation)}
+            self._values[key] = scores if scores and None not in scores.values() else None
+        return self._values[key]
+
+    @cached_property
+    def _values(self) -> dict[tuple[StudyTask, str, Part], dict[int, float] | None]:
+        """The results of `values` so far. Every comparison asks for its baseline's again."""
+        return {}
 
     def has_learned(self, task: StudyTask, activation: Activation) -> bool | None:
         """Whether the mean score clearly beats a predictor that ignores the inputs.
@@ -163,10 +204,17 @@ class Study:
         if not task.is_external:
             return task.resolution(part)
         # We cannot know the steps of the user's score, but they are no larger than any gap seen.
-        scores = [task.metric.of(run, part) for run in self.records if task.holds(run)]
-        neighbours = pairwise(sorted({score for score in scores if score is not None}))
-        gaps = [high - low for low, high in neighbours if not isclose(low, high, rel_tol=1e-6)]
-        return min(gaps, default=0.0)
+        if (task, part) not in self._smallest_gaps:
+            scores = [task.metric.of(run, part) for run in self._records_by_task[task]]
+            neighbours = pairwise(sorted({score for score in scores if score is not None}))
+            gaps = [high - low for low, high in neighbours if not isclose(low, high, rel_tol=1e-6)]
+            self._smallest_gaps[task, part] = min(gaps, default=0.0)
+        return self._smallest_gaps[task, part]
+
+    @cached_property
+    def _smallest_gaps(self) -> dict[tuple[StudyTask, Part], float]:
+        """The results of `resolution` so far. Each takes a sort of the task's scores."""
+        return {}
 
     def has_validation_scores(self, task: StudyTask) -> bool:
         if not task.is_external:
@@ -202,6 +250,13 @@ class Study:
             records=list(filter(is_kept, self.records)),
             failures=list(filter(is_kept, self.failures)),
         )
+
+
+def _by_task(tasks: list[StudyTask], records: list[RunRecord]) -> dict[StudyTask, list[RunRecord]]:
+    by_names: dict[tuple[str, str], list[RunRecord]] = {}
+    for record in records:
+        by_names.setdefault((record.dataset, record.model), []).append(record)
+    return {task: by_names.get((task.data.name, task.model.name), []) for task in tasks}
 
 
 def paired(

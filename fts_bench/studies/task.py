@@ -73,6 +73,8 @@ class StudyTask:
     @property
     def label(self) -> str:
         """The task's name in tables and sentences."""
+        if not self.model.label:  # a table of runs may name only the data sets
+            return title_of(self.data)
         if self.shares_model:
             return f"{self.model.label} ({title_of(self.data)})"
         return self.model.label
@@ -105,7 +107,7 @@ class StudyTask:
     @property
     def smoke(self) -> bool:
         """Whether the data is one of the tiny bundled samples, which give no verdicts."""
-        return self.data.name in SAMPLES
+        return self.data.name in SAMPLES and not self.is_external
 
     @cached_property
     def trivial(self) -> Trivial:

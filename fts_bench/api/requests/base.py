@@ -46,7 +46,9 @@ class Request(Options):
             if values is None:
                 return None
             for value in values:
-                if declared.value_type is not bool:
+                if declared.is_argument:
+                    words.append(str(value))
+                elif declared.value_type is not bool:
                     words += [declared.flag, str(value)]
                 elif value:
                     words.append(declared.flag)
@@ -55,7 +57,7 @@ class Request(Options):
     def _values_as_typed(self, declared: Option) -> list[Any] | None:
         """Return one value for each use of the option's flag, or None if they cannot be typed."""
         value = getattr(self, declared.name)
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) or (declared.is_argument and hasattr(value, "columns")):
             return None
         values = as_list(value)
         if declared.name == "dataset" and isinstance(self, DataSource):

@@ -5,15 +5,18 @@ A class's docstring is the command's line in --help.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from fts_bench.api.requests.loops import WithLoop
+from fts_bench.api.requests.base import Request
+from fts_bench.api.requests.loops import WithLoop, WithScore
 from fts_bench.api.requests.shared import (
     Activations,
     Models,
     StudyRequest,
     TextOrCode,
     WithActivations,
+    WithBaselines,
+    WithDisplay,
     WithModels,
     WithVerdicts,
     require_one_metric,
@@ -108,6 +111,42 @@ class Suite(WithVerdicts):
                 "Some of the suite's data is missing, so hours of training would give no verdict. "
                 "Go online for it, or give --data-dir a folder that holds all three sets."
             )
+
+
+@dataclass(frozen=True)
+class WithTable(Request):
+    """A class of its own, so that the table comes before -a among the positional arguments."""
+
+    file: PathLike | Any = option(
+        None,
+        "FILE",
+        "A CSV, TSV, Excel or Parquet file with a row for each run: activation, seed, the score, "
+        "and optionally model and dataset. In Python, also a DataFrame.",
+        is_argument=True,
+    )
+    _: KW_ONLY
+    activation_column: str | None = option(
+        None, "NAME", "The column that names each run's activation.", default_text="activation"
+    )
+    seed_column: str | None = option(
+        None, "NAME", "The column that holds each run's seed.", default_text="seed"
+    )
+
+
+@dataclass(frozen=True)
+class Judge(WithScore, WithBaselines, WithActivations, WithDisplay, WithTable):
+    """Give verdicts on a table of runs that were trained elsewhere."""
+
+    command_name = "judge"
+    activation: str | Iterable[str] | None = option(
+        None,
+        "NAME",
+        "Judge only this activation, as the table names it. Repeatable.",
+        short="-a",
+        default_text="all",
+    )
+    _: KW_ONLY
+    baseline: str | Iterable[str] = "relu"
 
 
 @dataclass(frozen=True)

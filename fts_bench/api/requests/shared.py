@@ -33,7 +33,13 @@ class WithPlot(Request):
 
 
 @dataclass(frozen=True, kw_only=True)
-class StudyRequest(WithPlot, Recipe, DataSource, Machine):
+class WithDisplay(WithPlot):
+    details: bool = option(False, "", "Print every table and note, and not only a summary.")
+    quiet: bool = option(False, "", "Show no progress.", short="-q", in_rerun_command=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudyRequest(WithDisplay, Recipe, DataSource, Machine):
     """The options of every command that trains."""
 
     seeds: int = option(
@@ -46,8 +52,6 @@ class StudyRequest(WithPlot, Recipe, DataSource, Machine):
         "The test score that activations are judged by.",
         default_text="accuracy; for text and regression, loss",
     )
-    details: bool = option(False, "", "Print every table and note, and not only a summary.")
-    quiet: bool = option(False, "", "Show no progress.", short="-q", in_rerun_command=False)
     # Two options of the recipe, with the values that a user may give.
     lr: float | str | Iterable[float] = Recipe.lr  # type: ignore[assignment]
     init: Literal["xavier", "he"] = "xavier"
@@ -122,8 +126,8 @@ class WithModels(WithActivations, StudyRequest):
 
 
 @dataclass(frozen=True, kw_only=True)
-class WithVerdicts(WithModels):
-    """The options of the commands that test activations against baselines."""
+class WithBaselines(Request):
+    """The options of every command that gives verdicts."""
 
     baseline: TextOrCode | Iterable[TextOrCode] = option(
         "relu", "TEXT", "The activation that the others are tested against. Repeatable."
@@ -136,16 +140,22 @@ class WithVerdicts(WithModels):
         "0.01; for your own score, none",
         must=(lambda value: 0 < value < 1e38, "a finite number above 0"),
     )
-    until_decided: bool = option(False, "", "Add seeds until each comparison has a verdict.")
-    max_seeds: int = option(
-        40, "N", "The number of seeds at which --until-decided gives up.", within=(1, 1000)
-    )
     fail_on: Literal["worse", "not-better"] | None = option(
         None,
         "",
         "For CI. With worse, exit with status 3 if an activation is worse than a baseline. With "
         "not-better, also if it is equivalent or inconclusive. Both fail one that diverged, did "
         "not learn, or is mixed: better on some tasks and worse on others.",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithVerdicts(WithBaselines, WithModels):
+    """The options of the commands that train activations and test them against baselines."""
+
+    until_decided: bool = option(False, "", "Add seeds until each comparison has a verdict.")
+    max_seeds: int = option(
+        40, "N", "The number of seeds at which --until-decided gives up.", within=(1, 1000)
     )
 
     @property

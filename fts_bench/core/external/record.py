@@ -1,7 +1,7 @@
 """The record of one run of external training: the values that it returned, and little else."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from fts_bench.core.external.score import VALIDATION_PREFIX, choose_score
 from fts_bench.core.external.task import ExternalModel
@@ -22,9 +22,7 @@ class ExternalRecord(RunRecord):
     log: str = ""  # the file that holds what the run printed
 
     @classmethod
-    def of(
-        cls, run: RunSpec, returned: dict[str, float | None], **details: Any
-    ) -> "ExternalRecord":
+    def of(cls, run: RunSpec, returned: dict[str, float | None], **details: Any) -> Self:
         model = run.model
         assert isinstance(model, ExternalModel)
         return cls(

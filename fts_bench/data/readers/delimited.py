@@ -32,11 +32,11 @@ def read_csv(path: Path) -> Sheet:
     """Return the file's headings and cells. Titles above the header are skipped."""
     with opened_as_text(path, text_encoding(path)) as text:
         first_lines = list(islice(text, SAMPLE_LINES))
-        _refuse_other_formats(path, "".join(first_lines))
+        refuse_other_formats(path, "".join(first_lines))
         try:
             layout = find_layout(first_lines)
         except csv.Error as error:
-            raise _not_whole(path, error) from None
+            raise not_whole(path, error) from None
         if not layout:
             raise InputError(
                 f"{path} has no rows of examples. Give a table with inputs and a label."
@@ -51,7 +51,7 @@ def read_rows(path: Path, text: TextIO, layout: Layout) -> Sheet:
         require_room(path, len(lines) * layout.width, 1)
         cells = _parse(_from_first_example(text, layout), layout)
     except csv.Error as error:
-        raise _not_whole(path, error) from None
+        raise not_whole(path, error) from None
     headings = [plain_heading(cell) for cell in (layout.header or [])[: layout.width]]
     headings += [""] * (layout.width - len(headings))
     return Sheet(
@@ -59,11 +59,11 @@ def read_rows(path: Path, text: TextIO, layout: Layout) -> Sheet:
     )
 
 
-def _not_whole(path: Path, error: csv.Error) -> InputError:
+def not_whole(path: Path, error: csv.Error) -> InputError:
     return InputError(f"{path} is not whole CSV ({error}). Look for an open quote.")
 
 
-def _refuse_other_formats(path: Path, start: str) -> None:
+def refuse_other_formats(path: Path, start: str) -> None:
     for name, (suffixes, pattern) in _OTHER_FORMATS.items():
         if suffixes.intersection(map(str.lower, path.suffixes)) or re.search(pattern, start):
             raise InputError(

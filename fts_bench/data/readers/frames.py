@@ -12,9 +12,7 @@ from fts_bench.util.errors import InputError, summary
 
 def frame_sheet(source: str, frame: Any) -> Sheet:
     """Return the frame as a sheet. Named index levels become columns, so options can name them."""
-    levels = [level for level, name in enumerate(frame.index.names) if name and name not in frame]
-    if levels:
-        frame = frame.reset_index(levels, allow_duplicates=True)
+    frame, index_levels = with_index_as_columns(frame)
     headings, cells, categorical = [], [], set()
     for number, (name, column) in enumerate(frame.items(), 1):
         heading = " ".join(map(str, name)) if type(name) is tuple else name  # of a MultiIndex
@@ -34,27 +32,39 @@ def frame_sheet(source: str, frame: Any) -> Sheet:
         cells,
         lines=range(1, len(frame) + 1),
         is_text=False,
-        index_levels=len(levels),
+        index_levels=index_levels,
         categorical=categorical,
     )
 
 
+def with_index_as_columns(frame: Any) -> tuple[Any, int]:
+    """Return the frame with its named index levels as its first columns, and their number."""
+    levels = [level for level, name in enumerate(frame.index.names) if name and name not in frame]
+    if levels:
+        frame = frame.reset_index(levels, allow_duplicates=True)
+    return frame, len(levels)
+
+
 def read_parquet(path: Path) -> Sheet:
     """Return the table in a Parquet file."""
+    return frame_sheet(str(path), parquet_frame(path))
+
+
+def parquet_frame(path: Path) -> Any:
+    """Return a Parquet file as a DataFrame."""
     import pyarrow.parquet
 
     with opened(path) as file:
         try:
             stored = pyarrow.parquet.ParquetFile(file)
             require_room(path, stored.metadata.num_rows * stored.metadata.num_columns, 8)
-            frame = _to_frame(stored.read())
+            return _to_frame(stored.read())
         except MemoryError:  # pyarrow's is also an ArrowException, but the file is not damaged
             raise
         except (pyarrow.ArrowException, OSError) as error:
             raise InputError(
                 f"{path} is cut short or damaged ({summary(error)}). Get a fresh copy."
             ) from None
-    return frame_sheet(str(path), frame)
 
 
 def _to_frame(table: Any) -> Any:

@@ -48,7 +48,7 @@ def split_rows(lines: Iterable[str], separator: str) -> Any:
 
 def find_layout(lines: list[str]) -> Layout | None:
     """Return the layout of a file's first lines, or None if they hold no table."""
-    separator = _separator(lines)
+    separator = find_separator(lines)
     return layout_with(lines, separator) if separator else None
 
 
@@ -115,7 +115,7 @@ def _usual_width(rows: Iterable[Row]) -> int:
     return Counter(reversed(widths or [0])).most_common(1)[0][0]
 
 
-def _separator(lines: list[str]) -> str | None:
+def find_separator(lines: list[str]) -> str | None:
     """Return the mark that splits most lines and gives the most numbers, or None."""
     unquoted = re.sub(r'"[^"]*"', "quoted", "".join(lines)).splitlines()
     rows = {mark: list(_rows_by_line(unquoted, mark).values()) for mark in ";\t|, "}

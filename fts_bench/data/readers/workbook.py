@@ -18,7 +18,7 @@ WORKBOOK_SUFFIXES = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 def read_workbook(path: Path) -> Sheet:
     """Return the workbook's table. Raises unless exactly one of its sheets holds one."""
     tables = {}
-    for name, text in _sheets_as_csv(path).items():
+    for name, text in sheets_as_csv(path).items():
         if layout := layout_with(list(islice(text, SAMPLE_LINES)), ","):
             tables[name] = text, layout
     if not tables:
@@ -32,7 +32,8 @@ def read_workbook(path: Path) -> Sheet:
     return replace(read_rows(path, text, layout), is_text=False)
 
 
-def _sheets_as_csv(path: Path) -> dict[str, io.StringIO]:
+def sheets_as_csv(path: Path) -> dict[str, io.StringIO]:
+    """Return each sheet as CSV, by its name."""
     import pandas as pd
     from python_calamine import CalamineError
 

@@ -46,7 +46,7 @@ def typed(column: Column, decimal: str | None, place: Callable[[int], str]) -> C
     codes, cells = pd.factorize(column.values)
     words = [plain_word(str(cell)) for cell in cells]
     is_filled = np.array([word not in GAPS for word in words], bool)
-    numbers, is_ambiguous = _as_numbers(cells, words, decimal)
+    numbers, is_ambiguous = as_numbers(cells, words, decimal)
     is_stray = is_filled & (np.isnan(numbers) | is_ambiguous)
     if not is_stray.any():
         return replace(column, values=np.append(numbers, np.nan)[codes])
@@ -96,7 +96,7 @@ def _is_text(word_counts: np.ndarray, number_counts: np.ndarray) -> bool:
     return words_are_common or word_counts.min() >= _RECURS  # such as 0, 1, 2 and "3+"
 
 
-def _as_numbers(
+def as_numbers(
     cells: np.ndarray, words: list[str], decimal: str | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each cell as a number or NaN, and a mask of the ambiguous ones, such as `1,234`."""

@@ -71,7 +71,7 @@ def _draw_panel(ax: Axes, scale: Scale) -> None:
     ax.set_title("better →", loc="right", fontsize=8, color="0.3", pad=2)
     ax.grid(axis="x", alpha=0.25, linewidth=0.5)
     limits = None
-    if any(dot.margin for dot in scale.dots):
+    if any(dot.margin or dot.interval for dot in scale.dots):
         ax.axvline(0, color="0.3", linewidth=0.8, zorder=1)
         limits = _limits(scale.dots)
         ax.set_xlim(limits)

@@ -20,6 +20,8 @@ from fts_bench.studies.task import StudyTask
 
 def summary_cell(summary: Summary, metric: Metric) -> Cell:
     """Return an activation's mean on a task with its marks, or why it has no mean."""
+    if not summary.seeds:
+        return Cell("no runs")
     if summary.mean is None:
         diverged = f"diverged {summary.diverged}/{summary.seeds}"
         return Cell(diverged if summary.diverged else "failed")
@@ -73,7 +75,7 @@ def means_table(
     key = key_to_marks(study, [cell for row in rows.values() for cell in row], bool(scores))
     title = "Test results" if mixed else study.metrics[0].heading()
     table = Table(title, header, list(rows.values()), key=key, notes=notes)
-    if len(study.seeds) == 1:
+    if len(study.seeds) == 1 or (study.table and not study.testable):
         return table
     compact = replace(
         table,

@@ -14,6 +14,7 @@ from fts_bench.report.findings import Findings, held_back_by_holm
 from fts_bench.report.numbers import p_value
 from fts_bench.report.tables.means import key_to_marks, summary_cell
 from fts_bench.report.wording.setting import margins
+from fts_bench.report.wording.table import pairing_notes
 from fts_bench.studies.analysis.comparison import Comparison
 from fts_bench.studies.analysis.overall import Overall
 from fts_bench.studies.analysis.summaries import Summary
@@ -211,8 +212,9 @@ def _notes_on_intervals(findings: Findings, tasks: Sequence[StudyTask]) -> list[
 
 
 def _notes_on_verdicts(findings: Findings, tasks: Sequence[StudyTask]) -> list[str]:
-    found = {test.verdict for test in findings.tests if findings.study.task_of(test) in tasks}
-    notes = []
+    tests = [test for test in findings.tests if findings.study.task_of(test) in tasks]
+    found = {test.verdict for test in tests}
+    notes = pairing_notes(findings, tests)
     if "equivalent" in found:
         notes.append(f"Equivalent: shown to differ by under {margins(findings, 'equivalent')}.")
     if "inconclusive" in found:

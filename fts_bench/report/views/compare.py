@@ -129,7 +129,7 @@ class CompareResult(StudyResult):
 
     def _notes_for_print(self) -> list[str]:
         findings = self.findings
-        if len(self.study.seeds) == 1:
+        if len(self.study.seeds) == 1 or (self.study.table and not self.study.testable):
             return [_ONE_SEED]
         shows_overall = self._table_for_each_candidate() or not self._lists_comparisons()
         if findings.has_verdicts and findings.several_tasks and not shows_overall:
@@ -148,7 +148,8 @@ class CompareResult(StudyResult):
         if all(summary.has_learned is False for summary in self.table):
             return self._nothing_learned()
         if not self.study.testable:
-            return [f"{_ONE_SEED} Use --seeds 5 or more."]
+            remedy = "Train 5 seeds or more." if self.study.table else "Use --seeds 5 or more."
+            return [f"{_ONE_SEED} {remedy}"]
         return self._verdict_lines()
 
     def _nothing_learned(self) -> list[str]:

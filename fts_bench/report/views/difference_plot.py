@@ -12,6 +12,7 @@ from fts_bench.report.findings import Findings, held_back_by_holm
 from fts_bench.report.numbers import mean_cell
 from fts_bench.report.tables.verdicts import HELD_BACK_NOTE, difference, verdict_cell
 from fts_bench.report.wording.names import capitalised
+from fts_bench.report.wording.table import pairing_notes
 from fts_bench.studies.analysis.comparison import Comparison
 
 if TYPE_CHECKING:
@@ -38,9 +39,11 @@ def gap_figure(findings: Findings) -> tuple["Figure", str]:
 
 def differences_caption(findings: Findings) -> str:
     """Return the start of the caption for a figure of differences."""
-    caption = "Paired differences."
+    differences = "Differences" if findings.study.table else "Paired differences"
+    caption = f"{differences}."
     if findings.study.testable:
-        caption = "Paired differences with 95% intervals. A hollow dot is inconclusive."
+        caption = f"{differences} with 95% intervals. A hollow dot is inconclusive."
+    caption = " ".join([caption, *pairing_notes(findings, findings.tests)])
     if any(map(held_back_by_holm, findings.tests)):
         caption += f" {HELD_BACK_NOTE}"
     return caption

@@ -12,7 +12,7 @@ from fts_bench.core.activation import Activation
 from fts_bench.core.external.record import ExternalRecord
 from fts_bench.core.records import RunRecord
 from fts_bench.report.tables.learned import learned_parameters
-from fts_bench.report.wording import caveats
+from fts_bench.report.wording import caveats, table
 from fts_bench.report.wording.names import Place
 from fts_bench.studies.study import Study
 from fts_bench.studies.task import StudyTask
@@ -25,7 +25,8 @@ engine precision device cached weights"""
 def notes(study: Study) -> list[str]:
     """Return the distinct notes on how the data was read and how the networks were changed."""
     found = (note for task in study.tasks for note in (*task.data.notes, *task.notes))
-    return list(dict.fromkeys(found))
+    left_out = table.left_out_rows(study.table) if study.table else []
+    return [*dict.fromkeys(found), *left_out]
 
 
 def common(records: Sequence[dict[str, Any]]) -> dict[str, Any]:
@@ -48,7 +49,7 @@ def of_study(study: Study) -> dict[str, Any]:
         "activations": {
             activation.name: activation.argument or None for activation in study.activations
         },
-        "seeds": study.seeds,
+        "seeds": _given_seeds(study),
         "smoke_run": study.smoke,
         "partial": study.partial,
         "reused": sum(run.cached for run in study.records),
@@ -56,6 +57,7 @@ def of_study(study: Study) -> dict[str, Any]:
         "not_learned": _names(caveats.not_learned(study)),
         "lr_at_edge": _names(caveats.at_edge(study)),
         "failures": [asdict(failure) for failure in study.failures],
+        **({"left_out": list(map(asdict, study.table.left_out))} if study.table else {}),
         "runs": _runs(study),
         "pilots": _tuning_runs(study),
         "comparisons": [],
@@ -71,8 +73,8 @@ def of_activation(study: Study, task: StudyTask, activation: Activation) -> dict
         "activation": activation.name,
         "weights": study.weights(task, activation),
         **(runs[0].settings if runs else {}),
-        "seeds": len(runs or study.seeds),
-        "first_seed": study.seeds[0],
+        "seeds": study.seed_count(task, activation),
+        "first_seed": next(iter(_given_seeds(study)), None),
         "device": _joined(run.device for run in runs),
         "engine": _joined(run.engine for run in runs),
         "precision": _joined(run.precision for run in runs),
@@ -97,6 +99,23 @@ def of_run(study: Study, run: RunRecord) -> dict[str, Any]:
         "test_loss": run.test_loss,
         "validation_loss": run.validation_loss,
     }
+
+
+def left_out(study: Study) -> list[dict[str, Any]]:
+    """Return a flat record for each row that `judge` left out, with the reason as its status."""
+    tasks = {(task.data.name, task.model.name): task for task in study.tasks}
+    rows = []
+    for run in study.table.left_out if study.table else ():
+        fields = {
+            name: getattr(run, name) for name in ("dataset", "model", "activation", "seed", "line")
+        }
+        task = tasks.get((run.dataset, run.model))
+        rows.append(fields | {"status": run.reason} | (_context(task) if task else {}))
+    return rows
+
+
+def _given_seeds(study: Study) -> list[int]:
+    return [] if study.table and not study.table.has_seeds else study.seeds
 
 
 def _joined(values: Iterable[str]) -> str:

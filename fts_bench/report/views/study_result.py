@@ -188,7 +188,7 @@ class StudyResult(Result):
 
     def run_rows(self) -> list[dict[str, Any]]:
         """One flat record for each run."""
-        return [records.of_run(self.study, run) for run in self.runs]
+        return [records.of_run(self.study, run) for run in self.runs] + records.left_out(self.study)
 
     def to_json(self) -> dict[str, Any]:
         words = {"conclusion": self.conclusion or None, "methods": self.methods}

@@ -11,6 +11,7 @@ from fts_bench.core.activation import Activation
 from fts_bench.core.records import RunRecord
 from fts_bench.data.named import DEFAULT_TEXT_DATASET, NAMED_SETS
 from fts_bench.report.numbers import counts_steps
+from fts_bench.report.wording import table
 from fts_bench.report.wording.names import Place, about, briefly, capitalised
 from fts_bench.studies.study import Study
 from fts_bench.studies.task import StudyTask
@@ -47,15 +48,20 @@ def faults(study: Study) -> list[str]:
         if any(run.status != "ok" for run in runs)
     ]
     failed = [(task, activation) for task, activation, runs in cells if not runs]
+    without_runs = (
+        "No run of {who} can be judged{where}." if study.table else "{who} failed{where}."
+    )
     return [
         *about(study, diverged, "{who} diverged{where}."),
-        *about(study, failed, "{who} failed{where}."),
+        *about(study, failed, without_runs),
         *about(study, not_learned(study), "{who} did not learn{where}."),
     ]
 
 
 def limits(study: Study) -> list[str]:
     """Return warnings of a learning rate at the edge, of short training and of overfitting."""
+    if study.table:
+        return table.limits(study, study.table)
     return [*_edge_notes(study), *_budget_notes(study), *_overfitting_notes(study)]
 
 
@@ -133,7 +139,7 @@ def divergence_notes(study: Study) -> list[str]:
     """On which seeds runs diverged, and when."""
     notes = []
     for task, activation, runs in study.cells():
-        if broken := [_when_diverged(task, run) for run in runs if run.status != "ok"]:
+        if broken := [_when_diverged(study, task, run) for run in runs if run.status != "ok"]:
             notes.append(
                 f"{activation.label} diverged on {task.label} in {len(broken)} of "
                 f"{count(len(runs), 'run')}. That was with {abridged(broken, _MOST_SEEDS_NAMED)}."
@@ -141,7 +147,9 @@ def divergence_notes(study: Study) -> list[str]:
     return notes
 
 
-def _when_diverged(task: StudyTask, run: RunRecord) -> str:
+def _when_diverged(study: Study, task: StudyTask, run: RunRecord) -> str:
+    if study.table and not study.table.has_seeds:
+        return f"{study.table.line_word} {run.seed}"
     if task.is_external:
         return f"seed {run.seed}"
     epoch = run.diverged_at or 0

@@ -30,6 +30,9 @@ _WHY_UNTESTED = {
     "baseline diverged": "The baseline has no mean to compare with.",
     "diverged": "With a diverged run, it has no mean.",
     "failed": "Some runs failed.",
+    "runs missing": "Over a quarter of the runs of one of them ended without a score.",
+    "too few runs": "A test needs two runs of each.",
+    "no runs": "One of them has no run that can be judged.",
     "too few seeds": "They have too few seeds in common.",
 }
 
@@ -145,6 +148,8 @@ def _over_tasks(findings: Findings, against: Against, tests: Sequence[Comparison
         return f"It is {first} on {tasks(first)}, and {second} on {tasks(second)}."
     if any(test.verdict == "diverged" for test in tests):
         return f"It has no result on {tasks('diverged')}, where it diverged."
+    if all(test.p_value is None for test in tests):
+        return "No task could be tested."
     if against.verdict == "inconclusive":
         return "No task shows a clear difference."
     return "No task shows that alone, but their combined evidence does."
@@ -195,8 +200,15 @@ def advice(findings: Findings) -> list[str]:
         lines += [_given_up(findings, test) for test in needing("seeds")]
         if lines:
             lines.append("To decide more, raise --max-seeds or widen --margin.")
+    elif study.table and undecided:
+        lines.append("More seeds could settle what is inconclusive. Fix their number beforehand.")
     elif needing("seeds") and not study.partial:
         lines.append("More seeds could settle what is inconclusive: add --until-decided.")
+    if any(test.verdict == "runs missing" for test in findings.tests):
+        lines.append(
+            "Where runs are missing, train them again. Or write nan as the score of one that "
+            "diverged, and remove the row of one that stopped for an unrelated reason."
+        )
     lines += with_remedy(
         needing("test examples"),
         "More seeds cannot settle the verdict on {who}{where}.",

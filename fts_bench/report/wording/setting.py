@@ -11,7 +11,7 @@ from fts_bench.core.dataset import DEFAULT_CONTEXT
 from fts_bench.core.recipe import Recipe
 from fts_bench.data.named import title_of
 from fts_bench.report.findings import Findings
-from fts_bench.report.wording import external
+from fts_bench.report.wording import external, table
 from fts_bench.report.wording.formulas import formula_of, parameters_of
 from fts_bench.studies.study import Study
 from fts_bench.studies.task import StudyTask
@@ -43,6 +43,8 @@ def title_prefix(study: Study) -> str:
 
 def caption(study: Study) -> list[str]:
     """Return the caption's lines: each recipe, then seeds and device, then how data was read."""
+    if study.table:
+        return [table.caption(study, study.table)]
     if study.tasks[0].is_external:
         task = study.tasks[0]
         parts = [external.source(task), _learning_rate(study, task), _seeds(study)]
@@ -107,7 +109,9 @@ def _seeds(study: Study) -> str:
 def methods(study: Study, analysis: Iterable[str] = ()) -> str:
     """Return the methods paragraph. `analysis` has the command's sentences on its statistics."""
     task = study.tasks[0]
-    if task.is_external:
+    if study.table:
+        sentences = [*table.methods(study, study.table), *analysis]
+    elif task.is_external:
         has_our_modules = external.model_of(task).takes_activation_module
         sentences = [
             _activations(study) if has_our_modules else external.given_as_text(study),
@@ -251,7 +255,9 @@ def statistical_test(findings: Findings) -> list[str]:
     if not findings.has_verdicts:
         return []
     test = "a two-sided paired t test over seeds"
-    if cap := study.design.max_seeds:
+    if study.table:
+        test = table.tests_used(findings.tests)
+    elif cap := study.design.max_seeds:
         test = f"an anytime-valid paired t test, looking after each seed up to {cap}"
     baselines = listing([baseline.label for baseline in findings.baselines])
     sentences = [

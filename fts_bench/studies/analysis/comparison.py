@@ -10,7 +10,8 @@ from typing import Literal
 from fts_bench.core.activation import Activation
 from fts_bench.stats.paired import Estimate
 from fts_bench.stats.verdicts import Finding, Judgement, Need, judge
-from fts_bench.studies.analysis.differences import estimate_difference
+from fts_bench.stats.welch import Welch
+from fts_bench.studies.analysis.differences import ScoresBySeed, estimate_difference, is_paired
 from fts_bench.studies.study import Study, paired
 from fts_bench.studies.task import StudyTask
 
@@ -23,7 +24,9 @@ Verdict = Literal[
     "both perfect",  # no gain could show on this task, so the tie is no sign of equivalence
     "diverged",
     "baseline diverged",
+    "runs missing",  # in a table, so many runs ended without a score that the rest may mislead
 ]
+_MOST_LOST = 0.25  # the share of an activation's runs on a task
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,8 @@ class Comparison:
     baseline_mean: float | None = None  # over the seeds that both have
     # How far each end of the intervals was widened, for error in the tuned learning rates.
     tuning_allowance: tuple[float, float] | None = None
+    # Welch's test is for a table's runs with too few shared seeds. It uses all runs of both.
+    test: Literal["paired", "welch"] | None = None
 
 
 def against_baselines(
@@ -95,19 +100,31 @@ def _describe(
 ) -> Comparison:
     """Fill in what needs no statistical test. It has a verdict only if no test is possible."""
     metric = task.metric
-    run_pairs = paired(study.runs(task, candidate), study.runs(task, baseline))
-    # A diverged run's score is None.
-    score_pairs = [(metric.of(ours), metric.of(theirs)) for ours, theirs in run_pairs]
     comparison = Comparison(
         dataset=task.data.name,
         model=task.model.name,
         activation=candidate.name,
         baseline=baseline.name,
         metric=metric.name,
-        seeds=len(score_pairs),
+        seeds=len(study.seeds_of(task, candidate) & study.seeds_of(task, baseline)),
         has_learned=study.has_learned(task, candidate),
         baseline_has_learned=study.has_learned(task, baseline),
     )
+    if _lost_too_many(study, task, candidate) or _lost_too_many(study, task, baseline):
+        comparison = replace(comparison, verdict="runs missing")
+    if not study.runs(task, candidate) or not study.runs(task, baseline):
+        has_diverged = any(run.status == "diverged" for run in study.runs(task, candidate))
+        return (
+            replace(comparison, verdict="diverged") if study.table and has_diverged else comparison
+        )
+    if not is_paired(study, task, candidate, baseline):
+        return _describe_unpaired(
+            comparison, study.values(task, candidate), study.values(task, baseline)
+        )
+
+    run_pairs = paired(study.runs(task, candidate), study.runs(task, baseline))
+    # A diverged run's score is None.
+    score_pairs = [(metric.of(ours), metric.of(theirs)) for ours, theirs in run_pairs]
     if not score_pairs:
         return comparison
 
@@ -134,12 +151,30 @@ def _describe(
     return comparison
 
 
+def _describe_unpaired(
+    comparison: Comparison, ours: ScoresBySeed, theirs: ScoresBySeed
+) -> Comparison:
+    if not ours:
+        return replace(comparison, verdict="diverged")
+    if not theirs:
+        return replace(comparison, verdict="baseline diverged")
+    baseline_mean = fmean(theirs.values())
+    difference = fmean(ours.values()) - baseline_mean
+    return replace(comparison, difference=difference, baseline_mean=baseline_mean)
+
+
+def _lost_too_many(study: Study, task: StudyTask, activation: Activation) -> bool:
+    lost = study.lost_runs(task, activation)
+    return lost > _MOST_LOST * (lost + len(study.runs(task, activation)))
+
+
 def _with_test(comparison: Comparison, estimate: Estimate, judgement: Judgement) -> Comparison:
     return replace(
         comparison,
         ci=_if_finite(estimate.interval),
         ci_90=_if_finite(estimate.interval_90),
         p_value=estimate.p_value,
+        test="welch" if isinstance(estimate, Welch) else "paired",
         tuning_allowance=(estimate.allowance.below, estimate.allowance.above),
         **vars(judgement),
     )

@@ -15,17 +15,30 @@ from fts_bench.core.metric import Part
 from fts_bench.stats.anytime import Anytime
 from fts_bench.stats.examples import Sampling
 from fts_bench.stats.paired import Allowance, Estimate
+from fts_bench.stats.welch import Welch, can_pair
 from fts_bench.studies.study import Study, paired
 from fts_bench.studies.task import StudyTask
 
 ScoresBySeed = Mapping[int, float] | None
 
 
+def is_paired(study: Study, task: StudyTask, ours: Activation, theirs: Activation) -> bool:
+    """Whether the two are compared seed by seed. Only in a table of runs may they not be."""
+    if not study.table:
+        return True
+    return can_pair(study.seeds_of(task, ours), study.seeds_of(task, theirs))
+
+
 def estimate_difference(
     study: Study, task: StudyTask, ours: Activation, theirs: Activation
 ) -> Estimate | None:
-    """Return the estimate of our score minus theirs, or None with under two shared seeds."""
+    """Return the estimate of our score minus theirs, or None with too few seeds."""
     our_scores, their_scores = study.values(task, ours), study.values(task, theirs)
+    if not is_paired(study, task, ours, theirs):
+        groups = [list((scores or {}).values()) for scores in (our_scores, their_scores)]
+        if min(map(len, groups)) < 2:
+            return None
+        return Welch.between(groups[0], groups[1], study.resolution(task))
     first_look = study.design.first_look
     pairs = paired(study.runs(task, ours), study.runs(task, theirs))
     if all(our_run.repeats(their_run) for our_run, their_run in pairs):

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 from fts_bench.stats import overall
 from fts_bench.stats.overall import OverallVerdict, TaskResult
+from fts_bench.stats.welch import contributions
 from fts_bench.studies.analysis.comparison import Comparison
-from fts_bench.studies.analysis.differences import paired_differences
 from fts_bench.studies.study import Study
 from fts_bench.util.phrases import listing
 
@@ -61,7 +61,9 @@ def overall_verdicts(study: Study, comparisons: Sequence[Comparison]) -> list[Ov
     for candidate, against_each in by_candidate.items():
         own_verdicts = [against.verdict for against in against_each if against.verdict]
         least_favourable = overall.least_favourable(own_verdicts) if own_verdicts else None
-        own_comparisons = [test for test in comparisons if test.activation == candidate]
+        own_comparisons = [
+            test for against in against_each for test in by_pair[candidate, against.baseline]
+        ]
         fault = _describe_faults(study, own_comparisons)
         results.append(Overall(candidate, least_favourable, fault, against_each))
     return results
@@ -79,10 +81,17 @@ def _task_results(study: Study, comparisons: Sequence[Comparison]) -> list[TaskR
         baseline = study.activation(comparison.baseline)
         shared = study.on_shared_seeds(task, [candidate, baseline])
         ours, theirs = shared.values(task, candidate), shared.values(task, baseline)
-        gains = [task.metric.merit(difference) for difference in paired_differences(ours, theirs)]
+        assert ours and theirs
+        if comparison.test == "welch":
+            differences = contributions(ours, theirs)
+        else:
+            differences = {seed: ours[seed] - theirs[seed] for seed in ours if seed in theirs}
+        gains = [task.metric.merit(difference) for difference in differences.values()]
         # Tasks on the same data of the user's share their test examples, so they are correlated.
         test_set = task.data.fingerprint if task.objective.own_data else None
-        results.append(TaskResult(comparison.verdict, comparison.p_value, gains, test_set))
+        results.append(
+            TaskResult(comparison.verdict, comparison.p_value, gains, test_set, list(differences))
+        )
     tasks_not_begun = len(study.design.tasks) - len(study.tasks)
     return results + [TaskResult()] * tasks_not_begun
 
@@ -106,6 +115,8 @@ def _against(study: Study, comparisons: Sequence[Comparison], verdict: OverallVe
 
 def _broke_down(study: Study, comparison: Comparison) -> bool:
     """Whether the baseline has a real result on the task, and the candidate has none."""
+    if comparison.verdict == "runs missing":
+        return True
     task = study.task_of(comparison)
     baseline_works = study.can_be_ranked(task, study.activation(comparison.baseline))
     return baseline_works and not study.can_be_ranked(task, study.activation(comparison.activation))
@@ -122,8 +133,12 @@ def _describe_faults(study: Study, comparisons: Sequence[Comparison]) -> str | N
         faults.append(f"diverged on {task_labels(diverged)}")
     if not_learned := [test for test in comparisons if test.has_learned is False]:
         faults.append(f"did not learn on {task_labels(not_learned)}")
+    if incomplete := [test for test in comparisons if test.verdict == "runs missing"]:
+        faults.append(f"could not be tested on {task_labels(incomplete)}, where runs are missing")
     for baseline in dict.fromkeys(test.baseline for test in comparisons):
         verdicts = {test.verdict for test in comparisons if test.baseline == baseline}
         if verdicts == {"baseline diverged"}:
             faults.append(f"could not be tested, since {study.activation(baseline).label} diverged")
+        elif verdicts == {None} and study.table:
+            faults.append(f"has too few runs to test against {study.activation(baseline).label}")
     return listing(faults) or None

@@ -61,7 +61,7 @@ def _unmarked_summary(study: Study, task: StudyTask, activation: Activation) -> 
         activation=activation.name,
         lr=study.learning_rate(task, activation),
         diverged=sum(run.status == "diverged" for run in runs),
-        seeds=len(runs or study.seeds),
+        seeds=study.seed_count(task, activation),
         mean=task.metric.rounded(fmean(scores)) if scores else None,
         std=task.metric.rounded(stdev(scores)) if len(scores) > 1 else None,
         has_learned=study.has_learned(task, activation),
