@@ -46,9 +46,14 @@ def main(capability):
 
     triton.JITFunction.run = build_only
     self_check.check = lambda *_: None  # nothing runs here
-    every = [*CATALOGUE, "sin(x) + sqrt(abs(x)) + floor(x)", "x + 1e-40*x"]
+    # Activations that learn several parameters cannot share a stack with the others.
+    several = [name for name, entry in CATALOGUE.items() if len(entry.parameters) > 1]
+    others = [name for name in CATALOGUE if name not in several]
+    every = [*others, "sin(x) + sqrt(abs(x)) + floor(x)", "x + 1e-40*x", "sinc"]
     usual = "tf32" if capability >= 80 else "fp32"
     learners = ["a*x*sigmoid(b*x):a=learn(1),b=learn_each(1)"]
+    if capability == 90:
+        learners += several
     for precision, names, batch_size, pixels, optimizer in (
         (usual, every if capability == 90 else ["pfts", "x + 1e-40*x"], 64, True, "sgd"),
         (usual, learners, 64, True, "adamw"),
