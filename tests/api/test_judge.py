@@ -178,6 +178,7 @@ def test_several_tasks_and_baselines_with_an_activation_missing_on_one():
     verdicts = {candidate.activation: candidate.verdict for candidate in result.overall}
     assert verdicts == {"gelu": "better", "mine": "inconclusive"}
     assert "No run of mine can be judged on b" in result.conclusion
+    assert "better on a, but runs are missing to test it on b" in result.conclusion
     assert "failed" not in text(result)
     picked = judge(runs, "MINE", baseline=["ReLU", "gelu"], margin=0.01)
     assert [against.baseline for against in picked.overall[0].against] == ["relu", "gelu"]

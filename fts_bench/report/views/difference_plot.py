@@ -106,5 +106,9 @@ def dot_for(findings: Findings, test: Comparison, label: str) -> "Dot":
     if not study.testable:
         verdict = "one seed: no verdict"
     remark = f"{difference(findings, test)} {verdict}".strip()
-    decided = study.testable and cell.verdict != "inconclusive"
+    decided = study.testable and cell.verdict not in (
+        "inconclusive",
+        "runs missing",
+        "too few runs",
+    )
     return Dot(label, colour, test.difference, remark, test.ci, test.margin, decided)

@@ -138,6 +138,10 @@ def _over_tasks(findings: Findings, against: Against, tests: Sequence[Comparison
 
     if against.verdict == "equivalent":
         return "It is equivalent on every task."
+    lacks_runs = [test for test in tests if test.verdict in (None, "runs missing")]
+    if findings.study.table and lacks_runs and against.better and not against.worse:
+        where = briefly((findings.study.task_of(test).label for test in lacks_runs), 6)
+        return f"It is better on {tasks('better')}, but runs are missing to test it on {where}."
     if against.better or against.worse:
         mostly_worse = against.worse > against.better
         first, second = ("worse", "better") if mostly_worse else ("better", "worse")
