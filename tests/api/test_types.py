@@ -37,7 +37,7 @@ WRONG = {
 
 
 @pytest.mark.parametrize(
-    "name", ["train", "compare", "sweep", "converge", "reproduce", "catalogue"]
+    "name", ["train", "compare", "sweep", "converge", "reproduce", "catalogue", "judge"]
 )
 def test_help_explains_every_option(name):
     function = getattr(fts_bench, name)
@@ -46,7 +46,7 @@ def test_help_explains_every_option(name):
     assert {each.name for each in declared} == set(inspect.signature(function).parameters)
     for each in declared:
         assert each.help and f" {each.name}: {each.help}" in text
-    assert ("epochs: int = 20" in text) == (name != "catalogue")
+    assert ("epochs: int = 20" in text) == (name not in ("catalogue", "judge"))
 
 
 def test_mypy_accepts_the_documented_calls_and_rejects_mistakes():

@@ -106,9 +106,6 @@ def dot_for(findings: Findings, test: Comparison, label: str) -> "Dot":
     if not study.testable:
         verdict = "one seed: no verdict"
     remark = f"{difference(findings, test)} {verdict}".strip()
-    decided = study.testable and cell.verdict not in (
-        "inconclusive",
-        "runs missing",
-        "too few runs",
-    )
+    undecided = ("inconclusive", "runs missing", "too few runs")
+    decided = study.testable and cell.verdict not in undecided
     return Dot(label, colour, test.difference, remark, test.ci, test.margin, decided)
