@@ -97,7 +97,7 @@ OPTIMIZERS = {
             "multiplied by 0.2 times the square root of the matrix's longer side (Liu et al. 2025)."
         ),
         default_lr=0.001,
-        lr_with_warmup=0.003,
+        lr_with_warmup=0.01,
         default_weight_decay=0.1,
         default_momentum=0.95,
         options=("momentum", "beta2"),

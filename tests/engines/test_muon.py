@@ -283,7 +283,7 @@ def test_a_network_without_a_hidden_matrix_gets_adamw_and_a_warning(capsys):
 
 def test_the_default_learning_rate_is_higher_for_a_recipe_that_warms_up():
     rates = [Recipe(warmup=steps).overridden({"optimizer": "muon"}).lr for steps in (0, 100)]
-    assert rates == [0.001, 0.003]
+    assert rates == [0.001, 0.01]
 
 
 def test_muon_brings_its_own_momentum_and_captions_state_it():
