@@ -89,6 +89,8 @@ class Case:
 CASES = {
     "gpt": Case("gpt", (64,), TEXT, 10),
     "gpt-glu": Case("gpt-glu", (64,), TEXT, 10),
+    "gpt-2x64": Case("gpt-2x64", (64,), TEXT, 50),
+    "gpt-6x192": Case("gpt-6x192", (64,), TEXT, 8),  # enough steps in all to be recorded
     "resnet-8": Case("resnet-8", (1, 28, 28), SGD, 8),
     "resnet-20": Case("resnet-20", (3, 32, 32), SGD, 3),
     "vgg": Case(f"{USERS}:vgg", (3, 32, 32), replace(SGD, batch_size=64), 4),

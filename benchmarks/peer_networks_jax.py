@@ -23,16 +23,20 @@ def _normal(spread: float, *shape: int) -> Any:
 
 
 def _gpt(run: RunSpec) -> tuple[Any, Any, Callable[..., Any]]:
-    gated, normal = run.model.name == "gpt-glu", partial(_normal, 0.02)
-    width, heads, hidden = 128, 4, 336 if gated else 512
+    model: Any = run.model
+    width, heads, hidden, gated = model.width, model.heads, model.hidden, model.gated
+    # The standard deviations of models/gpt.py.
+    embedding_std = 0.02
+    std = 0.02 * (768 / width) ** 0.5
+    residual_std = std / (2 * model.layers) ** 0.5
 
     def block() -> dict[str, Any]:
         return {
             "norms": [jnp.ones(width), jnp.ones(width)],
-            "project": normal(width, 3 * width),
-            "out": normal(width, width),
-            "up": [normal(width, hidden) for _ in range(2 if gated else 1)],
-            "down": normal(hidden, width),
+            "project": _normal(std, width, 3 * width),
+            "out": _normal(residual_std, width, width),
+            "up": [_normal(std, width, hidden) for _ in range(2 if gated else 1)],
+            "down": _normal(residual_std, hidden, width),
         }
 
     def norm(x: Any, gain: Any) -> Any:
@@ -50,8 +54,10 @@ def _gpt(run: RunSpec) -> tuple[Any, Any, Callable[..., Any]]:
             x += (fts(up[0]) * up[1] if gated else fts(up[0])) @ each["down"]
         return norm(x, gain) @ tokens.T, statistics
 
-    blocks = [block() for _ in range(4)]
-    weights = normal(run.task.outputs, width), normal(64, width), blocks, jnp.ones(width)
+    blocks = [block() for _ in range(model.layers)]
+    tokens = _normal(embedding_std, run.task.outputs, width)
+    positions = _normal(embedding_std, run.data.features, width)
+    weights = tokens, positions, blocks, jnp.ones(width)
     return weights, (), forward
 
 
