@@ -22,6 +22,7 @@ __all__ = [
     "make_activation",
     "merge_runs",
     "reproduce",
+    "search",
     "suite",
     "sweep",
     "train",
@@ -37,6 +38,7 @@ _LAZY_MODULES = {
     "compare": "api.commands",
     "converge": "api.commands",
     "reproduce": "api.commands",
+    "search": "api.search",
     "suite": "api.commands",
     "sweep": "api.commands",
     "train": "api.commands",
@@ -52,6 +54,7 @@ if TYPE_CHECKING:
     from fts_bench.api.commands import catalogue, compare, converge, reproduce, suite, sweep, train
     from fts_bench.api.judging import judge
     from fts_bench.api.runs import delete_runs, list_runs, merge_runs
+    from fts_bench.api.search import search
 else:
 
     def __getattr__(name: str) -> Any:

@@ -1,7 +1,7 @@
 """The steps that all training commands share: design the study, run it, and write its result."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
 
 from fts_bench.activations.parsing import parse_activation
 from fts_bench.api.outputs import OutputFiles, code_files, origin_of
@@ -17,9 +17,13 @@ from fts_bench.core.records import MeasurementPlan
 from fts_bench.core.settings import Machine
 from fts_bench.report.progress import Display
 from fts_bench.report.views.compare import CompareResult
+from fts_bench.report.views.dry_run import DryRunResult
 from fts_bench.report.views.result import Result
 from fts_bench.report.wording.conclusion import for_the_gate
 from fts_bench.studies.design import Design
+from fts_bench.studies.dry_run import forecast_study
+from fts_bench.studies.procedures.forecast import EstimateWorkload, standard_workload
+from fts_bench.studies.procedures.progress import Procedure
 from fts_bench.studies.procedures.standard import tune_then_train
 from fts_bench.studies.running import run_study
 from fts_bench.studies.setup.activations import ActivationParser, parse_activations
@@ -88,6 +92,28 @@ def require_a_candidate(
         )
 
 
+def design_with_verdicts(
+    request: WithVerdicts,
+    tasks: list[TaskSpec],
+    activations: list[Activation],
+    baselines: list[Activation],
+    one_task_at_a_time: bool = False,
+    layers: bool = False,
+) -> Design:
+    """Return the design of a study that tests activations against baselines."""
+    plan = MeasurementPlan(by_example=True, layer_history=layers)
+    return design_study(
+        request,
+        tasks,
+        activations,
+        measurements=lambda model, activation: plan,
+        baselines=baselines,
+        margin=request.margin,
+        max_seeds=request.seed_limit,
+        one_task_at_a_time=one_task_at_a_time,
+    )
+
+
 def run_with_verdicts(
     request: WithVerdicts,
     tasks: list[TaskSpec],
@@ -98,23 +124,13 @@ def run_with_verdicts(
     layers: bool = False,
 ) -> ResultWithVerdicts:
     """Run a study that tests activations against baselines, and apply --fail-on to its result."""
-    plan = MeasurementPlan(by_example=True, layer_history=layers)
-    design = design_study(
-        request,
-        tasks,
-        activations,
-        measurements=lambda model, activation: plan,
-        baselines=baselines,
-        margin=request.margin,
-        max_seeds=request.seed_limit,
-        one_task_at_a_time=one_task_at_a_time,
-    )
+    design = design_with_verdicts(request, tasks, activations, baselines, one_task_at_a_time, layers)
     if request.fail_on:
         require_a_candidate("--fail-on", activations, baselines)
         wanted = "2 or more to give --fail-on a verdict"
         require(len(design.seeds) > 1, "seeds", request.seeds, wanted)
     result = run_and_write(request, design, make_result, OutputFiles(request.output, request.plot))
-    if request.fail_on:
+    if request.fail_on and not request.dry_run:
         apply_fail_on(request.fail_on, result, request.quiet)
     return result
 
@@ -138,13 +154,19 @@ def run_and_write(
     design: Design,
     make_result: Callable[[Study], AnyResult],
     outputs: OutputFiles,
+    procedure: Procedure = tune_then_train,
+    announced_workload: EstimateWorkload | None = None,
+    other_activations: Sequence[Activation] = (),
 ) -> AnyResult:
     """Run the study, write its output files, and return its result.
 
     Raises `Incomplete` if a run failed, and `Interrupted` on Ctrl-C. Both hold any partial result.
+    With --dry-run it returns a `DryRunResult` instead, and writes nothing. 
+    A search passes its own `procedure` and workload. Its candidates are not in the design, so it
+    passes them as `other_activations`.
     """
     # The checksums are taken now, because the user may edit the code while it trains.
-    origin = origin_of(request, design.activations, design.tasks)
+    origin = origin_of(request, [*design.activations, *other_activations], design.tasks)
     outputs.protect_code_and_store(origin, request.store_path)
 
     def check_tasks(tasks: list[StudyTask]) -> None:
@@ -160,14 +182,25 @@ def run_and_write(
         result.inputs = [*data_files, *code_files(origin), request.store_path]
         return result
 
+    machine, listener = _machine_for(design, request), Display(request.quiet)
+    if request.dry_run:
+        workload = announced_workload or standard_workload
+        forecasts = forecast_study(
+            design, procedure, workload, request, machine, listener, check_tasks
+        )
+        dry_run = DryRunResult(design, forecasts)
+        dry_run.origin = origin
+        return cast(AnyResult, dry_run)  # so that every other call keeps its precise type
+
     try:
         study = run_study(
             design,
-            tune_then_train,
+            procedure,
             source=request,
-            machine=_machine_for(design, request),
-            listener=Display(request.quiet),
+            machine=machine,
+            listener=listener,
             check_tasks=check_tasks,
+            announced_workload=announced_workload,
         )
     except (Interrupted, Incomplete) as stop:
         if stop.result:

@@ -10,6 +10,7 @@ from fts_bench.api.requests.commands import (
     Converge,
     Judge,
     Reproduce,
+    Search,
     Suite,
     Sweep,
     Train,
@@ -89,6 +90,17 @@ add_command(
         "sweep --t-min -0.4 --step 0.05",
         "sweep -a frelu -m dfnn-5 --validation 5000",
         "sweep -a 'x*sigmoid(t*x)' --t-min 0.5 --t-max 2 --step 0.5",
+    ],
+    _ABOUT_DEFAULTS,
+)
+add_command(
+    app,
+    Search,
+    "search",
+    [
+        "search -m dfnn-5 -a 'x*sigmoid(b*x)+c:b=grid(0.5,1,2,4),c=grid(-0.4,-0.2,0)'",
+        "search -m gpt --candidates ideas.txt --baseline gelu",
+        "search -m dfnn-5 --space --dry-run",
     ],
     _ABOUT_DEFAULTS,
 )

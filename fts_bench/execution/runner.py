@@ -13,6 +13,7 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import cache
 
+from fts_bench.core.records import Failure, RunResult
 from fts_bench.core.run import RunSpec
 from fts_bench.core.settings import Machine
 from fts_bench.engines.contract import Backend, EngineFault, KernelFault
@@ -84,6 +85,19 @@ class Runner:
         """Return, for each run, whether `run` would find it in the store. Trains nothing."""
         results = self._submit(runs, self._store).finished().results
         return [result is not None for result in results]
+
+    def stored_results(self, runs: Sequence[RunSpec]) -> list[RunResult]:
+        """Returns the records of those runs that are in the store. Trains nothing."""
+        return list(filter(None, self._submit(runs, self._store).finished().results))
+
+    def refusal(self, run: RunSpec) -> Failure | None:
+        """Returns a failure if the checks before training refuse the run, and otherwise None."""
+        try:
+            self.planner.plan([run])
+        except InputError as error:
+            names = run.data.name, run.model.name, run.activation.name
+            return Failure(*names, run.seed, str(error).rstrip("."))
+        return None
 
     def runs_at_once(self, run: RunSpec) -> int:
         """Return how many runs like this one the workers can train in about the time of one."""

@@ -10,8 +10,12 @@ from fts_bench.core.settings import DataSource, Machine
 from fts_bench.execution.runner import Runner
 from fts_bench.studies.design import Design
 from fts_bench.studies.procedures import forecast
-from fts_bench.studies.procedures.external import with_loop_checks, with_metric_from_first_runs
-from fts_bench.studies.procedures.forecast import RunSeconds
+from fts_bench.studies.procedures.external import (
+    with_loop_checks,
+    with_metric_from_first_runs,
+    with_metric_from_stored_run,
+)
+from fts_bench.studies.procedures.forecast import EstimateWorkload, RunSeconds
 from fts_bench.studies.procedures.progress import Procedure, TaskProgress
 from fts_bench.studies.procedures.rounds import RoundTrainer
 from fts_bench.studies.setup.loading import load_tasks
@@ -30,21 +34,39 @@ def run_study(
     machine: Machine,
     listener: Listener,
     check_tasks: Callable[[list[StudyTask]], None] = lambda tasks: None,
+    announced_workload: EstimateWorkload | None = None,
 ) -> Study:
     """Load the design's tasks, train what `procedure` asks for on each, and return the study.
 
     `check_tasks` is called before any training, and may refuse the tasks by raising an error.
+    With `announced_workload`, the study starts by saying how long it will take.
     If the study is interrupted, the exception's `result` is the study of the complete seeds.
     """
     # The runner comes first, so that a missing device is refused before any download.
     with closing(Runner(machine, listener)) as runner:
-        tasks = load_tasks(design, source, listener)
-        check_tasks(tasks)
-        if any(task.smoke for task in tasks):  # no number of seeds would give a verdict
-            design = replace(design, max_seeds=None)
-        design.require_room_for_a_verdict()
-        _announce_longer_runs(tasks, listener)
+        design, tasks = prepare_tasks(design, source, listener, check_tasks)
+        if announced_workload:
+            (task,) = tasks
+            if task.is_external:
+                task = with_metric_from_stored_run(design, procedure, task, runner)
+            _announce_workload(announced_workload, design, task, runner, listener)
         return train_tasks(design, procedure, tasks, runner, listener)
+
+
+def prepare_tasks(
+    design: Design,
+    source: DataSource,
+    listener: Listener,
+    check_tasks: Callable[[list[StudyTask]], None],
+) -> tuple[Design, list[StudyTask]]:
+    """Load and check the tasks. Returns them, and the design as it applies to their data."""
+    tasks = load_tasks(design, source, listener)
+    check_tasks(tasks)
+    if any(task.smoke for task in tasks):  # no number of seeds would give a verdict
+        design = replace(design, max_seeds=None)
+    design.require_room_for_a_verdict()
+    _announce_longer_runs(tasks, listener)
+    return design, tasks
 
 
 def train_tasks(
@@ -92,16 +114,37 @@ def _cheapest_first(
 ) -> tuple[RunSeconds, list[StudyTask]]:
     """Announce how long the study will take. Returns the timings, and the tasks sorted by cost."""
     # A study that is wholly stored times nothing, so that it need not import PyTorch.
-    if not any(forecast.runs_left(design, task, runner) for task in tasks):
+    workloads = {task: forecast.standard_workload(design, task, runner) for task in tasks}
+    if not any(workload.to_train for workload in workloads.values()):
         return {}, tasks
     run_seconds = forecast.time_runs(design, tasks, runner)
-    seconds = {task: forecast.seconds_left(design, task, run_seconds, runner) for task in tasks}
-    if total := sum(seconds.values()):
-        estimate = f"This will take about {forecast.duration_in_words(total)}"
-        if design.max_seeds:
-            estimate += ", and longer if comparisons stay undecided"
-        listener.note(f"{estimate}. A rerun resumes it.")
+    seconds = {
+        task: forecast.seconds_for(workload, design, task, runner, run_seconds) or 0
+        for task, workload in workloads.items()
+    }
+    _announce_duration(sum(seconds.values()), design, listener)
     return run_seconds, sorted(tasks, key=lambda task: seconds[task])
+
+
+def _announce_duration(seconds: float, design: Design, listener: Listener) -> None:
+    if not seconds:
+        return
+    estimate = f"This will take about {forecast.duration_in_words(seconds)}"
+    if design.max_seeds:
+        estimate += ", and longer if comparisons stay undecided"
+    listener.note(f"{estimate}. A rerun resumes it.")
+
+
+def _announce_workload(
+    estimate: EstimateWorkload, design: Design, task: StudyTask, runner: Runner, listener: Listener
+) -> None:
+    workload = estimate(design, task, runner)
+    seconds = forecast.seconds_for(workload, design, task, runner)
+    if seconds is None:
+        full_runs = sum(runs for _, runs in workload.full_runs)
+        listener.note(f"This will take about as long as {full_runs:,.0f} full runs.")
+    else:
+        _announce_duration(seconds, design, listener)
 
 
 def _announce_longer_runs(tasks: list[StudyTask], listener: Listener) -> None:
@@ -123,6 +166,8 @@ def _gather(
     design: Design, tasks: list[StudyTask], stages: list[Stage], trainer: RoundTrainer
 ) -> Study:
     """Return the study of the runs that have finished."""
+    if stages:  # the procedure may have chosen the activations
+        design = stages[0][0].design
     results: list[RunResult] = []
     tunings = {}
     for stage in stages:

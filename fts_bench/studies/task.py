@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from fts_bench.core.architecture import Architecture
 from fts_bench.core.dataset import SAMPLES, Dataset
+from fts_bench.core.external.task import ExternalModel
 from fts_bench.core.metric import Metric, Part
 from fts_bench.core.recipe import BUDGETS, Recipe
 from fts_bench.core.task import Task, Trivial
@@ -103,6 +104,11 @@ class StudyTask:
     def context(self) -> int | None:
         """The characters in a window of text, or None if the task is not a text."""
         return self.data.features if self.objective.name == "text" else None
+
+    @property
+    def has_learning_rate(self) -> bool:
+        """False if the user's own training sets its learning rate itself."""
+        return not isinstance(self.model, ExternalModel) or self.model.takes_learning_rate
 
     @property
     def smoke(self) -> bool:

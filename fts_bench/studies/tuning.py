@@ -16,7 +16,6 @@ from itertools import islice
 from statistics import fmean, median
 
 from fts_bench.core.external.record import ExternalRecord
-from fts_bench.core.external.score import VALIDATION_PREFIX
 from fts_bench.core.metric import LOSS, Metric
 from fts_bench.core.records import Failure, RunRecord, RunResult
 from fts_bench.core.run import RunSpec
@@ -28,6 +27,11 @@ _MAX_DOUBLINGS = 8
 _SEED_GAP = 2**24
 _HEADROOM = 0.1  # a perfect score is taken to be at least this much better than the best seen
 _SEED_LIMIT = 2**32  # PyTorch reads only 32 bits of a seed
+
+
+def unjudged_seed(first_judged_seed: int, number: int) -> int:
+    """Return a seed that the study will never judge. Each `number` from 1 to 255 gives another."""
+    return (first_judged_seed + number * _SEED_GAP) % _SEED_LIMIT
 
 
 @dataclass(eq=False)
@@ -46,7 +50,7 @@ class Tuning:
         recipe = replace(self.template.recipe, lr=learning_rate)
         runs = []
         for number in range(1, self.seeds + 1):
-            seed = (self.template.seed + number * _SEED_GAP) % _SEED_LIMIT
+            seed = unjudged_seed(self.template.seed, number)
             runs.append(replace(self.template, recipe=recipe, seed=seed))
         return runs
 
@@ -128,10 +132,7 @@ class LoopTuning(Tuning):
 
     def held_out_score(self, result: RunResult) -> float | None:
         """Return the score that a tuning run is judged by, or None if it diverged or failed."""
-        if not isinstance(result, ExternalRecord) or result.score is None:
-            return None
-        has_validation = VALIDATION_PREFIX + result.score_name in result.returned
-        return result.validation_score if has_validation else result.score
+        return result.held_out_score if isinstance(result, ExternalRecord) else None
 
     def errors(self, metric: Metric) -> rates.Errors:
         scores = {rate: list(map(self.held_out_score, runs)) for rate, runs in self.results.items()}

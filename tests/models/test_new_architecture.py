@@ -38,7 +38,7 @@ class Conv(Architecture):
         return f"{self.channels} channels"
 
     def recipe(self, task, overrides):
-        default = Recipe(epochs=6, optimizer="adam", lr=0.02, dropout=0)
+        default = Recipe(epochs=6, optimizer="adam", lr=0.02, dropout=0, init="own")
         return default.overridden(overrides)
 
 
@@ -63,8 +63,7 @@ def test_a_new_network_trains_and_is_captioned_beside_an_mlp(order):
     assert all(cell.mean > 90 for cell in result.table)
     groups = [
         "arrays · MLP 12 (9-12-3) · 417 epochs of SGD at a shared learning rate of 0.1, batch 8",
-        "arrays · conv (4 channels) · 6 epochs of Adam at a shared learning rate of 0.02, "
-        "batch 8, dropout 0",
+        "arrays · conv (4 channels) · 6 epochs of Adam at a shared learning rate of 0.02, batch 8",
     ]
     assert result.blocks()[0].caption[:2] == groups[::order]
     assert "short of" not in result.conclusion

@@ -12,6 +12,7 @@ from fts_bench.api.requests.loops import WithLoop, WithScore
 from fts_bench.api.requests.shared import (
     Activations,
     Models,
+    Paths,
     StudyRequest,
     TextOrCode,
     WithActivations,
@@ -77,6 +78,28 @@ class Sweep(WithLoop):
         "The distance from one swept value to the next. The length of training is --steps.",
         default_text="0.05",
     )
+
+
+@dataclass(frozen=True)
+class Search(WithLoop):
+    """Race many activations, and confirm the best on fresh seeds.
+
+    In -a, b=grid(0.5,1,2) makes one candidate for each value. Several grids multiply.
+    """
+
+    command_name = "search"
+    _: KW_ONLY
+    candidates: Paths = option(
+        None, "FILE", "A text file with a candidate on each line, as -a takes it. Repeatable."
+    )
+    space: bool = option(
+        False, "", "Add every binary(unary(x), unary(x)) that the formulas' functions can make."
+    )
+    finalists: int = option(
+        4, "N", "How many candidates to test against the baseline at the end.", within=(1, 100)
+    )
+    seeds: int = option(10, "N", "How many seeds confirm each finalist.", within=(1, 100_000))
+    _without = ("fail_on",)
 
 
 @dataclass(frozen=True)

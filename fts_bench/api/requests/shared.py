@@ -52,6 +52,12 @@ class StudyRequest(WithDisplay, Recipe, DataSource, Machine):
         "The test score that activations are judged by.",
         default_text="accuracy; for text and regression, loss",
     )
+    dry_run: bool = option(
+        False,
+        "",
+        "Only say how many runs would be trained, and about how long that would take.",
+        in_rerun_command=False,
+    )
     # Two options of the recipe, with the values that a user may give.
     lr: float | str | Iterable[float] = Recipe.lr  # type: ignore[assignment]
     init: Literal["xavier", "he"] = "xavier"

@@ -63,6 +63,12 @@ class ExternalRecord(RunRecord):
         return self.returned.get(VALIDATION_PREFIX + self.score_name)
 
     @property
+    def held_out_score(self) -> float | None:
+        """What picks learning rates and candidates: the validation score, or else the score."""
+        has_validation = VALIDATION_PREFIX + self.score_name in self.returned
+        return self.validation_score if has_validation else self.score
+
+    @property
     def status(self) -> Literal["ok", "diverged"]:
         return "diverged" if self.score is None else "ok"
 

@@ -86,7 +86,7 @@ def _training(study: Study, task: StudyTask) -> str:
 
 def _learning_rate(study: Study, task: StudyTask) -> str:
     """Return how the learning rate was set. Empty if the user's training sets its own."""
-    if task.is_external and not external.model_of(task).takes_learning_rate:
+    if not task.has_learning_rate:
         return ""
     several = len(study.activations) > 1
     if not task.tuning_objective:

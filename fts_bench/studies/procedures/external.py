@@ -15,6 +15,7 @@ from fts_bench.core.external.record import ExternalRecord
 from fts_bench.core.external.score import UNNAMED, ExternalScore
 from fts_bench.core.records import Failure, RunResult
 from fts_bench.core.run import RunSpec
+from fts_bench.execution.runner import Runner
 from fts_bench.studies.design import Design
 from fts_bench.studies.procedures.progress import Procedure, TaskProgress
 from fts_bench.studies.procedures.rounds import Round, RoundTrainer, Steps
@@ -33,8 +34,7 @@ def with_metric_from_first_runs(
     """Train the first runs that the procedure would, and return the task with their metric."""
     loop = task.model
     assert isinstance(loop, TrainingLoop)
-    first_round = next(procedure(TaskProgress(design, task, Listener())))
-    runs = sorted(first_round.runs, key=lambda run: run.seed)
+    runs = _first_runs(design, procedure, task)
     runs = runs[: trainer.runner.runs_at_once(runs[0])]
     listener.note(f"Each run's output goes to {loop.log_folder}.")
     first, *_ = trainer.train(Round(runs, "First run"))
@@ -45,29 +45,50 @@ def with_metric_from_first_runs(
         )
     assert isinstance(first, ExternalRecord)
     try:
-        returned_name = first.score_name  # a bare number has no name, and takes that of --score
-        metric = ExternalScore.named(loop.score or returned_name, loop.goal)
+        return _with_metric_of(first, task)
     except InputError as error:
         if trainer.runner.are_stored(runs[:1]) == [True]:
             raise InputError(f"{error} With --resume, the first run is not repeated.") from None
         raise
-    return replace(task, metric=metric)
+
+
+def with_metric_from_stored_run(
+    design: Design, procedure: Procedure, task: StudyTask, runner: Runner
+) -> StudyTask:
+    """Return the task with the metric of its first run if that can be resumed. Trains nothing."""
+    for first in runner.stored_results(_first_runs(design, procedure, task)[:1]):
+        assert isinstance(first, ExternalRecord)
+        return _with_metric_of(first, task)
+    return task
+
+
+def _first_runs(design: Design, procedure: Procedure, task: StudyTask) -> list[RunSpec]:
+    first_round = next(procedure(TaskProgress(design, task, Listener())))
+    return sorted(first_round.runs, key=lambda run: run.seed)
+
+
+def _with_metric_of(record: ExternalRecord, task: StudyTask) -> StudyTask:
+    loop = task.model
+    assert isinstance(loop, TrainingLoop)
+    returned_name = record.score_name  # a bare number has no name, and takes that of --score
+    return replace(task, metric=ExternalScore.named(loop.score or returned_name, loop.goal))
 
 
 def with_loop_checks(procedure: Procedure) -> Procedure:
     """Return a procedure that asks for the same runs, and checks their scores as they come."""
 
     def checked(progress: TaskProgress) -> Steps:
+        design, task = progress.design, progress.task  # before a search adds its finalists
         steps = procedure(progress)
         current = next(steps)
         records = _records((yield Round(_first_two_seeds(current.runs), "First seeds")))
         if all(map(_is_precise, records)):
-            refuse_ignored_inputs(records, progress)
+            refuse_ignored_inputs(records, design, task)
         records = []
         while True:
             results = yield current._replace(status=current.status or "Training")
             records += _records(results)
-            refuse_ignored_inputs(records, progress)
+            refuse_ignored_inputs(records, design, task)
             try:
                 current = steps.send(results)
             except StopIteration:
@@ -93,9 +114,11 @@ def _is_precise(record: ExternalRecord) -> bool:
     return len(digits) >= _DIGITS_THAT_RULE_OUT_LUCK
 
 
-def refuse_ignored_inputs(records: Sequence[ExternalRecord], progress: TaskProgress) -> None:
+def refuse_ignored_inputs(
+    records: Sequence[ExternalRecord], design: Design, task: StudyTask
+) -> None:
     """Raise `InputError` if the scores show that the loop ignores one of its inputs."""
-    loop = progress.task.model
+    loop = task.model
     assert isinstance(loop, TrainingLoop)
     scored = [record for record in records if record.score is not None]
     if not scored:
@@ -113,11 +136,14 @@ def refuse_ignored_inputs(records: Sequence[ExternalRecord], progress: TaskProgr
             f"{loop.name} gave the same score on every seed, so it seems to ignore the seed. Seed "
             "its initial weights and its batches with the value that it is given."
         )
-    for pair in _suspect_pairs(progress.design.activations, loop):
-        names = {activation.name for activation in pair}
-        their_runs = [record for record in scored if record.activation in names]
-        if _depends_on_seed(their_runs) and _never_differ(their_runs, _seed_and_learning_rate):
-            raise InputError(_same_scores_message(loop, pair))
+    if _never_differ(scored, _seed_and_learning_rate):
+        raise InputError(_same_scores_message(loop, "every activation"))
+    for first, second in _pairs_given_by_name(design.activations, loop):
+        their_runs = [run for run in scored if run.activation in (first.name, second.name)]
+        may_be_luck = len(their_runs) < 6 and not all(map(_is_precise, their_runs))
+        tied = _depends_on_seed(their_runs) and _never_differ(their_runs, _seed_and_learning_rate)
+        if tied and not may_be_luck:
+            raise InputError(_same_scores_message(loop, f"{first.label} and {second.label}"))
     if _never_differ(scored, lambda run: (run.activation, run.seed)):
         raise InputError(
             f"{loop.name} gave the same score at every learning rate, so it seems to ignore lr. "
@@ -154,23 +180,19 @@ def _depends_on_seed(records: Sequence[ExternalRecord]) -> bool:
     return not _never_differ(records, lambda run: (run.activation, run.protocol.lr))
 
 
-def _suspect_pairs(
+def _pairs_given_by_name(
     activations: Sequence[Activation], loop: TrainingLoop
-) -> list[Sequence[Activation]]:
-    """Return the groups of activations whose scores must not all be the same."""
-    groups: list[Sequence[Activation]] = [activations]
-    if not loop.takes_activation_module:
-        # A script may fall back on its default for a name that it does not know. The settings of a
-        # sweep are exempt, since one of them may well be the baseline, as lrelu:0 is ReLU.
-        named = [activation for activation in activations if not activation.parameters]
-        groups += combinations(named, 2)
-    return groups
+) -> list[tuple[Activation, Activation]]:
+    """Return the pairs that must differ. A script may use its default for a name it does not know.
+
+    The settings of a sweep are exempt, since one of them may well be the baseline: lrelu:0 is ReLU.
+    """
+    if loop.takes_activation_module:
+        return []
+    return list(combinations([named for named in activations if not named.parameters], 2))
 
 
-def _same_scores_message(loop: TrainingLoop, activations: Sequence[Activation]) -> str:
-    which = "every activation"
-    if len(activations) == 2:
-        which = f"{activations[0].label} and {activations[1].label}"
+def _same_scores_message(loop: TrainingLoop, which: str) -> str:
     return (
         f"{loop.name} gave the same scores for {which}, seed by seed, so it seems to ignore the "
         "activation. Check that it builds the one that it is given. If they really are the same "

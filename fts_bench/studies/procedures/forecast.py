@@ -1,10 +1,12 @@
 """Estimates how long a study will take, by timing a few steps on the workers that will train it."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
+from statistics import fmean
+from typing import NamedTuple
 
+from fts_bench.core.activation import Activation
 from fts_bench.core.records import MeasurementPlan
 from fts_bench.core.run import RunSpec
 from fts_bench.execution.runner import Runner
@@ -17,11 +19,22 @@ from fts_bench.util.phrases import count
 
 RunSeconds = Mapping[TaskAndName, float]  # how long one run takes
 
-_TYPICAL_LEARNING_RATES = 3.5  # how many a tuning tries, on average
+TYPICAL_LEARNING_RATES = 3.5  # how many a tuning tries, on average
 # A lap is 1/500 of a run's steps. Six are timed and the quickest counts, because the first ones
 # include compiling, and other programs may disturb any of them.
 _LAPS_IN_A_RUN = 500
 _TIMED_LAPS = 6
+
+
+class Workload(NamedTuple):
+    """What a study has left to train on one task."""
+
+    to_train: float  # runs, of any length
+    reused: int  # runs that are in the store
+    full_runs: list[tuple[Activation, float]]  # the training left for each activation to be timed
+
+
+EstimateWorkload = Callable[[Design, StudyTask, Runner], Workload]
 
 
 def time_runs(design: Design, tasks: Sequence[StudyTask], runner: Runner) -> RunSeconds:
@@ -58,26 +71,29 @@ def _seconds_per_step(run: RunSpec, runner: Runner) -> float | None:
     return min(step_seconds, default=None)
 
 
-def runs_left(design: Design, task: StudyTask, runner: Runner) -> Mapping[str, float]:
-    """Return about how many runs each activation, by name, has yet to train on the task.
-
-    The seeds that --until-decided may add are not counted.
-    """
-    still_tuning: dict[str, float] = {}
+def standard_workload(design: Design, task: StudyTask, runner: Runner) -> Workload:
+    """Return what `tune_then_train` has left. Seeds that --until-decided adds are not counted."""
+    to_train: dict[str, float] = {}  # by the activation's name
     learning_rates = {}
+    reused = 0
     for name, tuning in new_tunings(design, task).items():
         if _finish_from_store(tuning, runner):
             learning_rates[name] = tuning.learning_rate
         else:
-            to_try = len(tuning.choices) or max(_TYPICAL_LEARNING_RATES - len(tuning.results), 1)
-            still_tuning[name] = to_try * tuning.seeds + len(design.seeds)
+            to_try = len(tuning.choices) or max(TYPICAL_LEARNING_RATES - len(tuning.results), 1)
+            to_train[name] = to_try * tuning.seeds + len(design.seeds)
+        reused += len(tuning.results) * tuning.seeds
 
     # The judged runs of the other activations are known, and can be looked up.
-    others = [other for other in design.activations if other.name not in still_tuning]
+    others = [other for other in design.activations if other.name not in to_train]
     judged = replace(design, activations=others).runs([task], design.seeds, learning_rates)
-    is_stored = runner.are_stored(judged)
-    missing = [run for run, stored in zip(judged, is_stored, strict=True) if not stored]
-    return still_tuning | Counter(run.activation.name for run in missing)
+    for run, is_stored in zip(judged, runner.are_stored(judged), strict=True):
+        if is_stored:
+            reused += 1
+        else:
+            to_train[run.activation.name] = to_train.get(run.activation.name, 0) + 1
+    full_runs = [(own, to_train[own.name]) for own in design.activations if own.name in to_train]
+    return Workload(sum(to_train.values()), reused, full_runs)
 
 
 def _finish_from_store(tuning: Tuning, runner: Runner) -> bool:
@@ -90,19 +106,39 @@ def _finish_from_store(tuning: Tuning, runner: Runner) -> bool:
     return True
 
 
-def seconds_left(design: Design, task: StudyTask, run_seconds: RunSeconds, runner: Runner) -> float:
-    """Return about how long the task's remaining runs will take on all workers together."""
-    runs_by_name = runs_left(design, task, runner)
-    if not runs_by_name:
+def seconds_for(
+    workload: Workload,
+    design: Design,
+    task: StudyTask,
+    runner: Runner,
+    run_seconds: RunSeconds | None = None,
+) -> float | None:
+    """Return about how long the workload takes on all workers together.
+
+    The runs are timed now, unless `run_seconds` is given. Returns None if they cannot be timed.
+    """
+    if not workload.full_runs:
         return 0
-    total = sum(runs * run_seconds.get((task, name), 0) for name, runs in runs_by_name.items())
+    if task.is_external:  # a training loop has no steps for us to time
+        return None
+    design = replace(design, activations=[activation for activation, _ in workload.full_runs])
+    if run_seconds is None:
+        run_seconds = time_runs(design, [task], runner)
+    timed = [seconds for (own_task, _), seconds in run_seconds.items() if own_task is task]
+    if not timed:
+        return None
+    total = sum(
+        runs * run_seconds.get((task, activation.name), fmean(timed))
+        for activation, runs in workload.full_runs
+    )
     first_run = design.runs([task], design.seeds[:1])[0]
-    runs_at_once = min(runner.runs_at_once(first_run), sum(runs_by_name.values()))
-    return total / runs_at_once
+    return total / min(runner.runs_at_once(first_run), workload.to_train)
 
 
 def duration_in_words(seconds: float) -> str:
-    """Return, for example, `25 minutes` or `3.1 hours`."""
+    """Return, for example, `40 seconds`, `25 minutes` or `3.1 hours`."""
+    if seconds < 60:
+        return count(max(round(seconds), 1), "second")
     if seconds < 90 * 60:
         return count(max(round(seconds / 60), 1), "minute")
     return f"{seconds / 3600:.1f} hours"

@@ -18,7 +18,7 @@ class TaskProgress:
     The procedure updates it as it goes, so that an interrupted study can report what it has.
     """
 
-    design: Design
+    design: Design  # a procedure that chooses the activations replaces it, as a search does
     task: StudyTask
     listener: Listener  # for notes to the user
     judged_runs: list[RunSpec] = field(default_factory=list)  # the runs that the report is about

@@ -23,6 +23,8 @@ class Round(NamedTuple):
     runs: Sequence[RunSpec]
     status: str = ""  # the progress bar's title
     likely_next: Iterable[RunSpec] = ()  # trained early if workers would otherwise be idle
+    # Whether an activation that is refused before training only fails its runs, and not the study.
+    may_be_refused: bool = False
 
 
 Steps = Generator[Round, list[RunResult], None]
@@ -88,10 +90,15 @@ class RoundTrainer:
         return current
 
     def _train(self, rounds: list[Round]) -> None:
+        for current in rounds:
+            if current.may_be_refused:
+                self._remember(current.runs, list(map(self.runner.refusal, current.runs)))
         needed = {}
         for run in chain.from_iterable(current.runs for current in rounds):
             if not self.result(run):
                 needed[_run_id(run)] = run
+        if not needed:
+            return
         # Seed by seed, so that an interrupted study has a complete table for its first seeds.
         runs = sorted(needed.values(), key=lambda run: run.seed)
         runs = self._with_idle_workers_filled(runs, self._likely_next(rounds))
@@ -136,7 +143,7 @@ class RoundTrainer:
     def _expected_seconds(self, run: RunSpec) -> float:
         return self._seconds.get(_activation_on_task(run), 0)
 
-    def _remember(self, runs: list[RunSpec], results: Sequence[RunResult | None]) -> None:
+    def _remember(self, runs: Sequence[RunSpec], results: Sequence[RunResult | None]) -> None:
         for run, result in zip(runs, results, strict=False):
             if result:
                 self._results[_run_id(run)] = result

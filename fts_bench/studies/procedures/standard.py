@@ -69,13 +69,13 @@ def new_tunings(design: Design, task: StudyTask) -> dict[str, Tuning]:
     return tunings
 
 
-def tune(tunings: Sequence[Tuning]) -> Steps:
+def tune(tunings: Sequence[Tuning], may_be_refused: bool = False) -> Steps:
     """Ask for the runs of all these tunings, side by side, until each of them is done."""
     while True:
         trials = [(tuning, rate) for tuning in tunings for rate in tuning.next_learning_rates()]
         if not trials:
             return
         runs = [run for tuning, rate in trials for run in tuning.runs(rate)]
-        results = iter((yield Round(runs, "Tuning runs")))
+        results = iter((yield Round(runs, "Tuning runs", may_be_refused=may_be_refused)))
         for tuning, rate in trials:
             tuning.take([rate], results)

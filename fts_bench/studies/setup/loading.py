@@ -248,7 +248,7 @@ def _with_tuning_data(design: Design, tasks: list[StudyTask]) -> list[StudyTask]
     is_smoke_run = any(task.smoke for task in tasks)
     gives_verdicts = len(design.seeds) > 1 and not is_smoke_run
     defaults_apply = gives_verdicts and not design.learning_rates
-    held_out_objective = cache(_tested_on_held_out_examples)  # so that tasks share the split
+    held_out_objective = cache(tested_on_held_out_examples)  # so that tasks share the split
     prepared = []
     for spec, task in zip(design.tasks, tasks, strict=True):
         if design.tuning_requested or (defaults_apply and _is_tuned_by_default(spec, task)):
@@ -263,7 +263,7 @@ def _is_tuned_by_default(spec: TaskSpec, task: StudyTask) -> bool:
     return task.objective.own_data or task.model.tunes_learning_rate
 
 
-def _tested_on_held_out_examples(objective: Task) -> Task:
+def tested_on_held_out_examples(objective: Task) -> Task:
     """Return the objective with its validation set, or a tenth of its training set, as test set."""
     data = objective.data
     if not data.validation:

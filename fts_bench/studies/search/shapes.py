@@ -1,0 +1,73 @@
+"""What can be told about a formula without training, from its values and slopes on a grid."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from fts_bench.activations.formula import syntax
+from fts_bench.activations.modules import make_ungated_module, value_and_slope
+from fts_bench.core.activation import Activation
+from fts_bench.util.digests import digest
+
+# Symmetric, with 0 itself, and with a step that lands on no other round number.
+_INPUTS = torch.arange(-128, 129, dtype=torch.float64) * math.pi / 50
+_NORMAL_WEIGHTS = torch.softmax(-(_INPUTS**2) / 2, dim=0).numpy()
+_SIGNIFICANT_BITS = 20
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A formula's values and slopes for inputs from -8 to 8."""
+
+    values: np.ndarray
+    slopes: np.ndarray
+
+    @classmethod
+    def of(cls, activation: Activation) -> "Shape":
+        module = make_ungated_module(activation, len(_INPUTS)).double()
+        values, slopes = value_and_slope(module, _INPUTS[None])
+        return cls(values[0].detach().numpy(), slopes[0].numpy())
+
+    @property
+    def fault(self) -> str:
+        """Why a network could not train with it, or "" if nothing shows."""
+        if not np.isfinite(self.values).all() or not np.isfinite(self.slopes).all():
+            return "not finite"
+        if np.ptp(self.values) < 1e-9:
+            return "constant"
+        if not self.slopes.any():
+            return "no gradient"
+        return ""
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal for formulas that compute the same function, but for rounding."""
+        # Without x = 0, where two ways to write a kink may differ in their slope.
+        numbers = np.delete([self.values, self.slopes], len(_INPUTS) // 2, axis=1)
+        mantissas, exponents = np.frexp(np.round(numbers, 9))
+        rounded = np.ldexp(np.round(mantissas * 2**_SIGNIFICANT_BITS), exponents)
+        return digest((rounded + 0.0).tobytes())  # adding 0.0 turns -0.0 into 0.0
+
+    @property
+    def mirror_images(self) -> list["Shape"]:
+        """The shapes of -f(x), f(-x) and -f(-x), which train alike from symmetric weights."""
+        values, slopes = self.values[::-1], self.slopes[::-1]
+        return [Shape(-self.values, -self.slopes), Shape(values, -slopes), Shape(-values, slopes)]
+
+    @property
+    def gain(self) -> float:
+        """How much a layer scales small changes of normal inputs: the root mean square slope."""
+        return math.sqrt(float(_NORMAL_WEIGHTS @ self.slopes**2))
+
+
+def scaled(activation: Activation, factor: float) -> Activation:
+    """Return the formula times a factor, as a formula of its own with the same parameter values."""
+    formula = f"{factor:g}*({activation.definition})"
+    names = syntax.parameters(formula)  # a catalogue entry's are called by their symbols
+    parameters = tuple(
+        replace(parameter, name=name)
+        for parameter, name in zip(activation.parameters, names, strict=True)
+    )
+    return Activation(formula, formula, parameters, source=formula)

@@ -1,0 +1,85 @@
+"""Estimates how much a search has yet to train, for --dry-run and for the note at its start."""
+
+from collections.abc import Sequence
+from itertools import takewhile
+
+from fts_bench.core.activation import Activation
+from fts_bench.core.run import RunSpec
+from fts_bench.execution.runner import Runner
+from fts_bench.studies.design import Design
+from fts_bench.studies.procedures.forecast import TYPICAL_LEARNING_RATES, Workload
+from fts_bench.studies.procedures.progress import TaskProgress
+from fts_bench.studies.procedures.standard import new_tunings
+from fts_bench.studies.search.race import Race, RaceRuns
+from fts_bench.studies.task import StudyTask
+from fts_bench.util.listener import Listener
+
+_TIMED_CANDIDATES = 4
+
+
+def search_workload(race: Race, design: Design, task: StudyTask, runner: Runner) -> Workload:
+    """Return the whole search's expected runs, less those at its start that are stored."""
+    runs = RaceRuns(design, task)
+    stored_lengths, is_complete = _replay(race, design, task, runner)
+    expected = [] if is_complete else _expected_runs(race, runs)
+    to_train = sum(number for number, _ in expected) - len(stored_lengths)
+    full_runs = sum(number * length for number, length in expected) - sum(stored_lengths)
+    if not is_complete:  # it may have needed more than expected
+        to_train, full_runs = max(to_train, 1), max(full_runs, 1)
+    sample = _sample(race.screening.kept) or list(design.baselines)
+    shares = [(activation, full_runs / len(sample)) for activation in sample]
+    return Workload(max(to_train, 0), len(stored_lengths), [] if is_complete else shares)
+
+
+def _expected_runs(race: Race, runs: RaceRuns) -> list[tuple[float, float]]:
+    """Return groups of runs, each as their number and their share of a full run."""
+    design, stages = runs.design, race.stages_on(runs)
+    groups: list[tuple[float, float]] = []
+    for stage in stages:
+        groups.append((stage.entrants * stage.seeds, stage.length))
+        if stage.tunes:
+            groups.append((stage.entrants * TYPICAL_LEARNING_RATES, 1))
+    if stages:
+        groups.append((len(race.screening.rescaled), stages[0].length))
+
+    confirmed = len(design.baselines) + min(race.finalist_count, len(race.screening.kept))
+    groups.append((confirmed * len(design.seeds), 1))
+    if tunings := list(new_tunings(design, runs.task).values()):
+        groups.append((confirmed * TYPICAL_LEARNING_RATES * tunings[0].seeds, 1))
+    return groups
+
+
+def _replay(
+    race: Race, design: Design, task: StudyTask, runner: Runner
+) -> tuple[list[float], bool]:
+    """Follow the search until a run is not stored. Returns those runs' lengths, and if it ended.
+
+    Runs finish about in order, so it does not look past the first that is missing. That would
+    trace every formula.
+    """
+    runs = RaceRuns(design, task)
+    lengths: list[float] = []
+
+    def is_stored(run: RunSpec) -> bool:
+        return not runner.refusal(run) and runner.are_stored([run])[0]
+
+    steps = race.procedure(TaskProgress(design, task, Listener()))
+    try:
+        current = next(steps)
+        while True:
+            stored = list(takewhile(is_stored, current.runs))
+            lengths += map(runs.length_of, stored)
+            if len(stored) < len(current.runs):
+                return lengths, False
+            current = steps.send(runner.stored_results(stored))
+    except StopIteration:
+        return lengths, True
+
+
+def _sample(candidates: Sequence[Activation]) -> list[Activation]:
+    """Return a few formulas from across the list, whose times stand for those of all."""
+    formulas = [
+        candidate for candidate in candidates if candidate.is_formula and not candidate.gated
+    ]
+    stride = max(len(formulas) // _TIMED_CANDIDATES, 1)
+    return formulas[stride // 2 :: stride][:_TIMED_CANDIDATES]
