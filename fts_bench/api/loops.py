@@ -44,6 +44,9 @@ def requested_loop(request: WithLoop) -> TrainingLoop | None:
         runs_here = request.scheduler is None
         loop = parse_command(request.command, request.score_pattern, runs_here, **settings)
         remedy = "Put {lr} in the command"
+    has_candidates = request.given & {"activation", "candidates", "space"}
+    if not has_candidates and not loop.takes_activation_module:
+        raise InputError(f"Give -a the activations to try, as {loop.name} names them.")
     if "lr" in request.given and not loop.takes_learning_rate:
         raise InputError(f"{loop.name} would ignore --lr. {remedy}, or leave --lr out.")
     return loop

@@ -124,7 +124,9 @@ def run_with_verdicts(
     layers: bool = False,
 ) -> ResultWithVerdicts:
     """Run a study that tests activations against baselines, and apply --fail-on to its result."""
-    design = design_with_verdicts(request, tasks, activations, baselines, one_task_at_a_time, layers)
+    design = design_with_verdicts(
+        request, tasks, activations, baselines, one_task_at_a_time, layers
+    )
     if request.fail_on:
         require_a_candidate("--fail-on", activations, baselines)
         wanted = "2 or more to give --fail-on a verdict"
@@ -161,7 +163,7 @@ def run_and_write(
     """Run the study, write its output files, and return its result.
 
     Raises `Incomplete` if a run failed, and `Interrupted` on Ctrl-C. Both hold any partial result.
-    With --dry-run it returns a `DryRunResult` instead, and writes nothing. 
+    With --dry-run it returns a `DryRunResult` instead, and writes nothing.
     A search passes its own `procedure` and workload. Its candidates are not in the design, so it
     passes them as `other_activations`.
     """

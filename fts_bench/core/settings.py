@@ -106,9 +106,9 @@ class Machine(Options):
     jobs: int | None = option(
         None,
         "N",
-        "How many CPU cores to use.",
+        "How many CPU cores to use. With your own training loop, how many runs train at once.",
         short="-j",
-        default_text="all",
+        default_text="all cores; one run",
         within=(1, 4096),
         in_rerun_command=False,
     )

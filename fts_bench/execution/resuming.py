@@ -102,7 +102,14 @@ class LoopKeys:
                 f"The store has {count(resumable, 'run')} of this {loop.kind}. All runs will be "
                 "trained again. If nothing that they depend on has changed, add --resume."
             )
-        elif loop.resume and not resumable:
+        elif resumable:
+            checked = (
+                f" These files are unchanged: {listing(list(loop.checksums))}."
+                if loop.checksums
+                else ""
+            )
+            self._listener.note(f"Resuming from {count(resumable, 'stored run')}.{checked}")
+        elif loop.resume:
             files = (
                 f", with {listing(list(loop.checksums))} as they are now" if loop.checksums else ""
             )

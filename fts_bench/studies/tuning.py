@@ -13,7 +13,8 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from statistics import fmean, median
+from statistics import fmean, median, stdev
+from typing import ClassVar
 
 from fts_bench.core.external.record import ExternalRecord
 from fts_bench.core.metric import LOSS, Metric
@@ -21,10 +22,9 @@ from fts_bench.core.records import Failure, RunRecord, RunResult
 from fts_bench.core.run import RunSpec
 from fts_bench.stats import rates
 
-# On a small, noisy table a very low learning rate acts as early stopping, and may be the best.
-_MAX_DOUBLINGS = 8
 # Tuning seeds lie this far from the first judged seed, which is far more than a study has seeds.
 _SEED_GAP = 2**24
+_FLAT = 0.01  # scores that differ by less than this share of their size are no clear difference
 _HEADROOM = 0.1  # a perfect score is taken to be at least this much better than the best seen
 _SEED_LIMIT = 2**32  # PyTorch reads only 32 bits of a seed
 
@@ -44,6 +44,8 @@ class Tuning:
     trivial_loss: float  # a run must beat this to have learned anything
     choices: Sequence[float] = ()  # the user's learning rates; if empty, they are searched for
     results: dict[float, list[RunResult]] = field(default_factory=dict)  # by learning rate
+    # On a small, noisy table a very low learning rate acts as early stopping, and may be the best.
+    max_doublings: ClassVar[int] = 8
 
     def runs(self, learning_rate: float) -> list[RunSpec]:
         """Return the tuning runs at this learning rate, one for each tuning seed."""
@@ -63,12 +65,16 @@ class Tuning:
         if self.choices or self.failure:
             return []
         further = []
-        for direction in rates.directions_to_grow(self.errors(LOSS), self.trivial_loss):
+        for direction in self._directions_to_grow():
             edge = max(self.results) if direction > 0 else min(self.results)
             doublings = round(math.log2(edge / start)) + direction
-            if abs(doublings) <= _MAX_DOUBLINGS:
+            if abs(doublings) <= self.max_doublings:
                 further.append(rates.on_grid(start, doublings))
         return further
+
+    def _directions_to_grow(self) -> list[int]:
+        """Return -1 if a lower learning rate should be tried, and +1 if a higher one should."""
+        return rates.directions_to_grow(self.errors(LOSS), self.trivial_loss)
 
     def take(self, learning_rates: Sequence[float], results: Iterable[RunResult | None]) -> None:
         """Record the results of `runs` at each of these learning rates, given in that order."""
@@ -129,6 +135,25 @@ class LoopTuning(Tuning):
     """
 
     metric: Metric
+    max_doublings = 14  # we do not know its optimizer, and 0.001 is 10 doublings below Adadelta's 1
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether no learning rate so far is clearly better than another.
+
+        The runs may then all be learning nothing, far from any good learning rate.
+        """
+        by_rate = [self._finite_scores(runs) for runs in self.results.values()]
+        if any(
+            len(scores) < self.seeds for scores in by_rate
+        ):  # a divergence is a clear difference
+            return False
+        means = list(map(fmean, by_rate))
+        between_seeds = fmean(map(stdev, by_rate)) if self.seeds > 1 else 0
+        return max(means) - min(means) <= max(2 * between_seeds, _FLAT * abs(fmean(means)))
+
+    def _directions_to_grow(self) -> list[int]:
+        return [-1, 1] if self.is_flat else super()._directions_to_grow()
 
     def held_out_score(self, result: RunResult) -> float | None:
         """Return the score that a tuning run is judged by, or None if it diverged or failed."""

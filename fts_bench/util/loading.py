@@ -61,25 +61,28 @@ def load(reference: str) -> Callable[..., Any]:
     raise InputError(f"{path} {problem}. It defines: {', '.join(defined) or 'nothing'}.")
 
 
-def import_permanently(reference: str) -> Callable[..., Any]:
-    """Like `load`, but as an ordinary import, for a process that runs only this code.
+@contextmanager
+def imported(reference: str) -> Iterator[Callable[..., Any]]:
+    """Like `load`, but as an ordinary import that lasts for the block.
 
-    The file's modules stay importable, as `pickle`, `torch.save` and imports inside functions need.
+    Meanwhile the file's modules can be imported, as `pickle`, `torch.save` and imports inside
+    functions need. Afterwards they are forgotten, with whatever their variables held.
     """
     stem, _, name = reference.rpartition(".py:")
     path = Path(f"{stem}.py").expanduser().resolve()
     packages = _enclosing_packages(path.parent)
-    sys.path[:0] = [str(path.parent), *(str(package.parent) for package in packages[-1:])]
-    sys.dont_write_bytecode = True  # a .pyc hides an edit made within the same second
-    sys.argv = [str(path)]
-    module_name = _prepare_module(path, len(packages))
-    if module_name in sys.modules:  # such as code.py or random.py
-        module_name = f"{_PARENT_PACKAGE}_{module_name}"
-    spec = importlib.util.spec_from_file_location(module_name, path)
-    assert spec and spec.loader
-    module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return attrgetter(name)(module)
+    with _temporary_imports(path, top_package=packages[-1] if packages else None):
+        module_name = _prepare_module(path, len(packages))
+        if module_name in sys.modules:  # such as code.py or random.py
+            module_name = f"{_PARENT_PACKAGE}_{module_name}"
+        spec = importlib.util.spec_from_file_location(module_name, path)
+        assert spec and spec.loader
+        module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+            yield attrgetter(name)(module)
+        finally:
+            del sys.modules[module_name]
 
 
 def _is_defined_in(module: str, value: object) -> bool:
@@ -95,7 +98,7 @@ def _run_file(path: Path) -> dict[str, Any]:
     """Execute a user's file, and return its globals."""
     folder = path.resolve().parent
     packages = _enclosing_packages(folder)
-    with _temporary_imports(folder, top_package=packages[-1] if packages else None):
+    with _temporary_imports(path.resolve(), top_package=packages[-1] if packages else None):
         try:
             with redirect_stdout(sys.stderr):  # stdout is for results
                 return runpy.run_path(str(path), run_name=_prepare_module(path, len(packages)))
@@ -115,22 +118,26 @@ def _enclosing_packages(folder: Path) -> list[Path]:
 
 
 @contextmanager
-def _temporary_imports(folder: Path, top_package: Path | None) -> Iterator[None]:
-    """Let the block import the user's modules in a folder and its package, then forget them.
+def _temporary_imports(file: Path, top_package: Path | None) -> Iterator[None]:
+    """Let the block import the user's modules beside a file and in its package, then forget them.
 
     Forgetting them lets the next load see edits, and makes pickling send workers their code.
     """
+    folder = file.parent
     search_paths = [str(folder)]
     if top_package:
         search_paths.append(str(top_package.parent))  # for absolute imports of the package
     modules_before = set(sys.modules)
     bytecode_setting = sys.dont_write_bytecode
+    arguments = sys.argv
+    sys.argv = [str(file)]  # a script that parses its arguments must not see ours
     sys.path[:0] = search_paths
     sys.dont_write_bytecode = True  # a .pyc hides an edit made within the same second
     try:
         yield
     finally:
         sys.dont_write_bytecode = bytecode_setting
+        sys.argv = arguments
         for entry in search_paths:
             sys.path.remove(entry)
 

@@ -174,6 +174,7 @@ def test_a_pattern_finds_the_score_in_either_stream(stream):
         ({"resume": True, "no_cache": True}, "--resume needs the store"),
         ({"command": None, "goal": "min"}, "--goal works only with"),
         ({"activation": abs}, "as text"),
+        ({"activation": None}, "Give -a the activations"),
     ],
 )
 def test_bad_options_are_refused_before_any_run(options, message):
@@ -203,14 +204,14 @@ def test_what_only_a_run_can_show_is_asked_after_one(printed, message):
 @pytest.mark.parametrize(
     ("score", "message", "most_runs"),
     [
-        ("ord(activation[0]) / 11.1", "ignore the seed", 6),
+        ("math.sqrt(ord(activation[0]))", "ignore the seed", 6),
         (
             "ord(activation[0])",
             "ignore the seed",
             15,
         ),  # an early tie of whole numbers may be luck
         ("random.Random(seed).random()", "same scores for every activation", 6),
-        ("loss if activation == 'good' else seed / 7 + 0.123456", "relu and typo", 6),
+        ("loss if activation == 'good' else math.sqrt(seed + 2)", "relu and typo", 6),
         ("0.5", "Every run of train.py scored 0.5", 15),
     ],
 )
@@ -323,3 +324,39 @@ def test_ctrl_c_ends_the_children_and_keeps_only_finished_runs():
     resumed = compare(resume=True)
     assert sum(run.cached for run in resumed.runs) == 4
     assert max(run.score for run in resumed.runs) < 3
+
+
+def test_tuning_crosses_a_plateau_on_which_nothing_learns():
+    write_script(
+        "best = 0.2 if activation == 'good' else 0.1\n"
+        "gain = max(0, 1 - abs(math.log2(lr / best)) / 3) * (3 if activation == 'good' else 2)\n"
+        "print(5 + noise - gain + 1e-4 * math.log2(lr))"
+    )
+    result = compare(command=COMMAND + " {lr}", goal="min", seeds=2)
+    assert [summary.lr for summary in result.table] == pytest.approx([0.1, 0.2], rel=0.3)
+
+
+@pytest.mark.parametrize(
+    ("score", "message"),
+    [
+        ("-math.log2(lr)", "Start there, with --lr auto:16"),
+        ("1e-9 * lr", "about the same at every"),
+    ],
+)
+def test_tuning_that_finds_no_best_learning_rate_gives_no_verdict(score, message, monkeypatch):
+    monkeypatch.setattr("fts_bench.studies.tuning.LoopTuning.max_doublings", 2)
+    write_script(f"print(loss + {score})")
+    with pytest.raises(InputError, match=message):
+        compare(command=COMMAND + " {lr}", goal="min", lr="auto:4")
+
+
+def test_a_sweep_whose_settings_the_script_does_not_know_is_stopped():
+    write_script("print(loss if activation == 'relu' else random.Random(seed).random())")
+    with pytest.raises(InputError, match="same scores for FTS"):
+        fts_bench.sweep("fts", command=COMMAND, goal="min", step=0.2, quiet=True)
+
+
+def test_a_number_with_a_comma_is_not_guessed():
+    write_script("print('perplexity 1,200.5')")
+    with pytest.raises(Incomplete, match=r"1,200\.5 has a comma"):
+        compare(score_pattern=r"perplexity (\S+)", goal="min")

@@ -1,9 +1,10 @@
 """Stored runs of a training loop serve only with --resume, and only while they can be trusted."""
 
+import os
 from pathlib import Path
 
 import pytest
-from loop_support import COMMAND, calls, write_script
+from loop_support import COMMAND, PYTHON, calls, write_script
 
 import fts_bench
 
@@ -57,3 +58,14 @@ def test_another_returned_value_is_judged_without_training():
         "good", command=COMMAND, seeds=2, resume=True, score="speed", goal="max"
     )
     assert all(run.cached and run.score == run.returned["speed"] for run in result.runs)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs a POSIX shell")
+def test_an_edit_behind_a_shell_script_ends_reuse():
+    write_script()
+    Path("run.sh").write_text(f'{PYTHON} "$(dirname "$0")/train.py" "$@"\n')
+    command = "sh run.sh {activation} {seed}"
+    runs_trained(command=command)
+    assert runs_trained(command=command, resume=True) == 0
+    write_script("print(json.dumps({'loss': loss - 0.5}))")
+    assert runs_trained(command=command, resume=True) == 4

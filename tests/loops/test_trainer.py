@@ -46,6 +46,25 @@ def test_a_trainer_gets_what_it_asks_for_in_one_process_that_ends_with_the_study
     assert "relu(x) + t" in result.methods
 
 
+def test_no_run_sees_the_variables_of_an_earlier_one_or_our_arguments():
+    Path("history.py").write_text("losses = []\n")
+    Path("loop.py").write_text(
+        "import argparse, history, random\n"
+        "argparse.ArgumentParser().parse_args()\n"
+        "calls = []\n"
+        "def train(name, seed):\n"
+        "    calls.append(1); history.losses.append(1)\n"
+        "    return len(calls + history.losses) + random.Random(f'{name}{seed}').random()\n"
+    )
+    result = fts_bench.compare("gelu", trainer="loop.py:train", goal="min", **QUICK)
+    assert all(2 < run.score < 3 for run in result.runs)
+
+
+def test_a_trainer_that_never_makes_the_activation_is_stopped():
+    with pytest.raises(Incomplete, match=r"never called activation\(\)"):
+        fts_bench.compare("gelu", trainer=lambda activation, seed: seed, goal="min", **QUICK)
+
+
 def by_name(name, seed, offset=0.0):
     return offset + len(name) + random.Random(f"{name}{seed}").gauss(0, 0.01)
 

@@ -31,9 +31,10 @@ def test_the_space_has_about_two_thousand_different_functions():
     assert 1500 < len(space) < 2500
     assert {"x*sigmoid(x)", "silu(x)"} & set(space) == {"silu(x)"}
     assert "max(x,sigmoid(x))" in space and "x/sin(x)" not in space
-    x = torch.linspace(-7, 7, 50, dtype=torch.float64)
+    x = torch.linspace(-40, 40, 500, dtype=torch.float64)
     values = torch.stack([fts_bench.make_activation(formula)(x) for formula in space[::3]])
-    assert values.isfinite().all()
+    assert values[:, x.abs() < 8].isfinite().all()
+    values = values.nan_to_num().clamp(-1e30, 1e30)
     assert torch.pdist(values, p=torch.inf).min() > 1e-9 < values.std(dim=1).min()
 
 

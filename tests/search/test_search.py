@@ -82,7 +82,9 @@ def test_a_command_races_with_its_budget_and_a_failing_candidate_drops_out():
 def test_a_dry_run_counts_what_the_study_then_trains_and_reuses(command):
     study = getattr(fts_bench, command)
     activations = {"sweep": "fts", "search": ["elu", "tanh", "abs", "x"]}.get(command, "elu")
-    options = OPTIONS | {"epochs": 2, "seeds": 2} | ({"finalists": 1} if command == "search" else {})
+    options = (
+        OPTIONS | {"epochs": 2, "seeds": 2} | ({"finalists": 1} if command == "search" else {})
+    )
     before = study(activations, dry_run=True, output="result.json", **options)
     assert stored_runs() == before.reused == 0 and 0 < before.seconds < 60
     assert not Path("result.json").exists()

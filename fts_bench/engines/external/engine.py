@@ -95,7 +95,10 @@ def _run_command(
 
 def _score_by_pattern(pattern: str, log: RunLog) -> Returned:
     for stream in (log.stdout, log.stderr):  # Python's logging prints to stderr
-        score = output.last_match(pattern, output.lines_of(stream))
+        try:
+            score = output.last_match(pattern, output.lines_of(stream))
+        except ValueError as error:
+            raise log.failure(f"{error}. Print it without", about_stdout=True) from None
         if score is not None:
             return as_returned_values(score)
     raise log.failure("--score-pattern found no number in what it printed", about_stdout=True)

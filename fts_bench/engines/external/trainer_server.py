@@ -1,4 +1,4 @@
-"""The code in a trainer's process: it loads the user's function, and calls it for each run.
+"""The code in a trainer's process: for each run, it loads the user's function and calls it.
 
 `trainer_process.py` starts that process, sends it a `TrainerCall` for each run, and gets a
 `TrainerReply`.
@@ -9,9 +9,10 @@ import pickle
 import sys
 import traceback
 from collections.abc import Callable
-from functools import partial
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, BinaryIO, NamedTuple
 
+from fts_bench.core.activation import Activation
 from fts_bench.core.external.score import as_returned_values
 from fts_bench.util import loading
 from fts_bench.util.errors import summary
@@ -32,7 +33,7 @@ class TrainerReply(NamedTuple):
 def serve() -> None:
     """Answer calls until the parent closes the pipe."""
     calls, replies = _take_over_pipes()
-    trainer = None
+    code: str | bytes = ""
     while True:
         try:
             call: TrainerCall = pickle.load(calls)
@@ -41,8 +42,9 @@ def serve() -> None:
         _redirect(sys.stdout.fileno(), call.stdout, os.O_WRONLY | os.O_APPEND)
         _redirect(sys.stderr.fileno(), call.stderr, os.O_WRONLY | os.O_APPEND)
         try:
-            trainer = trainer or _load(call.code)
-            reply = _call(trainer, pickle.loads(call.pickled_inputs))
+            code = call.code or code
+            with _load_afresh(code) as trainer:
+                reply = _call(trainer, pickle.loads(call.pickled_inputs))
         except (Exception, SystemExit) as error:
             traceback.print_exc()
             reply = TrainerReply({}, summary(error) + loading.where_raised(error))
@@ -65,19 +67,40 @@ def _redirect(descriptor: int, path: str, flags: int) -> None:
     os.close(opened)
 
 
-def _load(code: str | bytes | None) -> Callable[..., Any]:
+def _load_afresh(code: str | bytes) -> AbstractContextManager[Callable[..., Any]]:
+    """Load the user's code again for each run, so that none sees the variables of an earlier one.
+
+    Installed libraries stay imported.
+    """
     if isinstance(code, bytes):
-        return pickle.loads(code)
-    assert code
-    return loading.import_permanently(code)
+        return nullcontext(pickle.loads(code))
+    return loading.imported(code)
+
+
+class _ActivationFactory:
+    """What a trainer gets as `activation`. It counts the layers that it makes."""
+
+    def __init__(self, activation: Activation) -> None:
+        self.activation = activation
+        self.layers_made = 0
+
+    def __call__(self, width: Any = None, inplace: bool = False) -> Any:
+        from fts_bench.activations.modules import make_layer  # imports torch
+
+        self.layers_made += 1
+        return make_layer(self.activation, width, inplace)
+
+    def __deepcopy__(self, memo: Any) -> "_ActivationFactory":
+        return self  # so that the layers of a copied configuration are counted too
 
 
 def _call(trainer: Callable[..., Any], inputs: dict[str, Any]) -> TrainerReply:
+    factory = None
     if "activation" in inputs:
-        from fts_bench.activations.modules import make_layer  # imports torch
-
-        inputs["activation"] = partial(make_layer, inputs["activation"])
+        factory = inputs["activation"] = _ActivationFactory(inputs["activation"])
     result = trainer(**inputs)
+    if factory and not factory.layers_made and "name" not in inputs:
+        return TrainerReply({}, "the trainer never called activation(). Call it for each layer")
     if returned := as_returned_values(result):
         return TrainerReply(returned)
     what = "None" if result is None else f"a {type(result).__name__}"

@@ -86,9 +86,8 @@ class StudyResult(Result):
 
     def _advice(self) -> list[str]:
         """Return sentences on what the user could change to get a better answer."""
-        if caveats.divergence_notes(self.study):
-            lr = "learning rate" if self.study.tasks[0].is_external else "--lr"
-            return [f"A lower {lr} may keep runs from diverging."]
+        if caveats.divergence_notes(self.study) and self.study.tasks[0].has_learning_rate:
+            return ["A lower --lr may keep runs from diverging."]
         return []
 
     def _analysis(self) -> list[str]:
@@ -139,9 +138,12 @@ class StudyResult(Result):
 
     def _remarks(self, in_full: bool) -> Notes:
         study = self.study
+        first_errors: dict[tuple[str, str], str] = {}
+        for failure in study.failures:  # its other seeds usually fail in the same way
+            first_errors.setdefault((failure.activation, failure.model), failure.error)
         lines = [
-            f"{failure.activation} failed on {failure.model}: {failure.error}."
-            for failure in study.failures
+            f"{activation} failed on {model}: {error}."
+            for (activation, model), error in first_errors.items()
         ]
         for run in self.runs:
             if run.engine_reason:

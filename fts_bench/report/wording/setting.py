@@ -218,12 +218,12 @@ def _tuning(study: Study) -> list[str]:
     if not study.tunings:
         return []
     seeds = sorted({tuning.seeds for tuning in study.tunings.values()})
-    criterion, error = "its loss on held-out training examples", "loss"
+    criterion, curve = "its loss on held-out training examples", "log loss"
     if study.tasks[0].is_external:
-        criterion, error = external.tuning_criterion(study), "error"
+        criterion, curve = external.tuning_criterion(study), "score"
     choice = (
-        "We tried doublings of the rate until the best was not at an end, and took the minimum of "
-        f"a parabola through its log {error} and that of its two neighbours."
+        "We tried doublings of the rate until the best was not at an end, and took the best point "
+        f"of a parabola through its {curve} and that of its two neighbours."
     )
     if tried := study.design.learning_rates:
         choice = f"We took the best of {listing([f'{lr:g}' for lr in sorted(tried)])}."

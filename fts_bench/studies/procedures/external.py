@@ -4,10 +4,12 @@ It starts with a few runs only, to learn what the loop returns and to stop early
 After that it keeps checking that the scores depend on the seed, activation and learning rate.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from decimal import Decimal
+from fractions import Fraction
 from itertools import combinations
 
 from fts_bench.core.activation import Activation
@@ -20,12 +22,15 @@ from fts_bench.studies.design import Design
 from fts_bench.studies.procedures.progress import Procedure, TaskProgress
 from fts_bench.studies.procedures.rounds import Round, RoundTrainer, Steps
 from fts_bench.studies.task import StudyTask
+from fts_bench.studies.tuning import LoopTuning
 from fts_bench.user_code.loops.loop import TrainingLoop
 from fts_bench.util.errors import Incomplete, InputError
 from fts_bench.util.listener import Listener
+from fts_bench.util.phrases import abridged
 
 # Scores with fewer significant digits, such as an accuracy of 0.97, may tie on two seeds by luck.
 _DIGITS_THAT_RULE_OUT_LUCK = 5
+_MAX_TEST_EXAMPLES_THAT_TIE = 1000
 
 
 def with_metric_from_first_runs(
@@ -81,10 +86,12 @@ def with_loop_checks(procedure: Procedure) -> Procedure:
         design, task = progress.design, progress.task  # before a search adds its finalists
         steps = procedure(progress)
         current = next(steps)
-        records = _records((yield Round(_first_two_seeds(current.runs), "First seeds")))
-        if all(map(_is_precise, records)):
-            refuse_ignored_inputs(records, design, task)
-        records = []
+        first_results = yield Round(_first_two_seeds(current.runs), "First seeds")
+        first_records = _records(first_results)
+        if all(map(_is_precise, first_records)):
+            refuse_ignored_inputs(first_records, design, task)
+
+        records: list[ExternalRecord] = []  # of all rounds; the first includes the runs above
         while True:
             results = yield current._replace(status=current.status or "Training")
             records += _records(results)
@@ -93,6 +100,7 @@ def with_loop_checks(procedure: Procedure) -> Procedure:
                 current = steps.send(results)
             except StopIteration:
                 return
+            refuse_unfinished_tuning(progress)
 
     return checked
 
@@ -110,6 +118,9 @@ def _records(results: Sequence[RunResult]) -> list[ExternalRecord]:
 def _is_precise(record: ExternalRecord) -> bool:
     if record.score is None:
         return True
+    as_fraction = Fraction(record.score).limit_denominator(_MAX_TEST_EXAMPLES_THAT_TIE)
+    if math.isclose(as_fraction, record.score, rel_tol=1e-7):  # 29/30 has many digits too
+        return False
     digits = Decimal(repr(record.score)).normalize().as_tuple().digits
     return len(digits) >= _DIGITS_THAT_RULE_OUT_LUCK
 
@@ -134,21 +145,50 @@ def refuse_ignored_inputs(
     if same_for_all_seeds:
         raise InputError(
             f"{loop.name} gave the same score on every seed, so it seems to ignore the seed. Seed "
-            "its initial weights and its batches with the value that it is given."
+            "its initial weights and its batches with the value that it is given. If it does that "
+            "already, give the score with more digits."
         )
     if _never_differ(scored, _seed_and_learning_rate):
         raise InputError(_same_scores_message(loop, "every activation"))
-    for first, second in _pairs_given_by_name(design.activations, loop):
-        their_runs = [run for run in scored if run.activation in (first.name, second.name)]
+    for group in _groups_that_must_differ(design.activations, loop):
+        names = {activation.name for activation in group}
+        their_runs = [run for run in scored if run.activation in names]
         may_be_luck = len(their_runs) < 6 and not all(map(_is_precise, their_runs))
         tied = _depends_on_seed(their_runs) and _never_differ(their_runs, _seed_and_learning_rate)
         if tied and not may_be_luck:
-            raise InputError(_same_scores_message(loop, f"{first.label} and {second.label}"))
+            labels = abridged([activation.label for activation in group], 3)
+            raise InputError(_same_scores_message(loop, labels))
     if _never_differ(scored, lambda run: (run.activation, run.seed)):
         raise InputError(
             f"{loop.name} gave the same score at every learning rate, so it seems to ignore lr. "
             "Pass that value to its optimizer, or do not ask for it."
         )
+
+
+def refuse_unfinished_tuning(progress: TaskProgress) -> None:
+    """Raise `InputError` if a search for learning rates ended without finding a best one.
+
+    A verdict would then compare networks that have not trained as well as they could.
+    """
+    searches = [
+        tuning
+        for tuning in progress.tunings.values()
+        if isinstance(tuning, LoopTuning) and not tuning.choices and not tuning.failure
+    ]
+    if searches and all(search.is_flat for search in searches):
+        tried = searches[0].results
+        raise InputError(
+            f"{progress.task.label} scores about the same at every learning rate from "
+            f"{min(tried):g} to {max(tried):g}, so it seems to ignore lr or to learn nothing. "
+            "Check that it trains, or give one --lr."
+        )
+    for search in searches:
+        if search.edge == "highest" and not search.is_flat:
+            highest = max(search.results)
+            raise InputError(
+                f"{search.template.activation.label} was still improving at a learning rate of "
+                f"{highest:g}, the highest that was tried. Start there, with --lr auto:{highest:g}."
+            )
 
 
 def _require_the_same_score(records: Sequence[ExternalRecord], name: str) -> None:
@@ -180,16 +220,22 @@ def _depends_on_seed(records: Sequence[ExternalRecord]) -> bool:
     return not _never_differ(records, lambda run: (run.activation, run.protocol.lr))
 
 
-def _pairs_given_by_name(
+def _groups_that_must_differ(
     activations: Sequence[Activation], loop: TrainingLoop
-) -> list[tuple[Activation, Activation]]:
-    """Return the pairs that must differ. A script may use its default for a name it does not know.
+) -> list[Sequence[Activation]]:
+    """Return groups that tie if a script uses its default for a name that it does not know.
 
-    The settings of a sweep are exempt, since one of them may well be the baseline: lrelu:0 is ReLU.
+    These are any two names, and all the settings of a sweep. A single setting may well equal
+    another activation, as lrelu:0 is ReLU.
     """
     if loop.takes_activation_module:
         return []
-    return list(combinations([named for named in activations if not named.parameters], 2))
+    named = [activation for activation in activations if not activation.parameters]
+    settings_by_family = defaultdict(list)
+    for activation in activations:
+        if activation.parameters:
+            settings_by_family[activation.family].append(activation)
+    return [*combinations(named, 2), *settings_by_family.values()]
 
 
 def _same_scores_message(loop: TrainingLoop, which: str) -> str:

@@ -13,6 +13,9 @@ from fts_bench.util.digests import digest
 
 # Symmetric, with 0 itself, and with a step that lands on no other round number.
 _INPUTS = torch.arange(-128, 129, dtype=torch.float64) * math.pi / 50
+# Two formulas may also differ only near 0, or only far from it, as a ReLU clipped at 20 does.
+_EXTREMES = torch.logspace(-3, 4, 29, dtype=torch.float64)
+_FURTHER_INPUTS = torch.cat([-_EXTREMES.flip(0), _EXTREMES])
 _NORMAL_WEIGHTS = torch.softmax(-(_INPUTS**2) / 2, dim=0).numpy()
 _SIGNIFICANT_BITS = 20
 
@@ -23,12 +26,15 @@ class Shape:
 
     values: np.ndarray
     slopes: np.ndarray
+    further_values: np.ndarray  # for tiny and for huge inputs; these may overflow
 
     @classmethod
     def of(cls, activation: Activation) -> "Shape":
-        module = make_ungated_module(activation, len(_INPUTS)).double()
-        values, slopes = value_and_slope(module, _INPUTS[None])
-        return cls(values[0].detach().numpy(), slopes[0].numpy())
+        inputs = torch.cat([_INPUTS, _FURTHER_INPUTS])
+        module = make_ungated_module(activation, len(inputs)).double()
+        values, slopes = (row[0].detach().numpy() for row in value_and_slope(module, inputs[None]))
+        usual = len(_INPUTS)
+        return cls(values[:usual], slopes[:usual], values[usual:])
 
     @property
     def fault(self) -> str:
@@ -44,8 +50,8 @@ class Shape:
     @property
     def fingerprint(self) -> str:
         """Equal for formulas that compute the same function, but for rounding."""
-        # Without x = 0, where two ways to write a kink may differ in their slope.
-        numbers = np.delete([self.values, self.slopes], len(_INPUTS) // 2, axis=1)
+        numbers = np.nan_to_num(np.concatenate([self.values, self.further_values]))
+        numbers = np.clip(numbers, -1e30, 1e30)
         mantissas, exponents = np.frexp(np.round(numbers, 9))
         rounded = np.ldexp(np.round(mantissas * 2**_SIGNIFICANT_BITS), exponents)
         return digest((rounded + 0.0).tobytes())  # adding 0.0 turns -0.0 into 0.0
@@ -53,8 +59,11 @@ class Shape:
     @property
     def mirror_images(self) -> list["Shape"]:
         """The shapes of -f(x), f(-x) and -f(-x), which train alike from symmetric weights."""
-        values, slopes = self.values[::-1], self.slopes[::-1]
-        return [Shape(-self.values, -self.slopes), Shape(values, -slopes), Shape(-values, slopes)]
+        reflected = Shape(self.values[::-1], -self.slopes[::-1], self.further_values[::-1])
+        return [self._negated(), reflected, reflected._negated()]
+
+    def _negated(self) -> "Shape":
+        return Shape(-self.values, -self.slopes, -self.further_values)
 
     @property
     def gain(self) -> float:

@@ -1,10 +1,9 @@
 """Estimates how much a search has yet to train, for --dry-run and for the note at its start."""
 
 from collections.abc import Sequence
-from itertools import takewhile
 
 from fts_bench.core.activation import Activation
-from fts_bench.core.run import RunSpec
+from fts_bench.core.records import RunResult
 from fts_bench.execution.runner import Runner
 from fts_bench.studies.design import Design
 from fts_bench.studies.procedures.forecast import TYPICAL_LEARNING_RATES, Workload
@@ -60,18 +59,20 @@ def _replay(
     runs = RaceRuns(design, task)
     lengths: list[float] = []
 
-    def is_stored(run: RunSpec) -> bool:
-        return not runner.refusal(run) and runner.are_stored([run])[0]
-
     steps = race.procedure(TaskProgress(design, task, Listener()))
     try:
         current = next(steps)
         while True:
-            stored = list(takewhile(is_stored, current.runs))
-            lengths += map(runs.length_of, stored)
-            if len(stored) < len(current.runs):
-                return lengths, False
-            current = steps.send(runner.stored_results(stored))
+            results: list[RunResult] = []
+            for run in current.runs:
+                if refusal := runner.refusal(run):
+                    results.append(refusal)
+                elif stored := runner.stored_results([run]):
+                    results += stored
+                    lengths.append(runs.length_of(run))
+                else:
+                    return lengths, False
+            current = steps.send(results)
     except StopIteration:
         return lengths, True
 

@@ -102,7 +102,8 @@ def _split(template: str) -> list[str]:
 
 
 def _check_placeholders(inputs: frozenset[str]) -> None:
-    for name in sorted(inputs.difference(_INPUTS)):
+    if unknown := inputs.difference(_INPUTS):
+        name = min(unknown)
         raise InputError(
             f"--command has {{{name}}}, which is no placeholder.{suggestion(name, _INPUTS)} "
             "Use {activation}, {seed}, {lr} and {budget}."
@@ -124,10 +125,10 @@ def _refuse_shell_syntax(words: list[str]) -> None:
             f"--command does not run in a shell, so it cannot start with {words[0]}. Put 'env' "
             "before that."
         )
-    for word in filter(_SHELL_SYNTAX.fullmatch, words):
+    if operators := list(filter(_SHELL_SYNTAX.fullmatch, words)):
         raise InputError(
-            f"--command does not run in a shell, so '{word}' would be passed as an argument. Put "
-            "the steps in a script, and give that. --score-pattern finds a score in any output."
+            f"--command does not run in a shell, so '{operators[0]}' would be passed as an "
+            "argument. Use --score-pattern to find a score in any output, or run a script."
         )
     for index, word in enumerate(words[:-2]):
         runs_a_script = Path(word).name in _SHELLS and re.fullmatch(r"-\w*c", words[index + 1])

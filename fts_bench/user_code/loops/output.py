@@ -10,6 +10,7 @@ from pathlib import Path
 from fts_bench.core.external.score import as_returned_values
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
+_NUMBER_WITH_COMMA = re.compile(r"[-+]?\d+,\d[\d,.]*")
 _NOT_FINITE = re.compile(r"[-+]?\b(nan|inf|infinity)\b", re.IGNORECASE)
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")  # for colours and progress bars
 
@@ -47,12 +48,17 @@ def last_match(pattern: str, lines: Iterable[str]) -> float | None:
       starts.
     - It skips `loss nan`, and a diverged run would get an earlier score. So a line also counts if
       it matches once its `nan` is replaced by the previous number.
+
+    Raises `ValueError` for a number with a comma in it.
     """
     regex = re.compile(pattern)
     score, score_text = None, "0.0"
     for line in lines:
         matches = [match for match in regex.finditer(line) if match[1] is not None]
-        if matches and (number := _NUMBER.match(line[matches[-1].start(1) :].lstrip())):
+        rest_of_line = line[matches[-1].start(1) :].lstrip() if matches else ""
+        if with_comma := _NUMBER_WITH_COMMA.match(rest_of_line):
+            raise ValueError(f"{with_comma[0]} has a comma, which may mean thousands or decimals")
+        if number := _NUMBER.match(rest_of_line):
             score, score_text = float(number[0]), number[0]
         elif not matches and regex.search(_NOT_FINITE.sub(score_text, line)):
             score = math.nan
