@@ -360,3 +360,9 @@ def test_a_number_with_a_comma_is_not_guessed():
     write_script("print('perplexity 1,200.5')")
     with pytest.raises(Incomplete, match=r"1,200\.5 has a comma"):
         compare(score_pattern=r"perplexity (\S+)", goal="min")
+
+
+def test_an_interval_allows_for_scores_that_are_rounded_too_coarsely():
+    write_script("print(round((90.43 if activation == 'good' else 89.53) + 0.02 * seed))")
+    low, high = compare(goal="max", seeds=5).comparisons[0].ci
+    assert low < 0.9 < high

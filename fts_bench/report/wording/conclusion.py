@@ -221,7 +221,9 @@ def advice(findings: Findings) -> list[str]:
     lines += with_remedy(
         needing("finer tuning"),
         "More seeds cannot settle the verdict on {who}{where}.",
-        "The difference is within the error of tuning: repeat --lr with closer values.",
+        "The difference is within the error of tuning: repeat --lr with closer values."
+        if study.tunings
+        else "The difference is within the rounding of the scores: give them with more digits.",
     )
     if any(test.margin is None for test in undecided):
         lines.append(

@@ -55,7 +55,8 @@ class Comparison:
     out_of_reach: bool = False  # --max-seeds is unlikely to be enough to settle it
     margin: float | None = None  # the largest difference that counts as equivalent
     baseline_mean: float | None = None  # over the seeds that both have
-    # How far each end of the intervals was widened, for error in the tuned learning rates.
+    # How far each end of the intervals was widened: for error in the tuned learning rates, and for
+    # a user's coarsely rounded scores.
     tuning_allowance: tuple[float, float] | None = None
     # Welch's test is for a table's runs with too few shared seeds. It uses all runs of both.
     test: Literal["paired", "welch"] | None = None

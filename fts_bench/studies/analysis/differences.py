@@ -5,7 +5,8 @@ the user's own data), and error in the tuned learning rates.
 """
 
 from collections.abc import Mapping, Sequence
-from statistics import fmean
+from dataclasses import replace
+from statistics import fmean, stdev
 
 import numpy as np
 
@@ -34,24 +35,40 @@ def estimate_difference(
 ) -> Estimate | None:
     """Return the estimate of our score minus theirs, or None with too few seeds."""
     our_scores, their_scores = study.values(task, ours), study.values(task, theirs)
+    rounding = rounding_error(study, task, ours) + rounding_error(study, task, theirs)
     if not is_paired(study, task, ours, theirs):
         groups = [list((scores or {}).values()) for scores in (our_scores, their_scores)]
         if min(map(len, groups)) < 2:
             return None
-        return Welch.between(groups[0], groups[1], study.resolution(task))
+        welch = Welch.between(groups[0], groups[1], study.resolution(task))
+        return replace(welch, allowance=Allowance(rounding, rounding))
     first_look = study.design.first_look
     pairs = paired(study.runs(task, ours), study.runs(task, theirs))
     if all(our_run.repeats(their_run) for our_run, their_run in pairs):
         # They are the same function, such as relu and lrelu:0, so the difference is exactly 0.
         return estimate_from_scores(our_scores, their_scores, 0, first_look)
+    tuning = tuning_allowance(study, [task], ours, theirs)
     return estimate_from_scores(
         our_scores,
         their_scores,
         study.resolution(task),
         first_look,
         sampling=example_sampling(study, task, ours, theirs),
-        allowance=tuning_allowance(study, [task], ours, theirs),
+        allowance=Allowance(tuning.below + rounding, tuning.above + rounding),
     )
+
+
+def rounding_error(study: Study, task: StudyTask, activation: Activation) -> float:
+    """Return how far the user's own rounding may have moved the activation's mean score.
+
+    Rounding averages out if scores vary by more than its step. If nearly all of them round to the
+    same number, their mean can be off by half a step however many seeds there are.
+    """
+    scores = list((study.values(task, activation) or {}).values())
+    if not task.is_external or len(scores) < 2:
+        return 0.0
+    half_step = study.resolution(task) / 2
+    return half_step if stdev(scores) < half_step else 0.0
 
 
 def estimate_from_scores(
