@@ -79,7 +79,7 @@ def _draw_grid(part: SubFigure, grid: Grid) -> None:
                 style = {"color": colour if row.by_layer else "black", "linewidth": 1.2}
                 ax.plot(x, np.array(y, float), marker="o", markersize=1.8, **style)
         _set_scales(row_axes, grid.activations, row)
-    axes[0, 0].locator_params("x", nbins=4)
+    axes[0, 0].locator_params("x", nbins=4, steps=[1, 2, 5, 10])
 
     bands = BoundaryNorm(np.arange(depth + 1) + 0.5, depth)
     bar = part.colorbar(ScalarMappable(bands, ListedColormap(colours)), ax=axes, shrink=0.5)
