@@ -30,7 +30,7 @@ WRONG = {
     "fts_bench.compare(epoch=1)": "call-arg",
     'fts_bench.compare(seeds="five")': "arg-type",
     'result.comparisons[0].verdict == "worst"': "comparison-overlap",
-    'fts_bench.train(optimizer="lion")': "arg-type",
+    'fts_bench.train(engine="fast")': "arg-type",
     "fts_bench.train(margin=0.2)": "call-arg",
     "fts_bench.train().comparisons": "attr-defined",
 }

@@ -30,7 +30,7 @@ from fts_bench.util.phrases import abridged
 
 # Scores with fewer significant digits, such as an accuracy of 0.97, may tie on two seeds by luck.
 _DIGITS_THAT_RULE_OUT_LUCK = 5
-_MAX_TEST_EXAMPLES_THAT_TIE = 1000
+_MAX_TEST_EXAMPLES_THAT_TIE = 200
 
 
 def with_metric_from_first_runs(

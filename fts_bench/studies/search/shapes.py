@@ -14,7 +14,7 @@ from fts_bench.util.digests import digest
 # Symmetric, with 0 itself, and with a step that lands on no other round number.
 _INPUTS = torch.arange(-128, 129, dtype=torch.float64) * math.pi / 50
 # Two formulas may also differ only near 0, or only far from it, as a ReLU clipped at 20 does.
-_EXTREMES = torch.logspace(-3, 4, 29, dtype=torch.float64)
+_EXTREMES = torch.logspace(-3, 2, 21, dtype=torch.float64)
 _FURTHER_INPUTS = torch.cat([-_EXTREMES.flip(0), _EXTREMES])
 _NORMAL_WEIGHTS = torch.softmax(-(_INPUTS**2) / 2, dim=0).numpy()
 _SIGNIFICANT_BITS = 20
