@@ -56,7 +56,7 @@ def test_the_test_loss_is_the_mean_cross_entropy_and_is_stored(engine):
     assert stored.to_json()["test_loss"] == fresh.history[-1].test_loss
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_reading_a_store_reuses_its_runs_and_changes_no_byte(version):
     original = TESTS / f"stores/format-{version}.sqlite"
     shutil.copy(original, STORE)
@@ -91,5 +91,5 @@ def test_an_old_run_is_trained_again_only_for_its_loss_and_the_old_rows_stay():
     assert new.checkpoints[-1].loss == pytest.approx(old.checkpoints[-1].loss, rel=1e-6)
     np.testing.assert_allclose(new.learned, old.learned, rtol=1e-5)
     version, after = contents()
-    assert (version, after[:-1]) == (2, before)
+    assert (version, after[:-1]) == (3, before)
     assert run_alone([run, by_loss]) == [old, replace(new, cached=True)]

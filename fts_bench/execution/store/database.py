@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 from fts_bench.util.digests import digest
 from fts_bench.util.files import supports_locks
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 LOCK_TIMEOUT_SECONDS = 15
 _APPLICATION_ID = int.from_bytes(b"FTSB")  # in the file's header, where it marks the file as ours
 _DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)

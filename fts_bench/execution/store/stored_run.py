@@ -38,7 +38,7 @@ class StoredRun:
         diverged = record["diverged_at"] is not None
         if returned:  # of the recipe, a training loop gets at most the learning rate
             protocol = {"lr": protocol["lr"] if record["has_learning_rate"] else None}
-            diverged = None in returned.values()
+            diverged = all(value is None for value in returned.values())
         final_scores = {} if diverged or returned else record["checkpoints"][-1]
         return cls(
             dataset=record["dataset"],

@@ -3,6 +3,7 @@
 A few runs get a line each. Many are summarised by data set, model and engine.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import asdict, fields
@@ -125,7 +126,10 @@ def _score(run: StoredRun) -> str:
     if run.pilot:
         return "tuning run"
     if run.returned and run.status == "ok":
-        return abridged([f"{name} {value:.4g}" for name, value in run.returned.items()], 2)
+        values = {
+            name: math.nan if value is None else value for name, value in run.returned.items()
+        }
+        return abridged([f"{name} {value:.4g}" for name, value in values.items()], 2)
     if run.test_accuracy is not None:
         return ACCURACY.with_unit(run.test_accuracy)
     return run.status if run.test_loss is None else f"loss {LOSS.spell(run.test_loss)}"
