@@ -185,12 +185,14 @@ def _multiply_block(
     for row in range(0, rows, TILE_ROWS):
         for column in range(0, columns, _PANEL_COLUMNS):
             # The first tile of each row prefetches for `left`, which leaves the others free.
-            if column > 0 and columns_prefetched < columns:
+            if column == 0:
+                upcoming = _upcoming_left(left, row, rows, depth)
+            elif columns_prefetched < columns:
                 next_block = submatrix(right, depth, columns_prefetched)
                 upcoming = _Upcoming(next_block.address, right.row_stride)
                 columns_prefetched += LANES
             else:
-                upcoming = _upcoming_left(left, row, rows, depth)
+                upcoming = _Upcoming(buffer, 0)  # nothing is left to prefetch
             width = min(_PANEL_COLUMNS, columns - column)
             operands = (
                 submatrix(out, row, column),
