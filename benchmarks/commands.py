@@ -110,9 +110,8 @@ def new_formulas(count: int = 60) -> None:
     memory_before = psutil.Process().memory_info().rss
     first, later = timed(study), timed(study)
     megabytes = (psutil.Process().memory_info().rss - memory_before) / 1e6
-    print(
-        f"Each of {count} new formulas: {(first - later) / count:.2f} s, {megabytes / count:.2f} MB\n"
-    )
+    seconds = first - later
+    print(f"Each of {count} new formulas: {seconds / count:.2f} s, {megabytes / count:.2f} MB\n")
 
 
 def scale(folder: Path, store: Path) -> None:

@@ -38,6 +38,9 @@ EPOCH = 60_000
 PASS = 2e10
 JAX = ("JAX scan", "JAX vmap")
 TORCH = ("DataLoader", "eager", "compile")
+# PyTorch is far slower than JAX here, so it is timed on only a part of the work.
+TORCH_SUITES = ("paper", "adamw")
+TORCH_MODELS = ("dfnn-5", "dfnn-5a", "dfnn-8")
 PER_CORE = ("JAX scan", "eager", "compile", "reference")
 SHAPES = ("301-97", "-".join(["64"] * 12), "4096", "2048-2048")
 SUITES = {
@@ -142,7 +145,7 @@ def process(cores: list[int]) -> ProcessPoolExecutor:
     return ProcessPoolExecutor(1, get_context("spawn"), os.sched_setaffinity, (0, cores))
 
 
-def main(folders: dict[str, Path], suites: list[str]) -> None:
+def main(folders: dict[str, Path], suites: list[str], with_torch: bool) -> None:
     print_machine("numba", "jax", "torch")
     pinned, whole = [process([core]) for core in CORES], process(CORES)
     barrier, peak = Manager().Barrier(len(CORES), timeout=300), peak_flops()
@@ -156,9 +159,11 @@ def main(folders: dict[str, Path], suites: list[str]) -> None:
                 min(EPOCH, PASS / weights * min(1, work.batch_size / 64)) // work.batch_size
             )
             data = replace(data, train=data.train[: steps * work.batch_size])
-            everyone = suite in ("paper", "adamw") and work.model in ("dfnn-5", "dfnn-5a", "dfnn-8")
+            contenders = ["fts-bench", *JAX]
+            if with_torch and suite in TORCH_SUITES and work.model in TORCH_MODELS:
+                contenders += [*TORCH, "reference"]
             seconds = {}
-            for who in ("fts-bench", *JAX, *(*TORCH, "reference") * everyone):
+            for who in contenders:
                 pools = pinned if who in PER_CORE else [whole]
                 futures = [pool.submit(contend, who, work, data, barrier) for pool in pools]
                 seconds[who] = statistics.fmean(future.result() for future in futures)
@@ -181,7 +186,8 @@ def main(folders: dict[str, Path], suites: list[str]) -> None:
 if __name__ == "__main__":
     options = parser(__doc__)
     options.add_argument("--fashion-dir", type=Path, help="where Fashion-MNIST is, if elsewhere")
+    options.add_argument("--no-torch", action="store_true", help="time only JAX, the best peer")
     options.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; all by default")
     args = parse_with_isa(options)
     folders = {"mnist": args.data_dir, "fashion-mnist": args.fashion_dir or args.data_dir}
-    main(folders, args.suites or list(SUITES))
+    main(folders, args.suites or list(SUITES), with_torch=not args.no_torch)

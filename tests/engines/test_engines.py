@@ -72,6 +72,12 @@ def test_cpu_engine_follows_the_reference(activation):
     assert_agree(CPU, [run], data, 150)
 
 
+@pytest.mark.parametrize("recipe", [{}, {"momentum": 0.9}, {"batch_size": 128}])
+def test_cpu_engine_follows_the_reference_with_no_zeros_to_skip(recipe):
+    run = make_run("swish", "144-112-80-48", dropout=0, lr=0.01, **recipe)
+    assert_agree(CPU, [run], random_data(pixels=False), 150)
+
+
 @pytest.mark.parametrize(
     ("activation", "model", "recipe"),
     [

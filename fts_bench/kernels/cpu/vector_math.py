@@ -50,7 +50,7 @@ _EXP_OVERFLOWS = 89.0
 _EXP_UNDERFLOWS = -86.0
 
 # Taylor series, highest power first. Those of the odd functions are for f(x) / x, in powers of x².
-_EXP_SERIES = tuple(1 / math.factorial(n) for n in reversed(range(8)))
+_TWICE_EXP_SERIES = tuple(2 / math.factorial(n) for n in reversed(range(8)))
 _TWICE_ATANH_SERIES = tuple(2 / (2 * n + 1) for n in reversed(range(5)))
 _SIN_SERIES = tuple((-1) ** n / math.factorial(2 * n + 1) for n in reversed(range(7)))
 _ERF_SERIES = tuple(
@@ -81,7 +81,7 @@ def exp(x: Vec) -> Vec:
     remainder = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, clamped))
     # Build 2ⁿ⁻¹ from its exponent bits. 2ⁿ itself could overflow where the result doesn't.
     half_power = as_floats((as_ints(n_in_low_bits) + (_EXPONENT_BIAS - 1)) << _MANTISSA_BITS)
-    return where(underflows, 0.0, _polynomial(remainder, _EXP_SERIES) * 2.0 * half_power)
+    return where(underflows, 0.0, _polynomial(remainder, _TWICE_EXP_SERIES) * half_power)
 
 
 @inlined

@@ -5,6 +5,7 @@ the loads do the long moves: they fill each group from a different row. What is 
 transposition within every group, which takes two rounds of cheap shuffles.
 """
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -15,21 +16,37 @@ from fts_bench.kernels.cpu.simd.decorators import typed_intrinsic
 from fts_bench.kernels.cpu.simd.vector_types import F32, I64, LANES, WIDE
 
 _GROUP = 4  # lanes
+_GROUP_TYPE = ir.VectorType(F32, _GROUP)
 _REGISTER_LANES = 16 if WIDE else 8
 
 
 @typed_intrinsic(types.none(types.int64, types.int64, types.int64, types.int64))
 def transpose(builder: Any, source: Any, source_pitch: Any, target: Any, target_pitch: Any) -> None:
     """Copy the square at `source` to `target`, transposed. A pitch is the bytes between rows."""
-    for left in range(0, LANES, _GROUP):
-        for top in range(0, LANES, _REGISTER_LANES):
-            # Register n holds four columns of the rows top + n, top + n + 4, top + n + 8, ...
-            registers = []
-            for n in range(_GROUP):
-                rows = range(top + n, top + _REGISTER_LANES, _GROUP)
-                registers.append(_load_groups(builder, source, source_pitch, rows, left))
-            for n, column in enumerate(_transpose_groups(builder, *registers)):
-                emit.store(builder, _address(builder, target, target_pitch, left + n, top), column)
+    for top in range(0, LANES, _REGISTER_LANES):
+        for left in range(0, LANES, _REGISTER_LANES):
+            source_corner = _address(builder, source, source_pitch, top, left)
+            target_corner = _address(builder, target, target_pitch, left, top)
+            _transpose_square(builder, source_corner, source_pitch, target_corner, target_pitch)
+
+
+def _transpose_square(
+    builder: Any, source: Any, source_pitch: Any, target: Any, target_pitch: Any
+) -> None:
+    """Transpose a square that is as wide as one of the processor's registers."""
+    # groups[row][n] holds the row's columns 4n to 4n + 3.
+    groups = []
+    for row_address in _row_addresses(builder, source, source_pitch):
+        offsets = range(0, 4 * _REGISTER_LANES, 4 * _GROUP)
+        addresses = [builder.add(row_address, I64(offset)) for offset in offsets]
+        groups.append([emit.load(builder, address, _GROUP_TYPE) for address in addresses])
+
+    target_rows = _row_addresses(builder, target, target_pitch)
+    for same_columns in zip(*groups, strict=True):
+        # Register n holds these four columns of the rows n, n + 4, n + 8, ...
+        registers = [_join(builder, same_columns[n::_GROUP]) for n in range(_GROUP)]
+        for column in _transpose_groups(builder, *registers):
+            emit.store(builder, next(target_rows), column)
 
 
 def _address(builder: Any, start: Any, pitch: Any, row: int, column: int) -> Any:
@@ -37,15 +54,22 @@ def _address(builder: Any, start: Any, pitch: Any, row: int, column: int) -> Any
     return builder.add(start, offset)
 
 
-def _load_groups(builder: Any, start: Any, pitch: Any, rows: range, column: int) -> Any:
-    """Load four floats from each of the rows, and join them into one vector."""
-    if len(rows) == 1:
-        address = _address(builder, start, pitch, rows[0], column)
-        return emit.load(builder, address, ir.VectorType(F32, _GROUP))
-    half = len(rows) // 2
-    first_half = _load_groups(builder, start, pitch, rows[:half], column)
-    second_half = _load_groups(builder, start, pitch, rows[half:], column)
-    return emit.shuffle(builder, first_half, second_half, range(_GROUP * len(rows)))
+def _row_addresses(builder: Any, address: Any, pitch: Any) -> Iterator[Any]:
+    """Yield the address of each row of a square, as the one before plus the pitch."""
+    for _ in range(_REGISTER_LANES):
+        # Without `opaque`, LLVM would keep every multiple of the pitch, and run out of registers.
+        address = emit.opaque(builder, address)
+        yield address
+        address = builder.add(address, pitch)
+
+
+def _join(builder: Any, groups: Sequence[Any]) -> Any:
+    """Return one vector with the lanes of all the groups, in order."""
+    if len(groups) == 1:
+        return groups[0]
+    half = len(groups) // 2
+    first_half, second_half = _join(builder, groups[:half]), _join(builder, groups[half:])
+    return emit.shuffle(builder, first_half, second_half, range(_GROUP * len(groups)))
 
 
 def _transpose_groups(builder: Any, a: Any, b: Any, c: Any, d: Any) -> list[Any]:

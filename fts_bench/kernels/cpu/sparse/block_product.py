@@ -6,8 +6,6 @@ mask lists the nonzero weights, so the zeros cost nothing. The sum stays in regi
 dense rows stay in the L1 cache.
 """
 
-from typing import NamedTuple
-
 from fts_bench.kernels.cpu.simd import (
     LINE,
     Vec,
@@ -18,26 +16,21 @@ from fts_bench.kernels.cpu.simd import (
     load_word,
     lowest_bit,
     prefetch_tile,
-    store_tile,
     zero_tile,
     zeros_like,
 )
+from fts_bench.kernels.cpu.sparse.dense_block import is_dense, multiply_dense_block
 from fts_bench.kernels.cpu.sparse.matrices import (
     MASK_BYTES,
     MAX_TILE_LINES,
+    PrefetchRange,
     SparseMatrix,
     StridedRows,
+    add_to_row,
 )
 
 # Without AVX-512 no tile is 8 lines wide, and this avoids compiling code for that width.
 _EIGHT_IF_POSSIBLE = min(8, MAX_TILE_LINES)
-
-
-class PrefetchRange(NamedTuple):
-    """Memory that will be needed soon, to be fetched into the cache while a product runs."""
-
-    address: int
-    lines: int
 
 
 @kernel
@@ -51,6 +44,10 @@ def multiply_block(
     upcoming: PrefetchRange,
 ) -> None:
     """Set result = addend + scale · sparse @ dense, for one block and a tile `lines` wide."""
+    if is_dense(sparse, lines):
+        multiply_dense_block(result, addend, scale, sparse, dense, lines, upcoming)
+        return
+
     arguments = (result, addend, scale, sparse, dense, upcoming)
     # To stay in registers, a tile needs a width that is known at compile time.
     if lines == 1:
@@ -107,5 +104,4 @@ def _multiply_fixed_width(
             entry = load_float(sparse_row + column * sparse.column_stride)
             dense_row = load_tile(dense.address + column * dense.pitch, like)
             row_sum = fma_tile(entry, dense_row, row_sum)
-        addend_row = load_tile(addend.address + row * addend.pitch, like)
-        store_tile(result.address + row * result.pitch, fma_tile(scale, row_sum, addend_row))
+        add_to_row(result, addend, row, scale, row_sum)

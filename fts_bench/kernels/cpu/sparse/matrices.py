@@ -11,7 +11,16 @@ from typing import NamedTuple
 
 from numba.extending import register_jitable
 
-from fts_bench.kernels.cpu.simd import LANES, LINE, WIDE, inlined
+from fts_bench.kernels.cpu.simd import (
+    LANES,
+    LINE,
+    WIDE,
+    Vec,
+    fma_tile,
+    inlined,
+    load_tile,
+    store_tile,
+)
 
 FLOAT_BYTES = 4
 MASK_BYTES = 8
@@ -54,6 +63,13 @@ class StridedRows(NamedTuple):
     pitch: int  # bytes between rows
 
 
+class PrefetchRange(NamedTuple):
+    """Memory that will be needed soon, to be fetched into the cache while a product runs."""
+
+    address: int
+    lines: int
+
+
 # `register_jitable` lets both kernels and plain Python call a function.
 @register_jitable(forceinline=True)
 def lines_in(values: int) -> int:
@@ -90,6 +106,13 @@ def tile_view(matrix: TiledMatrix, first_line: int, lines: int) -> StridedRows:
 def starting_at(view: StridedRows, row: int, line: int) -> StridedRows:
     """Return view[row:, line:]."""
     return StridedRows(view.address + row * view.pitch + line * LINE, view.pitch)
+
+
+@inlined
+def add_to_row(result: StridedRows, addend: StridedRows, row: int, scale: float, sums: Vec) -> None:
+    """Set result[row] = addend[row] + scale · sums, for as many lines as `sums` has."""
+    addend_row = load_tile(addend.address + row * addend.pitch, sums)
+    store_tile(result.address + row * result.pitch, fma_tile(scale, sums, addend_row))
 
 
 @inlined

@@ -9,11 +9,12 @@ dense rows, and the rest is for partial sums.
 """
 
 from fts_bench.kernels.cpu.simd import LANES, LINE, inlined, kernel, load, store, transpose
-from fts_bench.kernels.cpu.sparse.block_product import PrefetchRange, multiply_block
+from fts_bench.kernels.cpu.sparse.block_product import multiply_block
 from fts_bench.kernels.cpu.sparse.matrices import (
     BLOCK,
     LINES_PER_BLOCK,
     MAX_TILE_LINES,
+    PrefetchRange,
     SparseMatrix,
     StridedRows,
     TiledMatrix,

@@ -39,6 +39,11 @@ def take_piece(context: Any, pieces: int) -> bool:
     there is one for each thread's share, which holds the number of its next unclaimed piece. Piece
     numbers run on from phase to phase, so no counter ever has to be reset.
     """
+    if context.threads == 1:  # atomic operations would only wait for earlier stores
+        has_next = context.piece + 1 < pieces
+        context.piece = context.piece + 1 if has_next else NO_PIECE
+        return has_next
+
     finished_counter = context.counters
     phase_start = context.earlier_pieces
     if context.piece != NO_PIECE:

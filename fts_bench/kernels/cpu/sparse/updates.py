@@ -21,9 +21,10 @@ from fts_bench.kernels.cpu.simd import (
     total,
     zeros,
 )
-from fts_bench.kernels.cpu.sparse.block_product import PrefetchRange, multiply_block
+from fts_bench.kernels.cpu.sparse.block_product import multiply_block
 from fts_bench.kernels.cpu.sparse.matrices import (
     BLOCK,
+    PrefetchRange,
     SparseMatrix,
     StridedRows,
     TiledMatrix,
