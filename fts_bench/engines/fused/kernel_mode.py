@@ -71,6 +71,7 @@ class KernelMode(TorchFunctionMode):
         self.calls = 0  # all calls that the mode has seen
         self.kernel_values = 0  # how many tensor elements the kernels have processed
         self._bypass = ""  # the name of a function in `_BYPASSES_AUTOGRAD` that was called
+        self.read_values = False  # whether the network may have read a tensor without an operator
 
     @property
     def conflict(self) -> str:
@@ -88,7 +89,10 @@ class KernelMode(TorchFunctionMode):
         if func in self.python_bodies:
             with self:
                 return self.python_bodies[func](*args, **kwargs)
-        if func in _BYPASSES_AUTOGRAD:
+        if func is Tensor.tolist:
+            self.read_values = True
+        elif func in _BYPASSES_AUTOGRAD:
+            self.read_values = True
             self._bypass = _BYPASSES_AUTOGRAD[func]
             # The function may read the tensor's memory, and a deferred tensor has none yet.
             for argument in args:

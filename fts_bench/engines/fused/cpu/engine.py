@@ -6,14 +6,17 @@ Where it is safe, those two passes are recorded once, and later steps replay the
 """
 
 import ctypes
+import math
 import platform
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from fts_bench.core.run import RunSpec
-from fts_bench.engines.contract import Backend
+from fts_bench.engines.contract import Backend, KernelConflict, Scores
 from fts_bench.engines.fused.base_engine import KernelEngine
 from fts_bench.engines.fused.cpu.activation import CpuActivation
 from fts_bench.engines.fused.cpu.handlers import KERNELS
@@ -23,6 +26,8 @@ from fts_bench.engines.muon import MatrixProducts, Muon
 from fts_bench.engines.torch_optimizer import decayed_parameters
 from fts_bench.kernels.cpu.dense.gram import batched_gram
 from fts_bench.kernels.cpu.dense.products import batched_product
+from fts_bench.user_code.isolation import python_random_state
+from fts_bench.user_code.state_watch import StateWatch
 
 # Intercepting a call to PyTorch takes time, even if no kernel accepts it. That pays only if the
 # kernels process at least this many values for each call that the network makes.
@@ -31,6 +36,11 @@ _MIN_VALUES_PER_CALL = 2000
 # pass process more values than this, too little of the time is Python's to make that worthwhile.
 _MAX_RECORDED_VALUES = 2**27
 _MIN_RECORDED_STEPS = 30  # a shorter run would not win back the time that recording takes
+# User code is recorded only if it is small. A replay copies the result of each of PyTorch's
+# operators, which for large tensors costs more than the Python code that it skips.
+_MAX_RECORDED_USER_WEIGHTS = 2**21
+_MAX_RECORDED_USER_BYTES = 2**25
+_STEPS_BETWEEN_CHECKS = 128  # of a recording of user code
 
 # Parameters of glibc's `mallopt`, from <malloc.h>.
 _M_MXFAST = 1
@@ -48,6 +58,7 @@ class FusedEngine(KernelEngine):
         _keep_freed_memory()
         self.use_kernels(KERNELS, CpuActivation)
         self.recorded_pass: RecordedPass | None = None
+        self._state_watch: StateWatch | None = None  # only for user code that may be recorded
 
     def make_optimizer(self) -> Any:
         if not self.has_fp32_parameters():
@@ -60,37 +71,74 @@ class FusedEngine(KernelEngine):
         decayed = decayed_parameters(self.network, self.run.recipe)
         return FusedOptimizer(self.run, list(self.network.parameters()), decayed)
 
+    def train(self, orders: Mapping[int, np.ndarray], first_step: int) -> Scores:
+        if self.recorded_pass and self._state_watch:
+            self.network.train()
+            if not self._state_watch.is_unchanged():  # an evaluation may have changed it
+                self.recorded_pass = None
+        return super().train(orders, first_step)
+
     def step(self, step: int, indices: Tensor) -> tuple[Tensor, Tensor]:
+        if step == 0 and self.mode:
+            return self._first_step(indices)
         scores = super().step(step, indices)
-        if step == 0 and not self._kernels_pay_off():
-            self.mode = None  # the rest of the run uses PyTorch's functions
-        # Step 0 has compiled the kernels and checked the activation, which must not be recorded.
-        if step == 0 and self._should_record():
-            self._record_pass(step, indices)
+        if self._state_watch and step % _STEPS_BETWEEN_CHECKS == 0:
+            self._check_recording(step, indices)
         return scores
 
-    def _kernels_pay_off(self) -> bool:
-        """Judge by the latest forward pass."""
-        mode = self.mode
-        return mode is not None and mode.kernel_values >= _MIN_VALUES_PER_CALL * mode.calls
+    def _first_step(self, indices: Tensor) -> tuple[Tensor, Tensor]:
+        """Take step 0, and decide from it how to take the others.
 
-    def _should_record(self) -> bool:
-        # User code may keep state or branch on values, which a recording would miss.
-        is_safe = self.run.model.replayable and not self.run.has_user_code
-        if not is_safe or self.mode is None or self.run.steps < _MIN_RECORDED_STEPS:
+        It compiles the kernels and checks the activation, so it cannot be recorded itself.
+        """
+        assert self.mode
+        may_record = self._may_record()
+        if may_record and self.run.has_user_code:
+            self._state_watch = StateWatch(self.network)
+        random_state = python_random_state()
+        scores = super().step(0, indices)
+
+        kernels_pay_off = self.mode.kernel_values >= _MIN_VALUES_PER_CALL * self.mode.calls
+        if self._state_watch:
+            # Code that keeps no state, reads no values and draws none of Python's random numbers
+            # has nothing by which to tell one step from another.
+            drew_numbers = python_random_state() != random_state
+            is_stateless = self._state_watch.is_unchanged()
+            may_record = is_stateless and not drew_numbers and not self.mode.read_values
+        if may_record and self.mode.kernel_values <= _MAX_RECORDED_VALUES:
+            self.recorded_pass = self._record_pass(indices)
+        if not self.recorded_pass and not kernels_pay_off:
+            self.mode = None  # the rest of the run uses PyTorch's functions
+        return scores
+
+    def _may_record(self) -> bool:
+        model = self.run.model
+        if self.run.steps < _MIN_RECORDED_STEPS or not (model.replayable or model.user_supplied):
             return False
-        return self.mode.kernel_values <= _MAX_RECORDED_VALUES
+        if self.run.has_user_code:
+            return sum(map(Tensor.numel, self.network.state())) <= _MAX_RECORDED_USER_WEIGHTS
+        return True
 
-    def _record_pass(self, step: int, indices: Tensor) -> None:
-        """Record a pass, and keep the recording if it is also right for other examples."""
-        batch, other_batch = self.fetch(step, indices), self.fetch(step, indices // 2)
-        saved_buffers = [buffer.clone() for buffer in self.network.buffers()]
-        recorded_pass = RecordedPass(self.backpropagate, list(self.network.parameters()), batch)
-        if recorded_pass.matches(self.backpropagate, other_batch):
-            self.recorded_pass = recorded_pass
-        # Undo what those extra passes did to batch norm's running statistics.
-        for buffer, saved in zip(self.network.buffers(), saved_buffers, strict=True):
-            buffer.copy_(saved)
+    def _record_pass(self, indices: Tensor) -> RecordedPass | None:
+        """Return a recording of a pass, if it is also right for other examples."""
+        batch, other_batch = self.fetch(0, indices), self.fetch(0, indices // 2)
+        max_bytes = _MAX_RECORDED_USER_BYTES if self.run.has_user_code else math.inf
+        try:
+            recorded = RecordedPass(super().backpropagate, self.network.state(), batch, max_bytes)
+            return recorded if recorded.matches(super().backpropagate, other_batch) else None
+        except Exception:
+            if not self.run.has_user_code:
+                raise
+            return None  # such as for sparse tensors, which a recording cannot hold
+
+    def _check_recording(self, step: int, indices: Tensor) -> None:
+        """Compare a replay with the user's code again, in case that has state that we missed."""
+        batch = self.fetch(step, indices)
+        if not self.recorded_pass or not self.recorded_pass.fits(batch[0]):
+            return
+        with self._user_errors_as_conflicts():
+            if not self.recorded_pass.matches(super().backpropagate, batch):
+                raise KernelConflict(f"{self._network_name} changes its calls from step to step")
 
     def backpropagate(self, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         if self.recorded_pass and self.recorded_pass.fits(inputs):

@@ -1,11 +1,14 @@
 """`RecordedPass`: a forward and backward pass that is recorded once, and replayed on any batch."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
 
 from fts_bench.engines.fused.cpu.recording import Recording
+from fts_bench.user_code.isolation import seeded
 
 Batch = tuple[Tensor, Tensor]  # inputs and targets
 # Takes a batch's inputs and targets, sets each parameter's `grad`, and returns the batch's scores.
@@ -13,17 +16,26 @@ Backpropagate = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
 class RecordedPass:
-    """Records `backpropagate` on one batch. The parameters must stay at their addresses."""
+    """Records `backpropagate` on one batch. The parameters must stay at their addresses.
+
+    `state` is the network's parameters and buffers. Recording and checking leave their values as
+    they were. `max_bytes` is the most memory that the recording may keep.
+    """
 
     def __init__(
-        self, backpropagate: Backpropagate, parameters: list[Tensor], batch: Batch
+        self,
+        backpropagate: Backpropagate,
+        state: list[Tensor],
+        batch: Batch,
+        max_bytes: float = math.inf,
     ) -> None:
-        self._parameters = parameters
+        self._state = state
+        self._parameters = [tensor for tensor in state if tensor.requires_grad]
         self._inputs, self._targets = (tensor.clone() for tensor in batch)
-        self._recording = Recording()
-        with self._recording.capture():
+        self._recording = Recording(max_bytes)
+        with self._trial(), self._recording.capture():
             self._loss, self._correct = backpropagate(self._inputs, self._targets)
-        self._gradients = [parameter.grad for parameter in parameters]
+        self._gradients = [parameter.grad for parameter in self._parameters]
 
     def fits(self, inputs: Tensor) -> bool:
         """Whether this batch has the size of the recorded one."""
@@ -39,13 +51,31 @@ class RecordedPass:
         return self._loss.clone(), self._correct.clone()
 
     def matches(self, backpropagate: Backpropagate, other_batch: Batch) -> bool:
-        """Whether a replay gives the same scores and gradients, to the bit, on another batch."""
+        """Whether a replay on another batch gives the same scores, gradients and buffers."""
         if not self._recording.is_repeatable:
             return False
         expected = self._results(backpropagate, other_batch)
         replayed = self._results(self.replay, other_batch)
-        return len(expected) == len(replayed) and all(map(torch.equal, expected, replayed))
+        return len(expected) == len(replayed) and all(map(_are_identical, expected, replayed))
 
     def _results(self, backpropagate: Backpropagate, batch: Batch) -> list[Tensor]:
-        scores = backpropagate(*batch)
-        return [*scores, *(p.grad for p in self._parameters if p.grad is not None)]
+        with self._trial():
+            scores = backpropagate(*batch)
+            gradients = [p.grad for p in self._parameters if p.grad is not None]
+            buffers = [tensor.clone() for tensor in self._state if not tensor.requires_grad]
+        return [*scores, *gradients, *buffers]
+
+    @contextmanager
+    def _trial(self) -> Iterator[None]:
+        """Draw fixed random numbers, and afterwards undo changes such as batch norm's averages."""
+        saved_state = [tensor.detach().clone() for tensor in self._state]
+        try:
+            with seeded(0):
+                yield
+        finally:
+            for tensor, saved in zip(self._state, saved_state, strict=True):
+                tensor.data.copy_(saved)  # through `data`, so that it does not count as a write
+
+
+def _are_identical(a: Tensor, b: Tensor) -> bool:
+    return torch.equal(a, b) or torch.allclose(a, b, rtol=0, atol=0, equal_nan=True)

@@ -5,19 +5,20 @@ skips the Python code, the views and the autograd graph that led to them. So the
 the same calls every time, and must take all that changes from tensors that stay in place.
 """
 
+import math
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from fts_bench.engines.fused.deferred import Deferred
+from fts_bench.engines.fused.deferred import Deferred, is_deferred
 from fts_bench.kernels.cpu.native import launches_logged_in
 from fts_bench.user_code.recorder import tensors_in
 
@@ -37,22 +38,24 @@ _WITH_OUT: dict[Any, Callable[..., Tensor]] = {
     aten.mul.Tensor: torch.mul,
     aten.stack.default: torch.stack,
 }
-# Operators that draw random numbers, let values decide what is called next, or reshape in place.
+# Operators that let values decide what is called next, or that reshape in place.
 _UNREPEATABLE = {
-    torch.Tag.nondeterministic_seeded,
     torch.Tag.data_dependent_output,
     torch.Tag.dynamic_output_shape,
     torch.Tag.inplace_view,
 }
+_UNTAGGED_UNREPEATABLE = {aten._pack_padded_sequence}
 
 
 class Recording:
     """The calls made inside `with recording.capture()`, which `replay` makes again.
 
     A tensor that was created there, and that the caller keeps, is overwritten by each replay.
+    It gives up if those tensors need more than `max_bytes`.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, max_bytes: float = math.inf) -> None:
+        self._max_bytes = max_bytes
         self.is_repeatable = True  # False if an operator was called that a replay cannot repeat
         self._calls: list[Callable[[], object]] = []
         self._memory = _MemoryPool()
@@ -69,11 +72,14 @@ class Recording:
             call()
 
     def _run_and_record(self, operator: Any, args: Any, kwargs: Any) -> Any:
-        # An operator fills a `Deferred` argument, with calls that this mode does not see.
-        if any(isinstance(x, Deferred) for x in tensors_in((args, kwargs))):
-            self.is_repeatable = False
+        if operator.overloadpacket is aten._has_compatible_shallow_copy_type:  # `fill` asks this
+            return operator(*args, **kwargs)
+        # The operator would fill a deferred tensor itself, but with the recording suspended.
+        for x in filter(is_deferred, tensors_in((args, kwargs))):
+            with _OperatorMode(self._run_and_record):
+                cast(Deferred, x).fill()
         result = operator(*args, **kwargs)
-        if _UNREPEATABLE.intersection(operator.tags):
+        if not _can_repeat(operator) or self._memory.bytes > self._max_bytes:
             self.is_repeatable = False
         if not self.is_repeatable:
             return result
@@ -121,12 +127,16 @@ class _MemoryPool:
     def __init__(self) -> None:
         self._blocks: dict[int, Tensor] = {}  # all of them, by address
         self._free_blocks: dict[int, list[Tensor]] = defaultdict(list)  # by size in bytes
+        self.bytes = 0  # in all the blocks together
 
     def empty_like(self, x: Tensor) -> Tensor:
         """Return a tensor with the type and layout of `x`, in a block of the pool."""
         size = x.untyped_storage().nbytes()
         free_blocks = self._free_blocks[size]
-        block = free_blocks.pop() if free_blocks else torch.empty(size, dtype=torch.uint8)
+        if not free_blocks:
+            free_blocks.append(torch.empty(size, dtype=torch.uint8))
+            self.bytes += size
+        block = free_blocks.pop()
         self._blocks[block.data_ptr()] = block
         # This array lives exactly as long as the new tensor or any view of it.
         lease = block.numpy()
@@ -137,6 +147,11 @@ class _MemoryPool:
         """Return a tensor on the memory of `x` that does not keep a block from being reused."""
         block = self._blocks.get(_storage_address(x))
         return _with_memory_of(x if block is None else block, x)
+
+
+def _can_repeat(operator: Any) -> bool:
+    is_tagged = bool(_UNREPEATABLE.intersection(operator.tags))
+    return not is_tagged and operator.overloadpacket not in _UNTAGGED_UNREPEATABLE
 
 
 def _with_memory_of(owner: Tensor, like: Tensor) -> Tensor:
