@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from fts_bench.activations.parsing import renamed
 from fts_bench.api.loops import activation_parser, requested_loop
 from fts_bench.api.outputs import OutputFiles
 from fts_bench.api.requests.base import takes_options_of
@@ -30,7 +31,7 @@ from fts_bench.studies.setup.activations import (
 )
 from fts_bench.studies.study import Study
 from fts_bench.studies.task import TaskSpec
-from fts_bench.util.errors import InputError, require
+from fts_bench.util.errors import Incomplete, InputError, require
 from fts_bench.util.files import refuse_to_overwrite
 
 
@@ -67,7 +68,7 @@ def search(request: Search) -> SearchResult:
 
     # The design starts with the baselines alone. The race adds the finalists to it.
     design = design_with_verdicts(request, tasks, baselines, baselines)
-    return run_and_write(
+    result = run_and_write(
         request,
         design,
         make_result,
@@ -76,6 +77,10 @@ def search(request: Search) -> SearchResult:
         announced_workload=partial(search_workload, race),
         other_activations=candidates,
     )
+    errors = [entrant.error for entrant in race.entrants]
+    if not request.dry_run and all(errors):
+        raise Incomplete(f"Every candidate failed, the first with: {errors[0]}.", result)
+    return result
 
 
 def _gather_candidates(
@@ -92,6 +97,14 @@ def _gather_candidates(
         grid = expand_grids(given)
         require_few_enough(len(candidates) + len(grid.candidates))
         parsed = {values: parse(text, short_name) for values, text in grid.candidates.items()}
+        if len({own.source for own in parsed.values()}) > len(
+            {own.family for own in parsed.values()}
+        ):
+            # A grid inside a formula with a short name: only its values can tell them apart.
+            parsed = {
+                values: renamed(own, " ".join([own.family, *values]))
+                for values, own in parsed.items()
+            }
         candidates.extend(distinct_activations(parsed.values()))  # which checks their values
         if grid.axes:
             grids.append(replace(grid, candidates={key: own.name for key, own in parsed.items()}))

@@ -18,11 +18,12 @@ def test_grids_multiply_and_know_their_parameters():
     assert grid.axes == [("a", ["1", "2"]), ("b", ["-0.2", "0", r"\1"])]
     assert grid.candidates["2", "-0.2"] == "a*x+b:a=2,b=learn(-0.2)"
     assert len(grid.candidates) == 6
+    assert expand_grids("x*grid(-2)**2").candidates == {("-2",): "x*(-2)**2"}
     assert expand_grids("gelu").candidates == {(): "gelu"}
 
 
 def test_a_file_may_have_comments_blank_lines_and_windows_habits():
-    Path("ideas.txt").write_bytes(b"\xef\xbb\xbf# ideas\r\n\r\n gelu  # smooth\r\nx*tanh(x)\r\n")
+    Path("ideas.txt").write_bytes(b"\xef\xbb\xbf#1 ideas\r\n\r\n gelu  # smooth\r\nx*tanh(x)\r\n")
     assert read_candidates(Path("ideas.txt")) == {3: "gelu", 4: "x*tanh(x)"}
 
 

@@ -26,19 +26,19 @@ OPTIONS = {"model": "12", "dataset": rings(), "epochs": 16, "dropout": 0, "lr": 
 
 def test_a_search_ranks_confirms_and_resumes():
     Path("acts.py").write_text("def broken(x):\n    return x[:1]\n")
-    Path("ideas.txt").write_text("acts.py:broken\nexp(exp(x/2))*1e9\nlog(x)\nswiglu\n")
-    options = OPTIONS | {"candidates": "ideas.txt", "baseline": "x", "finalists": 2, "seeds": 4}
+    Path("ideas.txt").write_text("acts.py:broken\nexp(exp(x/2))*1e9\nlog(x)\nswiglu\ntanh(x)\n")
+    options = OPTIONS | {"candidates": "ideas.txt", "baseline": "tanh", "finalists": 2, "seeds": 4}
     result = fts_bench.search(GRID, **options)
 
     assert result.winner == result.ranking[0].activation and "a=-1" in result.winner
     assert [test.verdict for test in result.comparisons] == ["better"] * 2
-    notes = {place.activation: place.note for place in result.ranking}
-    assert notes["acts.py:broken"].startswith("failed") and notes["swiglu"].startswith("failed")
-    assert notes["log(x)"] == "not finite" and notes["exp(exp(x/2))*1e9"] == "diverged"
-    assert notes["where(x>0, x, a*x)+c:a=1,c=0"] == "same as x"
+    statuses = {place.activation: place.status for place in result.ranking}
+    assert statuses["acts.py:broken"] == statuses["swiglu"] == "failed"
+    assert statuses["log(x)"] == "not finite" and statuses["exp(exp(x/2))*1e9"] == "diverged"
+    assert statuses["tanh(x)"] == "duplicate"
 
     # The winner's text gives the very same runs in `compare`.
-    again = fts_bench.compare(result.winner, baseline="x", seeds=4, **OPTIONS)
+    again = fts_bench.compare(result.winner, baseline="tanh", seeds=4, **OPTIONS)
     assert all(run.cached for run in again.runs)
     stored = stored_runs()
     assert fts_bench.search(GRID, **options).ranking == result.ranking and stored_runs() == stored
@@ -60,6 +60,12 @@ def test_with_nothing_better_it_says_so():
     assert result.conclusion.startswith("None beat the baseline.")
 
 
+def test_to_beat_a_baseline_that_did_not_learn_makes_no_winner():
+    result = fts_bench.search("mine=abs(x)+grid(0,0.1)", baseline="relu(x-30)", seeds=3, **OPTIONS)
+    assert {test.verdict for test in result.comparisons} == {"better"} and result.winner is None
+    assert {test.activation for test in result.comparisons} == {"mine 0", "mine 0.1"}
+
+
 def test_a_command_races_with_its_budget_and_a_failing_candidate_drops_out():
     Path("train.py").write_text(
         "import random, sys\n"
@@ -73,7 +79,12 @@ def test_a_command_races_with_its_budget_and_a_failing_candidate_drops_out():
     assert result.winner == "mine-9"
     assert result.ranking[-1].activation == "mine-0" and "status 1" in result.ranking[-1].note
     assert result.ranking[-2].validation == pytest.approx(8, abs=0.01)
-    assert result.plot().axes
+    assert result.plot().axes and "Return validation_score too" in result.conclusion
+    with pytest.raises(fts_bench.Incomplete, match="Every candidate failed"):
+        fts_bench.search(["bad1", "bad2"], **options)
+    with pytest.raises(fts_bench.InputError, match="same scores for mine-9 and mine-09"):
+        Path("train.py").write_text(Path("train.py").read_text().replace("text + seed", "seed"))
+        fts_bench.search("mine-grid(1,9,09)", **options | {"finalists": 2})
     dry_run = fts_bench.compare("mine-9", dry_run=True, command=command, seeds=3)
     assert (dry_run.to_train, dry_run.seconds) == (6, None)
 

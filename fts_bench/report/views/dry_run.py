@@ -50,7 +50,7 @@ class DryRunResult(Result):
             lines.append(f"--until-decided may add seeds, up to {self._design.max_seeds}.")
         if any(task.smoke for task in tasks):
             lines.append("It would be a smoke run on a bundled sample, with no verdict.")
-        return lines
+        return [*lines, "A dry run writes no files."]
 
     def rows(self) -> list[dict[str, Any]]:
         return [

@@ -68,31 +68,42 @@ class SearchResult(CompareResult):
         rows = []
         for number, place in enumerate(shown, 1):
             stage = "finalist" if place.stage == self._last_stage else str(place.stage or "none")
-            score = "" if place.validation is None else metric.spell(place.validation)
-            note = "rescaled" if place.note.startswith("rescaled") else place.note
-            rows.append(
-                [Cell(text) for text in (str(number), place.activation, stage, score, note)]
-            )
-        header = ["Rank", "Activation", "Stage", f"Held-out {metric.title}", "Note"]
-        if not any(place.note for place in shown):
-            header, rows = header[:-1], [row[:-1] for row in rows]
+            score = place.status if place.status != "ok" else ""
+            if place.validation is not None:
+                score = metric.spell(place.validation)
+            rows.append([Cell(text) for text in (str(number), place.activation, stage, score)])
+        header = ["Rank", "Activation", "Stage", f"Race {metric.title}"]
         notes = ["Finalists are ranked by their means above, and the others by stage and score."]
         if self._race.stages:
-            notes.append("Held-out scores rest on one or two seeds, and are no verdicts.")
+            notes.append(f"The race used {self._race_setting()}. Its scores are no verdicts.")
         if len(shown) < len(self.ranking):
             notes.append(f"JSON and CSV have all {len(self.ranking):,} places.")
         title = f"Ranking of {count(self._candidate_count, 'candidate')}"
-        return Table(title, header, rows, prose=(1, 2, 4), notes=notes)
+        return Table(title, header, rows, prose=(1, 2), notes=notes)
+
+    @property
+    def _raced_on_judged_score(self) -> bool:
+        """True for a user's training loop that returns no validation score."""
+        (task,) = self.study.tasks
+        is_held_out = not task.is_external or self.study.has_validation_scores(task)
+        return bool(self._race.stages) and not is_held_out
+
+    def _race_setting(self) -> str:
+        (task,) = self.study.tasks
+        parts = ["separate seeds"]
+        if not task.is_external:
+            parts.append("held-out training examples")
+        elif not self._raced_on_judged_score:
+            parts.append(f"the {task.metric.phrase('validation')}")
+        if task.has_learning_rate:
+            at_first = "at first " if task.tuning_objective else ""
+            parts.append(f"{at_first}a learning rate of {self._race.learning_rate:g}")
+        return listing(parts)
 
     def _advice(self) -> list[str]:
-        dropped = Counter(
-            "failed" if place.note.startswith("failed") else place.note.partition(" as ")[0]
-            for place in self.ranking
-            if place.validation is None and place.note
-        )
-        reasons = {"same": "the same as another", "failed": "failed (JSON says why)"}
-        parts = [f"{number:,} {reasons.get(note, note)}" for note, number in dropped.items()]
-        lines = [f"Dropped out: {listing(parts)}."] if parts else []
+        dropped = Counter(place.status for place in self.ranking if place.status != "ok")
+        parts = [f"{number:,} {status}" for status, number in dropped.items()]
+        lines = [f"Dropped out: {listing(parts)}. JSON says which."] if parts else []
         lines.append(f"The search trained as much as {self.cost:,.0f} full runs.")
         return [*lines, *super()._advice()]
 
@@ -101,19 +112,35 @@ class SearchResult(CompareResult):
             return ["No candidate could train, so none beat the baseline."]
         return super().answer()
 
+    def _headline(self) -> str:
+        (task,) = self.study.tasks
+        if self.winner:
+            return f"The winner is {self._finalist(self.winner).label}."
+        if self.study.partial:
+            return "The search is unfinished."
+        if not all(self.study.can_be_ranked(task, baseline) for baseline in self.baselines):
+            return "There is no winner, since a baseline has no result worth beating."
+        return (
+            "None beat the baseline." if len(self.baselines) == 1 else "None beat every baseline."
+        )
+
     def _verdict_lines(self) -> list[str]:
         if self.winner is None:
-            whom = "the baseline" if len(self.baselines) == 1 else "every baseline"
-            opening = "The search is unfinished." if self.study.partial else f"None beat {whom}."
-            return [opening, *conclusion.on_groups(self.findings, self.overall)]
+            return [self._headline(), *conclusion.on_groups(self.findings, self.overall)]
         activation = self._finalist(self.winner)
         best = next(own for own in self.overall if own.activation == activation.name)
         others = [finalist for finalist in self.overall if finalist is not best]
-        lines = [f"The winner is {activation.label}."]
+        lines = [self._headline()]
         lines += conclusion.on_candidate(self.findings, best)
         lines += conclusion.on_groups(self.findings, others)
         if any(not finalist.fails("not-better") for finalist in others):
             lines.append("The winner has the best mean of these. They were not tested against it.")
+        if self._raced_on_judged_score:
+            name = self.study.metrics[0].name
+            lines.append(
+                f"The race chose by the same {name} that is judged, so the winner may only suit "
+                f"your test data. Return validation_{name} too, to rule that out."
+            )
         if activation.argument:
             lines.append(f"To use it: -a {shlex.quote(activation.argument)}")
         return lines
@@ -122,26 +149,24 @@ class SearchResult(CompareResult):
         stages = self._race.stages
         if not stages:
             return super()._analysis()
-        data = "separate seeds"
-        if not self.study.tasks[0].is_external:
-            data += " and held-out training examples"
         lengths = listing([f"{stage.length:g}" for stage in stages])
         kept = listing([f"{stage.kept:,}" for stage in stages])
         race = (
-            f"These finalists were chosen from {self._candidate_count:,} candidates, on {data}. "
-            f"The stages trained {lengths} of a full run, and kept the best {kept}."
+            f"These finalists were chosen from {self._candidate_count:,} candidates, in a race that "
+            f"used {self._race_setting()}. The stages trained {lengths} of a full run, and "
+            f"kept the best {kept}."
         )
         return [race, *super()._analysis()]
 
     def _notes_for_print(self) -> list[str]:
         chosen = f"The finalists were chosen from {self._candidate_count:,} candidates beforehand."
-        return [*super()._notes_for_print(), chosen]
+        return [*super()._notes_for_print(), chosen, self._headline()]
 
     def rows(self) -> list[dict[str, Any]]:
         """Return the rows of `compare` with each finalist's place, and then the other places."""
         compared = super().rows()
         places = {place.activation: (rank, place) for rank, place in enumerate(self.ranking, 1)}
-        blank = dict.fromkeys(["rank", "stage", "validation", "note", *compared[0]])
+        blank = dict.fromkeys(["rank", "stage", "validation", "status", "note", *compared[0]])
         rows = []
         for row in compared:
             activation = self.study.activation(row["activation"])
@@ -164,8 +189,8 @@ class SearchResult(CompareResult):
             best = self._finalist(self.winner or self.ranking[0].activation)
             shown.insert(0, best)
         (task,) = self.study.tasks
-        figure = search_figure(shown, self._grids, self._race, self.findings.metrics[task])
+        title = "The winner" if self.winner else "No winner: the best finalist"
+        figure = search_figure(shown, title, self._grids, self._race, self.findings.metrics[task])
         if figure is None:  # only the user's training loop knows these functions
             return super()._figure()
-        subject = "The winner" if self.winner else "The best finalist, which is no winner,"
-        return captioned_figure(self.study, figure, f"{subject} beside the baselines.")
+        return captioned_figure(self.study, figure, "The best finalist beside the baselines.")

@@ -7,6 +7,7 @@ from contextlib import suppress
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
 
 from fts_bench.core.activation import Activation
 from fts_bench.core.metric import Metric
@@ -21,7 +22,7 @@ _MAX_LABELLED_CELLS = 64
 
 
 def search_figure(
-    activations: Sequence[Activation], grids: Sequence[Grid], race: Race, metric: Metric
+    activations: Sequence[Activation], title: str, grids: Sequence[Grid], race: Race, metric: Metric
 ) -> Figure | None:
     """Return the figure, or None if there is nothing to draw."""
     shapes = []
@@ -42,6 +43,7 @@ def search_figure(
         values, slopes = zip(*shapes, strict=True)
         _draw_lines(axes[1], "f′(x)", slopes)
         add_legend(figure, _draw_lines(axes[0], "f(x)", values))
+        axes[0].set_title(title, fontsize=10)
     for ax, grid in zip(axes[panels - len(mapped) :], mapped, strict=True):
         _draw_heat_map(figure, ax, grid, race, metric)
     return figure
@@ -57,12 +59,17 @@ def _draw_lines(ax: Axes, y_label: str, lines: Sequence[Line]) -> dict[str, obje
 
 def _draw_heat_map(figure: Figure, ax: Axes, grid: Grid, race: Race, metric: Metric) -> None:
     """Draw the first stage's scores, since only there all candidates have runs of one length."""
-    first_scores = {entrant.activation.name: entrant.first_score for entrant in race.entrants}
+    entrants = {entrant.activation.name: entrant for entrant in race.entrants}
     (y_name, y_values), (x_name, x_values) = grid.axes
     scores = np.full((len(y_values), len(x_values)), np.nan)
     for (y, x), name in grid.candidates.items():
-        score = first_scores.get(race.screening.same_as.get(name, name))
-        scores[y_values.index(y), x_values.index(x)] = np.nan if score is None else score
+        entrant = entrants.get(race.screening.same_as.get(name, name))
+        row, column = y_values.index(y), x_values.index(x)
+        if entrant and entrant.first_score is not None:
+            scores[row, column] = entrant.first_score
+        if entrant and entrant.stage > len(race.stages):  # a finalist
+            corner = column - 0.5, row - 0.5
+            ax.add_patch(Rectangle(corner, 1, 1, fill=False, edgecolor="red", zorder=3))
 
     # The colours span the better three quarters, so that a few collapsed runs do not flatten them.
     merits = metric.merit(scores[np.isfinite(scores)])
@@ -70,7 +77,7 @@ def _draw_heat_map(figure: Figure, ax: Axes, grid: Grid, race: Race, metric: Met
     colours = "viridis_r" if metric.lower_is_better else "viridis"
     image = ax.imshow(scores, colours, vmin=ends[0], vmax=ends[1], origin="lower", aspect="auto")
     figure.colorbar(image, ax=ax).ax.tick_params(labelsize=7)
-    tidy(ax, f"Held-out {metric.title} in stage 1", x_name, y_name)
+    tidy(ax, f"Stage 1 {metric.title}; finalists in red", x_name, y_name)
     for set_ticks, values in ((ax.set_xticks, x_values), (ax.set_yticks, y_values)):
         stride = len(values) // 9 + 1
         set_ticks(range(0, len(values), stride), list(map(plain, values[::stride])))

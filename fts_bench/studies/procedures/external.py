@@ -83,19 +83,18 @@ def with_loop_checks(procedure: Procedure) -> Procedure:
     """Return a procedure that asks for the same runs, and checks their scores as they come."""
 
     def checked(progress: TaskProgress) -> Steps:
-        design, task = progress.design, progress.task  # before a search adds its finalists
         steps = procedure(progress)
         current = next(steps)
         first_results = yield Round(_first_two_seeds(current.runs), "First seeds")
         first_records = _records(first_results)
         if all(map(_is_precise, first_records)):
-            refuse_ignored_inputs(first_records, design, task)
+            refuse_ignored_inputs(first_records, progress.design, progress.task)
 
         records: list[ExternalRecord] = []  # of all rounds; the first includes the runs above
         while True:
             results = yield current._replace(status=current.status or "Training")
             records += _records(results)
-            refuse_ignored_inputs(records, design, task)
+            refuse_ignored_inputs(records, progress.design, progress.task)
             try:
                 current = steps.send(results)
             except StopIteration:

@@ -15,6 +15,7 @@ from fts_bench.studies.procedures.standard import new_tunings
 from fts_bench.studies.study import TaskAndName
 from fts_bench.studies.task import StudyTask
 from fts_bench.studies.tuning import Tuning
+from fts_bench.util.errors import Incomplete, Interrupted
 from fts_bench.util.phrases import count
 
 RunSeconds = Mapping[TaskAndName, float]  # how long one run takes
@@ -24,6 +25,8 @@ TYPICAL_LEARNING_RATES = 3.5  # how many a tuning tries, on average
 # include compiling, and other programs may disturb any of them.
 _LAPS_IN_A_RUN = 500
 _TIMED_LAPS = 6
+_SETUP_SECONDS = 0.01  # of a run, besides its steps
+_NEW_FORMULA_SECONDS = 0.3
 
 
 class Workload(NamedTuple):
@@ -32,6 +35,7 @@ class Workload(NamedTuple):
     to_train: float  # runs, of any length
     reused: int  # runs that are in the store
     full_runs: list[tuple[Activation, float]]  # the training left for each activation to be timed
+    new_formulas: int = 0  # that have yet to be traced and compiled, if they are many
 
 
 EstimateWorkload = Callable[[Design, StudyTask, Runner], Workload]
@@ -65,7 +69,11 @@ def _seconds_per_step(run: RunSpec, runner: Runner) -> float | None:
     )
     # It trains alone, because runs that share a GPU also share their time. It is not stored,
     # because a stored timing could come from another day or another machine.
-    records = runner.run([probe], "Timing a few steps", use_store=False).records
+    try:
+        records = runner.run([probe], "Timing a few steps", use_store=False).records
+    except (Interrupted, Incomplete) as stop:
+        stop.result = None  # the probe is no result of the study
+        raise
     laps = [lap for record in records for lap in pairwise(record.checkpoints)]
     step_seconds = [(end.seconds - start.seconds) / (end.step - start.step) for start, end in laps]
     return min(step_seconds, default=None)
@@ -132,6 +140,12 @@ def seconds_for(
         for activation, runs in workload.full_runs
     )
     first_run = design.runs([task], design.seeds[:1])[0]
+    # Scoring a batch takes about a third as long as training on it.
+    evaluation_steps = len(first_run.data.test) / first_run.batch_size / 3
+    total += workload.to_train * (
+        fmean(timed) * evaluation_steps / first_run.steps + _SETUP_SECONDS
+    )
+    total += workload.new_formulas * _NEW_FORMULA_SECONDS
     return total / min(runner.runs_at_once(first_run), workload.to_train)
 
 

@@ -11,6 +11,7 @@ from fts_bench.util.errors import InputError, summary
 MAX_CANDIDATES = 20_000
 _MAX_FILE_BYTES = 20_000_000
 _GRID = re.compile(r"\bgrid\s*\(([^()]*)\)", re.IGNORECASE)
+_COMMENT = re.compile(r"^\s*#.*|\s#(?!\d).*")  # but `mine #2=gelu` has a short name
 # What precedes a grid in `b=grid(1,2)` and in `b=learn(grid(1,2))`.
 _PARAMETER_NAME = re.compile(r"(\w+)\s*=\s*(\w+\(\s*)?$")
 
@@ -40,6 +41,8 @@ def expand_grids(text: str) -> Grid:
         candidate = text
         for value in combination:
             before, _, after = _GRID.split(candidate, maxsplit=1)
+            if value.startswith("-") and after.lstrip().startswith(("**", "^")):
+                value = f"({value})"  # -2**2 would be -4
             candidate = before + value + after
         candidates[combination] = candidate
     return Grid(text, axes, candidates)
@@ -61,7 +64,7 @@ def read_candidates(path: Path) -> dict[int, str]:
         ) from None
     texts = {}
     for number, line in enumerate(lines, 1):
-        if text := re.split(r"(?:^|\s)#(?!\d)", line)[0].strip():  # but `mine #2` is a name
+        if text := _COMMENT.sub("", line).strip():
             texts[number] = text
     if not texts:
         raise InputError(f"{path} lists no activations. Write one on each line.")

@@ -103,6 +103,7 @@ class Race:
         self.finalist_count = finalists
         self.entrants: list[Entrant] = []
         self.stages: list[RaceStage] = []
+        self.learning_rate = 0.0  # that the candidates share in the first stages
         self._lengths: dict[Hashable, float] = {}  # of each run so far, as a share of a full one
 
     @property
@@ -131,15 +132,23 @@ class Race:
 
     def _race_then_confirm(self, progress: TaskProgress, runs: RaceRuns) -> Steps:
         design, task = progress.design, progress.task
-        learning_rate = design.recipe(task).lr
-        self.entrants = [Entrant(candidate, learning_rate) for candidate in self.screening.kept]
         self.stages = self.stages_on(runs)
         last_stage = len(self.stages) + 1
-        if task.is_external and self.stages:
+        learning_rate = design.recipe(task).lr
+        if self.stages and task.tuning_objective:
+            # Race at the first baseline's best learning rate. Confirming reuses these runs.
+            baseline = design.baselines[0]
+            progress.listener.note(f"Tuning the learning rate of {baseline.label}, for the race.")
+            tuning = new_tunings(design, task)[baseline.name]
+            yield from tune([tuning])
+            learning_rate = tuning.learning_rate
+        elif self.stages and task.is_external:
             # The first run shows whether the loop works, so it must not be a doubtful candidate's.
             length = self.stages[0].length
             yield Round([runs.run(design.baselines[0], learning_rate, length, 0)], "First run")
 
+        self.learning_rate = learning_rate
+        self.entrants = [Entrant(candidate, learning_rate) for candidate in self.screening.kept]
         remaining = list(self.entrants)
         for number, stage in enumerate(self.stages, 1):
             title = f"Stage {number} of {last_stage}"
@@ -150,6 +159,8 @@ class Race:
             if number == 1:
                 yield from self._give_second_chances(runs)
                 remaining = list(self.entrants)
+                for entrant in remaining:
+                    entrant.first_score = entrant.score
             remaining = best_first(remaining, task)[: stage.kept]
 
         finalists = [entrant.activation for entrant in remaining]
@@ -175,9 +186,6 @@ class Race:
         first_seed = sum(earlier.seeds for earlier in self.stages[: number - 1])
         seed_numbers = range(first_seed, first_seed + stage.seeds)
         yield from _train(entrants, runs, stage.length, seed_numbers, title)
-        if number == 1:
-            for entrant in entrants:
-                entrant.first_score = entrant.score
 
     def _give_second_chances(self, runs: RaceRuns) -> Steps:
         """Retry those that the first stage would drop, if their scale or learning rate may be why.

@@ -19,7 +19,9 @@ class Ranked:
     # stages, so these scores can be compared only within one.
     validation: float | None = None
     lr: float | None = None  # of those runs
-    note: str = ""  # such as "diverged" or "same as relu"
+    # "ok", "diverged", "failed", "duplicate", "constant", "not finite" or "no gradient"
+    status: str = "ok"
+    note: str = ""  # the error, what it duplicates, or what it was rescaled from
 
 
 def ranking(race: Race, study: Study) -> list[Ranked]:
@@ -40,24 +42,30 @@ def ranking(race: Race, study: Study) -> list[Ranked]:
         score = None if entrant.score is None else task.metric.rounded(entrant.score)
         learning_rate = entrant.learning_rate if task.has_learning_rate else None
         text = activation.argument or activation.name
-        ranked.append(Ranked(text, entrant.stage, score, learning_rate, _note(entrant)))
+        ranked.append(Ranked(text, entrant.stage, score, learning_rate, *_status_and_note(entrant)))
     for name, original in race.screening.same_as.items():
-        ranked.append(Ranked(name, stage=0, note=f"same as {original}"))
+        ranked.append(Ranked(name, stage=0, status="duplicate", note=f"same as {original}"))
     for name, fault in race.screening.faults.items():
-        ranked.append(Ranked(name, stage=0, note=fault))
+        ranked.append(Ranked(name, stage=0, status=fault))
     return ranked
 
 
-def _note(entrant: Entrant) -> str:
+def _status_and_note(entrant: Entrant) -> tuple[str, str]:
     if entrant.error:
-        return f"failed: {entrant.error}"
-    if entrant.scores and entrant.score is None:
-        return "diverged"
-    return f"rescaled from {entrant.rescaled_from}" if entrant.rescaled_from else ""
+        return "failed", entrant.error
+    note = f"rescaled from {entrant.rescaled_from}" if entrant.rescaled_from else ""
+    has_diverged = bool(entrant.scores) and entrant.score is None
+    return "diverged" if has_diverged else "ok", note
 
 
 def winner(ranked: Sequence[Ranked], study: Study, overall: Sequence[Overall]) -> str | None:
-    """Return the best finalist that is better than every baseline, as `-a` takes it."""
+    """Return the best finalist that is better than every baseline, as `-a` takes it.
+
+    To beat a baseline that did not learn shows nothing, so there is no winner then.
+    """
+    (task,) = study.tasks
+    if not all(study.can_be_ranked(task, baseline) for baseline in study.design.baselines):
+        return None
     confirmed = set()
     for finalist in overall:
         if not finalist.fails("not-better"):

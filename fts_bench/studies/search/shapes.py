@@ -34,6 +34,8 @@ class Shape:
         module = make_ungated_module(activation, len(inputs)).double()
         values, slopes = (row[0].detach().numpy() for row in value_and_slope(module, inputs[None]))
         usual = len(_INPUTS)
+        if np.isnan(slopes[usual // 2]):  # at exactly 0, as for sqrt(abs(x)), which seldom matters
+            slopes[usual // 2] = 0
         return cls(values[:usual], slopes[:usual], values[usual:])
 
     @property

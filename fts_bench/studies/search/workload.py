@@ -20,14 +20,17 @@ def search_workload(race: Race, design: Design, task: StudyTask, runner: Runner)
     """Return the whole search's expected runs, less those at its start that are stored."""
     runs = RaceRuns(design, task)
     stored_lengths, is_complete = _replay(race, design, task, runner)
-    expected = [] if is_complete else _expected_runs(race, runs)
+    if is_complete:
+        return Workload(to_train=0, reused=len(stored_lengths), full_runs=[])
+    expected = _expected_runs(race, runs)
     to_train = sum(number for number, _ in expected) - len(stored_lengths)
     full_runs = sum(number * length for number, length in expected) - sum(stored_lengths)
-    if not is_complete:  # it may have needed more than expected
-        to_train, full_runs = max(to_train, 1), max(full_runs, 1)
+    to_train, full_runs = max(to_train, 1), max(full_runs, 1)  # it may need more than expected
     sample = _sample(race.screening.kept) or list(design.baselines)
     shares = [(activation, full_runs / len(sample)) for activation in sample]
-    return Workload(max(to_train, 0), len(stored_lengths), [] if is_complete else shares)
+    formulas = len(race.screening.kept) + len(race.screening.rescaled)
+    new_formulas = max(formulas - len(stored_lengths), 0)
+    return Workload(to_train, len(stored_lengths), shares, new_formulas)
 
 
 def _expected_runs(race: Race, runs: RaceRuns) -> list[tuple[float, float]]:
