@@ -152,8 +152,8 @@ class SearchResult(CompareResult):
         lengths = listing([f"{stage.length:g}" for stage in stages])
         kept = listing([f"{stage.kept:,}" for stage in stages])
         race = (
-            f"These finalists were chosen from {self._candidate_count:,} candidates, in a race that "
-            f"used {self._race_setting()}. The stages trained {lengths} of a full run, and "
+            f"These finalists were chosen from {self._candidate_count:,} candidates, in a race "
+            f"that used {self._race_setting()}. The stages trained {lengths} of a full run, and "
             f"kept the best {kept}."
         )
         return [race, *super()._analysis()]
