@@ -201,7 +201,7 @@ def main(names: list[str], peers: list[str], cold: bool) -> None:
                 environment = PEERS_ENVIRONMENT if who in PEERS else {}
                 seconds = on_cores(CORES, partial(contend, who, case, barrier), environment)
                 times[who] = 1000 * statistics.fmean(seconds) / case.steps
-        row = {"Network": name} | {who: f"{value:.1f}" for who, value in times.items()}
+        row = {"Network": name} | {who: f"{value:.2f}" for who, value in times.items()}
         if rivals := [times[who] for who in peers if who in times]:
             row["Ratio"] = f"{min(rivals) / times['fts-bench']:.2f}×"
         row["Of peak"] = f"{step_flops(case) / times['fts-bench'] * 1000 / peak:.0%}"

@@ -35,6 +35,8 @@ _ALLOCATORS = {
 # Operators with large results, and a version of each that takes `out`. That saves a copy.
 _WITH_OUT: dict[Any, Callable[..., Tensor]] = {
     aten.add.Tensor: torch.add,
+    aten.clone.default: lambda x, out, memory_format=None: out.copy_(x),
+    aten.div.Scalar: torch.div,
     aten.mul.Tensor: torch.mul,
     aten.stack.default: torch.stack,
 }
