@@ -195,10 +195,10 @@ def _forward(layout_address: int, scratch: int, x: int, weight: int, bias: int, 
                     store(out + pixel * out_pixel_bytes + vector * LINE, values)
         product = IndirectProduct(
             out=out,
-            out_rows=layout.out_row_offsets,
+            out_row_table=layout.out_row_offsets,
             left=_padded_chunk(layout, scratch, x, images),
-            left_rows=layout.window_offsets,
-            left_columns=layout.tap_offsets,
+            left_row_table=layout.window_offsets,
+            left_column_table=layout.tap_offsets,
             right=weight,
             right_stride=out_pixel_bytes,
             rows=pixels,
@@ -228,10 +228,10 @@ def _weight_gradient(
     x_bytes, y_bytes = _chunk_bytes(layout, images)
     product = IndirectProduct(
         out=grad_weight,
-        out_rows=layout.out_row_offsets,
+        out_row_table=layout.out_row_offsets,
         left=_padded_chunk(layout, scratch, x, images),
-        left_rows=layout.tap_offsets,
-        left_columns=layout.window_offsets,
+        left_row_table=layout.tap_offsets,
+        left_column_table=layout.window_offsets,
         right=grad_y,
         right_stride=layout.out_vectors * LINE,
         rows=layout.filter_height * layout.row_taps,
@@ -259,10 +259,10 @@ def _input_gradient(
     for row in range(layout.filter_height):
         product = IndirectProduct(
             out=padded_grad_x + row * layout.padded_row_bytes,
-            out_rows=layout.window_offsets,
+            out_row_table=layout.window_offsets,
             left=grad_y,
-            left_rows=layout.out_row_offsets,
-            left_columns=layout.out_channel_offsets,
+            left_row_table=layout.out_row_offsets,
+            left_column_table=layout.out_channel_offsets,
             right=weight + row * vectors * LINE,
             right_stride=layout.filter_height * vectors * LINE,
             rows=images * layout.out_pixels,

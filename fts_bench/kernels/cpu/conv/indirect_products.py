@@ -2,7 +2,10 @@
 
 A convolution is a matrix product with the unfolded image (im2col), in which each row is the window
 of one output pixel. Tables of offsets describe that matrix, so that it never has to be copied out.
-Each sum runs in the order of its terms, so the result does not depend on where the tensors lie.
+Each sum adds its terms in order, so the result does not depend on memory addresses.
+
+Numba code here works on raw addresses, held as `int`. A *vector* is one SIMD register of floats, of
+`LINE` bytes. A *tile* is a few vectors side by side, and a *panel* is the columns that it covers.
 """
 
 from typing import NamedTuple
@@ -44,50 +47,58 @@ class MemoryRange(NamedTuple):
 
 
 class IndirectProduct(NamedTuple):
-    """The operands of `out = left @ right`. Tables hold int64 offsets, in bytes."""
+    """The operands of `out = left @ right`.
 
-    out: int  # row i is contiguous, and starts at out + out_rows[i]
-    out_rows: int
-    left: int  # element [i, k] is at left + left_rows[i] + left_columns[k]
-    left_rows: int
-    left_columns: int
+    The first six fields are addresses. A table is an array of int64 offsets, in bytes.
+    """
+
+    out: int  # row i is contiguous, and starts at out + out_row_table[i]
+    out_row_table: int
+    left: int  # element [i, k] is at left + left_row_table[i] + left_column_table[k]
+    left_row_table: int
+    left_column_table: int
     right: int  # row k is contiguous, and starts at right + k * right_stride
     right_stride: int
     rows: int
     vectors: int  # the width of `out` and `right`, in SIMD vectors
-    depth: int
+    depth: int  # the number of terms in each sum
     accumulate: bool  # whether to add to `out`, whose rows may then overlap
 
 
 @inlined
 def _multiply_panel(
-    like: Vec,
+    tile_prototype: Vec,
     product: IndirectProduct,
     first_vector: int,
     first_k: int,
     end_k: int,
     upcoming: tuple[PrefetchSchedule, PrefetchSchedule],
 ) -> None:
-    """Sums the terms from `first_k` to `end_k`, for a panel of `out` that is as wide as `like`."""
-    width = len(like)
+    """Sums the terms from `first_k` to `end_k`, for the panel of `out` at `first_vector`.
+
+    Only the type of `tile_prototype` is used: it fixes the panel's width when this is compiled.
+    """
+    width = len(tile_prototype)
     out = product.out + first_vector * LINE
     right = product.right + first_vector * LINE
-    step = first_vector * ceil_div(product.rows, TILE_ROWS)
+    prefetch_step = first_vector * ceil_div(product.rows, TILE_ROWS)
     for row in range(0, product.rows, TILE_ROWS):
         if first_k == 0:
-            prefetch_portions(upcoming[0], step, width)
-            prefetch_portions(upcoming[1], step, width)
-            step += width
+            prefetch_portions(upcoming[0], prefetch_step, width)
+            prefetch_portions(upcoming[1], prefetch_step, width)
+            prefetch_step += width
 
         remaining_rows = product.rows - row
-        left_rows = indexed_rows(product.left, product.left_rows + WORD_BYTES * row, remaining_rows)
-        sums = zero_sums(left_rows, like)
+        left_rows = indexed_rows(
+            product.left, product.left_row_table + WORD_BYTES * row, remaining_rows
+        )
+        sums = zero_sums(left_rows, tile_prototype)
         for k in range(first_k, end_k):
-            column_offset = load_word(product.left_columns + WORD_BYTES * k)
-            right_tile = load_tile(right + k * product.right_stride, like)
+            column_offset = load_word(product.left_column_table + WORD_BYTES * k)
+            right_tile = load_tile(right + k * product.right_stride, tile_prototype)
             sums = add_outer_product(sums, left_rows, column_offset, right_tile)
 
-        out_rows = indexed_rows(out, product.out_rows + WORD_BYTES * row, remaining_rows)
+        out_rows = indexed_rows(out, product.out_row_table + WORD_BYTES * row, remaining_rows)
         if product.accumulate or first_k > 0:
             accumulate_sums(out_rows, sums, remaining_rows)
         else:
@@ -100,10 +111,10 @@ def multiply_indirect(product: IndirectProduct, upcoming: tuple[MemoryRange, Mem
 
     Meanwhile it prefetches the two `upcoming` ranges of memory, which the caller will need next.
     """
-    steps = ceil_div(product.rows, TILE_ROWS) * product.vectors
+    prefetch_steps = ceil_div(product.rows, TILE_ROWS) * product.vectors
     schedules = (
-        schedule_prefetch(upcoming[0].address, upcoming[0].size, steps),
-        schedule_prefetch(upcoming[1].address, upcoming[1].size, steps),
+        schedule_prefetch(upcoming[0].address, upcoming[0].size, prefetch_steps),
+        schedule_prefetch(upcoming[1].address, upcoming[1].size, prefetch_steps),
     )
     blocks = ceil_div(product.depth, _MAX_BLOCK_DEPTH)
     block_depth = ceil_div(product.depth, blocks)
