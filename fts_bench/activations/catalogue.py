@@ -5,6 +5,8 @@ Each is defined in the same formula language that users write, with `t` for a so
 stored, so rewording one makes its stored runs unreachable.
 """
 
+import re
+
 from fts_bench.core.activation import CatalogueEntry, Parameter
 
 _FTS_EXPLAINED = "x*sigmoid(x) + t for x >= 0, else t"
@@ -176,3 +178,13 @@ ALIASES = {
 }
 # A user who types one of these aliases sees it in reports too, in place of the entry's label.
 ALIAS_LABELS = {"silu": "SiLU", "leaky_relu": "Leaky ReLU", "leakyrelu": "LeakyReLU"}
+
+
+def is_established(name: str) -> bool:
+    """Whether a name from elsewhere, such as `SiLU`, `nn.GELU()` or `swiglu`, is a known rival."""
+    word = re.sub(r"^(torch\.)?(nn\.)?|\(\)$|[-_ ]", "", name.lower())
+    if gated := re.fullmatch(r"gated\((\w+)\)", word):
+        function = ALIASES.get(gated[1], gated[1])
+        return any(function == named for _, named in NAMED_GATED.values())
+    entry = CATALOGUE.get(ALIASES.get(word, word))
+    return entry.rival if entry else word in NAMED_GATED

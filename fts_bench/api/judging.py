@@ -4,12 +4,11 @@ import hashlib
 import os
 from pathlib import Path
 
-from fts_bench.activations.catalogue import CATALOGUE
+from fts_bench.activations.catalogue import is_established
 from fts_bench.api.outputs import OutputFiles
 from fts_bench.api.requests.base import takes_options_of
 from fts_bench.api.requests.commands import Judge
 from fts_bench.api.study_steps import apply_fail_on, require_a_candidate, write_outputs
-from fts_bench.core.activation import Activation
 from fts_bench.core.options import as_list
 from fts_bench.report.origin import Origin
 from fts_bench.report.views.compare import CompareResult
@@ -33,6 +32,8 @@ def judge(request: Judge) -> CompareResult:
         goal=request.goal,
         activation_column=request.activation_column,
         seed_column=request.seed_column,
+        task_columns=as_list(request.task_column),
+        ignored_columns=as_list(request.ignore_column),
     )
     study = study_from_table(request.file, choices)
     baselines = list(study.design.baselines)
@@ -44,7 +45,9 @@ def judge(request: Judge) -> CompareResult:
     if request.fail_on and not study.testable:
         raise InputError("--fail-on needs verdicts, and one run of each gives none. Add seeds.")
 
-    rivals = [other for other in study.activations if other in baselines or _is_established(other)]
+    rivals = [
+        other for other in study.activations if other in baselines or is_established(other.name)
+    ]
     result = CompareResult(study, baselines, request.margin, rivals)
     checksums = {name: _sha256(file) for name, file in zip(names, files, strict=True)}
     result.origin = Origin(request.rerun_command, checksums)
@@ -54,11 +57,6 @@ def judge(request: Judge) -> CompareResult:
     if request.fail_on:
         apply_fail_on(request.fail_on, result, request.quiet)
     return result
-
-
-def _is_established(activation: Activation) -> bool:
-    entry = CATALOGUE.get(activation.name.lower())
-    return entry is not None and entry.rival
 
 
 def _sha256(path: Path) -> str:

@@ -191,6 +191,78 @@ def test_a_setting_that_differs_is_named():
     assert "one activation differ in batch_size" in conclusion
 
 
+@pytest.mark.parametrize(
+    ("heading", "values"),
+    [
+        ("data", ["easy", "easy", "hard", "hard", "hard"] + ["easy"] * 5),
+        ("noise", [0.1] * 4 + [0.2] * 5 + [0.1]),
+        ("n_embd", [128] * 5 + [256] * 5),
+        ("Group", ["small"] * 5 + ["big"] * 5),
+        ("_step", [*range(1000, 1005), *range(5000, 5005)]),
+        ("n_params", [1e6] * 5 + [2e6] * 5),
+    ],
+)
+def test_unequal_training_is_refused_until_the_user_answers(heading, values):
+    runs = frame().assign(**{heading: values})
+    with pytest.raises(InputError, match=f"differ in {heading} .*--ignore-column {heading}"):
+        judge(runs)
+    result = judge(runs, ignore_column=heading)
+    assert only(result).p_value == pytest.approx(PAIRED_P)
+    assert f"{heading} were declared irrelevant" in result.conclusion
+
+
+def test_results_and_bookkeeping_may_differ():
+    runs = frame().assign(
+        Group=["gpt_relu"] * 5 + ["gpt_gelu"] * 5,
+        hostname=["a"] * 5 + ["b"] * 5,
+        train_acc=[0.99] * 5 + [1.0] * 5,
+        best_epoch=[3] * 5 + [9] * 5,
+        epoch=[11, 14, 12, 12, 11, 12, 15, 15, 12, 13],
+        n_params=[1000] * 5 + [1004] * 5,
+        sharpness=np.arange(10) / 7,
+        beta=[""] * 5 + ["1"] * 5,
+    )
+    assert only(judge(runs, score="loss")).p_value == pytest.approx(PAIRED_P)
+
+
+def test_a_column_can_be_made_a_task():
+    hard = frame().query("activation == 'relu'").assign(data="hard", seed=range(5, 10), loss=RELU)
+    pd.concat([frame().assign(data="easy"), hard]).to_csv("runs.csv", index=False)
+    with pytest.raises(InputError, match="--task-column data"):
+        judge("runs.csv")
+    result = judge("runs.csv", task_column="data")
+    assert [task.label for task in result.study.tasks] == ["data=easy", "data=hard"]
+    assert result.overall[0].verdict == "inconclusive"
+    assert "--task-column data" in result.to_json()["command"]
+
+
+def test_without_seeds_a_run_counts_once():
+    runs = frame().rename(columns={"seed": "ID"}).assign(Name="same")
+    assert "variation between runs" in text(judge(runs))
+    for repeated, message in [
+        (pd.concat([runs, runs]), "The run '0' is twice"),
+        (runs.drop(columns="ID"), "The run 'same' is twice.*--ignore-column Name"),
+        (pd.concat([runs, runs])[["activation", "loss"]], "the same row twice"),
+        (frame().rename(columns={"seed": "iter"}), "one run's log"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            judge(repeated)
+
+
+def test_fractions_beside_percentages_are_refused():
+    runs = frame().assign(loss=[*RELU, *(100 * value for value in GELU)])
+    assert only(judge(runs)).verdict == "worse"
+    for name in ("accuracy", "quality"):
+        with pytest.raises(InputError, match="mix fractions with percentages"):
+            judge(runs.rename(columns={"loss": name}), goal="max")
+
+
+@pytest.mark.parametrize("name", ["silu", "SwiGLU", "nn.GELU()", "Leaky ReLU", "gated(silu)"])
+def test_an_existing_activation_is_known_by_any_of_its_names(name):
+    assert "†" not in text(judge(frame().replace("gelu", name))).partition("* best")[0]
+    assert "†" in text(judge(frame().replace("gelu", "mine"))).partition("* best")[0]
+
+
 def test_our_own_rows_round_trip():
     first = judge(table([*ROWS, "gelu,5,", "mish,0,nan"], "activation,seed,psnr"), goal="max")
     trained = fts_bench.compare(
@@ -213,6 +285,8 @@ def test_our_own_rows_round_trip():
         ("activation,seed,loss", ROWS, {"activation": "mish"}, "no runs of mish"),
         ("activation,seed,loss", ROWS[:5], {}, "needs an activation to judge"),
         ("activation,seed,loss", ROWS, {"score": "acc"}, "Give one of 'loss'"),
+        ("activation,seed,loss", ROWS, {"task_column": "data"}, "no such column"),
+        ("activation,seed,loss", ROWS, {"ignore_column": "seed"}, "already gives each run's seed"),
         ("act_fn,seed,loss", ROWS, {}, "--activation-column act_fn"),
         ("activation,random_seed,loss", ROWS, {}, "--seed-column random_seed"),
         ("activation,seed,loss,acc", [f"{row},1" for row in ROWS], {}, "--score acc"),

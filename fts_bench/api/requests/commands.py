@@ -154,6 +154,14 @@ class WithTable(Request):
     seed_column: str | None = option(
         None, "NAME", "The column that holds each run's seed.", default_text="seed"
     )
+    task_column: str | Iterable[str] | None = option(
+        None, "NAME", "Judge each value of this column as a task of its own. Repeatable."
+    )
+    ignore_column: str | Iterable[str] | None = option(
+        None,
+        "NAME",
+        "Declare that this column may differ between activations or repeat among runs. Repeatable.",
+    )
 
 
 @dataclass(frozen=True)

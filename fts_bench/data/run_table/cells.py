@@ -35,6 +35,15 @@ def text_of(cell: str) -> str:
     return cell[1:] if cell.startswith(("'-", "'+", "'=", "'@")) else cell
 
 
+def value_in(table: TextTable, row: int, column: int) -> str:
+    """Return the cell in one spelling for `0.001` and `1e-3`."""
+    cell = text_of(table.rows[row][column])
+    try:
+        return f"{float(cell):.12g}"
+    except ValueError:
+        return cell
+
+
 def holds_numbers(table: TextTable, column: int) -> bool:
     """Whether most of the column's first filled cells are numbers."""
     numbers = filled = 0

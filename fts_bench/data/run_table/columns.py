@@ -2,31 +2,17 @@
 
 import re
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, cast
 
 from fts_bench.core.external.score import Goal, choose_score
 from fts_bench.data.readers.verbatim import TextTable
 from fts_bench.data.run_table.cells import holds_numbers, text_of
+from fts_bench.data.run_table.headings import is_bookkeeping, is_setting, short_name
 from fts_bench.util.errors import InputError
 from fts_bench.util.phrases import abridged
 
-# What trackers, and our own `run_rows()`, put before the name that the user logged.
-_PREFIX = re.compile(r"^((params|metrics|tags|config|summary)[./]|returned_)", re.IGNORECASE)
-# Columns that say when and where a run was made. They are neither scores nor settings.
-_BOOKKEEPING = re.compile(
-    r"|_.*|tags\..*|unnamed: \d+|index|line|id|(run|experiment)([ _](id|name))?|name|notes|user"
-    r"|tags|sweep|group|state|status|created|updated|runtime|duration|seconds|(start|end)[ _]time"
-    r"|source (type|name)|artifact_uri|hostname|log|cached",
-    re.IGNORECASE,
-)
-# Hyperparameters by their usual names. In a flat table, nothing else tells them from results.
-_SETTING = re.compile(
-    r"(.*[./])?(lr|learning[ _-]?rate|batch[ _-]?size|((num|max|n)_)?(epochs?|steps?|layers)"
-    r"|optimizer|weight[ _-]?decay|momentum|dropout|width|depth|hidden[ _-]?(size|dim)"
-    r"|arch|architecture|(model|dataset)[._]name|task)",
-    re.IGNORECASE,
-)
 # Headings that may mean the column, and are worth a question.
 _NEAR_MISSES = {
     "activation": re.compile(r"activ|nonlin|(?<![a-z])act(?![a-z])", re.IGNORECASE),
@@ -43,25 +29,18 @@ class Columns:
     model: int | None
     dataset: int | None
     state: int | None
+    tasks: tuple[int, ...]  # from --task-column
+    ignored: tuple[int, ...]  # from --ignore-column
 
     @property
     def by_role(self) -> dict[str, int]:
-        return {role: index for role, index in vars(self).items() if index is not None}
+        return {role: index for role, index in vars(self).items() if isinstance(index, int)}
 
 
 class ScoreColumn(NamedTuple):
     column: int
     name: str
     goal: Goal | None = None  # if the table itself says
-
-
-def short_name(heading: str) -> str:
-    """Return the heading without a tracker's prefix: `loss` for `metrics.loss`."""
-    return _PREFIX.sub("", heading)
-
-
-def is_setting(heading: str) -> bool:
-    return bool(_SETTING.fullmatch(heading))
 
 
 def heads_activations(heading: str, requested: str | None) -> bool:
@@ -71,8 +50,14 @@ def heads_activations(heading: str, requested: str | None) -> bool:
     return _last_part(heading) == "activation"
 
 
-def find_columns(table: TextTable, activation: str | None, seed: str | None) -> Columns:
-    """Return the columns. `activation` and `seed` are the headings that the user gave, if any."""
+def find_columns(
+    table: TextTable,
+    activation: str | None,
+    seed: str | None,
+    tasks: Sequence[str],
+    ignored: Sequence[str],
+) -> Columns:
+    """Return the columns. The other arguments are the headings that the user gave, if any."""
     activation_index = _find_or_ask(table, "activation", activation)
     if activation_index is None:
         raise InputError(
@@ -87,23 +72,31 @@ def find_columns(table: TextTable, activation: str | None, seed: str | None) -> 
         others = [index for index in _called(table, role) if index != activation_index]
         return _only_one(table, _filled(table, others), role, option=None)
 
-    return Columns(
+    task_indices = [index for name in tasks for index in _named(table, name, "--task-column")]
+    ignored_indices = [i for name in ignored for i in _named(table, name, "--ignore-column")]
+    columns = Columns(
         activation=activation_index,
         seed=seed_index if seed_index is not None and _filled(table, [seed_index]) else None,
         model=task_column("model"),
         dataset=task_column("dataset"),
         state=min(states, default=None),  # a tracker's own comes before what the user logged
+        tasks=tuple(dict.fromkeys(task_indices)),
+        ignored=tuple(ignored_indices),
     )
+    for role, index in columns.by_role.items():
+        if index in columns.tasks or index in columns.ignored:
+            option = "--task-column" if index in columns.tasks else "--ignore-column"
+            raise InputError(
+                f"{option} names '{table.headings[index]}', which already gives each run's {role}. "
+                "Leave that option out."
+            )
+    return columns
 
 
 def other_columns(table: TextTable, columns: Columns) -> list[int]:
-    """Return the columns that may hold a setting or a result."""
-    taken = set(columns.by_role.values())
-    return [
-        index
-        for index, heading in enumerate(table.headings)
-        if index not in taken and not _BOOKKEEPING.fullmatch(heading)
-    ]
+    """Return the columns that have no role, and that the user did not declare irrelevant."""
+    taken = {*columns.by_role.values(), *columns.tasks, *columns.ignored}
+    return [index for index in range(len(table.headings)) if index not in taken]
 
 
 def declared_score(table: TextTable, rows: list[int], requested: str | None) -> ScoreColumn | None:
@@ -130,7 +123,9 @@ def find_score(table: TextTable, columns: Columns, requested: str | None) -> Sco
         index
         for index in other_columns(table, columns)
         if not is_setting(table.headings[index])
-        and not table.headings[index].lower().startswith(("params.", "config."))
+        and not is_bookkeeping(table.headings[index])
+        and not table.headings[index].lower().startswith(("params.", "config.", "tags."))
+        and table.headings[index].lower() != "group"
         and holds_numbers(table, index)
     ]
     names = [short_name(table.headings[index]) for index in candidates]
@@ -167,12 +162,7 @@ def _find_or_ask(table: TextTable, role: str, requested: str | None) -> int | No
     """Return the column of the activations or the seeds, or None if nothing resembles one."""
     option = f"--{role}-column"
     if requested:
-        if not (found := _called(table, requested)):
-            raise InputError(
-                f"{option} is '{requested}', but {table.source} has no such column. Give one of "
-                f"{_quoted(table.headings)}."
-            )
-        return _only_one(table, found, role, option)
+        return _only_one(table, _named(table, requested, option), role, option)
 
     # A nested configuration is exported as `model.activation`.
     nested = [index for index, name in enumerate(table.headings) if _last_part(name) == role]
@@ -185,6 +175,16 @@ def _find_or_ask(table: TextTable, role: str, requested: str | None) -> int | No
             f"Say which holds the {role}, as in {option} {shlex.quote(near[0])}."
         )
     return None
+
+
+def _named(table: TextTable, name: str, option: str) -> list[int]:
+    """Return the columns that an option names. Refuses a name that the table does not have."""
+    if found := _called(table, name):
+        return found
+    raise InputError(
+        f"{option} is '{name}', but {table.source} has no such column. Give one of "
+        f"{_quoted(table.headings)}."
+    )
 
 
 def _called(table: TextTable, name: str) -> list[int]:

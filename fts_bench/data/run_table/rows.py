@@ -13,9 +13,6 @@ from fts_bench.core.external.table import LeftOutRun
 from fts_bench.data.readers.verbatim import TextTable
 from fts_bench.data.run_table import cells
 from fts_bench.data.run_table.columns import Columns, ScoreColumn
-from fts_bench.data.run_table.settings import settings_that_differ
-from fts_bench.util.errors import InputError
-from fts_bench.util.phrases import abridged
 
 
 class TaskName(NamedTuple):
@@ -46,7 +43,17 @@ def named_rows(table: TextTable, columns: Columns) -> list[NamedRow]:
     def names(column: int | None) -> list[str]:
         return [""] * len(table.rows) if column is None else cells.names_in(table, column)
 
-    tasks = map(TaskName, names(columns.dataset), names(columns.model))
+    # Each --task-column extends the model's name, as in "gpt, data=hard".
+    models = names(columns.model)
+    for column in columns.tasks:
+        for row, name in enumerate(names(column)):
+            setting = f"{table.headings[column]}={name or 'empty'}"
+            if models[row]:
+                models[row] += f", {setting}"
+            elif columns.model is None:
+                models[row] = setting
+
+    tasks = map(TaskName, names(columns.dataset), models)
     return list(map(NamedRow, range(len(table.rows)), tasks, names(columns.activation)))
 
 
@@ -71,7 +78,7 @@ def by_task(
 def runs_of_task(
     table: TextTable, columns: Columns, score_column: ScoreColumn, rows: list[NamedRow]
 ) -> tuple[list[ScoredRun], list[LeftOutRun]]:
-    """Return one task's runs that can be judged, and the rest. Refuses a repeated seed."""
+    """Return one task's runs that can be judged, and the rest."""
     scores = cells.scores_in(table, [named.row for named in rows], score_column.column)
     runs, left_out = [], []
     for (row, task, activation), score in zip(rows, scores, strict=True):
@@ -98,7 +105,6 @@ def runs_of_task(
 
     if columns.seed is None:
         return runs, left_out
-    _refuse_repeats(table, columns, score_column, runs)
     return runs, _without_double_counting(left_out, runs)
 
 
@@ -112,24 +118,3 @@ def _without_double_counting(left_out: list[LeftOutRun], runs: list[ScoredRun]) 
             counted.add((run.activation, run.seed))
         corrected.append(run)
     return corrected
-
-
-def _refuse_repeats(
-    table: TextTable, columns: Columns, score_column: ScoreColumn, runs: list[ScoredRun]
-) -> None:
-    first_rows: dict[tuple[str, int | None], int] = {}
-    for run in runs:
-        first = first_rows.setdefault((run.activation, run.seed), run.row)
-        if first == run.row:
-            continue
-        message = (
-            f"{run.activation} has seed {run.seed} twice in {table.source}: {table.line_word}s "
-            f"{table.lines[first]} and {table.lines[run.row]}."
-        )
-        differences = settings_that_differ(table, columns, score_column, first, run.row)
-        if not differences:
-            raise InputError(f"{message} Keep one row for each activation and seed.")
-        raise InputError(
-            f"{message} They differ in {abridged(differences, 3)}. Keep one setting for each "
-            "activation, or put the setting in a column called model to judge each as a task."
-        )

@@ -196,7 +196,9 @@ def _notes_on_intervals(findings: Findings, tasks: Sequence[StudyTask]) -> list[
     notes = []
     for name in dict.fromkeys(task.metric.name for task in tasks if task.metric.lower_is_better):
         notes.append(f"A negative difference is a lower {name}, which is better.")
-    if tasks[0].is_external:
+    if findings.study.table and not findings.study.table.has_seeds:
+        notes.append("Intervals cover the variation between runs.")
+    elif tasks[0].is_external:
         notes.append("Intervals cover the variation between seeds.")
     elif any(task.objective.own_data for task in tasks):
         notes.append("Intervals cover the variation between seeds and between test examples.")

@@ -22,8 +22,10 @@ from fts_bench.data.run_table.columns import (
     find_score,
     heads_activations,
 )
+from fts_bench.data.run_table.repeats import refuse_repeats
 from fts_bench.data.run_table.rows import ScoredRun, TaskName, by_task, named_rows, runs_of_task
-from fts_bench.data.run_table.settings import unequal_settings
+from fts_bench.data.run_table.settings import require_equal_training, setting_warnings
+from fts_bench.data.run_table.units import require_one_unit
 from fts_bench.studies.design import Design
 from fts_bench.studies.study import Study
 from fts_bench.studies.task import StudyTask, TaskSpec
@@ -46,12 +48,20 @@ class TableChoices:
     goal: Goal | None
     activation_column: str | None
     seed_column: str | None
+    task_columns: list[str]
+    ignored_columns: list[str]
 
 
 def study_from_table(given: Any, choices: TableChoices) -> Study:
     """Return the study in a file or a DataFrame. Its design has the baselines."""
     table = read_text_table(given, lambda text: heads_activations(text, choices.activation_column))
-    columns = find_columns(table, choices.activation_column, choices.seed_column)
+    columns = find_columns(
+        table,
+        choices.activation_column,
+        choices.seed_column,
+        choices.task_columns,
+        choices.ignored_columns,
+    )
     rows = named_rows(table, columns)
     names = list(dict.fromkeys(row.activation for row in rows if row.activation))
     require(choices.baselines, "baseline", "empty", "at least one activation")
@@ -72,6 +82,7 @@ def study_from_table(given: Any, choices: TableChoices) -> Study:
         if not score:
             score = table_score = table_score or find_score(table, columns, choices.score)
         runs, unjudged = runs_of_task(table, columns, score, task_rows)
+        _require_a_fair_comparison(table, columns, score, runs)
         task = _task(table, task_name, list(rows_by_task), score, choices.goal)
         tasks.append(task)
         records += _records(table, task, activations, runs)
@@ -90,6 +101,8 @@ def study_from_table(given: Any, choices: TableChoices) -> Study:
     )
     left_out.sort(key=lambda run: run.line)
     warnings = list(dict.fromkeys(warnings))[:_MOST_WARNINGS]
+    if ignored := [table.headings[index] for index in dict.fromkeys(columns.ignored)]:
+        warnings.append(f"Differences in {abridged(ignored)} were declared irrelevant.")
     reading = TableReading(table.source, table.line_word, headings, left_out, warnings)
     return replace(Study.of(design, tasks, records), table=reading)
 
@@ -153,6 +166,21 @@ def _records(
         yield TableRecord.of(spec, returned, line=line, has_seed=run.seed is not None)
 
 
+def _require_a_fair_comparison(
+    table: TextTable, columns: Columns, score: ScoreColumn, runs: list[ScoredRun]
+) -> None:
+    """Refuse one task's runs if something other than the activation could decide the verdict."""
+    refuse_repeats(table, columns, score, runs)
+    require_one_unit(table, score, runs)
+    # An activation that diverged gets no test, and its runs may have stopped early.
+    diverged = {run.activation for run in runs if run.score is None}
+    rows = defaultdict(list)
+    for run in runs:
+        if run.activation not in diverged:
+            rows[run.activation].append(run.row)
+    require_equal_training(table, columns, score, rows)
+
+
 def _warnings(
     table: TextTable, columns: Columns, score: ScoreColumn, runs: list[ScoredRun]
 ) -> list[str]:
@@ -164,7 +192,7 @@ def _warnings(
             scores[run.activation].add(run.score)
     if not rows:
         return []
-    warnings = unequal_settings(table, columns, score, rows)
+    warnings = setting_warnings(table, columns, score, rows)
     repeated = [activation for activation in rows if len(rows[activation]) > 1]
     if repeated and all(len(scores[activation]) == 1 for activation in repeated):
         warnings.insert(
