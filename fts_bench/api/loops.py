@@ -15,7 +15,7 @@ from fts_bench.core.external.score import UNNAMED, ExternalScore
 from fts_bench.studies.setup.activations import ActivationParser
 from fts_bench.user_code.loops.command import parse_command
 from fts_bench.user_code.loops.loop import TrainingLoop
-from fts_bench.user_code.loops.trainer import parse_trainer
+from fts_bench.user_code.loops.trainer import TrainerLoop, parse_trainer
 from fts_bench.util import loading
 from fts_bench.util.errors import InputError
 
@@ -65,8 +65,20 @@ def _temporary_logs() -> Path:
 
 def activation_parser(loop: TrainingLoop | None, sweeping: bool = False) -> ActivationParser:
     """Return the function that turns a value of -a or --baseline into an activation."""
-    if loop is None or loop.takes_activation_module:
+    if loop is None:
         return parse_activation
+
+    def parse_as_module(
+        given: Any, short_name: str | None = None, listed: Sequence[Activation] = ()
+    ) -> Activation:
+        activation = parse_activation(given, short_name, listed)
+        if activation.gated and isinstance(loop, TrainerLoop) and loop.overlooks_gates:
+            raise InputError(
+                f"{activation.family} is gated: it splits its input in two, and returns half as "
+                f"many values. {loop.name} never looks at activation.gated, so the layer would be "
+                "halved. If activation.gated is true, make the layer before it twice as wide."
+            )
+        return activation
 
     def parse_as_text(
         given: Any, short_name: str | None = None, listed: Sequence[Activation] = ()
@@ -84,4 +96,4 @@ def activation_parser(loop: TrainingLoop | None, sweeping: bool = False) -> Acti
                     return replace(parsed, typed=given)
         return Activation(short_name or given, given, source=given, typed=given)
 
-    return parse_as_text
+    return parse_as_module if loop.takes_activation_module else parse_as_text

@@ -111,10 +111,18 @@ class Activation:
     @property
     def label(self) -> str:
         """The name shown in reports: `FTS (T = -0.20)`."""
+        return self._label_with(self._parameters_to_show())
+
+    @property
+    def label_with_values(self) -> str:
+        """The label with even standard values, as a sweep needs it: `Swish (β = 1.00)`."""
+        return self._label_with([each for each in self.parameters if each.value is not None])
+
+    def _label_with(self, parameters: list[Parameter]) -> str:
         label = self.entry.label if self.entry else self.family
         settings = [
             f"{parameter.name} = {self._with_learning(parameter, _format_value(parameter.value))}"
-            for parameter in self._parameters_to_show()
+            for parameter in parameters
         ]
         if not settings:
             return label

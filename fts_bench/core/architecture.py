@@ -131,6 +131,16 @@ class Architecture(ABC):
         """A value that all sizes of this network share, or None if it is not shown by size."""
         return None
 
+    @property
+    def size_label(self) -> str:
+        """What tells it from the other sizes of its family."""
+        return self.label
+
+    @property
+    def gates_every_activation(self) -> bool:
+        """Whether it multiplies each activation's output by a second projection."""
+        return False
+
     def identity(self) -> dict[str, Any]:
         """Return what this network adds to a run's key, the hash under which the run is stored.
 

@@ -23,7 +23,7 @@ from fts_bench.user_code.networks.inputs import (
 )
 from fts_bench.user_code.networks.network import Network
 
-# An activation's steepest slope is looked for between ±1,000, on a grid that is finest near 0.
+# Slopes are looked at between ±1,000, on a grid that is finest near 0.
 _GRID_POWERS_OF_TEN = (-3, 3)
 _GRID_POINTS_PER_SIDE = 4096
 # A slope "keeps growing" if it is this much steeper on the whole grid than on its inner half.
@@ -52,8 +52,8 @@ def layer_states(network: Network, task: Task, probe: Split, device: str) -> lis
         summed_loss, _ = task.score(outputs, labels)
         gradients = _gradients(summed_loss, calls)
         for call in calls[len(tallies) :]:
-            steepest = _steepest_slope(call)
-            tallies.append(_Tally(unit_axis(call.x), _JUST_UNDER * NEGLIGIBLE_SLOPE * steepest))
+            reference = _reference_slope(call)
+            tallies.append(_Tally(unit_axis(call.x), _JUST_UNDER * NEGLIGIBLE_SLOPE * reference))
         for tally, call, gradient in zip(tallies, calls, gradients, strict=False):
             tally.add(call)
             tally.add_gradient(gradient, len(inputs))
@@ -198,11 +198,11 @@ def _value_and_steepness(activation: nn.Module, x: Tensor, axis: int) -> tuple[T
     return value.detach(), slope.abs()
 
 
-def _steepest_slope(call: _Call) -> float:
-    """Return the activation's steepest slope, with its parameters as they are now.
+def _reference_slope(call: _Call) -> float:
+    """Return the activation's steepest slope between -1 and 1, with its current parameters.
 
-    It is taken on a fixed grid, because a saturated layer's own inputs never meet that slope. If
-    the slope keeps growing, as squared ReLU's does, the result is the steepest between -1 and 1.
+    If it is flat there, as sigmoid(x+12) is, the result is its steepest slope anywhere, provided
+    that it has one. The grid is fixed, because a saturated layer's inputs never meet that slope.
     """
     side = torch.logspace(*_GRID_POWERS_OF_TEN, _GRID_POINTS_PER_SIDE)
     grid = torch.cat([-side, side])
@@ -212,10 +212,17 @@ def _steepest_slope(call: _Call) -> float:
     places = torch.arange(rows * example_shape.numel()) % len(grid)
     x = grid[places].view(rows, *example_shape).to(call.x)
 
-    _, slope = _value_and_steepness(call.activation, x, unit_axis(call.x))
+    value, slope = _value_and_steepness(call.activation, x, unit_axis(call.x))
     slope = slope.nan_to_num(nan=0, posinf=math.inf)
+    is_near = x.abs() <= 1
+    near_slope = slope[is_near].max().item()
+    near_size = value[is_near].nan_to_num(nan=0).abs().max().item()
+    is_flat_near_zero = near_slope < NEGLIGIBLE_SLOPE * max(near_size, 1)
+    if not is_flat_near_zero:
+        return near_slope
+
     steepest = slope.max().item()
     inner_steepest = slope[x.abs() <= side[-1].item() / 2].max().item()
     if math.isinf(steepest) or steepest > _GROWTH * inner_steepest:
-        return slope[x.abs() <= 1].max().item()
+        return near_slope
     return steepest

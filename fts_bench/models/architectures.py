@@ -184,6 +184,10 @@ class GptArchitecture(Architecture):
     tunes_learning_rate = True
 
     @property
+    def gates_every_activation(self) -> bool:
+        return self.gated
+
+    @property
     def heads(self) -> int:
         """The number of attention heads. Each is as near to 32 wide as divides the width."""
         divisors = [heads for heads in range(1, self.width + 1) if self.width % heads == 0]

@@ -43,7 +43,7 @@ def parse_models(model: str | Callable[..., Any]) -> list[Architecture]:
     if match and not _refers_to_existing_file(reference):  # a file's name may contain "=" too
         return [named_model(match["model"], match["short_name"])]
     if arguments:
-        return [UsersNetwork(text, _builder_with_arguments(text, reference, arguments))]
+        return [_network_with_arguments(text, reference, arguments)]
     if loading.is_reference(text):
         return [UsersNetwork(text, loading.load(text))]
 
@@ -65,12 +65,14 @@ def named_model(model: str | Callable[..., Any], short_name: str) -> Architectur
     return architectures[0].renamed(short_name)
 
 
-def _builder_with_arguments(text: str, reference: str, arguments: str) -> Callable[..., Any]:
+def _network_with_arguments(text: str, reference: str, arguments: str) -> UsersNetwork:
     example = f"{reference}(width=32)"
     positional, keywords = parse_arguments(text, arguments, example)
     if positional:  # the first position may be the activation's
         raise InputError(f"Name each argument in {text}, as in {example}.")
-    return with_arguments(loading.load(reference), keywords, reference)
+    builder = with_arguments(loading.load(reference), keywords, reference)
+    settings = tuple(f"{name}={value!r}" for name, value in keywords.items())
+    return UsersNetwork(text, builder, settings)
 
 
 def _refers_to_existing_file(reference: str) -> bool:

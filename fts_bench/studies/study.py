@@ -13,7 +13,7 @@ from fts_bench.core.external.table import TableReading
 from fts_bench.core.metric import Metric, Part
 from fts_bench.core.records import Failure, RunRecord, RunResult
 from fts_bench.studies.design import Design
-from fts_bench.studies.sizes import in_order_of_size, size_series
+from fts_bench.studies.sizes import in_order_of_size, series_by_name, size_series
 from fts_bench.studies.task import StudyTask
 from fts_bench.studies.tuning import Tuning
 
@@ -61,6 +61,12 @@ class Study:
     def size_series(self) -> list[list[StudyTask]]:
         """Each group of tasks that differ only in their network's size, smallest first."""
         return size_series(self.tasks, self.records)
+
+    @cached_property
+    def largest_sizes(self) -> list[StudyTask]:
+        """The largest task of each series of sizes."""
+        all_series = series_by_name(self.tasks) if self.table else self.size_series
+        return [series[-1] for series in all_series]
 
     @property
     def metrics(self) -> list[Metric]:

@@ -201,3 +201,12 @@ def test_its_parameter_can_be_swept():
     )
     losses = {run.activation: run.test_loss for run in result.runs}
     assert losses["swiglu"] == losses["gated(swish)"] != losses["gated(swish):2"]
+    assert result.study.activation("gated(swish)").label_with_values == "Gated Swish (β = 1.00)"
+
+
+@pytest.mark.parametrize(
+    ("activation", "model"), [("swiglu", "gpt-1x16"), ("gelu", "gpt-glu-1x16")]
+)
+def test_layers_say_that_they_are_measured_before_the_gate(activation, model):
+    text = " ".join(fts_bench.train(activation, model, layers=True, **QUICK).to_text().split())
+    assert "LU, before its gate" in text and "not what the next layer gets" in text

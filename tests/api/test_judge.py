@@ -326,3 +326,12 @@ def test_the_command_reruns_and_needs_neither_torch_nor_a_store():
     rerun = CliRunner().invoke(app, [*shlex.split(document["command"])[1:], "--format", "json"])
     assert json.loads(rerun.stdout) == document
     assert [path.name for path in Path().iterdir()] == ["runs.csv"]
+
+
+def test_a_gain_that_fades_with_size_is_said_to():
+    faded = frame().assign(loss=RELU + [value + 1e-3 * (-1) ** i for i, value in enumerate(RELU)])
+    sizes = [faded.assign(model="gpt-1B"), faded.assign(model="gpt-100M")]
+    runs = pd.concat([*sizes, frame().assign(model="gpt-10M")])
+    conclusion = judge(runs, margin=0.01).conclusion
+    assert "It is equivalent on gpt-1B and gpt-100M." in conclusion
+    assert "On the largest size, gpt-1B, it is equivalent to relu." in conclusion

@@ -60,7 +60,9 @@ def test_the_first_probe_is_what_numpy_gives_for_the_initial_weights():
         assert astuple(layer) == pytest.approx((*shares, outputs.mean(), outputs.std(), norm), 1e-4)
 
 
-@pytest.mark.parametrize("formula", ["sigmoid(x+12)", "1000*sigmoid(x+12)", "tanh(x/10-8)"])
+@pytest.mark.parametrize(
+    "formula", ["sigmoid(x+12)", "sigmoid(x-12)", "1000*sigmoid(x+12)", "tanh(x/10-8)"]
+)
 def test_a_saturated_activation_is_flat_though_its_slope_is_not_zero(formula):
     assert at_the_start(formula)[0].flat_units == 100
 
@@ -68,6 +70,13 @@ def test_a_saturated_activation_is_flat_though_its_slope_is_not_zero(formula):
 @pytest.mark.parametrize("activation", ["sigmoid", "lrelu:0.01", "exp(x)", partial(nn.Softmax, 1)])
 def test_a_slope_that_can_learn_is_not_flat(activation):
     assert at_the_start(activation)[0].flat_pairs < 1
+
+
+@pytest.mark.parametrize(
+    ("clamped", "plain"), [("exp(min(x,10))", "exp(x)"), ("min(relu(x),100)**2", "relu2")]
+)
+def test_a_clamp_that_is_never_reached_changes_nothing(clamped, plain):
+    assert at_the_start(clamped)[0].flat_pairs == at_the_start(plain)[0].flat_pairs < 80
 
 
 @pytest.mark.parametrize("formula", ["sigmoid(20*x)", "relu(x)**2"])

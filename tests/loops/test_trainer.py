@@ -156,3 +156,30 @@ def test_the_jax_example():
     command = f"{program} --act {{activation}} --seed {{seed}} --steps 300"
     result = fts_bench.compare("gelu", command=command, seeds=1, quiet=True)
     assert all(0 < run.score < 0.69 and run.validation_score for run in result.runs)
+
+
+def test_a_gated_activation_needs_a_trainer_that_makes_room_for_it():
+    def unaware(activation, seed):
+        return activation()(torch.randn(4, 8)).mean()
+
+    Path("unaware.py").write_text("def train(activation, seed):\n    return 1  # propagated\n")
+    for trainer in (unaware, "unaware.py:train"):
+        with pytest.raises(InputError, match=r"never looks at activation\.gated"):
+            fts_bench.compare("swiglu", trainer=trainer, goal="min", **QUICK)
+
+    def aware(activation, seed):
+        torch.manual_seed(seed)
+        x = torch.randn(4, 16 if activation.gated else 8)
+        return (activation()(x) @ torch.ones(8, 1)).mean()
+
+    result = fts_bench.compare("swiglu", trainer=aware, goal="min", **QUICK)
+    for words in (result.conclusion, result.methods):
+        assert "matched only if the trainer" in words
+
+    def by_name(activation, name, seed):
+        return (activation()(torch.randn(4, 8)) @ torch.ones(8, 1)).mean()
+
+    with pytest.raises((InputError, Incomplete), match="twice as wide"):
+        fts_bench.compare("relu", baseline="swiglu", trainer=by_name, goal="min", **QUICK)
+    with pytest.raises(InputError, match="never see your trainer's"):
+        fts_bench.compare("gelu", trainer=aware, goal="min", layers=True, **QUICK)

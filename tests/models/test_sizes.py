@@ -106,6 +106,13 @@ def test_sizes_are_shown_in_order_and_drawn_against_their_weights():
         assert f"{x:,}" in result.to_text("table")
 
 
+def test_nearly_equal_sizes_are_no_series():
+    models = [f"nets.py:Net(width={width})" for width in (20, 22)]
+    result = fts_bench.compare("tanh", models, dataset=blobs(), seeds=2, **BRIEF)
+    assert "Number of weights" not in drawn_text(result._figure())
+    assert "largest" not in result.conclusion
+
+
 def test_the_context_reaches_a_users_language_model_and_the_key():
     def positional(activation, vocab_size, block_size):
         assert block_size in (20, 24)

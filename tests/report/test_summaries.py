@@ -175,7 +175,7 @@ def test_the_suite_gives_a_verdict_against_each_baseline_and_the_least_favourabl
     assert result.ending().lines == [
         "Overall, FTS (T = 0.00) is better than ReLU. It is better on every task.",
         "Overall, FTS (T = 0.00) is worse than GELU. It is worse on DFNN-5, and not shown to be "
-        "better on any.",
+        "better on any. It is equivalent on DFNN-6 and DFNN-7.",
         "Overall, FTS (T = 0.00) is mixed against Swish. It is better on 2 of 3 tasks, and worse "
         "on DFNN-5.",
     ]

@@ -14,7 +14,7 @@ from fts_bench.util.phrases import listing
 
 _LOOP_OPTIONS = ("score", "goal", "score_pattern", "resume")
 # Besides the recipe and the data, these say how we would train, which a loop decides for itself.
-_OTHER_TRAINING_OPTIONS = ("model", "metric", "device", "engine", "precision", "layers")
+_OTHER_TRAINING_OPTIONS = ("model", "metric", "device", "engine", "precision")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,11 +80,17 @@ class WithLoop(WithVerdicts, WithScore):
         if self.resume and self.no_cache:
             raise InputError("--resume needs the store, which --no-cache turns off. Give only one.")
 
+        kind = "trainer" if self.trainer is not None else "command"
+        if self._given_flags(("layers",)):
+            raise InputError(
+                f"--layers measures a network while we train it, and we never see your {kind}'s. "
+                "Leave it out, or give the network as -m file.py:name."
+            )
+
         groups: list[type[Options]] = [Recipe, DataSource]
         ours = {declared.name for group in groups for declared in group.declared()}
         ignored = (ours - {"lr", "offline"}) | set(_OTHER_TRAINING_OPTIONS)
         if flags := self._given_flags(tuple(ignored)):
-            kind = "trainer" if self.trainer is not None else "command"
             raise InputError(
                 f"Your {kind} decides how to train, so it would ignore {listing(flags)}. Set that "
                 f"in the {kind} itself."

@@ -16,7 +16,7 @@ from fts_bench.util.phrases import abridged
 _MOST_NAMED = 3
 # Counts of steps or weights within this factor are alike. A gated block's weights differ by 2%.
 _SAME_AMOUNT = 1.05
-# Two activations with the same values still differ if a value's share of their runs is so far apart.
+# Activations with the same values still differ if a value's shares of their runs are so far apart.
 _UNEQUAL_SHARE = 0.5
 
 Rows = Mapping[str, Sequence[int]]  # one task's runs, by activation

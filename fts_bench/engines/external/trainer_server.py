@@ -6,6 +6,7 @@
 
 import os
 import pickle
+import re
 import sys
 import traceback
 from collections.abc import Callable
@@ -41,15 +42,27 @@ def serve() -> None:
             return
         _redirect(sys.stdout.fileno(), call.stdout, os.O_WRONLY | os.O_APPEND)
         _redirect(sys.stderr.fileno(), call.stderr, os.O_WRONLY | os.O_APPEND)
+        inputs: dict[str, Any] = {}
         try:
             code = call.code or code
             with _load_afresh(code) as trainer:
-                reply = _call(trainer, pickle.loads(call.pickled_inputs))
+                inputs = pickle.loads(call.pickled_inputs)
+                reply = _call(trainer, inputs)
         except (Exception, SystemExit) as error:
             traceback.print_exc()
-            reply = TrainerReply({}, summary(error) + loading.where_raised(error))
+            reply = TrainerReply(
+                {}, summary(error) + loading.where_raised(error) + _hint(error, inputs)
+            )
         pickle.dump(reply, replies)
         replies.flush()
+
+
+def _hint(error: BaseException, inputs: dict[str, Any]) -> str:
+    """Return a likely cause to append to the error's summary, or an empty string."""
+    is_gated = "activation" in inputs and inputs["activation"].gated
+    if is_gated and re.search("shape|size|dimension", str(error)):
+        return ". A gated activation halves its input, so make the layer before it twice as wide"
+    return ""
 
 
 def _take_over_pipes() -> tuple[BinaryIO, BinaryIO]:
@@ -82,6 +95,7 @@ class _ActivationFactory:
 
     def __init__(self, activation: Activation) -> None:
         self.activation = activation
+        self.gated = activation.gated  # the trainer must then double each layer's input
         self.layers_made = 0
 
     def __call__(self, width: Any = None, inplace: bool = False) -> Any:

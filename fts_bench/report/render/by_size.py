@@ -17,6 +17,7 @@ _PANEL_INCHES = (5.0, 3.4)
 _MOST_ACROSS = 2
 # The dots of one size are spread over this share of the x axis, so that no interval hides another.
 _SPREAD = 0.04
+_REMARK_PITCH = 10  # points between the upright remarks at one size
 _NARROWEST_LABEL = 0.2  # the share of the x axis that a horizontal label needs
 
 
@@ -63,6 +64,7 @@ def _draw_panel(ax: Axes, panel: SizePanel, styles: dict[str, dict[str, Any]]) -
         offset = _SPREAD * ((index + 0.5) / len(panel.dots) - 0.5)
         shifted = weights * (weights[-1] / weights[0]) ** offset
         handles[label] = _draw_series(ax, shifted, dots, styles[label])
+    _write_remarks(ax, panel, styles)
 
     all_dots = [dot for dots in panel.dots.values() for dot in dots]
     if any(dot.interval for dot in all_dots):
@@ -89,18 +91,32 @@ def _mark_sizes(ax: Axes, panel: SizePanel) -> None:
 
 
 def _draw_series(ax: Axes, xs: np.ndarray, dots: list[Dot], style: dict[str, Any]) -> Line2D:
-    """Draw one activation's dots, joined by a line. Where it has no value, say why."""
+    """Draw one activation's dots, joined by a line."""
     colour = style["color"]
     values = np.array([dot.value for dot in dots], float)  # None becomes NaN, which leaves a gap
     (line,) = ax.plot(xs, values, **style)
     for x, dot in zip(xs, dots, strict=True):
         if dot.value is None:
             ax.update_datalim([(x, 0)])
-            text = ax.text(x, 0.02, plain(dot.remark), transform=ax.get_xaxis_transform())
-            text.set(color=colour, fontsize=7, rotation=90, horizontalalignment="center")
             continue
         if dot.interval:
             ax.plot([x, x], dot.interval, color=colour, linewidth=1.3)
         fill = colour if dot.filled else "white"
         ax.plot(x, dot.value, "o", color=colour, markerfacecolor=fill, markersize=4.5)
     return line
+
+
+def _write_remarks(ax: Axes, panel: SizePanel, styles: dict[str, dict[str, Any]]) -> None:
+    """Where activations have no value, say why, side by side at that size."""
+    for size, weights in enumerate(panel.weights):
+        missing = [label for label, dots in panel.dots.items() if dots[size].value is None]
+        for index, label in enumerate(missing):
+            shift = _REMARK_PITCH * (index - (len(missing) - 1) / 2)
+            text = ax.annotate(
+                plain(panel.dots[label][size].remark),
+                (weights, 0.02),
+                xycoords=ax.get_xaxis_transform(),
+                xytext=(shift, 0),
+                textcoords="offset points",
+            )
+            text.set(color=styles[label]["color"], fontsize=7, rotation=90, ha="center")

@@ -13,7 +13,7 @@ from matplotlib.colors import BoundaryNorm, ListedColormap
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from fts_bench.report.render.plots import plain, tidy
+from fts_bench.report.render.plots import draw_hollow, plain, tidy
 
 _PANEL = (2.1, 1.45)  # inches
 _MARGINS = (1.2, 0.7)  # for the labels and the colour bar
@@ -31,6 +31,8 @@ class GridRow:
     panels: list[list[Series]]  # [activation][layer]
     by_layer: bool = True  # otherwise each panel has one line, for the whole network
     is_percentage: bool = False
+    # For each activation, the indices of points that were scored on part of the test set.
+    on_subset: Sequence[Sequence[int]] = ()
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,10 @@ def _draw_grid(part: SubFigure, grid: Grid) -> None:
             for (x, y), colour in zip(lines, colours, strict=False):
                 style = {"color": colour if row.by_layer else "black", "linewidth": 1.2}
                 ax.plot(x, np.array(y, float), marker="o", markersize=1.8, **style)
+        for ax, lines, indices in zip(row_axes, row.panels, row.on_subset, strict=False):
+            x, y = lines[0]
+            if indices:
+                draw_hollow(ax, [x[i] for i in indices], [y[i] for i in indices], "black")
         _set_scales(row_axes, grid.activations, row)
     axes[0, 0].locator_params("x", nbins=4, steps=[1, 2, 5, 10])
 

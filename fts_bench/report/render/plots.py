@@ -35,6 +35,8 @@ _COLOURS = {
     "softplus": "#888888",
 }
 _OTHER_COLOURS = ("#000000", "#882255", "#999933", "#AA4499", "#117733", "#663300", "#CC6677")
+# As thin lines, these all look black.
+_DARK_COLOURS = {"#000000", "#882255", "#117733", "#663300", "#332288"}
 _DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 3)), (0, (2, 1)))
 _MARKERS = "os^vPX<>p*h"
 _FEW_POINTS = 25  # a line with no more points has a marker on each
@@ -61,6 +63,7 @@ class Line:
     band: tuple[Any, Any] | None = None
     level: bool = False  # a constant, drawn across the panel
     arrivals: Sequence[tuple[float, float]] = ()  # where it reaches the panel's targets
+    on_subset: Sequence[int] = ()  # the indices of points that were scored on part of the test set
 
 
 @dataclass(frozen=True)
@@ -126,6 +129,8 @@ def line_chart(panels: Sequence[Panel], across: int = 2) -> Figure:
             _stretch(ax, panel, panel.stretched)
         ax.grid(axis="x" if panel.targets else "both", alpha=0.25, linewidth=0.5)
         keys |= _mark_targets(ax, panel)
+        if any(line.on_subset for line in panel.lines):
+            keys["On part of the test set"] = draw_hollow(ax, [], [], "0.4")
     add_legend(figure, handles | keys)
     return figure
 
@@ -134,14 +139,21 @@ def line_styles(lines: Sequence[Line]) -> dict[str, dict[str, Any]]:
     """Return a style for each label, so that no two look alike, in colour or in black and white.
 
     Of the lines that share a colour, such as the settings of one function, the first keeps it.
+    The same goes for lines with dark colours.
     """
     colours = {line.label: line.colour for line in lines}
     palette = (*_OTHER_COLOURS, *_COLOURS.values())
     spare = [colour for colour in palette if colour not in colours.values()]
     styles: dict[str, dict[str, Any]] = {}
     for number, (label, colour) in enumerate(colours.items()):
-        if spare and any(style["color"] == colour for style in styles.values()):
-            colour = spare.pop(0)
+        used = {style["color"] for style in styles.values()}
+        alike = used | _DARK_COLOURS if used & _DARK_COLOURS else used
+        distinct = [other for other in spare if other not in alike]
+        unused = [other for other in spare if other not in used]
+        if colour in alike and distinct:
+            colour = distinct[0]
+        elif colour in used and unused:
+            colour = unused[0]
         repeats, dashes = divmod(number, len(_DASHES))
         styles[label] = {
             "color": colour,
@@ -161,10 +173,18 @@ def _draw(ax: Axes, line: Line, style: dict[str, Any]) -> Any:
         ax.fill_between(line.x, *line.band, color=colour, alpha=0.18, linewidth=0)
     for x, y in line.arrivals:
         ax.plot(x, y, "D", color=colour, markeredgecolor="white", markersize=5.5, zorder=3)
+    if line.on_subset:
+        xs, ys = (np.take(values, line.on_subset) for values in (line.x, line.y))
+        draw_hollow(ax, xs, ys, colour)
     if len(line.x) <= _FEW_POINTS:
         style = style | {"marker": style["marker"] or _MARKERS[0]}
         return ax.plot(line.x, line.y, **style)[0]
     return ax.plot(line.x, line.y, markevery=0.1, **style)[0]
+
+
+def draw_hollow(ax: Axes, xs: Any, ys: Any, colour: Any) -> Any:
+    """Cover a line's markers at these points with hollow ones, and return their legend handle."""
+    return ax.plot(xs, ys, "o", color=colour, markerfacecolor="white", markersize=4, zorder=2.5)[0]
 
 
 def _mark_targets(ax: Axes, panel: Panel) -> dict[str, Any]:

@@ -6,6 +6,7 @@ it gives for a layer. A *task* is a network with its data.
 
 from dataclasses import dataclass
 from statistics import fmean
+from typing import NamedTuple
 
 from fts_bench.core.activation import Activation
 from fts_bench.core.records import NEGLIGIBLE_SLOPE, RunRecord
@@ -24,7 +25,8 @@ MEASURES = {
 }
 PERCENTAGES = ("flat_units", "flat_pairs")
 DEFINITIONS = (
-    f"A slope is negligible if it is under {NEGLIGIBLE_SLOPE:.0%} of the activation's steepest. "
+    f"A slope is negligible if it is under {NEGLIGIBLE_SLOPE:.0%} of the activation's steepest "
+    "near 0. "
     "Flat units have such a slope on every example. Flat pairs count each unit on each example. "
     "The spread is a standard deviation. The gradient is of one example's loss, at the layer's "
     "input."
@@ -42,6 +44,13 @@ class MeanLayers:
     activation: Activation
     runs: list[RunRecord]  # those that are averaged
     seeds: int  # with those that are left out
+    before_gate: bool = False  # whether the network multiplies these outputs by a second projection
+
+    @property
+    def label(self) -> str:
+        """The heading of these layers."""
+        label = self.activation.label
+        return f"{label}, before its gate" if self.before_gate else label
 
     @property
     def all_diverged(self) -> bool:
@@ -82,7 +91,9 @@ def mean_layers(study: Study) -> dict[StudyTask, list[MeanLayers]]:
     for task, activation, runs in study.cells():
         if runs and all(run.layer_history for run in runs):
             finished = [run for run in runs if run.status == "ok"]
-            by_task.setdefault(task, []).append(MeanLayers(activation, finished or runs, len(runs)))
+            before_gate = activation.gated or task.model.gates_every_activation
+            layers = MeanLayers(activation, finished or runs, len(runs), before_gate)
+            by_task.setdefault(task, []).append(layers)
     return by_task
 
 
@@ -92,7 +103,30 @@ def probe_note(activations: list[MeanLayers]) -> str:
     note = f"Layers are measured on the same {count(examples, 'test example')}, without dropout."
     if any(layers.seeds > 1 for layers in activations):
         note += " Values are means over seeds."
+    if any(layers.before_gate for layers in activations):
+        note += (
+            " A gated block is measured before its product, so those outputs are not what the next "
+            "layer gets."
+        )
     return note
+
+
+class _Column(NamedTuple):
+    heading: str
+    layers: MeanLayers
+    measure: str
+
+
+def _columns_by_subject(activations: list[MeanLayers]) -> dict[str, list[_Column]]:
+    """Return each table's columns, under the start of its title."""
+    if len(activations) == 1:
+        (only,) = activations
+        columns = [_Column(heading, only, measure) for measure, heading in MEASURES.items()]
+        return {f"Layers of {only.label}": columns}
+    return {
+        heading: [_Column(layers.label, layers, measure) for layers in activations]
+        for measure, heading in MEASURES.items()
+    }
 
 
 def layer_tables(study: Study, in_full: bool) -> list[Table]:
@@ -109,22 +143,13 @@ def layer_tables(study: Study, in_full: bool) -> list[Table]:
         if len(shown) < depth:
             notes.append(f"Shown are {len(shown)} of {depth} layers. --details has them all.")
 
-        # For each table's subject: each column's heading, activation and measure.
-        if len(activations) == 1:
-            (only,) = activations
-            columns = [(heading, only, measure) for measure, heading in MEASURES.items()]
-            subjects = {f"Layers of {only.activation.label}": columns}
-        else:
-            subjects = {
-                heading: [(layers.activation.label, layers, measure) for layers in activations]
-                for measure, heading in MEASURES.items()
-            }
+        subjects = _columns_by_subject(activations)
         where = f" on {task.label}" if len(study.tasks) > 1 else ""
         for number, (subject, columns) in enumerate(subjects.items(), 1):
-            header = ["Layer", *(heading for heading, _, _ in columns)]
+            header = ["Layer", *(column.heading for column in columns)]
             rows = []
             for layer in shown:
-                changes = [_change(layers, layer, measure) for _, layers, measure in columns]
+                changes = [_change(column.layers, layer, column.measure) for column in columns]
                 rows.append([Cell(str(layer + 1)), *changes])
             title = f"{subject}{where}, before → after training"
             is_last = number == len(subjects)

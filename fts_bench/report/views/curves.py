@@ -64,6 +64,14 @@ def curves(runs: list[RunRecord], measure: str) -> tuple[np.ndarray, np.ndarray]
     return epochs, np.array(values, float).reshape(len(shared), len(runs))
 
 
+def points_on_subset(runs: list[RunRecord], measure: str) -> list[int]:
+    """Return the indices of the points of `curves` that were scored on part of the test set."""
+    if not measure.startswith("test_"):
+        return []
+    shared = zip(*(run.history for run in runs), strict=False)
+    return [index for index, points in enumerate(shared) if any(p.test_subset for p in points)]
+
+
 def curve_figure(
     study: Study,
     title: str,
@@ -112,7 +120,9 @@ def _panel(
         ]
         label, colour = activation.label, colour_of(activation)
         band = mean - spread, mean + spread
-        lines.append(Line(label, colour, epochs * per_epoch, mean, band, arrivals=reached))
+        on_subset = points_on_subset(study.runs(task, activation), measure)
+        times = epochs * per_epoch
+        lines.append(Line(label, colour, times, mean, band, arrivals=reached, on_subset=on_subset))
     headlines = {arrival.target for arrival in arrivals if arrival.headline}
     targets = {arrival.target: arrival.target in headlines for arrival in arrivals}
     metric = task.metric if measure in measures_of(task.metric) else LOSS

@@ -12,7 +12,7 @@ from fts_bench.report.tables.layers import (
     mean_layers,
     probe_note,
 )
-from fts_bench.report.views.curves import curves, subset_notes, time_unit
+from fts_bench.report.views.curves import curves, points_on_subset, subset_notes, time_unit
 from fts_bench.report.views.study_result import captioned_figure
 from fts_bench.studies.study import Study
 from fts_bench.studies.task import StudyTask
@@ -48,7 +48,8 @@ def layers_figure(
         grids.append(_grid(study, task, activations, curves_of(task.metric)))
         notes.append(probe_note(activations))
         notes += [layers.caveat for layers in activations if layers.caveat]
-    notes += subset_notes(study.records)
+    if on_subsets := subset_notes(study.records):
+        notes += [*on_subsets, "Hollow markers are on the subset."]
     caption = " ".join(["Each layer through training.", DEFINITIONS, *dict.fromkeys(notes)])
     return captioned_figure(study, layer_chart(grids), caption)
 
@@ -66,7 +67,8 @@ def _grid(
         for layers in activations:
             epochs, values = curves(layers.runs, measure)
             panels.append([((epochs * per_epoch).tolist(), values.mean(axis=1).tolist())])
-        rows.append(GridRow(heading, panels, by_layer=False))
+        on_subset = [points_on_subset(layers.runs, measure) for layers in activations]
+        rows.append(GridRow(heading, panels, by_layer=False, on_subset=on_subset))
     for measure, heading in MEASURES.items():
         panels = []
         for layers in activations:
@@ -81,7 +83,7 @@ def _grid(
 
 def _title(layers: MeanLayers) -> str:
     """Return the activation's label, with any divergence, since a figure may be copied alone."""
-    label, finished = layers.activation.label, len(layers.runs)
+    label, finished = layers.label, len(layers.runs)
     if layers.all_diverged:
         return f"{label}, until it diverged (own scale)"
     if finished < layers.seeds:

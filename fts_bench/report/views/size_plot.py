@@ -12,7 +12,6 @@ from fts_bench.report.findings import Findings
 from fts_bench.report.views.difference_plot import differences_caption, dot_for
 from fts_bench.studies.sizes import weights_of
 from fts_bench.studies.task import StudyTask
-from fts_bench.util.arguments import split_arguments
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -52,14 +51,8 @@ def _panel(findings: Findings, series: list[StudyTask], baseline: Activation) ->
     return SizePanel(
         title=f"Against {baseline.label}, on {title_of(series[0].data)}",
         y_label=f"Difference in test {metric.name} ({metric.gap_unit})",
-        names=[_size_name(task) for task in series],
+        names=[task.model.size_label for task in series],
         weights=weights,
         dots=dots,
         lower_is_better=metric.is_loss,
     )
-
-
-def _size_name(task: StudyTask) -> str:
-    """Return a user's builder by its arguments alone, and any other network by its label."""
-    _, arguments = split_arguments(task.model.label)
-    return arguments[1:-1] or task.model.label

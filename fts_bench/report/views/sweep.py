@@ -134,7 +134,7 @@ class SweepResult(CompareResult):
         if len(self.study.tasks) > 1:
             where = f" on {tasks[0].label}" if len(tasks) == 1 else f" over {len(tasks)} tasks"
         measure = tasks[0].metric.phrase(best.picked_on)
-        line = f"The best setting is {winner.label}, by mean {measure}{where}."
+        line = f"The best setting is {winner.label_with_values}, by mean {measure}{where}."
         if best.indistinguishable:
             others = count(len(best.indistinguishable), "other setting")
             line += f" It is not clearly ahead of {others}."

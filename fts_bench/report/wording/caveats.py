@@ -11,7 +11,7 @@ from fts_bench.core.activation import Activation
 from fts_bench.core.records import RunRecord
 from fts_bench.data.named import DEFAULT_TEXT_DATASET, NAMED_SETS
 from fts_bench.report.numbers import counts_steps
-from fts_bench.report.wording import table
+from fts_bench.report.wording import external, table
 from fts_bench.report.wording.names import Place, about, briefly, capitalised
 from fts_bench.studies.study import Study
 from fts_bench.studies.task import StudyTask
@@ -53,8 +53,8 @@ def faults(study: Study) -> list[str]:
     )
     return [
         *about(study, diverged, "{who} diverged{where}."),
-        *about(study, failed, without_runs),
-        *about(study, not_learned(study), "{who} did not learn{where}."),
+        *about(study, failed, without_runs, negative=bool(study.table)),
+        *about(study, not_learned(study), "{who} did not learn{where}.", negative=True),
     ]
 
 
@@ -62,7 +62,10 @@ def limits(study: Study) -> list[str]:
     """Return warnings of a learning rate at the edge, of short training and of overfitting."""
     if study.table:
         return table.limits(study, study.table)
-    return [*_edge_notes(study), *_budget_notes(study), *_overfitting_notes(study)]
+    notes = [*_edge_notes(study), *_budget_notes(study), *_overfitting_notes(study)]
+    if study.has_gated_activations and any(task.is_external for task in study.tasks):
+        notes.append(external.GATING)
+    return notes
 
 
 def warnings(study: Study) -> list[str]:

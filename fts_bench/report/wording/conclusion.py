@@ -6,7 +6,7 @@ one task. An `Overall` is one candidate's verdicts over all tasks, with an `Agai
 baseline.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from fts_bench.report.findings import Findings, held_back_by_holm
 from fts_bench.report.wording.names import about, briefly, capitalised
@@ -52,7 +52,9 @@ def on_candidate(findings: Findings, candidate: Overall) -> list[str]:
         ]
         if findings.several_tasks:
             answer = f"Overall, {label} is {_relation(against.verdict, baseline)}."
-            grounds = _over_tasks(findings, against, tests)
+            sentences = [_over_tasks(findings, against, tests)]
+            sentences += _where_equivalent(findings, against, tests) + _on_largest(findings, tests)
+            grounds = " ".join(sentences)
         else:
             answer = f"{label} is {_relation(tests[0].verdict, baseline)}."
             grounds = _on_one_task(findings, tests[0])
@@ -60,23 +62,59 @@ def on_candidate(findings: Findings, candidate: Overall) -> list[str]:
     return lines
 
 
+def _where_equivalent(
+    findings: Findings, against: Against, tests: Sequence[Comparison]
+) -> list[str]:
+    """Return a sentence that names the tasks with that verdict, unless another sentence will."""
+    study = findings.study
+    tasks = [study.task_of(test) for test in tests if test.verdict == "equivalent"]
+    if against.verdict == "equivalent" or all(task in study.largest_sizes for task in tasks):
+        return []
+    return [f"It is equivalent on {briefly((task.label for task in tasks), 18)}."]
+
+
+def _on_largest(findings: Findings, tests: Sequence[Comparison]) -> list[str]:
+    """Return a sentence for each series of sizes, since a gain may fade as the network grows."""
+    sentences = []
+    for test in tests:
+        task = findings.study.task_of(test)
+        if task in findings.study.largest_sizes:
+            relation = _relation(test.verdict, findings.labels[test.baseline])
+            sentences.append(f"On the largest size, {task.label}, it is {relation}.")
+    return sentences
+
+
 def on_groups(findings: Findings, candidates: Sequence[Overall]) -> list[str]:
     """A line for each baseline and verdict, with the candidates that have it."""
+    tasks = findings.study.largest_sizes if findings.several_tasks else findings.study.tasks
     lines = []
     for index, baseline in enumerate(findings.baselines):
-        groups: dict[str, list[str]] = {verdict: [] for verdict in _RELATIONS}
-        for candidate in candidates:
-            verdict: str | None = candidate.against[index].verdict
-            if not findings.several_tasks:
-                (task,) = findings.study.tasks
-                verdict = findings.test(task, candidate.activation, baseline.name).verdict
-            group = verdict if verdict in _RELATIONS else ""
-            groups.setdefault(group, []).append(findings.labels[candidate.activation])
-        for verdict, labels in groups.items():
-            relation = _relation(verdict, baseline.label)
-            heading = f"Overall, {relation}" if findings.several_tasks else capitalised(relation)
-            if labels:
-                lines.append(f"{heading}: {briefly(labels, 24 - len(heading.split()))}.")
+        if findings.several_tasks:
+            overall = {each.activation: each.against[index].verdict for each in candidates}
+            lines += _by_verdict(findings, overall, baseline.label, "overall, ")
+        for task in tasks:
+            verdicts = {
+                each.activation: findings.test(task, each.activation, baseline.name).verdict
+                for each in candidates
+            }
+            where = f"on {task.label}, the largest size, " if findings.several_tasks else ""
+            lines += _by_verdict(findings, verdicts, baseline.label, where)
+    return lines
+
+
+def _by_verdict(
+    findings: Findings, verdicts: Mapping[str, str | None], baseline: str, opening: str
+) -> list[str]:
+    """Return a line for each verdict. `verdicts` are by the candidate's name."""
+    groups: dict[str | None, list[str]] = {verdict: [] for verdict in _RELATIONS}
+    for candidate, verdict in verdicts.items():
+        group = verdict if verdict in _RELATIONS else None
+        groups.setdefault(group, []).append(findings.labels[candidate])
+    lines = []
+    for verdict, labels in groups.items():
+        heading = capitalised(opening + _relation(verdict, baseline))
+        if labels:
+            lines.append(f"{heading}: {briefly(labels, 24 - len(heading.split()))}.")
     return lines
 
 

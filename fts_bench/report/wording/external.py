@@ -8,6 +8,11 @@ from fts_bench.studies.study import Study
 from fts_bench.studies.task import StudyTask
 from fts_bench.util.phrases import listing
 
+GATING = (
+    "A gated activation splits its input into halves a and b, and returns f(a) * b. "
+    "The numbers of weights are matched only if the trainer matches them."
+)
+
 
 def model_of(task: StudyTask) -> ExternalModel:
     assert isinstance(task.model, ExternalModel)

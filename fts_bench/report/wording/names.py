@@ -21,12 +21,15 @@ def briefly(labels: Iterable[str], words: int) -> str:
     return abridged(labels, 1)
 
 
-def about(study: Study, places: Sequence[Place], template: str) -> list[str]:
+def about(
+    study: Study, places: Sequence[Place], template: str, negative: bool = False
+) -> list[str]:
     """Fill in the template once for each group of activations that have the same tasks.
 
     An example is "{who} diverged{where}.". The template should have at most ten other words, so
-    that a sentence stays under 25.
+    that a sentence stays under 25. A `negative` template says "on any task" for all of them.
     """
+    on_all = " on any task" if negative else " on every task"
     labels = [activation.label for _, activation in places]
     if len(study.tasks) == 1:
         return [template.format(who=briefly(labels, 14), where="")] if places else []
@@ -37,7 +40,7 @@ def about(study: Study, places: Sequence[Place], template: str) -> list[str]:
     for names in groups.values():
         tasks = [task.label for task, activation in places if activation.label == names[0]]
         everywhere = len(set(tasks)) == len(study.tasks)
-        where = " on every task" if everywhere else f" on {briefly(tasks, 5)}"
+        where = on_all if everywhere else f" on {briefly(tasks, 5)}"
         sentences.append(template.format(who=briefly(names, 8), where=where))
     return sentences
 

@@ -163,7 +163,7 @@ def _gating(study: Study) -> list[str]:
     if not study.has_gated_activations:
         return []
     if study.tasks[0].is_external:
-        return ["gated(f) split its input into halves a and b, and returned f(a) * b."]
+        return [external.GATING]
     return [
         "A plain activation f had the feed-forward block f(xW)U, and gated(f) had (f(xW) * xV)U at "
         "about two thirds of the width, which matches the number of weights within 2%.",

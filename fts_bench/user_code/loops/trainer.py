@@ -1,8 +1,11 @@
 """--trainer: the user's training function, which asks for its inputs by its arguments' names."""
 
+import pickletools
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from inspect import Parameter, signature
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
@@ -14,6 +17,7 @@ from fts_bench.util.errors import InputError, summary
 from fts_bench.util.phrases import listing
 
 _INPUTS = ("activation", "name", "seed", "lr", "budget")
+_READS_GATED = re.compile(r"""[."']gated\b""")  # as an attribute, or through getattr
 _BY_NAME = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
 _CATCH_ALL = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
@@ -29,6 +33,19 @@ class TrainerLoop(TrainingLoop):
     @property
     def takes_activation_module(self) -> bool:
         return "activation" in self.inputs
+
+    @property
+    def overlooks_gates(self) -> bool:
+        """Whether its code shows that it cannot tell a gated activation from a plain one."""
+        if "name" in self.inputs:
+            return False
+        if isinstance(self.code, bytes):
+            names = {text for _, text, _ in pickletools.genops(self.code) if isinstance(text, str)}
+            holds_its_code = "CodeType" in names  # an installed function is pickled by name alone
+            return holds_its_code and "gated" not in names
+        files = [self.working_folder / Path(name).expanduser() for name in self.checksums]
+        sources = [file.read_text(errors="replace") for file in files]
+        return bool(sources) and not any(_READS_GATED.search(source) for source in sources)
 
     def identity(self) -> dict[str, Any]:
         return {

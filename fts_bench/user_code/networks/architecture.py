@@ -23,6 +23,7 @@ class UsersNetwork(Architecture):
     """A network that the user's `builder` makes."""
 
     builder: Callable[..., Any]
+    arguments: tuple[str, ...] = ()  # those given after its name, such as "width=32"
     user_supplied = True
     tasks = ("classify", "regress", "text")
 
@@ -64,6 +65,11 @@ class UsersNetwork(Architecture):
     def family(self) -> Hashable:
         # Each mention of file.py:name loads the file again, and gives another object.
         return self._reference or id(without_arguments(self.builder))
+
+    @property
+    def size_label(self) -> str:
+        has_short_name = bool(self.source)
+        return ", ".join(self.arguments) if self.arguments and not has_short_name else self.label
 
     @property
     def _reference(self) -> str:
