@@ -5,7 +5,7 @@ the whole training step. `contract.Engine` describes the methods that the traini
 """
 
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 
 import numpy as np
 import torch
@@ -161,8 +161,22 @@ class ReferenceEngine:
         inputs, labels = self._on_device(split)
         batches = self._evaluation_batches(split)
         order = as_tensor(np.concatenate(batches), self.backend.device)  # one copy to the device
-        for indices in order.split([len(batch) for batch in batches]):
-            yield self.outputs(inputs.index_select(0, indices)), labels[indices]
+        with self._undoing_writes():
+            for indices in order.split([len(batch) for batch in batches]):
+                yield self.outputs(inputs.index_select(0, indices)), labels[indices]
+
+    @contextmanager
+    def _undoing_writes(self) -> Iterator[None]:
+        """Restore parameters that the block writes, so that evaluating does not change the run.
+
+        `nn.Embedding(max_norm=...)` rescales the rows that it looks up, even in evaluation.
+        """
+        parameters = list(self.network.parameters()) if self.run.has_user_code else []
+        saved = [(parameter._version, parameter.detach().clone()) for parameter in parameters]
+        yield
+        for parameter, (version, values) in zip(parameters, saved, strict=True):
+            if parameter._version != version:
+                parameter.detach().copy_(values)
 
     # Results
 

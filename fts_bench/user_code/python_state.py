@@ -159,9 +159,21 @@ def _parts_of_function(function: FunctionType) -> list[Any]:
     names = _names_used(function.__code__)
     for value, _ in _variables(function):
         parts.append(value)
-        if isinstance(value, ModuleType) and _is_users_module(value):
-            parts += [vars(value)[name] for name in names if name in vars(value)]
+        parts += _attributes_used(value, names, visited=set())
     return parts
+
+
+def _attributes_used(value: Any, names: tuple[str, ...], visited: set[int]) -> list[Any]:
+    """Return what these names reach in a user's module, also through `package.module.name`."""
+    if not isinstance(value, ModuleType) or not _is_users_module(value) or id(value) in visited:
+        return []
+    visited.add(id(value))
+    attributes = []
+    for name in names:
+        if name in vars(value):
+            attribute = vars(value)[name]
+            attributes += [attribute, *_attributes_used(attribute, names, visited)]
+    return attributes
 
 
 def _variables(thing: Any) -> Iterator[tuple[Any, Callable[[Any], None]]]:

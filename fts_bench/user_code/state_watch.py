@@ -3,7 +3,9 @@
 from torch import Tensor
 
 from fts_bench.user_code.networks.network import Network
-from fts_bench.user_code.python_state import snapshot
+from fts_bench.user_code.python_state import contents, snapshot
+
+_MAX_VALUES_TO_COMPARE = 100_000
 
 
 class StateWatch:
@@ -30,5 +32,9 @@ class StateWatch:
 
     def _describe(self, tensor: Tensor) -> object:
         self._tensors[id(tensor)] = tensor
-        writes = None if id(tensor) in self._registered_ids else tensor._version
-        return id(tensor), tensor.data_ptr(), tensor.requires_grad, writes
+        identity = id(tensor), tensor.data_ptr(), tensor.requires_grad
+        if id(tensor) in self._registered_ids:
+            return identity
+        # The version counts most writes, but not those of `batch_norm` to its running statistics.
+        values = contents(tensor) if tensor.numel() <= _MAX_VALUES_TO_COMPARE else None
+        return *identity, tensor._version, values

@@ -8,6 +8,7 @@ import pytest
 import torch
 from fused_cases import ADAMW, IMAGES, LEARNER, TEXT, job_of, run_of, state_of, trained
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from fts_bench.engines.contract import Backend, KernelConflict
 from fts_bench.engines.fused.cpu.recorded_pass import RecordedPass
@@ -98,6 +99,19 @@ def packs_sequences(net, x):
     return x + packed.data.mean()
 
 
+def checkpoints_a_random_branch(net, x):
+    def branch(x):
+        return x * (torch.rand(()) + 0.9).floor()
+
+    return x + checkpoint(branch, x, use_reentrant=False)
+
+
+def writes_to_a_new_constant(net, x):
+    mask = torch.tensor([1.0] * 19)
+    mask[torch.randperm(19)[:4]] = 0
+    return x * mask
+
+
 def with_habit(habit):
     return lambda activation: Habitual(activation, habit)
 
@@ -108,6 +122,8 @@ USER_NETWORKS = {
     "a CNN with dropout": (small_cnn, True),
     "ready-made": (ready_made_cnn, True),
     "clips its weights": (with_habit(clips_its_weights), True),
+    "writes to a new constant": (with_habit(writes_to_a_new_constant), True),
+    "checkpoints a random branch": (with_habit(checkpoints_a_random_branch), False),
     "counts steps": (with_habit(counts_steps), False),
     "counts evaluations": (with_habit(counts_evaluations), False),
     "replaces a tensor": (with_habit(replaces_a_tensor), False),
@@ -134,6 +150,14 @@ def test_user_code_is_replayed_only_if_every_step_is_alike(any_size, monkeypatch
     assert (engine.recorded_pass is not None) == is_replayed
     np.testing.assert_array_equal(plain_losses, losses)
     assert torch.equal(state_of(plain), state_of(engine))
+
+
+def test_an_evaluation_that_writes_to_a_parameter_does_not_change_the_run():
+    run = run_of(with_habit(clips_its_weights))
+    engine = FUSED.start(job_of(CPU, [run]))
+    before = state_of(engine)
+    engine.evaluate(run.data.test)
+    assert torch.equal(state_of(engine), before)
 
 
 def test_a_change_that_no_snapshot_shows_ends_the_run(any_size, monkeypatch):

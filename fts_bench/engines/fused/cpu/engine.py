@@ -58,6 +58,7 @@ class FusedEngine(KernelEngine):
         _keep_freed_memory()
         self.use_kernels(KERNELS, CpuActivation)
         self.recorded_pass: RecordedPass | None = None
+        self._last_step = run.steps - 1
         self._state_watch: StateWatch | None = None  # only for user code that may be recorded
 
     def make_optimizer(self) -> Any:
@@ -82,7 +83,9 @@ class FusedEngine(KernelEngine):
         if step == 0 and self.mode:
             return self._first_step(indices)
         scores = super().step(step, indices)
-        if self._state_watch and step % _STEPS_BETWEEN_CHECKS == 0:
+        # The step before the last counts, since the last may have a smaller batch.
+        is_due = step % _STEPS_BETWEEN_CHECKS == 0 or step >= self._last_step - 1
+        if is_due and self.run.has_user_code:
             self._check_recording(step, indices)
         return scores
 
@@ -99,17 +102,20 @@ class FusedEngine(KernelEngine):
         scores = super().step(0, indices)
 
         kernels_pay_off = self.mode.kernel_values >= _MIN_VALUES_PER_CALL * self.mode.calls
-        if self._state_watch:
-            # Code that keeps no state, reads no values and draws none of Python's random numbers
-            # has nothing by which to tell one step from another.
-            drew_numbers = python_random_state() != random_state
-            is_stateless = self._state_watch.is_unchanged()
-            may_record = is_stateless and not drew_numbers and not self.mode.read_values
-        if may_record and self.mode.kernel_values <= _MAX_RECORDED_VALUES:
+        is_small = self.mode.kernel_values <= _MAX_RECORDED_VALUES
+        if may_record and is_small and self._every_step_is_alike(random_state):
             self.recorded_pass = self._record_pass(indices)
         if not self.recorded_pass and not kernels_pay_off:
             self.mode = None  # the rest of the run uses PyTorch's functions
         return scores
+
+    def _every_step_is_alike(self, random_state_before: object) -> bool:
+        """Whether step 0 kept no state, read no values and drew none of Python's random numbers."""
+        if not self.run.has_user_code:
+            return True
+        assert self.mode and self._state_watch
+        drew_numbers = python_random_state() != random_state_before
+        return self._state_watch.is_unchanged() and not drew_numbers and not self.mode.read_values
 
     def _may_record(self) -> bool:
         model = self.run.model

@@ -14,6 +14,8 @@ Batch = tuple[Tensor, Tensor]  # inputs and targets
 # Takes a batch's inputs and targets, sets each parameter's `grad`, and returns the batch's scores.
 Backpropagate = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
+_FIRST_TRIAL_SEED = 918_273_645  # not one that the user's code would set itself
+
 
 class RecordedPass:
     """Records `backpropagate` on one batch. The parameters must stay at their addresses.
@@ -30,6 +32,7 @@ class RecordedPass:
         max_bytes: float = math.inf,
     ) -> None:
         self._state = state
+        self._trial_seed = _FIRST_TRIAL_SEED
         self._parameters = [tensor for tensor in state if tensor.requires_grad]
         self._inputs, self._targets = (tensor.clone() for tensor in batch)
         self._recording = Recording(max_bytes)
@@ -51,9 +54,14 @@ class RecordedPass:
         return self._loss.clone(), self._correct.clone()
 
     def matches(self, backpropagate: Backpropagate, other_batch: Batch) -> bool:
-        """Whether a replay on another batch gives the same scores, gradients and buffers."""
+        """Whether a replay on another batch gives the same scores, gradients and buffers.
+
+        It must also leave the random generator in the same state. A replay skips code that sets
+        the generator, as checkpointing does to repeat a dropout mask in the backward pass.
+        """
         if not self._recording.is_repeatable:
             return False
+        self._trial_seed += 1  # so that a match by luck does not repeat in every check
         expected = self._results(backpropagate, other_batch)
         replayed = self._results(self.replay, other_batch)
         return len(expected) == len(replayed) and all(map(_are_identical, expected, replayed))
@@ -63,14 +71,15 @@ class RecordedPass:
             scores = backpropagate(*batch)
             gradients = [p.grad for p in self._parameters if p.grad is not None]
             buffers = [tensor.clone() for tensor in self._state if not tensor.requires_grad]
-        return [*scores, *gradients, *buffers]
+            random_state = torch.get_rng_state()
+        return [*scores, *gradients, *buffers, random_state]
 
     @contextmanager
     def _trial(self) -> Iterator[None]:
         """Draw fixed random numbers, and afterwards undo changes such as batch norm's averages."""
         saved_state = [tensor.detach().clone() for tensor in self._state]
         try:
-            with seeded(0):
+            with seeded(self._trial_seed):
                 yield
         finally:
             for tensor, saved in zip(self._state, saved_state, strict=True):

@@ -74,8 +74,13 @@ class Recording:
             call()
 
     def _run_and_record(self, operator: Any, args: Any, kwargs: Any) -> Any:
-        if operator.overloadpacket is aten._has_compatible_shallow_copy_type:  # `fill` asks this
+        # `Deferred.fill` calls this operator itself, so filling its arguments would never end.
+        if operator.overloadpacket is aten._has_compatible_shallow_copy_type:
             return operator(*args, **kwargs)
+        # `torch.tensor(...)` ends in this view of its new values. The code may write to the result,
+        # so each replay needs a fresh copy.
+        if operator is aten.lift_fresh.default:
+            operator = aten.clone.default
         # The operator would fill a deferred tensor itself, but with the recording suspended.
         for x in filter(is_deferred, tensors_in((args, kwargs))):
             with _OperatorMode(self._run_and_record):
