@@ -38,7 +38,7 @@ class Call(NamedTuple):
     def cli(self) -> float:
         words = self.name.split()
         for option, values in self.options.items():
-            flag = [] if option == "files" else [f"--{option.replace('_', '-')}"]
+            flag = [] if option in ("file", "files") else [f"--{option.replace('_', '-')}"]
             for value in values if isinstance(values, list) else [values]:
                 words += flag if value is True else [*flag, str(value)]
         self._prepare()
@@ -99,13 +99,41 @@ def tables() -> Iterator[Call]:
 
 def networks() -> Iterator[Call]:
     for model in ("gpt", "resnet-8"):
-        for steps in (10, 200):
+        for steps in (10, 300):
             options = {"model": model, "steps": steps}
             yield Call(f"`train -m {model} --steps {steps}`", "train", options)
 
 
+def loops() -> Iterator[Call]:
+    """The loops return at once, so these are the times that fts-bench adds."""
+    Path("loop.py").write_text(
+        "import random\n"
+        "def train(name, seed):\n"
+        "    return {'loss': random.Random(f'{name}{seed}').random()}\n"
+    )
+    ways = {"trainer": "loop.py:train", "command": "expr {seed} + {activation}"}
+    for way, loop in ways.items():
+        for seeds in (5, 500):
+            options = {"activation": "2", "baseline": "1", "goal": "min", "seeds": seeds, way: loop}
+            yield Call(f"`compare --{way}`, {2 * seeds:,} runs", "compare", options)
+    Path("ideas.txt").write_text("\n".join(f"idea{number}" for number in range(5000)))
+    options = {"candidates": "ideas.txt", "trainer": "loop.py:train"}
+    yield Call("`search --trainer`, 5,000 candidates", "search", options)
+
+
+def judged() -> Iterator[Call]:
+    generator = np.random.default_rng(0)
+    for activations, seeds in ((3, 5), (200, 500)):
+        names = ["relu", *(f"idea{number}" for number in range(activations - 1))]
+        table = pd.MultiIndex.from_product([names, range(seeds)], names=["activation", "seed"])
+        losses = pd.DataFrame({"loss": generator.normal(2, 0.1, len(table))}, table)
+        losses.to_csv(file := f"runs-{seeds}.csv")
+        yield Call(f"`judge` on {len(table):,} rows", "judge", {"file": file})
+
+
 if __name__ == "__main__":
-    groups = {group.__name__: group for group in (exports, stores, tables, networks)}
+    everything = (exports, stores, tables, networks, loops, judged)
+    groups = {group.__name__: group for group in everything}
     arguments = parser(__doc__)
     arguments.add_argument("--only", choices=groups, action="append")
     args = parse_with_isa(arguments)

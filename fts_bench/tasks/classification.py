@@ -43,7 +43,7 @@ class Classification(Task):
     def trivial(self, metric: Metric) -> Trivial:
         labels = self.data.test.labels
         class_shares = np.bincount(labels.ravel()) / labels.size
-        if metric == LOSS:
+        if metric.is_loss:
             return self._trivial_loss(class_shares)
         return self._trivial_accuracy(class_shares)
 

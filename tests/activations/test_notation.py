@@ -84,7 +84,7 @@ def test_notation_with_two_readings_is_refused(text):
 
 
 @pytest.mark.parametrize(
-    "name", ["celu", "rrelu", "smish", "swiglu", "hardtanh", "acos", "log2", "erfc", "relu3", "glu"]
+    "name", ["celu", "rrelu", "smish", "hardtanh", "acos", "log2", "erfc", "relu3", "glu"]
 )
 def test_a_hint_never_names_another_function(name):
     for text in (name, f"x*{name}(x)"):

@@ -61,7 +61,7 @@ def test_a_list_agrees_with_the_study_that_trained_its_runs():
     study.sort(key=lambda run: (run["activation"], run["seed"]))
     assert len(rows()) == 12 and len(listed) == 6
     for ours, theirs in zip(listed, study, strict=True):
-        own = {"key": ours["key"], "pilot": False}
+        own = {"key": ours["key"], "pilot": False, "returned": None}
         assert ours == {name: theirs[name] for name in ours.keys() - own.keys()} | own
 
 

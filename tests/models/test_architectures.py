@@ -72,7 +72,7 @@ def test_the_transformer_cannot_see_ahead():
         ("gpt", {"epochs": 1}, {"steps": None, "warmup": 2}),
         ("gpt", {"optimizer": "sgd"}, {"lr": 0.1, "beta2": 0.999, "weight_decay": 0}),
         ("gpt-2x64", {"optimizer": "sgd"}, {"lr": 0.1}),
-        ("gpt-2x64", {"optimizer": "muon"}, {"lr": 0.006}),
+        ("gpt-2x64", {"optimizer": "muon"}, {"lr": 0.02}),
         ("gpt", {"lr_schedule": "constant"}, {"final_lr": 0, "warmup": 100}),
         ("resnet-8", {"optimizer": "adam"}, {"lr": 0.001, "momentum": 0, "batch_size": 128}),
     ],

@@ -107,8 +107,8 @@ def test_the_command_in_json_gives_the_same_protocol(given, monkeypatch):
     again = Compare.of(**heard)
 
     def decisive(request):
-        design = replace(study.design, rates=request.rates)
-        column = replace(study.tasks[0], given=request.recipe)
+        design = replace(study.design, learning_rates=request.learning_rates)
+        column = replace(study.tasks[0], overrides=request.recipe_overrides)
         datasets = list(map(str, request.datasets))
         return design.recipe(column), design.learning_rates, request.validation, datasets
 

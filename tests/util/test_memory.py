@@ -10,8 +10,8 @@ from support import QUICK
 from torch import nn
 
 import fts_bench
-from fts_bench.execution.workers import local
 from fts_bench.util import memory
+from fts_bench.util.hardware import usable_cores
 
 linux = pytest.mark.skipif(not psutil.LINUX, reason="needs ulimit")
 
@@ -43,7 +43,7 @@ def test_slurms_limits_count(monkeypatch):
     held = psutil.Process().memory_info().rss // 2**20
     monkeypatch.setenv("SLURM_CPUS_ON_NODE", "1")
     monkeypatch.setenv("SLURM_MEM_PER_CPU", str(held + 200))
-    assert local._usable_cores() == 1
+    assert usable_cores() == 1
     with pytest.raises(fts_bench.InputError, match=r"and 0\.[12] GB is free"):
         fts_bench.train(**QUICK | {"model": "8000-8000", "device": "cpu"})
 

@@ -100,7 +100,8 @@ def mean_layers(study: Study) -> dict[StudyTask, list[MeanLayers]]:
 def probe_note(activations: list[MeanLayers]) -> str:
     """Return the sentences that say what these layers were measured on."""
     examples = activations[0].runs[0].layer_history[0].examples
-    note = f"Layers are measured on the same {count(examples, 'test example')}, without dropout."
+    note = f"Layers are measured on the same {count(examples, 'test example')}"
+    note += ", without dropout." if activations[0].runs[0].protocol.dropout else "."
     if any(layers.seeds > 1 for layers in activations):
         note += " Values are means over seeds."
     if any(layers.before_gate for layers in activations):
