@@ -90,6 +90,15 @@ class Runner:
         """Returns the records of those runs that are in the store. Trains nothing."""
         return list(filter(None, self._submit(runs, self._store).finished().results))
 
+    def refusals(self, runs: Sequence[RunSpec]) -> list[Failure | None]:
+        """Returns `refusal` for each run. Tracing thousands of formulas takes a while."""
+        refusals = []
+        with self._listener.task("Checking the candidates") as show_progress:
+            for run in runs:
+                refusals.append(self.refusal(run))
+                show_progress(len(refusals) / len(runs))
+        return refusals
+
     def refusal(self, run: RunSpec) -> Failure | None:
         """Returns a failure if the checks before training refuse the run, and otherwise None."""
         try:

@@ -33,8 +33,8 @@ class InventingRunner:
         self.trained += runs
         return FinishedRuns([ExternalRecord.of(run, {"loss": self.score(run)}) for run in runs])
 
-    def refusal(self, run):
-        return None
+    def refusals(self, runs):
+        return [None] * len(runs)
 
 
 def search(count, score, inputs=("budget",)):

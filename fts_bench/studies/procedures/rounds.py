@@ -92,7 +92,7 @@ class RoundTrainer:
     def _train(self, rounds: list[Round]) -> None:
         for current in rounds:
             if current.may_be_refused:
-                self._remember(current.runs, list(map(self.runner.refusal, current.runs)))
+                self._remember(current.runs, self.runner.refusals(current.runs))
         needed = {}
         for run in chain.from_iterable(current.runs for current in rounds):
             if not self.result(run):
