@@ -64,9 +64,15 @@ def record(loss: float | None) -> RunRecord:
     )
 
 
-def tuned(curve: Curve, best_lr: float, lrs_to_try: tuple[float, ...], random) -> Tuning:
+class Case(NamedTuple):
+    apart: float  # the most doublings between the two activations' best learning rates
+    lrs_to_try: tuple[float, ...] = ()  # as given to --lr; none for auto
+    fine_baseline: bool = False  # as in the suite
+
+
+def tuned(curve: Curve, best_lr: float, lrs_to_try: tuple[float, ...], is_fine: bool, random):
     template = RunSpec(None, None, None, Recipe(lr=START), 0)
-    tuning = Tuning(template, curve.tuning_seeds, TRIVIAL_LOSS, lrs_to_try)
+    tuning = Tuning(template, curve.tuning_seeds, TRIVIAL_LOSS, lrs_to_try, is_fine)
     while lrs := tuning.next_learning_rates():
         for lr in lrs:
             mean = curve.loss(lr, best_lr)
@@ -75,15 +81,15 @@ def tuned(curve: Curve, best_lr: float, lrs_to_try: tuple[float, ...], random) -
     return tuning
 
 
-def simulate(curve: Curve, apart: float, lrs_to_try: tuple[float, ...], studies: int, random):
+def simulate(curve: Curve, case: Case, studies: int, random):
     """The share of false verdicts at each number of seeds, and the mean number of tuning runs."""
     false, runs = np.zeros(len(SEEDS)), 0
     for _ in range(studies):
         first = START * 2 ** random.uniform(-0.5, 0.5)
-        second = first * 2 ** random.uniform(-apart, apart)
+        second = first * 2 ** random.uniform(-case.apart, case.apart)
         losses, avoidable = [], []
-        for best_lr in (first, second):
-            tuning = tuned(curve, best_lr, lrs_to_try, random)
+        for best_lr, is_fine in ((first, False), (second, case.fine_baseline)):
+            tuning = tuned(curve, best_lr, case.lrs_to_try, is_fine, random)
             runs += sum(map(len, tuning.results.values()))
             losses.append(curve.loss(tuning.learning_rate, best_lr))
             avoidable.append(tuning.avoidable_share(LOSS) * losses[-1])
@@ -99,13 +105,18 @@ def main() -> None:
     parser.add_argument("--studies", type=int, default=4000)
     studies, random = parser.parse_args().studies, np.random.default_rng(0)
     grid = tuple(START * 2.0**step for step in range(-3, 4))
-    cases = {"twins, auto": (0, ()), "equals, auto": (1, ()), "equals, repeated --lr": (1, grid)}
+    cases = {
+        "twins, auto": Case(0),
+        "equals, auto": Case(1),
+        "equals, repeated --lr": Case(1, grid),
+        "equals, fine baseline": Case(1, fine_baseline=True),
+    }
     print(f"False verdicts at {', '.join(map(str, SEEDS))} seeds")
     for name, curve in CURVES.items():
-        for case, (apart, lrs_to_try) in cases.items():
-            false, runs = simulate(curve, apart, lrs_to_try, studies, random)
+        for title, case in cases.items():
+            false, runs = simulate(curve, case, studies, random)
             shares = ", ".join(f"{share:.1%}" for share in false)
-            print(f"{name}, {case}: {shares}; {runs:.1f} tuning runs each")
+            print(f"{name}, {title}: {shares}; {runs:.1f} tuning runs each")
 
 
 if __name__ == "__main__":

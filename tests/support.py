@@ -1,5 +1,6 @@
 """Small data and runs that many tests share."""
 
+import importlib
 import sqlite3
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -44,6 +45,13 @@ LOOPBACK = {
     "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
 }
 CUDA_DEVICE = "cuda:0" if torch.cuda.is_available() else "cpu"
+
+
+def benchmark_script(name):
+    """Import a file of benchmarks/, which imports its neighbours by their bare names."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(ROOT / "benchmarks")
+        return importlib.import_module(name)
 
 
 def random_data(examples=150, features=37, classes=7, pixels=True, seed=0):

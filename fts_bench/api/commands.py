@@ -97,12 +97,10 @@ def suite(request: Suite) -> SuiteResult:
     require_a_candidate("The suite", activations, baselines)
 
     def make_result(study: Study) -> SuiteResult:
-        return SuiteResult(study, baselines, request.margin, rivals=baselines)
+        return SuiteResult(study, baselines, request.margin)
 
-    tasks = suite_tasks(request.recipe_overrides, request.metric)
-    return run_with_verdicts(
-        request, tasks, activations, baselines, make_result, one_task_at_a_time=True
-    )
+    tasks = suite_tasks(request.model, request.recipe_overrides, request.metric)
+    return run_with_verdicts(request, tasks, activations, baselines, make_result, is_suite=True)
 
 
 @takes_options_of(Sweep)

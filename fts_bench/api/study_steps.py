@@ -19,7 +19,7 @@ from fts_bench.report.progress import Display
 from fts_bench.report.views.compare import CompareResult
 from fts_bench.report.views.dry_run import DryRunResult
 from fts_bench.report.views.result import Result
-from fts_bench.report.wording.conclusion import for_the_gate
+from fts_bench.report.wording.conclusion import for_the_gate, on_finished_task
 from fts_bench.studies.design import Design
 from fts_bench.studies.dry_run import forecast_study
 from fts_bench.studies.procedures.forecast import EstimateWorkload, standard_workload
@@ -97,7 +97,7 @@ def design_with_verdicts(
     tasks: list[TaskSpec],
     activations: list[Activation],
     baselines: list[Activation],
-    one_task_at_a_time: bool = False,
+    is_suite: bool = False,
     layers: bool = False,
 ) -> Design:
     """Return the design of a study that tests activations against baselines."""
@@ -110,7 +110,7 @@ def design_with_verdicts(
         baselines=baselines,
         margin=request.margin,
         max_seeds=request.seed_limit,
-        one_task_at_a_time=one_task_at_a_time,
+        is_suite=is_suite,
     )
 
 
@@ -120,13 +120,11 @@ def run_with_verdicts(
     activations: list[Activation],
     baselines: list[Activation],
     make_result: Callable[[Study], ResultWithVerdicts],
-    one_task_at_a_time: bool = False,
+    is_suite: bool = False,
     layers: bool = False,
 ) -> ResultWithVerdicts:
     """Run a study that tests activations against baselines, and apply --fail-on to its result."""
-    design = design_with_verdicts(
-        request, tasks, activations, baselines, one_task_at_a_time, layers
-    )
+    design = design_with_verdicts(request, tasks, activations, baselines, is_suite, layers)
     if request.fail_on:
         require_a_candidate("--fail-on", activations, baselines)
         wanted = "2 or more to give --fail-on a verdict"
@@ -185,6 +183,13 @@ def run_and_write(
         return result
 
     machine, listener = _machine_for(design, request), Display(request.quiet)
+
+    def show_verdicts(study_of_one_task: Study) -> None:
+        result = make_result(study_of_one_task)
+        if isinstance(result, CompareResult) and result.findings.has_verdicts:
+            for line in on_finished_task(result.findings):
+                listener.note(line)
+
     if request.dry_run:
         workload = announced_workload or standard_workload
         forecasts = forecast_study(
@@ -203,6 +208,7 @@ def run_and_write(
             listener=listener,
             check_tasks=check_tasks,
             announced_workload=announced_workload,
+            on_task_end=show_verdicts,
         )
     except (Interrupted, Incomplete) as stop:
         if stop.result:

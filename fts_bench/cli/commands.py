@@ -108,7 +108,11 @@ add_command(
     app,
     Suite,
     "suite",
-    ["suite -a 'lisht=x*tanh(x)'", "suite -a my_acts.py:lisht --until-decided --fail-on worse"],
+    [
+        "suite -a 'lisht=x*tanh(x)'",
+        "suite -a mish -m gpt -m gpt-glu",
+        "suite -a my_acts.py:lisht --until-decided --fail-on worse",
+    ],
     _ABOUT_DEFAULTS,
 )
 add_command(

@@ -7,7 +7,7 @@ and a new one needs a default. docs/store.md describes the format.
 import math
 from dataclasses import asdict, dataclass, field, replace
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from fts_bench.core.metric import ACCURACY
 from fts_bench.core.recipe import Recipe
@@ -200,6 +200,7 @@ class RunRecord:
     cores: int = 1  # how many worked on this run
     cached: bool = False  # whether it came from the store
     weights: int | None = None  # the network's parameters, including the activation's
+    reference: ClassVar[bool] = False  # whether it is a published run that ships with the package
 
     @property
     def status(self) -> Literal["ok", "diverged"]:
@@ -295,6 +296,7 @@ class RunRecord:
         return fields | {
             "lr": self.protocol.lr,
             "status": self.status,
+            "reference": self.reference,
             "test_accuracy": self.test_accuracy,
             "test_loss": self.test_loss,
             "validation_loss": finite_or_none(self.validation_loss),

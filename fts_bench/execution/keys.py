@@ -8,8 +8,9 @@ Any change to what is hashed here, even to a field's name, makes every stored ru
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from fts_bench.core.activation import parameters_identity
+from fts_bench.core.activation import Activation, parameters_identity
 from fts_bench.core.run import RunSpec
 from fts_bench.engines.contract import Backend
 from fts_bench.util.digests import digest
@@ -40,12 +41,16 @@ def code_identities(run: RunSpec, backend: Backend, seeds: Sequence[int]) -> Map
         # A user's code may build something different on each seed.
         return code_fingerprints(run, seeds)
 
-    # A formula in a built-in network: the formula's text and parameters say it all.
+    return dict.fromkeys(seeds, _formula_identity(activation))
+
+
+def _formula_identity(activation: Activation) -> object:
+    """For a formula in a built-in network, the formula's text and parameters say it all."""
     if activation.parameters:
         parameters = parameters_identity(activation.learning, activation.starts)
     else:
         parameters = _NO_PARAMETERS
-    return dict.fromkeys(seeds, (activation.definition, *parameters))
+    return activation.definition, *parameters
 
 
 def run_key(run: RunSpec, backend: Backend, code_identity: object) -> str:
@@ -64,3 +69,9 @@ def run_key(run: RunSpec, backend: Backend, code_identity: object) -> str:
     if engine.uses_programs:
         fields["program"] = run.program.body if run.program else None
     return digest(json.dumps(fields, sort_keys=True))
+
+
+def portable_key(run: RunSpec, backend: Backend) -> str:
+    """Return the key of a formula's run, without what differs between two CPUs' installations."""
+    any_installation = replace(backend, software="")
+    return run_key(replace(run, program=None), any_installation, _formula_identity(run.activation))

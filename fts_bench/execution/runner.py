@@ -21,7 +21,7 @@ from fts_bench.engines.registry import REFERENCE
 from fts_bench.execution.planning import Planner
 from fts_bench.execution.stacks import make_job
 from fts_bench.execution.store.run_store import Store
-from fts_bench.execution.submission import FinishedRuns, Submission
+from fts_bench.execution.submission import FindRun, FinishedRuns, Submission
 from fts_bench.execution.workers.interface import Workers
 from fts_bench.execution.workers.local import LocalWorkers
 from fts_bench.util.errors import Incomplete, InputError, Interrupted
@@ -38,6 +38,8 @@ class Runner:
         self._listener = listener
         self._note_once = cache(listener.note)
         self._store: Store | None = None
+        # Asked before the store. `suite` sets it, to use the runs that ship with the package.
+        self.find_reference_run: FindRun = lambda planned: None
         with ExitStack() as resources:  # closes what is already open if a later step fails
             self._workers = resources.enter_context(closing(_open_workers(machine, listener)))
             best_backend = self._workers.best_backend()
@@ -46,6 +48,11 @@ class Runner:
                 resources.callback(self._store.close)
             self.planner = self._make_planner(best_backend)
             self._resources = resources.pop_all()
+
+    @property
+    def has_store(self) -> bool:
+        """False with --no-cache."""
+        return self._store is not None
 
     def close(self) -> None:
         """Write any unsaved runs, and release the workers."""
@@ -135,7 +142,7 @@ class Runner:
         return Planner(best_backend, self._store, self._listener)
 
     def _submit(self, runs: Sequence[RunSpec], store: Store | None) -> Submission:
-        return Submission(self.planner.plan(runs), store, self._listener)
+        return Submission(self.planner.plan(runs), store, self.find_reference_run, self._listener)
 
     def _change_engine(self, fault: EngineFault) -> None:
         """Give up an engine that cannot run on this machine, for the rest of the study."""

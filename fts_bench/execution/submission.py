@@ -27,6 +27,8 @@ from fts_bench.util.phrases import count
 _STEP_OVERHEAD_IN_WEIGHTS = 50_000
 _PROGRESS_INTERVAL_SECONDS = 0.2
 
+FindRun = Callable[[PlannedRun], RunRecord | None]
+
 
 @dataclass(frozen=True)
 class FinishedRuns:
@@ -57,9 +59,16 @@ class Submission:
     Stored runs are looked up on construction. `train` gets the rest.
     """
 
-    def __init__(self, runs: Sequence[PlannedRun], store: Store | None, listener: Listener) -> None:
+    def __init__(
+        self,
+        runs: Sequence[PlannedRun],
+        store: Store | None,
+        find_reference_run: FindRun,
+        listener: Listener,
+    ) -> None:
         self._runs = runs
         self._store = store
+        self._find_reference_run = find_reference_run
         self._listener = listener
         self._records: dict[int, RunRecord] = {}  # by the run's index
         self._failures: dict[int, Failure] = {}
@@ -111,7 +120,7 @@ class Submission:
         if self._store is None or planned.key is None:
             return None
         run = planned.run
-        record = self._store.find(planned.key, run.plan)
+        record = self._find_reference_run(planned) or self._store.find(planned.key, run.plan)
         if record is None:
             return None
         if isinstance(record, ExternalRecord) and isinstance(run.model, ExternalModel):

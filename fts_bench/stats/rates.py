@@ -16,6 +16,7 @@ Errors = Mapping[float, Sequence[float]]
 STEP = 2  # the factor from one learning rate of a grid to the next
 # How far a parabola's lowest point may be from the best learning rate, in steps of the grid.
 _UNCERTAIN_STEPS = 0.35
+_ROUNDED_STEP = 1.15  # the most steps between neighbours of the grid, once both are rounded
 _LEAST_ERROR = 1e-12  # stands in for 0, which has no logarithm
 
 
@@ -58,27 +59,52 @@ def directions_to_grow(losses: Errors, trivial: float) -> list[int]:
     return []
 
 
-def around_best(losses: Errors, trivial: float) -> list[float]:
-    """Return the best learning rate tried and its neighbours, if the network learned at them."""
-    rates = sorted(losses)
+def half_steps(losses: Errors, trivial: float) -> list[float]:
+    """Return the midpoint between the best learning rate and each neighbour a whole step away."""
     best = best_tried(losses)
-    index = rates.index(best)
-    near = rates[max(index - 1, 0) : index + 2]
+    if fmean(losses[best]) >= trivial:
+        return []
+    far = [rate for rate in _best_and_neighbours(losses) if round(2 * _steps(rate, best)) > 1]
+    return [rounded(math.sqrt(rate * best)) for rate in far]
+
+
+def _steps(rate: float, other: float) -> float:
+    return abs(math.log(rate / other, STEP))
+
+
+def _best_and_neighbours(losses: Errors) -> list[float]:
+    rates = sorted(losses)
+    index = rates.index(best_tried(losses))
+    return rates[max(index - 1, 0) : index + 2]
+
+
+def around_best(losses: Errors, trivial: float) -> list[float]:
+    """Return the learning rates to fit a curve to: the best, its neighbours, and any within a step.
+
+    Those at which the network did not learn are left out.
+    """
+    best = best_tried(losses)
+    within_a_step = [rate for rate in losses if _steps(rate, best) <= _ROUNDED_STEP]
+    near = sorted({*_best_and_neighbours(losses), *within_a_step})
     return [rate for rate in near if rate == best or fmean(losses[rate]) < trivial]
 
 
-def interpolated(losses: Errors, trivial: float) -> float:
-    """Return the minimum of a parabola through the best learning rate and its two neighbours.
+def _surround_best(near: Sequence[float], losses: Errors) -> bool:
+    return near[0] < best_tried(losses) < near[-1]
 
-    Without two usable neighbours, return the best learning rate tried.
+
+def interpolated(losses: Errors, trivial: float) -> float:
+    """Return the minimum of a parabola fitted to the learning rates around the best.
+
+    Without a usable one on each side, return the best learning rate tried.
     """
     near = around_best(losses, trivial)
-    if len(near) < 3:
+    if not _surround_best(near, losses):
         return best_tried(losses)
     curvature, slope, _ = _fitted(losses, near)
-    if curvature < _LEAST_ERROR:  # the three losses are equal
+    if curvature < _LEAST_ERROR:  # the losses are equal, or only noise
         return best_tried(losses)
-    return float(2 ** (-slope / (2 * curvature)))
+    return float(2 ** np.clip(-slope / (2 * curvature), math.log2(near[0]), math.log2(near[-1])))
 
 
 def avoidable_share(losses: Errors, errors: Errors, chosen: float, trivial: float) -> float:
@@ -96,7 +122,7 @@ def avoidable_share(losses: Errors, errors: Errors, chosen: float, trivial: floa
     # How many doublings the truly best learning rate may be from the chosen one.
     grid_step = math.log2(near[-1] / near[0]) / (len(near) - 1)
     # Beside a divergence or the end of the grid, the error may fall for another whole doubling.
-    distance = _UNCERTAIN_STEPS * grid_step if len(near) == 3 else min(grid_step, 1)
+    distance = _UNCERTAIN_STEPS * grid_step if _surround_best(near, losses) else min(grid_step, 1)
     distance += abs(math.log2(chosen) - best)  # not 0 if the user listed the rates to choose from
 
     change = max(abs(curve(best + shift) - curve(best)) for shift in (-distance, distance))
@@ -104,6 +130,6 @@ def avoidable_share(losses: Errors, errors: Errors, chosen: float, trivial: floa
 
 
 def _fitted(errors: Errors, rates: Sequence[float]) -> np.ndarray:
-    """Return the coefficients of the log-log line or parabola through these rates' mean errors."""
+    """Return the coefficients of the log-log line or parabola fitted to these rates' errors."""
     means = [max(fmean(errors[rate]), _LEAST_ERROR) for rate in rates]
-    return np.polyfit(np.log2(rates), np.log(means), len(rates) - 1)
+    return np.polyfit(np.log2(rates), np.log(means), min(len(rates) - 1, 2))

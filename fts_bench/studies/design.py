@@ -36,7 +36,9 @@ class Design:
     baselines: Sequence[Activation] = ()
     margin: float | None = None  # the largest difference that is equivalent; None for the default
     max_seeds: int | None = None  # with --until-decided, the limit on added seeds
-    one_task_at_a_time: bool = False  # cheapest first; otherwise all tasks train side by side
+    # The suite trains one task at a time, cheapest first, and tunes its baselines more finely.
+    # It also takes their runs from those that ship with the package.
+    is_suite: bool = False
 
     def __post_init__(self) -> None:
         judged_runs = self.max_seeds or len(self.seeds)

@@ -11,6 +11,7 @@ from fts_bench.studies.procedures import forecast
 from fts_bench.studies.procedures.external import with_metric_from_stored_run
 from fts_bench.studies.procedures.forecast import EstimateWorkload
 from fts_bench.studies.procedures.progress import Procedure
+from fts_bench.studies.reference import use_reference_runs
 from fts_bench.studies.running import prepare_tasks
 from fts_bench.studies.task import StudyTask
 from fts_bench.util.listener import Listener
@@ -36,6 +37,7 @@ def forecast_study(
     """Check the study as a real one would be, and time a few steps of it. Nothing is stored."""
     with closing(Runner(machine, listener)) as runner:
         design, tasks = prepare_tasks(design, source, listener, check_tasks)
+        use_reference_runs(design, tasks, runner, listener, store_replays=False)
         forecasts = []
         for task in tasks:
             if task.is_external:

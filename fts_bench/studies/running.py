@@ -18,6 +18,7 @@ from fts_bench.studies.procedures.external import (
 from fts_bench.studies.procedures.forecast import EstimateWorkload, RunSeconds
 from fts_bench.studies.procedures.progress import Procedure, TaskProgress
 from fts_bench.studies.procedures.rounds import RoundTrainer
+from fts_bench.studies.reference import use_reference_runs
 from fts_bench.studies.setup.loading import load_tasks
 from fts_bench.studies.study import Study
 from fts_bench.studies.task import StudyTask
@@ -25,6 +26,8 @@ from fts_bench.util.errors import Incomplete, Interrupted
 from fts_bench.util.listener import Listener
 
 Stage = list[TaskProgress]  # tasks that train side by side
+# Where tasks train one at a time, it is called with the study of each that had runs to train.
+OnTaskEnd = Callable[[Study], None]
 
 
 def run_study(
@@ -35,6 +38,7 @@ def run_study(
     listener: Listener,
     check_tasks: Callable[[list[StudyTask]], None] = lambda tasks: None,
     announced_workload: EstimateWorkload | None = None,
+    on_task_end: OnTaskEnd = lambda study: None,
 ) -> Study:
     """Load the design's tasks, train what `procedure` asks for on each, and return the study.
 
@@ -50,7 +54,7 @@ def run_study(
             if task.is_external:
                 task = with_metric_from_stored_run(design, procedure, task, runner)
             _announce_workload(announced_workload, design, task, runner, listener)
-        return train_tasks(design, procedure, tasks, runner, listener)
+        return train_tasks(design, procedure, tasks, runner, listener, on_task_end)
 
 
 def prepare_tasks(
@@ -70,17 +74,24 @@ def prepare_tasks(
 
 
 def train_tasks(
-    design: Design, procedure: Procedure, tasks: list[StudyTask], runner: Runner, listener: Listener
+    design: Design,
+    procedure: Procedure,
+    tasks: list[StudyTask],
+    runner: Runner,
+    listener: Listener,
+    on_task_end: OnTaskEnd = lambda study: None,
 ) -> Study:
     """Follow the procedure on tasks that are already loaded, and return the study."""
     trainer = RoundTrainer(runner)
     stages: list[Stage] = []
     run_seconds: RunSeconds = {}
+    reference_runs = {}
     try:
         if tasks[0].is_external:  # a training loop is a study's only task
             tasks = [with_metric_from_first_runs(design, procedure, tasks[0], trainer, listener)]
             procedure = with_loop_checks(procedure)
-        if design.one_task_at_a_time:
+        if design.is_suite:
+            reference_runs = use_reference_runs(design, tasks, runner, listener)
             run_seconds, ordered = _cheapest_first(design, tasks, runner, listener)
             stages = [[TaskProgress(design, task, listener)] for task in ordered]
         else:
@@ -90,9 +101,12 @@ def train_tasks(
         for number, stage in enumerate(stages, 1):
             if len(stages) > 1:
                 listener.note(f"Task {number} of {len(stages)}: {stage[0].task.label}.")
+            trained_before = trainer.trained
             trainer.run_to_the_end([procedure(progress) for progress in stage])
+            if len(stages) > 1 and trainer.trained > trained_before:
+                on_task_end(_gather(design, [stage[0].task], [stage], trainer))
         # --until-decided can train further seeds of a study that seemed to be wholly stored.
-        if design.one_task_at_a_time and trainer.trained and not run_seconds:
+        if design.is_suite and trainer.trained and not run_seconds:
             run_seconds = forecast.time_runs(design, tasks, runner)
     except (KeyboardInterrupt, Incomplete) as error:
         if isinstance(error, Interrupted | Incomplete):
@@ -103,10 +117,11 @@ def train_tasks(
         raise stop from None
 
     if trainer.changed_engine:  # a table never mixes two engines, so start again on the new one
-        return train_tasks(design, procedure, tasks, runner, listener)
+        return train_tasks(design, procedure, tasks, runner, listener, on_task_end)
     if design.max_seeds or any(task.tuning_objective or task.is_external for task in tasks):
         listener.note(trainer.tally)  # the number of runs was not known at the start
-    return replace(_gather(design, tasks, stages, trainer), run_seconds=run_seconds)
+    study = _gather(design, tasks, stages, trainer)
+    return replace(study, run_seconds=run_seconds, reference_runs=reference_runs)
 
 
 def _cheapest_first(

@@ -36,6 +36,8 @@ class Study:
     tunings: Mapping[TaskAndName, Tuning] = field(default_factory=dict)
     # How long one run would take on this machine. Only `suite` measures it.
     run_seconds: Mapping[TaskAndName, float] = field(default_factory=dict)
+    # The judged runs that ship with the package, for each task of `suite` on which they hold.
+    reference_runs: Mapping[StudyTask, Sequence[RunRecord]] = field(default_factory=dict)
     table: TableReading | None = None  # set if `judge` read the runs from a table
 
     @classmethod

@@ -33,6 +33,7 @@ class TaskSpec:
     default_dataset: str = ""  # a named data set that replaces the model's own default
     # Whether learning rates are tuned when --lr is not given. None: it depends on model and data.
     tune_by_default: bool | None = False
+    is_standard: bool = False  # it is a task of the suite, and the user left its recipe alone
 
 
 class Budget(NamedTuple):

@@ -2,11 +2,10 @@
 
 Tuning runs are scored on held-out training examples and have seeds of their own, so they see
 neither the test set nor a seed that will be judged. The search tries half, once and twice the
-starting rate, and goes on doubling while the best is at an end. `stats/rates.py` has the
-arithmetic.
+starting rate, and goes on doubling while the best is at an end. A fine tuning then adds a half
+step on each side of the best. `stats/rates.py` has the arithmetic.
 
-Every activation is tuned alone and in the same way. So a baseline has no advantage over a
-candidate, and other studies can reuse the stored runs of either.
+Every activation is tuned alone, so other studies can reuse its stored runs.
 """
 
 import math
@@ -43,6 +42,7 @@ class Tuning:
     seeds: int  # how many runs to train at each learning rate
     trivial_loss: float  # a run must beat this to have learned anything
     choices: Sequence[float] = ()  # the user's learning rates; if empty, they are searched for
+    is_fine: bool = False  # whether the search ends with half steps
     results: dict[float, list[RunResult]] = field(default_factory=dict)  # by learning rate
     # On a small, noisy table a very low learning rate acts as early stopping, and may be the best.
     max_doublings: ClassVar[int] = 8
@@ -70,6 +70,8 @@ class Tuning:
             doublings = round(math.log2(edge / start)) + direction
             if abs(doublings) <= self.max_doublings:
                 further.append(rates.on_grid(start, doublings))
+        if self.is_fine and not further:
+            return rates.half_steps(self.errors(LOSS), self.trivial_loss)
         return further
 
     def _directions_to_grow(self) -> list[int]:

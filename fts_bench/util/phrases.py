@@ -13,6 +13,14 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}s"
 
 
+def ordinal(number: int) -> str:
+    """Return "1st", "12th" or "23rd"."""
+    if number % 100 in (11, 12, 13):
+        return f"{number}th"
+    ending = {1: "st", 2: "nd", 3: "rd"}.get(number % 10, "th")
+    return f"{number}{ending}"
+
+
 def listing(items: list[str]) -> str:
     """Return the items as "a", "a and b" or "a, b and c". No items give an empty string."""
     if len(items) <= 1:

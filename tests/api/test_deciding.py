@@ -74,7 +74,7 @@ def test_a_gpt_is_tuned_by_default_on_one_seed_but_not_at_a_given_lr(monkeypatch
     monkeypatch.setattr("fts_bench.studies.setup.loading.load_dataset", lambda *_: sample)
 
     def tunings(**options):
-        def see(design, procedure, tasks, runner, listener):
+        def see(design, procedure, tasks, *others):
             raise LookupError(new_tunings(design, tasks[0]))
 
         monkeypatch.setattr("fts_bench.studies.running.train_tasks", see)
@@ -184,7 +184,7 @@ def test_what_can_give_no_verdict_is_refused_before_training(options, message):
 def small_suite(monkeypatch):
     """Two tiny columns in place of the five, the dearer first."""
 
-    def problems(given, metric):
+    def problems(models, given, metric):
         dear, cheap = distinct_models(["16-16", "12"])
         usual = TaskSpec(cheap, {"epochs": 2, "batch_size": 8, "dropout": 0}, rings(600))
         return [replace(usual, model=dear, tune_by_default=True), usual]
@@ -233,8 +233,12 @@ def test_the_suites_tasks(monkeypatch):
         ("gpt", "shakespeare", True),
         ("gpt-glu", "shakespeare", True),
     ]
-    with pytest.raises(InputError, match="no option 'model'"):
-        fts_bench.suite("elu", model="gpt")
+    with pytest.raises(Seen) as seen:
+        fts_bench.suite("elu", model=["GPT", "resnet-8"])
+    tasks = [(task.model.name, task.metric) for task in seen.value.args[0]]
+    assert tasks == [("resnet-8", "loss"), ("gpt", None)]
+    with pytest.raises(InputError, match=r"no task on 'dfnn-8'\. Give -m one of dfnn-5, "):
+        fts_bench.suite("elu", model="dfnn-8")
 
 
 def test_the_gate_fails_if_the_baseline_diverged_and_nothing_was_tested():

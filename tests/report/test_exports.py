@@ -34,7 +34,8 @@ RELU, FTS, ELU = [97.0, 97.2, 96.9], [98.0, 98.21, 97.92], [90.0, 90.25, 89.9]
 
 def compared(curves, models=("dfnn-5",), kind=CompareResult):
     study = invented_study(curves, models, "mnist")
-    return kind(study, study.activations[:1], None, study.activations[:1])
+    rivals = [] if kind is SuiteResult else [study.activations[:1]]
+    return kind(study, study.activations[:1], None, *rivals)
 
 
 def sha256(file):

@@ -103,7 +103,7 @@ def test_every_conclusion_starts_with_its_answer_in_short_sentences(seed):
     baselines = study.activations[: random.choice([1, 2])]
     for result in (
         CompareResult(study, baselines, None, baselines),
-        SuiteResult(study, baselines, None, baselines),
+        SuiteResult(study, baselines, None),
         SweepResult(study, baselines, None, [study.activations[2:]]),
         ConvergeResult(study, baselines[-1], []),
     ):
@@ -167,7 +167,7 @@ def mixed_suite():
         "fts:0": lambda model: (means[model] + noise).tolist(),
     }
     study = invented_study(curves, list(means), "mnist")
-    return SuiteResult(study, study.activations[:3], None, [])
+    return SuiteResult(study, study.activations[:3], None)
 
 
 def test_the_suite_gives_a_verdict_against_each_baseline_and_the_least_favourable():

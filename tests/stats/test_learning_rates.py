@@ -5,7 +5,13 @@ from math import exp, inf, log2
 import numpy as np
 import pytest
 
-from fts_bench.stats.rates import avoidable_share, best_tried, directions_to_grow, interpolated
+from fts_bench.stats.rates import (
+    avoidable_share,
+    best_tried,
+    directions_to_grow,
+    half_steps,
+    interpolated,
+)
 
 TRIVIAL = 2.3
 
@@ -45,6 +51,16 @@ def test_the_parabola_finds_the_best_lr_on_any_grid():
         rates = np.sort(2 ** random.uniform(-3, 3, 3))
         best = rates[1] * 2 ** (random.uniform(-0.49, 0.49) * np.diff(np.log2(rates)).min())
         assert interpolated(bowl(best, rates, 0.02), TRIVIAL) == pytest.approx(best)
+
+
+def test_half_steps_are_added_once_and_shrink_the_allowance():
+    coarse = bowl(2.3, [1, 2, 4])
+    assert half_steps(coarse, TRIVIAL) == [1.4, 2.8]
+    fine = bowl(2.3, [1, 1.4, 2, 2.8, 4])
+    assert half_steps(fine, TRIVIAL) == []
+    assert interpolated(fine, TRIVIAL) == pytest.approx(2.3)
+    shares = [avoidable_share(losses, losses, 2.3, TRIVIAL) for losses in (fine, coarse)]
+    assert shares[0] == pytest.approx(shares[1] / 4, rel=0.01)
 
 
 @pytest.mark.parametrize("beyond", [inf, 2.5])

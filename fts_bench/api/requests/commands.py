@@ -107,15 +107,22 @@ class Suite(WithVerdicts):
     """Try an activation on five standard tasks, against ReLU, GELU and Swish.
 
     The tasks are DFNN-5 on MNIST and on Fashion-MNIST, ResNet-8 on Fashion-MNIST, and GPT and
-    GPT-GLU on Tiny Shakespeare.
+    GPT-GLU on Tiny Shakespeare. On a CPU, the baselines' runs are published ones that come with
+    the package, so only your activation is trained.
     """
 
     command_name = "suite"
     activation: Activations | None = PAPER_FTS
+    model: Models = option(
+        "all",
+        "MODEL",
+        "Only the tasks on this network: dfnn-5, resnet-8, gpt or gpt-glu. Repeatable.",
+        short="-m",
+    )
     _: KW_ONLY
     baseline: TextOrCode | Iterable[TextOrCode] = ("relu", "gelu", "swish")
+    seeds: int = 10
     _without = (
-        "model",
         "dataset",
         "task",
         "label_column",

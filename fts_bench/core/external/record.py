@@ -110,4 +110,5 @@ class ExternalRecord(RunRecord):
             "log": self.log or None,
             "engine": self.engine,
             "cached": self.cached,
+            "reference": self.reference,
         }

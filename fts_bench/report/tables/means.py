@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from fts_bench.core.activation import Activation
-from fts_bench.core.metric import Metric
+from fts_bench.core.metric import ACCURACY, Metric
 from fts_bench.report.blocks import BEST_MARK, BOLD_MARK, NOT_LEARNED_MARK, Cell, Table
 from fts_bench.report.numbers import mean_cell, shown_metrics
 from fts_bench.studies.analysis.summaries import Summary
@@ -106,6 +106,23 @@ def errors_in_target_units(study: Study) -> list[Table]:
             row.append(mean_cell(by_seed, spell) if by_seed else Cell("no result"))
     title = "Test error in the target's own units (root mean square)"
     return [Table(title, ["Activation", *(task.label for task in scales)], rows)]
+
+
+def accuracies(study: Study) -> list[Table]:
+    """Return a table of test accuracies, or none unless a classifier is judged by its loss."""
+    tasks = [task for task in study.tasks if task.data.task == "classify" and task.metric.is_loss]
+    if not tasks or study.tasks[0].is_external:
+        return []
+    rows = []
+    for activation in study.activations:
+        row = [Cell(activation.label)]
+        for task in tasks:
+            by_seed = [ACCURACY.of(run) for run in study.runs(task, activation)]
+            has_mean = by_seed and None not in by_seed
+            row.append(mean_cell(by_seed, ACCURACY.spell) if has_mean else Cell("no result"))
+        rows.append(row)
+    title = "Test accuracy (%), where the verdicts go by the loss"
+    return [Table(title, ["Activation", *(task.label for task in tasks)], rows)]
 
 
 def weight_counts(study: Study) -> list[Table]:

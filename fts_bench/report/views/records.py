@@ -19,7 +19,7 @@ from fts_bench.studies.task import StudyTask
 from fts_bench.studies.tuning import LoopTuning
 
 _RUN_FIELDS = """dataset model activation seed status test_accuracy validation_accuracy diverged_at
-engine precision device cached weights"""
+engine precision device cached weights reference"""
 
 
 def notes(study: Study) -> list[str]:
@@ -172,5 +172,7 @@ def _tuning_runs(study: Study) -> list[dict[str, Any]]:
                     if isinstance(tuning, LoopTuning):
                         outcome = {"seed": run.seed, "score": tuning.held_out_score(run)}
                     names = task.names | {"activation": name, "lr": lr}
-                    records.append(names | outcome | {"cached": run.cached})
+                    records.append(
+                        names | outcome | {"cached": run.cached, "reference": run.reference}
+                    )
     return records

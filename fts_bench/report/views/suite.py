@@ -1,16 +1,38 @@
 """The result of the `suite` command, which compares activations on a fixed set of tasks."""
 
+from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 from fts_bench.core.activation import Activation
+from fts_bench.report.blocks import Block, Table
+from fts_bench.report.tables.leaderboard import standing_sentence, standing_table
+from fts_bench.report.tables.means import accuracies
 from fts_bench.report.views.compare import CompareResult
+from fts_bench.studies.analysis.leaderboard import standing
+from fts_bench.studies.study import Study
 
 
 class SuiteResult(CompareResult):
-    """A comparison that has a table for each candidate, and says how slow its steps are."""
+    """A comparison that has a table for each candidate, ranks it, and says how slow its steps are.
+
+    `leaderboard` has a `Standing` for each candidate. It is empty if no task used reference runs.
+    """
+
+    def __init__(self, study: Study, baselines: Sequence[Activation], margin: float | None) -> None:
+        super().__init__(study, baselines, margin, rivals=baselines)
+        standings = (standing(study, study.activation(each.activation)) for each in self.overall)
+        self.leaderboard = list(filter(None, standings))
 
     def _table_for_each_candidate(self) -> bool:
-        return True
+        return self.findings.several_tasks
+
+    def tables(self, in_full: bool) -> list[Block]:
+        ranks = [standing_table(self.study, each) for each in self.leaderboard]
+        return [*super().tables(in_full), *accuracies(self.study), *ranks]
+
+    def _tables_for_print(self) -> list[Table]:
+        return [*super()._tables_for_print(), *accuracies(self.study)]
 
     def relative_time(self, activation: Activation) -> float | None:
         """Return its training time divided by the first baseline's, on tasks that timed both.
@@ -29,6 +51,7 @@ class SuiteResult(CompareResult):
 
     def _verdict_lines(self) -> list[str]:
         lines = super()._verdict_lines()
+        lines += [standing_sentence(self.study, each) for each in self.leaderboard]
         for overall in self.overall:
             candidate = self.study.activation(overall.activation)
             if ratio := self.relative_time(candidate):
@@ -42,4 +65,8 @@ class SuiteResult(CompareResult):
         times = {
             activation.name: self.relative_time(activation) for activation in self.study.activations
         }
-        return super().to_json() | {"relative_time": times}
+        leaderboard = []
+        for each in self.leaderboard:
+            places = [task.names | asdict(place) for task, place in each.places.items()]
+            leaderboard.append(vars(each) | {"places": places})
+        return super().to_json() | {"relative_time": times, "leaderboard": leaderboard}

@@ -81,7 +81,7 @@ def partial_notes(study: Study) -> list[str]:
     if not study.partial:
         return []
     design = study.design
-    if design.one_task_at_a_time or len(study.tasks) < len(design.tasks):
+    if design.is_suite or len(study.tasks) < len(design.tasks):
         return [f"Partial result: {len(study.tasks)} of {len(design.tasks)} tasks have runs."]
     planned = f"at most {design.max_seeds}" if design.max_seeds else len(design.seeds)
     return [f"Partial result: {len(study.seeds)} of {planned} seeds are complete."]
@@ -231,7 +231,7 @@ def smoke_note(study: Study) -> str:
     )
     for name in dict.fromkeys(wanted):
         named_set = NAMED_SETS[name]
-        run = "run" if study.design.one_task_at_a_time else f"run with --dataset {name}"
+        run = "run" if study.design.is_suite else f"run with --dataset {name}"
         files = named_set.files[0] if named_set.is_text else "four IDX files"
         sentences.append(
             f"To get {named_set.title}, {run} while online, or give --data-dir a folder that holds "

@@ -62,6 +62,17 @@ def on_candidate(findings: Findings, candidate: Overall) -> list[str]:
     return lines
 
 
+def on_finished_task(findings: Findings) -> list[str]:
+    """A line for each comparison on the study's one task, to show while other tasks train."""
+    (task,) = findings.study.tasks
+    lines = []
+    for test in findings.tests:
+        relation = _relation(test.verdict, findings.labels[test.baseline])
+        answer = f"On {task.label}, {findings.labels[test.activation]} is {relation}."
+        lines.append(f"{answer} {_on_one_task(findings, test)}".strip())
+    return lines
+
+
 def _where_equivalent(
     findings: Findings, against: Against, tests: Sequence[Comparison]
 ) -> list[str]:

@@ -15,7 +15,7 @@ from fts_bench.report.wording import external, table
 from fts_bench.report.wording.formulas import formula_of, parameters_of
 from fts_bench.studies.study import Study
 from fts_bench.studies.task import StudyTask
-from fts_bench.util.phrases import count, listing
+from fts_bench.util.phrases import by_places, count, listing
 
 
 def _distinct(texts: Iterable[str]) -> list[str]:
@@ -60,7 +60,23 @@ def caption(study: Study) -> list[str]:
         lines[0] += f" · {seeds_and_devices}"
     else:
         lines.append(seeds_and_devices)
-    return lines + _distinct(task.data.reading for task in study.tasks)
+    return lines + _distinct(task.data.reading for task in study.tasks) + _reference_runs(study)
+
+
+def _reference_runs(study: Study) -> list[str]:
+    """Return a line for each set of activations whose runs came with the package."""
+    published = [run for run in study.records if run.reference]
+    places = dict.fromkeys(
+        (study.activation(run.activation).label, study.task_of(run).label) for run in published
+    )
+    every_task = listing([task.label for task in study.tasks])
+    lines = []
+    for tasks, labels in by_places(places).items():
+        seeds = sorted({run.seed for run in published})
+        where = "" if tasks == every_task else f" on {tasks}"
+        which = "" if seeds == study.seeds else f", for seeds {seeds[0]} to {seeds[-1]}"
+        lines.append(f"Published runs, not trained here: {listing(labels)}{where}{which}")
+    return lines
 
 
 def _network(study: Study, task: StudyTask) -> str:
@@ -133,6 +149,7 @@ def methods(study: Study, analysis: Iterable[str] = ()) -> str:
             "A seed fixes the initial weights, the order of batches and any dropout masks, for "
             "every activation alike.",
             *analysis,
+            *(f"{line}." for line in _reference_runs(study)),
             _machines(study),
         ]
     return " ".join(filter(None, sentences))
@@ -225,6 +242,8 @@ def _tuning(study: Study) -> list[str]:
         "We tried doublings of the rate until the best was not at an end, and took the best point "
         f"of a parabola through its {curve} and that of its two neighbours."
     )
+    if any(tuning.is_fine for tuning in study.tunings.values()):
+        choice += " For the baselines, the parabola was also fitted to a half step on each side."
     if tried := study.design.learning_rates:
         choice = f"We took the best of {listing([f'{lr:g}' for lr in sorted(tried)])}."
     sentences = [

@@ -85,10 +85,12 @@ def standard_workload(design: Design, task: StudyTask, runner: Runner) -> Worklo
     learning_rates = {}
     reused = 0
     for name, tuning in new_tunings(design, task).items():
-        if _finish_from_store(tuning, runner):
+        if finish_from_store(tuning, runner):
             learning_rates[name] = tuning.learning_rate
         else:
             to_try = len(tuning.choices) or max(TYPICAL_LEARNING_RATES - len(tuning.results), 1)
+            if tuning.is_fine and not tuning.choices:
+                to_try += 2
             to_train[name] = to_try * tuning.seeds + len(design.seeds)
         reused += len(tuning.results) * tuning.seeds
 
@@ -104,7 +106,7 @@ def standard_workload(design: Design, task: StudyTask, runner: Runner) -> Worklo
     return Workload(sum(to_train.values()), reused, full_runs)
 
 
-def _finish_from_store(tuning: Tuning, runner: Runner) -> bool:
+def finish_from_store(tuning: Tuning, runner: Runner) -> bool:
     """Advance a tuning as far as the store has its runs. Returns whether it reached its end."""
     while learning_rates := tuning.next_learning_rates():
         runs = [run for rate in learning_rates for run in tuning.runs(rate)]

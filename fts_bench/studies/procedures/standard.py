@@ -65,7 +65,11 @@ def new_tunings(design: Design, task: StudyTask) -> dict[str, Tuning]:
     tunings = {}
     for activation in design.activations:
         template = RunSpec(task.model, activation, objective, recipe, design.seeds[0], _TUNING_PLAN)
-        tunings[activation.name] = Tuning(template, seeds, trivial_loss, design.learning_rates)
+        # The suite's baselines are tuned once for all users, so they can afford more runs.
+        is_fine = design.is_suite and activation in design.baselines
+        tunings[activation.name] = Tuning(
+            template, seeds, trivial_loss, design.learning_rates, is_fine
+        )
     return tunings
 
 

@@ -1,29 +1,43 @@
 """The five standard tasks of `suite`."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
+from fts_bench.core.options import as_list
 from fts_bench.studies.setup.models import distinct_models
 from fts_bench.studies.task import TaskSpec
+from fts_bench.util.errors import InputError
 
+_MODELS = ("dfnn-5", "resnet-8", "gpt", "gpt-glu")
 _MODERN_RECIPE = {"optimizer": "adamw", "weight_decay": 0.01, "lr_schedule": "cosine"}
 
 
-def suite_tasks(overrides: Mapping[str, Any], metric: str | None) -> list[TaskSpec]:
-    """Return the tasks, with the user's changes to their recipes.
+def suite_tasks(models: Any, overrides: Mapping[str, Any], metric: str | None) -> list[TaskSpec]:
+    """Return the tasks on the models given to -m, with the user's changes to their recipes.
 
     The first keeps the paper's protocol, including its learning rate. The others tune theirs.
     """
-    dense, *others = distinct_models(["dfnn-5", "resnet-8", "gpt", "gpt-glu"])
-    paper_task = TaskSpec(dense, overrides, metric=metric)
-    modern_dense_task = TaskSpec(
-        dense,
-        _MODERN_RECIPE | dict(overrides),
-        metric=metric,
-        default_dataset="fashion-mnist",
-        tune_by_default=True,
-    )
-    other_tasks = [
-        TaskSpec(model, overrides, metric=metric, tune_by_default=True) for model in others
+    dense, resnet, gpt, gated_gpt = distinct_models(_MODELS)
+    paper_task = TaskSpec(dense, overrides, metric=metric, is_standard=not overrides)
+    tuned = replace(paper_task, tune_by_default=True)
+    tasks = [
+        paper_task,
+        replace(tuned, overrides=_MODERN_RECIPE | dict(overrides), default_dataset="fashion-mnist"),
+        # Its accuracy is so noisy that a verdict would need over three times as many seeds.
+        replace(tuned, model=resnet, metric=metric or "loss"),
+        replace(tuned, model=gpt),
+        replace(tuned, model=gated_gpt),
     ]
-    return [paper_task, modern_dense_task, *other_tasks]
+    names = _chosen_models(models)
+    return [task for task in tasks if task.model.name in names]
+
+
+def _chosen_models(models: Any) -> set[str]:
+    names = {str(model).strip().lower() for model in as_list(models)} or {"all"}
+    for name in sorted(names - {*_MODELS, "all"}):
+        raise InputError(
+            f"The suite has no task on '{name}'. Give -m one of {', '.join(_MODELS)}, "
+            "or use compare for any other network."
+        )
+    return set(_MODELS) if "all" in names else names
