@@ -36,7 +36,8 @@ RESAMPLES = 4000
 
 
 def markdown(rows: list[list[str]], header: list[str]) -> str:
-    return tabulate(rows, header, "github", disable_numparse=True)
+    alignment = ["left", *["right"] * (len(header) - 1)]
+    return tabulate(rows, header, "pipe", disable_numparse=True, colalign=alignment)
 
 
 def leaderboard(records: list[RunRecord]) -> str:

@@ -7,12 +7,13 @@ from contextlib import closing
 from dataclasses import replace
 
 import pytest
-from support import PUBLISHED, ROOT, random_data
+from support import PUBLISHED, ROOT, benchmark_script, random_data
 
 import fts_bench
 from fts_bench.core.records import RunRecord
 from fts_bench.data.load import load_dataset
 from fts_bench.data.named import NAMED_SETS
+from fts_bench.execution.reference_runs import FILE, ReferenceRuns
 from fts_bench.execution.submission import FinishedRuns
 from fts_bench.report.tables.means import summary_cell
 
@@ -62,6 +63,7 @@ class PublishedSuite:
     """A runner that finds runs by name, since most of their keys hold the version of PyTorch."""
 
     planner = None
+    has_store = False  # so that nothing is replayed on the stand-in data
 
     def __init__(self, machine, listener):
         file = shutil.copy(PUBLISHED.with_name("suite.sqlite"), ".")
@@ -104,6 +106,12 @@ def test_the_suites_stored_runs_give_the_tables_in_the_docs(monkeypatch):
     overall = " | ".join(f"**{against.verdict}**" for against in result.overall[0].against)
     assert len(result.comparisons) == 15 and overall in page
     assert all(line in (ROOT / "README.md").read_text("utf-8") for line in result.answer())
+
+
+def test_the_reference_runs_give_the_leaderboard_and_the_predictions_in_the_docs():
+    script, judged = benchmark_script("leaderboard"), ReferenceRuns(FILE).judged
+    page = (ROOT / "docs/results.md").read_text("utf-8")
+    assert script.leaderboard(judged) in page and script.predictions(judged) in page
 
 
 def test_a_task_that_only_the_correction_leaves_open_is_named():

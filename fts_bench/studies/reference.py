@@ -26,8 +26,8 @@ from fts_bench.util.listener import Listener
 from fts_bench.util.phrases import listing
 
 _REPLAY_STEPS = 10
-# Another instruction set or library changes a replay's losses by under a millionth of their size.
-_ROUNDING = 2e-5
+# Another instruction set or engine changed a replay's losses by at most a twentieth of this share.
+_ROUNDING = 1e-4
 
 
 def use_reference_runs(

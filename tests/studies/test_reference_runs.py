@@ -141,3 +141,17 @@ def test_the_shipped_file_was_made_with_todays_numerics(index):
         expected = ReferenceRuns(reference_runs.FILE).find(*runner.planner.plan([replay]))
         (result,) = runner.run([replay]).results
     assert expected and replay_agrees(result, expected)
+
+
+def test_the_shipped_file_has_ten_seeds_of_each_baseline_at_todays_recipes():
+    def comparable(recipe):
+        # The learning rate is tuned, and a budget in steps makes more epochs of a short text.
+        return replace(recipe, lr=1, epochs=1 if recipe.steps else recipe.epochs)
+
+    judged = ReferenceRuns(reference_runs.FILE).judged
+    for spec, task in zip(suite_tasks("all", {}, None), maker.sample_tasks(), strict=True):
+        names = spec.default_dataset or spec.model.dataset, spec.model.name
+        runs = [run for run in judged if (run.dataset, run.model) == names]
+        assert {comparable(run.protocol) for run in runs} == {comparable(task.recipe)}
+        for baseline in BASELINES:
+            assert [run.seed for run in runs if run.activation == baseline] == list(range(10))
