@@ -8,9 +8,8 @@ import math
 from itertools import combinations
 from statistics import fmean
 
-import numpy as np
 from published_tables import TABLES, PublishedTable, Row
-from scipy.stats import rankdata
+from scipy.stats import spearmanr
 from tabulate import tabulate
 
 from fts_bench.activations.parsing import parse_activation
@@ -32,7 +31,6 @@ TASKS = {
     "GPT": ("shakespeare", "gpt", LOSS),
     "GPT-GLU": ("shakespeare", "gpt-glu", LOSS),
 }
-RESAMPLES = 4000
 
 
 def markdown(rows: list[list[str]], header: list[str]) -> str:
@@ -58,37 +56,29 @@ def leaderboard(records: list[RunRecord]) -> str:
     return markdown(rows, ["Activation", "Mean rank", *boards])
 
 
-def rank_correlation(ours: np.ndarray, theirs: np.ndarray) -> float:
-    return float(np.corrcoef(rankdata(ours), rankdata(theirs))[0, 1])
-
-
-def resampled_correlations(losses: list[list[float]], theirs: np.ndarray) -> list[float]:
-    """Return the correlations of a bootstrap over both the activations and each one's seeds."""
-    random, correlations = np.random.default_rng(0), []
-    while len(correlations) < RESAMPLES:
-        picks = random.integers(len(theirs), size=len(theirs))
-        if len(set(picks)) >= 3:  # two different rows always correlate perfectly
-            means = np.array([random.choice(own, len(own)).mean() for own in losses])
-            correlations.append(rank_correlation(means[picks], theirs[picks]))
-    return correlations
+def correlation_with_interval(ours: list[float], theirs: list[float]) -> str:
+    """Return Spearman's correlation, and its 95% interval by the method of Bonett and Wright."""
+    correlation, rows = spearmanr(ours, theirs).statistic, len(ours)
+    # Fisher's transform is infinite at 1. So for the interval, a perfect order counts as the next
+    # best, in which one pair of neighbours is swapped.
+    next_best = 1 - 12 / (rows * (rows**2 - 1))
+    centre = min(max(correlation, -next_best), next_best)
+    half_width = 1.96 * math.sqrt((1 + centre**2 / 2) / (rows - 3))
+    low, high = (math.tanh(math.atanh(centre) + shift) for shift in (-half_width, half_width))
+    return f"{correlation:+.2f} [{min(low, correlation):+.2f}, {max(high, correlation):+.2f}]"
 
 
 def agreement(table: PublishedTable, losses: dict[Row, list[float]]) -> list[str]:
     """Return the cells that compare our test losses with one published table."""
     rows = list(table.errors)
     ours = {row: fmean(losses[row]) for row in rows}
-    theirs = np.array([table.errors[row] for row in rows])
-    correlation = rank_correlation(np.array(list(ours.values())), theirs)
-    resampled = resampled_correlations([losses[row] for row in rows], theirs)
-    low, high = np.percentile(resampled, [2.5, 97.5])
-
     alike = []
     for first, second in combinations(rows, 2):
         gap = table.errors[first] - table.errors[second]
         if abs(gap) > table.clear_gap(first, second):
             alike.append(gap * (ours[first] - ours[second]) > 0)
-    interval = f"{correlation:+.2f} [{low:+.2f}, {high:+.2f}]"
-    return [table.title, str(len(rows)), interval, f"{sum(alike)} of {len(alike)}"]
+    correlation = correlation_with_interval(list(ours.values()), list(table.errors.values()))
+    return [table.title, str(len(rows)), correlation, f"{sum(alike)} of {len(alike)}"]
 
 
 def predictions(records: list[RunRecord]) -> str:

@@ -56,20 +56,25 @@ def _squeezenet_gap(first: Row, second: Row) -> float:
     return 2 * math.hypot(*deviations) / math.sqrt(23)
 
 
+def _t5_table(title: str, errors: Mapping[Row, float]) -> PublishedTable:
+    return PublishedTable(title, errors, lambda *rows: _T5_GAP)
+
+
+_NARANG_PLAIN = on(
+    "gpt", relu=2.182, gelu=2.179, swish=2.186, elu=2.270, selu=2.315, sigmoid=2.291, softplus=2.207
+)
+_NARANG_GATED = on("gpt-glu", sigmoid=2.174, identity=2.149, relu=2.145, gelu=2.130, swish=2.127)
+_SHAZEER_PLAIN = on("gpt", relu=1.997, gelu=1.983, swish=1.994)
+_SHAZEER_GATED = on("gpt-glu", sigmoid=1.982, identity=1.960, relu=1.953, gelu=1.942, swish=1.944)
+
+# In both T5 tables every gated block beats every plain one, and that alone makes a correlation
+# high. So the two kinds are also compared apart, where they have enough rows for an interval.
 TABLES = [
-    PublishedTable(
-        "T5, 223M weights (Narang et al.)",
-        on("gpt", relu=2.182, gelu=2.179, swish=2.186, elu=2.270, selu=2.315)
-        | on("gpt", sigmoid=2.291, softplus=2.207)
-        | on("gpt-glu", sigmoid=2.174, identity=2.149, relu=2.145, gelu=2.130, swish=2.127),
-        lambda *rows: _T5_GAP,
-    ),
-    PublishedTable(
-        "T5 (Shazeer)",
-        on("gpt", relu=1.997, gelu=1.983, swish=1.994)
-        | on("gpt-glu", sigmoid=1.982, identity=1.960, relu=1.953, gelu=1.942, swish=1.944),
-        lambda *rows: _T5_GAP,
-    ),
+    _t5_table("T5, 223M weights (Narang et al.)", _NARANG_PLAIN | _NARANG_GATED),
+    _t5_table("Its plain blocks alone", _NARANG_PLAIN),
+    _t5_table("Its gated blocks alone", _NARANG_GATED),
+    _t5_table("T5 (Shazeer)", _SHAZEER_PLAIN | _SHAZEER_GATED),
+    _t5_table("Its gated blocks alone", _SHAZEER_GATED),
     PublishedTable(
         "A 6-layer GPT on TinyStories (GoLU)",
         from_perplexities(relu=4.519, gelu=4.462, swish=4.535, mish=4.539, golu=4.444),

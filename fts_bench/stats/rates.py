@@ -7,6 +7,7 @@ a predictor that ignores its inputs: a run that does not beat it has learned not
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from statistics import fmean
 
 import numpy as np
@@ -81,12 +82,19 @@ def _best_and_neighbours(losses: Errors) -> list[float]:
 def around_best(losses: Errors, trivial: float) -> list[float]:
     """Return the learning rates to fit a curve to: the best, its neighbours, and any within a step.
 
-    Those at which the network did not learn are left out.
+    On each side, they end before the first at which the network did not learn.
     """
     best = best_tried(losses)
     within_a_step = [rate for rate in losses if _steps(rate, best) <= _ROUNDED_STEP]
     near = sorted({*_best_and_neighbours(losses), *within_a_step})
-    return [rate for rate in near if rate == best or fmean(losses[rate]) < trivial]
+    index = near.index(best)
+
+    def learned(rate: float) -> bool:
+        return fmean(losses[rate]) < trivial
+
+    lower = takewhile(learned, reversed(near[:index]))
+    higher = takewhile(learned, near[index + 1 :])
+    return sorted([*lower, best, *higher])
 
 
 def _surround_best(near: Sequence[float], losses: Errors) -> bool:

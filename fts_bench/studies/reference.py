@@ -39,7 +39,7 @@ def use_reference_runs(
 ) -> dict[StudyTask, list[RunRecord]]:
     """Let the runner take the baselines' runs from the reference file, wherever that is valid.
 
-    Returns the file's judged runs, of all activations, for each task on which it is.
+    Returns the file's judged runs on each of those tasks, from which the leaderboard is made.
     """
     if not design.is_suite or not runner.has_store:  # --no-cache trains everything
         return {}
@@ -122,15 +122,15 @@ def _replayed_activation() -> Activation:
 
 def replay_agrees(result: RunResult | None, expected: RunRecord) -> bool:
     """Whether the training and test losses after every step differ by no more than rounding."""
-    if not isinstance(result, RunRecord) or len(result.checkpoints) != len(expected.checkpoints):
+    if not isinstance(result, RunRecord):
         return False
-    return all(
-        math.isclose(ours, theirs, rel_tol=_ROUNDING)
-        for ours, theirs in zip(_losses(result), _losses(expected), strict=True)
-    )
+    ours, theirs = _losses(result), _losses(expected)
+    if len(ours) != len(theirs):  # ours diverged
+        return False
+    return all(math.isclose(*pair, rel_tol=_ROUNDING) for pair in zip(ours, theirs, strict=True))
 
 
 def _losses(record: RunRecord) -> list[float]:
     training = [point.train_loss for point in record.history]
-    test = [point.test_loss or math.inf for point in record.history]
+    test = [point.test_loss for point in record.history if point.test_loss is not None]
     return training + test

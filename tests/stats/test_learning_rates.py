@@ -63,6 +63,11 @@ def test_half_steps_are_added_once_and_shrink_the_allowance():
     assert shares[0] == pytest.approx(shares[1] / 4, rel=0.01)
 
 
+def test_a_fine_curve_ends_at_the_first_rate_that_diverged():
+    losses = {1: [0.4], 1.4: [0.35], 2: [0.3], 2.8: [inf], 4: [0.31]}
+    assert interpolated(losses, TRIVIAL) == 2
+
+
 @pytest.mark.parametrize("beyond", [inf, 2.5])
 def test_beside_a_run_that_broke_down_the_lr_stays_and_a_whole_doubling_is_in_doubt(beyond):
     losses = on_grid(0.4, 0.3, beyond)

@@ -1,10 +1,12 @@
 """The suite's reference runs: when they serve, and that the shipped file is not stale."""
 
 import json
+import re
 import shutil
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from support import benchmark_script, random_data
@@ -15,7 +17,7 @@ from fts_bench.execution import reference_runs
 from fts_bench.execution.reference_runs import ReferenceRuns
 from fts_bench.execution.runner import Runner
 from fts_bench.report.tables.leaderboard import standing_sentence
-from fts_bench.studies.analysis.leaderboard import KNOWN_ACTIVATIONS
+from fts_bench.studies.analysis.leaderboard import KNOWN_ACTIVATIONS, standing
 from fts_bench.studies.reference import replay_agrees, replay_of
 from fts_bench.studies.setup.suite import suite_tasks
 from fts_bench.util.listener import Listener
@@ -85,6 +87,20 @@ def test_seeds_beyond_the_files_are_trained_at_its_learning_rate(file):
     assert "Published runs, not trained here: ReLU, for seeds 0 to 9" in result.to_text()
 
 
+def test_the_caption_gives_each_baseline_its_own_published_seeds(file):
+    text = fts_bench.suite(**LISHT, baseline=["relu", "mish"], seeds=4).to_text()
+    assert "not trained here: ReLU\n" in text
+    assert re.search(r"not trained here: Mish.*, for seeds 0 to 2\n", text)
+
+
+def test_a_candidate_that_raised_an_error_gets_no_rank(file):
+    study = fts_bench.suite(**LISHT, baseline="relu", seeds=2).study
+    run = study.runs(study.tasks[0], study.activation("lisht"))[0]
+    failure = SimpleNamespace(dataset=run.dataset, model=run.model, activation="lisht", seed=0)
+    assert standing(study, study.activation("lisht"))
+    assert standing(replace(study, failures=[failure]), study.activation("lisht")) is None
+
+
 @pytest.mark.parametrize("change", [{"epochs": 3}, {"lr": 0.01}, {"validation": 5}])
 def test_another_recipe_gets_no_reference_run_and_no_rank(file, change):
     result = fts_bench.suite(**LISHT, baseline="relu", seeds=2, **change)
@@ -117,9 +133,10 @@ def test_a_dry_run_counts_only_the_candidates_runs_and_stores_nothing(file):
 
 def test_the_rank_counts_the_known_activations_with_a_better_mean(file):
     result = fts_bench.suite(**LISHT, metric="loss")
-    (standing,) = result.to_json()["leaderboard"]
+    (ranks,) = result.to_json()["leaderboard"]
+    assert ranks["best_rank"] <= ranks["rank"] <= ranks["worst_rank"]
     judged = ReferenceRuns(file).judged
-    for place in standing["places"]:
+    for place in ranks["places"]:
         runs = [run for run in judged + result.runs if run.dataset == place["dataset"]]
         means = {}
         for name in [*KNOWN_ACTIVATIONS, "lisht"]:
@@ -128,7 +145,7 @@ def test_the_rank_counts_the_known_activations_with_a_better_mean(file):
         assert place["rank"] == 1 + sum(mean < means["lisht"] for mean in means.values())
         assert place["best_rank"] <= place["rank"] <= place["worst_rank"]
     sentence = standing_sentence(result.study, result.leaderboard[0])
-    assert sentence.startswith(f"By mean rank on 2 tasks, lisht comes {standing['rank']}")
+    assert sentence.startswith(f"By mean rank on 2 tasks, lisht comes {ranks['rank']}")
     assert "Rank of lisht among 15 activations" in result.to_text()
     assert "Test accuracy (%), where the verdicts go by the loss" in result.to_text()
 

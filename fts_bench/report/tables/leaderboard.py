@@ -33,4 +33,8 @@ def standing_sentence(study: Study, standing: Standing) -> str:
     where = f"On {tasks[0].label}"
     if len(tasks) > 1:
         where = f"By mean rank on {count(len(tasks), 'task')}"
-    return f"{where}, {label} comes {ordinal(standing.rank)} of {standing.among} activations."
+    sentence = f"{where}, {label} comes {ordinal(standing.rank)} of {standing.among} activations."
+    if standing.best_rank == standing.worst_rank:
+        return sentence
+    best, worst = ordinal(standing.best_rank), ordinal(standing.worst_rank)
+    return f"{sentence} Near ties could put it anywhere from {best} to {worst}."

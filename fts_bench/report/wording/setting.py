@@ -15,7 +15,7 @@ from fts_bench.report.wording import external, table
 from fts_bench.report.wording.formulas import formula_of, parameters_of
 from fts_bench.studies.study import Study
 from fts_bench.studies.task import StudyTask
-from fts_bench.util.phrases import by_places, count, listing
+from fts_bench.util.phrases import count, listing
 
 
 def _distinct(texts: Iterable[str]) -> list[str]:
@@ -65,18 +65,24 @@ def caption(study: Study) -> list[str]:
 
 def _reference_runs(study: Study) -> list[str]:
     """Return a line for each set of activations whose runs came with the package."""
-    published = [run for run in study.records if run.reference]
-    places = dict.fromkeys(
-        (study.activation(run.activation).label, study.task_of(run).label) for run in published
-    )
-    every_task = listing([task.label for task in study.tasks])
-    lines = []
-    for tasks, labels in by_places(places).items():
-        seeds = sorted({run.seed for run in published})
-        where = "" if tasks == every_task else f" on {tasks}"
-        which = "" if seeds == study.seeds else f", for seeds {seeds[0]} to {seeds[-1]}"
-        lines.append(f"Published runs, not trained here: {listing(labels)}{where}{which}")
-    return lines
+    tasks_by_runs: dict[tuple[str, str], list[StudyTask]] = {}  # by activation, and which seeds
+    for task, activation, runs in study.cells():
+        if seeds := [run.seed for run in runs if run.reference]:
+            which = "" if len(seeds) == len(runs) else f", for {_seed_range(seeds)}"
+            tasks_by_runs.setdefault((activation.label, which), []).append(task)
+
+    labels_by_scope: dict[str, list[str]] = {}
+    for (label, which), tasks in tasks_by_runs.items():
+        where = "" if tasks == study.tasks else f" on {listing([task.label for task in tasks])}"
+        labels_by_scope.setdefault(where + which, []).append(label)
+    return [
+        f"Published runs, not trained here: {listing(labels)}{scope}"
+        for scope, labels in labels_by_scope.items()
+    ]
+
+
+def _seed_range(seeds: list[int]) -> str:
+    return f"seeds {seeds[0]} to {seeds[-1]}" if len(seeds) > 1 else f"seed {seeds[0]}"
 
 
 def _network(study: Study, task: StudyTask) -> str:

@@ -56,10 +56,17 @@ class Standing:
     places: dict[StudyTask, Place]
     mean_rank: float
     rank: int  # by mean rank
+    best_rank: int  # if it were ahead of its near ties on every task
+    worst_rank: int  # if it were behind them on every task
 
 
 def standing(study: Study, candidate: Activation) -> Standing | None:
-    """Return the candidate's ranks, or None if none of the study's tasks has a leaderboard."""
+    """Return the candidate's ranks, or None if none of the study's tasks has a leaderboard.
+
+    A candidate whose code raised an error gets None too, since that says nothing of its merit.
+    """
+    if any(failure.activation == candidate.name for failure in study.failures):
+        return None
     boards = {}
     for task in study.tasks:
         known = known_scores(study.reference_runs.get(task, ()), task.metric)
@@ -69,14 +76,19 @@ def standing(study: Study, candidate: Activation) -> Standing | None:
             boards[task] = places(known | {candidate.name: scores}, task.metric)
     if not boards:
         return None
-    means = mean_ranks(list(boards.values()))
-    own_mean = means[candidate.name]
+    own_places = {task: board[candidate.name] for task, board in boards.items()}
+    best_mean = fmean(place.best_rank for place in own_places.values())
+    worst_mean = fmean(place.worst_rank for place in own_places.values())
+    others = mean_ranks(list(boards.values()))
+    own_mean = others.pop(candidate.name)
     return Standing(
         candidate.name,
-        among=len(means),
-        places={task: board[candidate.name] for task, board in boards.items()},
+        among=1 + len(others),
+        places=own_places,
         mean_rank=own_mean,
-        rank=1 + sum(mean < own_mean for mean in means.values()),
+        rank=1 + sum(mean < own_mean for mean in others.values()),
+        best_rank=1 + sum(mean < best_mean for mean in others.values()),
+        worst_rank=1 + sum(mean <= worst_mean for mean in others.values()),
     )
 
 
@@ -124,4 +136,5 @@ def _nearly_tied(ours: Sequence[float], theirs: Sequence[float]) -> bool:
 
 def mean_ranks(boards: Sequence[Mapping[str, Place]]) -> dict[str, float]:
     """Return each activation's mean rank over several tasks' `places`."""
-    return {name: fmean(board[name].rank for board in boards) for name in boards[0]}
+    names = boards[0] if boards else ()
+    return {name: fmean(board[name].rank for board in boards) for name in names}

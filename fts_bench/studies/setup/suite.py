@@ -35,9 +35,9 @@ def suite_tasks(models: Any, overrides: Mapping[str, Any], metric: str | None) -
 
 def _chosen_models(models: Any) -> set[str]:
     names = {str(model).strip().lower() for model in as_list(models)} or {"all"}
-    for name in sorted(names - {*_MODELS, "all"}):
+    if unknown := names - {*_MODELS, "all"}:
         raise InputError(
-            f"The suite has no task on '{name}'. Give -m one of {', '.join(_MODELS)}, "
+            f"The suite has no task on '{min(unknown)}'. Give -m one of {', '.join(_MODELS)}, "
             "or use compare for any other network."
         )
     return set(_MODELS) if "all" in names else names
