@@ -89,7 +89,7 @@ def predictions(records: list[RunRecord]) -> str:
             losses[model, name] = scores or [math.inf]  # what diverged ranks last
     rows = [agreement(table, losses) for table in TABLES if table.errors.keys() <= losses.keys()]
     header = ["Published study", "Rows", "Rank correlation [95% interval]", "Clear pairs alike"]
-    return markdown(rows, header)
+    return markdown(rows, header) if rows else ""
 
 
 if __name__ == "__main__":

@@ -170,5 +170,7 @@ def test_the_shipped_file_has_ten_seeds_of_each_baseline_at_todays_recipes():
         names = spec.default_dataset or spec.model.dataset, spec.model.name
         runs = [run for run in judged if (run.dataset, run.model) == names]
         assert {comparable(run.protocol) for run in runs} == {comparable(task.recipe)}
+        if spec.model.name in ("resnet-8", "gpt-glu"):  # docs/suite.md says that these have none
+            continue
         for baseline in BASELINES:
             assert [run.seed for run in runs if run.activation == baseline] == list(range(10))
