@@ -71,14 +71,18 @@ class PublishedSuite:
             texts = database.execute("SELECT record FROM runs").fetchall()
         records = [RunRecord.from_fields(json.loads(text)) for (text,) in texts]
         self.records = {
-            (r.dataset, r.model, r.activation, r.protocol.lr, r.seed): r for r in records
+            (r.dataset, r.model, r.activation, r.protocol.lr, r.protocol.steps, r.seed): r
+            for r in records
         }
 
     def are_stored(self, runs):
         return [True for _ in runs]
 
     def run(self, runs, title=""):
-        names = [(r.data.name, r.model.name, r.activation.name, r.recipe.lr, r.seed) for r in runs]
+        names = [
+            (r.data.name, r.model.name, r.activation.name, r.recipe.lr, r.recipe.steps, r.seed)
+            for r in runs
+        ]
         records = [replace(self.records[name], cached=True) for name in names]
         return FinishedRuns(records)
 

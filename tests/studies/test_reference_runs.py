@@ -161,15 +161,13 @@ def test_the_shipped_file_was_made_with_todays_numerics(index):
 
 
 def test_the_shipped_file_has_ten_seeds_of_each_baseline_at_todays_recipes():
-    def comparable(recipe):
-        # The learning rate is tuned, and a budget in steps makes more epochs of a short text.
-        return replace(recipe, lr=1, epochs=1 if recipe.steps else recipe.epochs)
-
     judged = ReferenceRuns(reference_runs.FILE).judged
     for spec, task in zip(suite_tasks("all", {}, None), maker.sample_tasks(), strict=True):
         names = spec.default_dataset or spec.model.dataset, spec.model.name
         runs = [run for run in judged if (run.dataset, run.model) == names]
-        assert {comparable(run.protocol) for run in runs} == {comparable(task.recipe)}
+        for run in runs:
+            untuned = replace(run.protocol, lr=task.recipe.lr)
+            assert untuned.fitted(len(task.data.train), firm_warmup=False) == task.recipe
         if spec.model.name in ("resnet-8", "gpt-glu"):  # docs/suite.md says that these have none
             continue
         for baseline in BASELINES:
