@@ -1,5 +1,6 @@
 """The suite's reference runs: when they serve, and that the shipped file is not stale."""
 
+import csv
 import json
 import re
 import shutil
@@ -85,6 +86,9 @@ def test_seeds_beyond_the_files_are_trained_at_its_learning_rate(file):
     relu = [run for run in result.runs if run.activation == "relu"]
     assert [run.reference for run in relu] == ([True] * 10 + [False]) * 2
     assert "Published runs, not trained here: ReLU, for seeds 0 to 9" in result.to_text()
+    lines = csv.DictReader(result.to_text("csv").splitlines())
+    counts = {(line["activation"], line["seeds"], line["reference_runs"]) for line in lines}
+    assert counts == {("relu", "11", "10"), ("lisht", "11", "0")}
 
 
 def test_the_caption_gives_each_baseline_its_own_published_seeds(file):

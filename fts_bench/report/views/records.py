@@ -75,6 +75,7 @@ def of_activation(study: Study, task: StudyTask, activation: Activation) -> dict
         **(runs[0].settings if runs else {}),
         "seeds": study.seed_count(task, activation),
         "first_seed": next(iter(_given_seeds(study)), None),
+        "reference_runs": sum(run.reference for run in runs),
         "device": _joined(run.device for run in runs),
         "engine": _joined(run.engine for run in runs),
         "precision": _joined(run.precision for run in runs),
