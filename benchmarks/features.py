@@ -68,6 +68,13 @@ def exports() -> Iterator[Call]:
     )
 
 
+def suites() -> Iterator[Call]:
+    stored = PUBLISHED / "suite.sqlite"
+    yield Call("`suite -a fts`, from its stored runs", "suite", {"activation": "fts"}, stored)
+    options = {"activation": "x*erf(softplus(x))", "dry_run": True}
+    yield Call("`suite --dry-run` for a new formula", "suite", options)
+
+
 def stores() -> Iterator[Call]:
     for copies in (1, 250):
         store, size = f"{copies}.sqlite", f"{400 * copies:,} runs"
@@ -132,7 +139,7 @@ def judged() -> Iterator[Call]:
 
 
 if __name__ == "__main__":
-    everything = (exports, stores, tables, networks, loops, judged)
+    everything = (exports, suites, stores, tables, networks, loops, judged)
     groups = {group.__name__: group for group in everything}
     arguments = parser(__doc__)
     arguments.add_argument("--only", choices=groups, action="append")

@@ -99,7 +99,7 @@ def test_the_suites_stored_runs_give_the_tables_in_the_docs(monkeypatch):
 
     monkeypatch.setattr("fts_bench.studies.setup.loading.load_dataset", stand_in)
     monkeypatch.setattr("fts_bench.studies.running.Runner", PublishedSuite)
-    result = fts_bench.suite("fts", ["dfnn-5", "gpt"])
+    result = fts_bench.suite("fts")
     page = (ROOT / "docs/results.md").read_text("utf-8")
     for task in result.study.tasks:
         metric, cells = task.metric, [cell for cell in result.table if task.holds(cell)]
@@ -109,7 +109,7 @@ def test_the_suites_stored_runs_give_the_tables_in_the_docs(monkeypatch):
             mean, low, high = (metric.spell(value, "+") for value in (test.difference, *test.ci))
             assert f"| {mean} [{low}, {high}] {test.verdict} |" in page
     overall = " | ".join(f"**{against.verdict}**" for against in result.overall[0].against)
-    assert len(result.comparisons) == 9 and overall in page
+    assert len(result.comparisons) == 15 and overall in page
     assert all(line in (ROOT / "README.md").read_text("utf-8") for line in result.answer())
 
 

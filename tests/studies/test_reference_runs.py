@@ -172,7 +172,5 @@ def test_the_shipped_file_has_ten_seeds_of_each_baseline_at_todays_recipes():
         for run in runs:
             untuned = replace(run.protocol, lr=task.recipe.lr)
             assert untuned.fitted(len(task.data.train), firm_warmup=False) == task.recipe
-        if spec.model.name in ("resnet-8", "gpt-glu"):  # docs/suite.md says that these have none
-            continue
         for baseline in BASELINES:
             assert [run.seed for run in runs if run.activation == baseline] == list(range(10))

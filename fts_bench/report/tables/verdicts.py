@@ -218,9 +218,10 @@ def _notes_on_verdicts(findings: Findings, tasks: Sequence[StudyTask]) -> list[s
     found = {test.verdict for test in tests}
     notes = pairing_notes(findings, tests)
     if "equivalent" in found:
-        notes.append(f"Equivalent: shown to differ by under {margins(findings, 'equivalent')}.")
+        margin = margins(findings, "equivalent")
+        notes.append(f"Equivalent: by its 90% interval, the difference is under {margin}.")
     if "inconclusive" in found:
         notes.append("Inconclusive: shown neither to differ nor to be equivalent.")
     if (per_task := findings.comparisons_per_task) > 1:
-        notes.append(f"Verdicts are adjusted for making {per_task} comparisons on a task (Holm).")
+        notes.append(f"Better and worse are adjusted for {per_task} comparisons on a task (Holm).")
     return notes
