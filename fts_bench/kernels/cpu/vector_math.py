@@ -20,7 +20,6 @@ from fts_bench.kernels.cpu.simd import (
     sqrt,
     to_floats,
     where,
-    zeros,
 )
 
 __all__ = ["abs", "cos", "erf", "exp", "floor", "log", "sin", "sqrt", "where"]
@@ -135,6 +134,6 @@ def erf(x: Vec) -> Vec:
     magnitude = abs(x)
     near_zero = x * _polynomial(x * x, _ERF_SERIES)
     t = 1.0 / fma(magnitude, _ERFC_P, 1.0)
-    erfc = _polynomial(t, _ERFC_POLYNOMIAL) * exp(zeros() - x * x)
+    erfc = _polynomial(t, _ERFC_POLYNOMIAL) * exp(0.0 - x * x)
     far_from_zero = where(x < 0.0, erfc - 1.0, 1.0 - erfc)
     return where(magnitude < 0.5, near_zero, far_from_zero)

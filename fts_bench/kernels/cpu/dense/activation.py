@@ -12,13 +12,15 @@ from typing import Any
 from numba import types
 
 from fts_bench.core.program import PRIMITIVES, Program
+from fts_bench.kernels.cpu import simd
 from fts_bench.kernels.cpu.compilation import compiled_function
+from fts_bench.kernels.cpu.simd import long_vectors
 from fts_bench.util.generated import generated_module
 
-# Each loop takes LANES (16) floats at a time. `remaining` masks off those past the end of a row.
+# Each loop takes LANES floats at a time. `remaining` masks off those past the end of a row.
 _TEMPLATE = """\
-from fts_bench.kernels.cpu.simd import AHEAD, LANES, fma, inlined, load_float, load_part, load_word
-from fts_bench.kernels.cpu.simd import prefetch, spread, store_part, zeros
+from fts_bench.kernels.cpu.simd import AHEAD, LINE, fma, inlined, load_float, load_word, prefetch
+from {vectors} import LANES, load_part, spread, store_part, zeros
 from fts_bench.kernels.cpu.vector_math import {primitives}
 
 @inlined
@@ -34,8 +36,9 @@ def forward(x, output, count, width, parameters):
         for unit in range(0, row_length, LANES):
             offset = 4 * (row_start + unit)
             remaining = row_length - unit
-            prefetch(x + offset + AHEAD)
-            prefetch(output + offset + AHEAD)
+            for line in range(0, 4 * LANES, LINE):
+                prefetch(x + offset + line + AHEAD)
+                prefetch(output + offset + line + AHEAD)
             results = evaluate(load_part(x + offset, remaining), parameters, unit, remaining)
             store_part(output + offset, results[0], remaining)
 
@@ -45,9 +48,10 @@ def backward(x, output_gradient, x_gradient, count, width, parameters, sums):
         for unit in range(0, row_length, LANES):
             offset = 4 * (row_start + unit)
             remaining = row_length - unit
-            prefetch(x + offset + AHEAD)
-            prefetch(output_gradient + offset + AHEAD)
-            prefetch(x_gradient + offset + AHEAD)
+            for line in range(0, 4 * LANES, LINE):
+                prefetch(x + offset + line + AHEAD)
+                prefetch(output_gradient + offset + line + AHEAD)
+                prefetch(x_gradient + offset + line + AHEAD)
             results = evaluate(load_part(x + offset, remaining), parameters, unit, remaining)
             gradient = load_part(output_gradient + offset, remaining)
             store_part(x_gradient + offset, gradient * results[1], remaining)
@@ -82,7 +86,11 @@ def activation_kernels(program: Program) -> tuple[Any, Any]:
     parameter_slopes = [f"{program.names[index]}_slope" for index in program.learned]
     add_to_sums = [_ADD_TO_SUM.format(index=index) for index in range(len(program.learned))]
 
+    # With a parameter for each unit, a row is one pixel's channels, which may be too few to fill a
+    # long vector.
+    vectors = simd if "unit" in program.learning else long_vectors
     source = _TEMPLATE.format(
+        vectors=vectors.__name__,
         primitives=", ".join(PRIMITIVES),
         load_parameters=_NEXT_LINE.join(load_parameters),
         program=_NEXT_LINE.join(program.body.splitlines()),

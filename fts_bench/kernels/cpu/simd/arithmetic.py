@@ -6,6 +6,7 @@ with vectors, it stands for a vector with that value in every lane.
 
 import operator
 from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 from llvmlite import ir
@@ -14,7 +15,16 @@ from numba.extending import lower_builtin, type_callable
 
 from fts_bench.kernels.cpu.simd import emit
 from fts_bench.kernels.cpu.simd.decorators import intrinsic, typed_intrinsic
-from fts_bench.kernels.cpu.simd.vector_types import FLOATS, I1, INTS, LANES, MASK, VectorType
+from fts_bench.kernels.cpu.simd.vector_types import (
+    F32,
+    FLOATS,
+    I1,
+    I32,
+    INTS,
+    LANES,
+    MASK,
+    VectorType,
+)
 
 # For each operator, the IR builder's method for floats, and that for integers and masks.
 _FLOAT_INSTRUCTIONS = {
@@ -43,10 +53,11 @@ _COMPARISONS = {
 
 
 def _emit_operator(builder: Any, op: Any, vector_type: VectorType, a: Any, b: Any) -> Any:
+    holds_floats = vector_type.element == types.float32
     if op not in _COMPARISONS:
-        instructions = _FLOAT_INSTRUCTIONS if vector_type == FLOATS else _INTEGER_INSTRUCTIONS
+        instructions = _FLOAT_INSTRUCTIONS if holds_floats else _INTEGER_INSTRUCTIONS
         return getattr(builder, instructions[op])(a, b)
-    if vector_type != FLOATS:
+    if not holds_floats:
         return builder.icmp_signed(_COMPARISONS[op], a, b)
     # As in Python, != is the only comparison that is true for a NaN.
     if op is operator.ne:
@@ -61,7 +72,7 @@ def _register_operator(op: Any) -> None:
         vector_type = a if isinstance(a, VectorType) else b
         if not isinstance(vector_type, VectorType):
             return None  # two scalars, which Numba handles itself
-        return MASK if op in _COMPARISONS else vector_type
+        return VectorType(types.boolean, vector_type.lanes) if op in _COMPARISONS else vector_type
 
     def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         a_type, b_type = signature.args
@@ -80,6 +91,25 @@ for _op in _FLOAT_INSTRUCTIONS | _INTEGER_INSTRUCTIONS | _COMPARISONS:
     _register_operator(_op)
 
 
+def _elementwise(result_element: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Return a decorator for an intrinsic that maps a vector of any length to one as long.
+
+    The decorated function takes LLVM's IR builder and the vector, and emits the code.
+    """
+
+    def decorate(emit_code: Callable[..., Any]) -> Any:
+        def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return emit_code(builder, *values)
+
+        @wraps(emit_code)
+        def definition(typing_context: Any, vector_type: VectorType) -> Any:
+            return VectorType(result_element, vector_type.lanes)(vector_type), codegen
+
+        return intrinsic(definition)
+
+    return decorate
+
+
 @typed_intrinsic(FLOATS())
 def zeros(builder: Any) -> Any:
     """Return a vector of zeros."""
@@ -89,7 +119,7 @@ def zeros(builder: Any) -> Any:
 @typed_intrinsic(INTS())
 def lane_numbers(builder: Any) -> Any:
     """Return the integers 0 to 15."""
-    return emit.LANE_NUMBERS
+    return emit.lane_numbers()
 
 
 @typed_intrinsic(FLOATS(types.float32))
@@ -98,17 +128,17 @@ def spread(builder: Any, scalar: Any) -> Any:
     return emit.spread(builder, scalar)
 
 
-@typed_intrinsic(FLOATS(FLOATS))
+@_elementwise(types.float32)
 def abs(builder: Any, x: Any) -> Any:
     return emit.call_math(builder, "fabs", x)
 
 
-@typed_intrinsic(FLOATS(FLOATS))
+@_elementwise(types.float32)
 def sqrt(builder: Any, x: Any) -> Any:
     return emit.call_math(builder, "sqrt", x)
 
 
-@typed_intrinsic(FLOATS(FLOATS))
+@_elementwise(types.float32)
 def floor(builder: Any, x: Any) -> Any:
     return emit.call_math(builder, "floor", x)
 
@@ -116,45 +146,47 @@ def floor(builder: Any, x: Any) -> Any:
 @intrinsic
 def fma(typing_context: Any, a: Any, b: Any, c: Any) -> Any:
     """Return a · b + c, as one fused instruction where the processor has it."""
+    floats = next(operand for operand in (a, b, c) if isinstance(operand, VectorType))
 
     def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         operands = [
-            emit.as_vector(context, builder, value, value_type, FLOATS)
+            emit.as_vector(context, builder, value, value_type, floats)
             for value, value_type in zip(values, signature.args, strict=True)
         ]
         return emit.call_math(builder, "fmuladd", *operands)
 
-    return FLOATS(a, b, c), codegen
+    return floats(a, b, c), codegen
 
 
 @intrinsic
 def where(typing_context: Any, mask: Any, if_true: Any, if_false: Any) -> Any:
     """Choose between two values in each lane, like `torch.where`."""
+    floats = VectorType(types.float32, mask.lanes)
 
     def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        true_vector = emit.as_vector(context, builder, values[1], if_true, FLOATS)
-        false_vector = emit.as_vector(context, builder, values[2], if_false, FLOATS)
+        true_vector = emit.as_vector(context, builder, values[1], if_true, floats)
+        false_vector = emit.as_vector(context, builder, values[2], if_false, floats)
         return builder.select(values[0], true_vector, false_vector)
 
-    return FLOATS(mask, if_true, if_false), codegen
+    return floats(mask, if_true, if_false), codegen
 
 
-@typed_intrinsic(FLOATS(INTS))
+@_elementwise(types.float32)
 def to_floats(builder: Any, integers: Any) -> Any:
     """Convert integers to the nearest floats."""
-    return builder.sitofp(integers, FLOATS.llvm)
+    return builder.sitofp(integers, ir.VectorType(F32, integers.type.count))
 
 
-@typed_intrinsic(FLOATS(INTS))
+@_elementwise(types.float32)
 def as_floats(builder: Any, integers: Any) -> Any:
     """Reinterpret the bits of integers as floats."""
-    return builder.bitcast(integers, FLOATS.llvm)
+    return builder.bitcast(integers, ir.VectorType(F32, integers.type.count))
 
 
-@typed_intrinsic(INTS(FLOATS))
+@_elementwise(types.int32)
 def as_ints(builder: Any, floats: Any) -> Any:
     """Reinterpret the bits of floats as integers."""
-    return builder.bitcast(floats, INTS.llvm)
+    return builder.bitcast(floats, ir.VectorType(I32, floats.type.count))
 
 
 @typed_intrinsic(types.uint16(MASK))

@@ -15,14 +15,12 @@ from fts_bench.kernels.cpu.simd.vector_types import (
     I8,
     I32,
     I64,
-    INTS,
     LANES,
     WIDE,
     VectorType,
 )
 
 ZEROS = ir.Constant(FLOATS.llvm, None)
-LANE_NUMBERS = ir.Constant(INTS.llvm, list(range(LANES)))
 _ALIGNMENT = 4  # bytes: a vector may start at any float
 
 
@@ -50,18 +48,23 @@ def shuffle(builder: Any, a: Any, b: Any, lanes: Iterable[int]) -> Any:
     return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(I32, len(indices)), indices))
 
 
-def spread(builder: Any, scalar: Any) -> Any:
+def lane_numbers(lanes: int = LANES) -> Any:
+    """Return a vector of the integers from 0 up."""
+    return ir.Constant(ir.VectorType(I32, lanes), list(range(lanes)))
+
+
+def spread(builder: Any, scalar: Any, lanes: int = LANES) -> Any:
     """Return a vector with `scalar` in every lane."""
-    empty = ir.Constant(ir.VectorType(scalar.type, LANES), None)
+    empty = ir.Constant(ir.VectorType(scalar.type, lanes), None)
     in_first_lane = builder.insert_element(empty, scalar, I32(0))
-    return shuffle(builder, in_first_lane, in_first_lane, [0] * LANES)
+    return shuffle(builder, in_first_lane, in_first_lane, [0] * lanes)
 
 
 def as_vector(context: Any, builder: Any, value: Any, value_type: Any, wanted: VectorType) -> Any:
     """Return a vector unchanged, or a scalar converted to `wanted`'s element type and spread."""
     if isinstance(value_type, VectorType):
         return value
-    return spread(builder, context.cast(builder, value, value_type, wanted.element))
+    return spread(builder, context.cast(builder, value, value_type, wanted.element), wanted.lanes)
 
 
 def pointer(builder: Any, address: Any, llvm_type: Any) -> Any:
@@ -79,26 +82,28 @@ def store(builder: Any, address: Any, value: Any) -> None:
     builder.store(value, pointer(builder, address, value.type), align=_ALIGNMENT)
 
 
-def _first_lanes(builder: Any, count: Any) -> Any:
-    """Return a mask of the first `count` lanes."""
-    at_most_all = builder.select(builder.icmp_signed("<", count, I64(LANES)), count, I64(LANES))
-    return builder.icmp_signed("<", LANE_NUMBERS, spread(builder, builder.trunc(at_most_all, I32)))
+def _first_lanes(builder: Any, count: Any, lanes: int) -> Any:
+    """Return a mask of `lanes` lanes, in which the first `count` are set."""
+    at_most_all = builder.select(builder.icmp_signed("<", count, I64(lanes)), count, I64(lanes))
+    limit = spread(builder, builder.trunc(at_most_all, I32), lanes)
+    return builder.icmp_signed("<", lane_numbers(lanes), limit)
 
 
-def load_part(builder: Any, address: Any, count: Any) -> Any:
-    """Load the first `count` lanes, and zero the rest. `count` may be below 0 or above LANES."""
-    source = pointer(builder, address, FLOATS.llvm)
-    arguments = [source, I32(_ALIGNMENT), _first_lanes(builder, count), ZEROS]
-    return call_function(builder, f"llvm.masked.load.v{LANES}f32.p0", FLOATS.llvm, arguments)
+def load_part(builder: Any, address: Any, count: Any, floats: VectorType = FLOATS) -> Any:
+    """Load the first `count` lanes, and zero the rest. `count` may be below 0 or above them all."""
+    source = pointer(builder, address, floats.llvm)
+    mask = _first_lanes(builder, count, floats.lanes)
+    arguments = [source, I32(_ALIGNMENT), mask, ir.Constant(floats.llvm, None)]
+    return call_function(builder, f"llvm.masked.load.v{floats.lanes}f32.p0", floats.llvm, arguments)
 
 
 def store_part(builder: Any, address: Any, vector: Any, count: Any) -> None:
-    """Store the first `count` lanes. `count` may be below 0 or above LANES."""
+    """Store the first `count` lanes. `count` may be below 0 or above them all."""
     if WIDE:
         _masked_store(builder, address, vector, count)
         return
     # AMD's masked stores are very slow before AVX-512, so avoid them for whole vectors.
-    is_whole = builder.icmp_signed(">=", count, I64(LANES))
+    is_whole = builder.icmp_signed(">=", count, I64(vector.type.count))
     with builder.if_else(is_whole, likely=True) as (if_whole, if_partial):
         with if_whole:
             store(builder, address, vector)
@@ -107,9 +112,10 @@ def store_part(builder: Any, address: Any, vector: Any, count: Any) -> None:
 
 
 def _masked_store(builder: Any, address: Any, vector: Any, count: Any) -> None:
-    target = pointer(builder, address, FLOATS.llvm)
-    arguments = [vector, target, I32(_ALIGNMENT), _first_lanes(builder, count)]
-    call_function(builder, f"llvm.masked.store.v{LANES}f32.p0", ir.VoidType(), arguments)
+    lanes = vector.type.count
+    target = pointer(builder, address, vector.type)
+    arguments = [vector, target, I32(_ALIGNMENT), _first_lanes(builder, count, lanes)]
+    call_function(builder, f"llvm.masked.store.v{lanes}f32.p0", ir.VoidType(), arguments)
 
 
 def prefetch(builder: Any, address: Any) -> None:

@@ -19,15 +19,17 @@ Vec = Any  # annotates a vector in a kernel's signature
 # LLVM's scalar types. Calling one makes a constant, as in I64(8).
 F32 = ir.FloatType()
 I1, I8, I32, I64 = ir.IntType(1), ir.IntType(8), ir.IntType(32), ir.IntType(64)
+_LLVM_ELEMENTS = {types.float32: F32, types.int32: I32, types.boolean: I1}
 
 
 class VectorType(types.Type):
     """Numba's type for a vector. `element` is a lane's Numba type; `llvm` is the LLVM type."""
 
-    def __init__(self, element: Any, llvm_element: Any) -> None:
+    def __init__(self, element: Any, lanes: int = LANES) -> None:
         self.element = element
-        self.llvm = ir.VectorType(llvm_element, LANES)
-        super().__init__(f"Vector({element})")
+        self.lanes = lanes
+        self.llvm = ir.VectorType(_LLVM_ELEMENTS[element], lanes)
+        super().__init__(f"Vector({element}, {lanes})")
 
 
 @register_model(VectorType)
@@ -38,6 +40,6 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector_type, vector_type.llvm)
 
 
-FLOATS = VectorType(types.float32, F32)
-INTS = VectorType(types.int32, I32)
-MASK = VectorType(types.boolean, I1)  # the result of comparing vectors
+FLOATS = VectorType(types.float32)
+INTS = VectorType(types.int32)
+MASK = VectorType(types.boolean)  # the result of comparing vectors
