@@ -1,7 +1,7 @@
 """Prints two tables of docs/results.md from the reference runs. It trains nothing.
 
 The first is the leaderboard. The second says how well the suite's small tasks order activations as
-large published studies do. A task or a study is left out until all of its runs exist.
+published studies do.
 """
 
 import math
@@ -25,11 +25,11 @@ from fts_bench.studies.analysis.leaderboard import (
 )
 
 TASKS = {
-    "DFNN-5, MNIST": ("mnist", "dfnn-5", ACCURACY),
-    "DFNN-5, Fashion-MNIST": ("fashion-mnist", "dfnn-5", ACCURACY),
-    "ResNet-8": ("fashion-mnist", "resnet-8", LOSS),
-    "GPT": ("shakespeare", "gpt", LOSS),
-    "GPT-GLU": ("shakespeare", "gpt-glu", LOSS),
+    "DFNN-5, MNIST ↑": ("mnist", "dfnn-5", ACCURACY),
+    "DFNN-5, Fashion-MNIST ↑": ("fashion-mnist", "dfnn-5", ACCURACY),
+    "ResNet-8 ↓": ("fashion-mnist", "resnet-8", LOSS),
+    "GPT ↓": ("shakespeare", "gpt", LOSS),
+    "GPT-GLU ↓": ("shakespeare", "gpt-glu", LOSS),
 }
 
 
@@ -38,16 +38,19 @@ def markdown(rows: list[list[str]], header: list[str]) -> str:
     return tabulate(rows, header, "pipe", disable_numparse=True, colalign=alignment)
 
 
+def runs_on(dataset: str, model: str, records: list[RunRecord]) -> list[RunRecord]:
+    return [run for run in records if (run.dataset, run.model) == (dataset, model)]
+
+
 def leaderboard(records: list[RunRecord]) -> str:
     """Return each known activation's mean and range of ranks on each task, best first."""
     cells, boards = {}, {}
     for title, (dataset, model, metric) in TASKS.items():
-        on_task = [run for run in records if (run.dataset, run.model) == (dataset, model)]
-        if scores := known_scores(on_task, metric):
-            boards[title] = places(scores, metric)
-            for name, place in boards[title].items():
-                mean = metric.spell(fmean(scores[name])) if scores[name] else "diverged"
-                cells[title, name] = f"{mean} ({rank_range(place)})"
+        scores = known_scores(runs_on(dataset, model, records), metric)
+        boards[title] = places(scores, metric)
+        for name, place in boards[title].items():
+            mean = metric.spell(fmean(scores[name])) if scores[name] else "diverged"
+            cells[title, name] = f"{mean} ({rank_range(place)})"
     means = mean_ranks(list(boards.values()))
     rows = []
     for name in sorted(means, key=means.get):
@@ -70,26 +73,38 @@ def correlation_with_interval(ours: list[float], theirs: list[float]) -> str:
 
 def agreement(table: PublishedTable, losses: dict[Row, list[float]]) -> list[str]:
     """Return the cells that compare our test losses with one published table."""
-    rows = list(table.errors)
-    ours = {row: fmean(losses[row]) for row in rows}
-    alike = []
-    for first, second in combinations(rows, 2):
+    ours = places({row: losses[row] for row in table.errors}, LOSS)
+    clear_there, clear_here = [], []
+    for first, second in combinations(table.errors, 2):
         gap = table.errors[first] - table.errors[second]
+        same_order = gap * (ours[first].rank - ours[second].rank) > 0
         if abs(gap) > table.clear_gap(first, second):
-            alike.append(gap * (ours[first] - ours[second]) > 0)
-    correlation = correlation_with_interval(list(ours.values()), list(table.errors.values()))
-    return [table.title, str(len(rows)), correlation, f"{sum(alike)} of {len(alike)}"]
+            clear_there.append(same_order)
+        if second not in ours[first].near_ties:
+            clear_here.append(same_order)
+    ranks = [ours[row].rank for row in table.errors]
+    correlation = correlation_with_interval(ranks, list(table.errors.values()))
+    counts = [f"{sum(pairs)} of {len(pairs)}" for pairs in (clear_there, clear_here)]
+    return [table.title, str(len(ranks)), correlation, *counts]
 
 
 def predictions(records: list[RunRecord]) -> str:
+    """Return how well our order agrees with each published table's."""
     losses = {}
-    for model in ("resnet-8", "gpt", "gpt-glu"):
-        on_task = [run for run in records if run.model == model]
-        for name, scores in scores_by_activation(on_task, LOSS).items():
-            losses[model, name] = scores or [math.inf]  # what diverged ranks last
-    rows = [agreement(table, losses) for table in TABLES if table.errors.keys() <= losses.keys()]
-    header = ["Published study", "Rows", "Rank correlation [95% interval]", "Clear pairs alike"]
-    return markdown(rows, header) if rows else ""
+    for dataset, model, metric in TASKS.values():
+        if metric == LOSS:
+            for name, scores in scores_by_activation(
+                runs_on(dataset, model, records), LOSS
+            ).items():
+                losses[model, name] = scores
+    header = [
+        "Published study",
+        "Activations",
+        "Rank correlation [95% interval]",
+        "Their clear pairs",
+        "Our clear pairs",
+    ]
+    return markdown([agreement(table, losses) for table in TABLES], header)
 
 
 if __name__ == "__main__":

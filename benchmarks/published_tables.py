@@ -1,4 +1,4 @@
-"""Results of large published studies, for `leaderboard.py` to compare the suite's order with.
+"""Results of published studies, for `leaderboard.py` to compare the suite's order with.
 
 Each row is named by the suite's network that stands for it, and by its activation. docs/results.md
 credits the sources.
@@ -70,37 +70,37 @@ _SHAZEER_GATED = on("gpt-glu", sigmoid=1.982, identity=1.960, relu=1.953, gelu=1
 # In both T5 tables every gated block beats every plain one, and that alone makes a correlation
 # high. So the two kinds are also compared apart, where they have enough rows for an interval.
 TABLES = [
-    _t5_table("T5, 223M weights (Narang et al.)", _NARANG_PLAIN | _NARANG_GATED),
-    _t5_table("Its plain blocks alone", _NARANG_PLAIN),
-    _t5_table("Its gated blocks alone", _NARANG_GATED),
-    _t5_table("T5 (Shazeer)", _SHAZEER_PLAIN | _SHAZEER_GATED),
-    _t5_table("Its gated blocks alone", _SHAZEER_GATED),
+    _t5_table("Narang: T5, all blocks", _NARANG_PLAIN | _NARANG_GATED),
+    _t5_table("Narang: plain blocks", _NARANG_PLAIN),
+    _t5_table("Narang: gated blocks", _NARANG_GATED),
+    _t5_table("Shazeer: T5, all blocks", _SHAZEER_PLAIN | _SHAZEER_GATED),
+    _t5_table("Shazeer: gated blocks", _SHAZEER_GATED),
     PublishedTable(
-        "A 6-layer GPT on TinyStories (GoLU)",
+        "A 6-layer GPT on TinyStories",
         from_perplexities(relu=4.519, gelu=4.462, swish=4.535, mish=4.539, golu=4.444),
         lambda *rows: _PERPLEXITY_GAP,
     ),
     PublishedTable(
-        "GPT-2 small on OpenWebText (GoLU)",
+        "GPT-2 small on OpenWebText",
         from_perplexities(relu=17.845, gelu=17.525, swish=17.785, mish=17.797, golu=17.297),
         lambda *rows: _PERPLEXITY_GAP,
     ),
     PublishedTable(
-        "ResNet-18 on ImageNet (GoLU)",
+        "ResNet-18 on ImageNet",
         from_accuracies(
             {"relu": 69.74, "gelu": 70.66, "swish": 70.60, "mish": 70.53, "golu": 70.76}
         ),
         lambda *rows: _IMAGENET_GAP,
     ),
     PublishedTable(
-        "ResNet-50 on ImageNet (GoLU)",
+        "ResNet-50 on ImageNet",
         from_accuracies(
             {"relu": 75.44, "gelu": 76.07, "swish": 75.17, "mish": 75.53, "golu": 76.63}
         ),
         lambda *rows: _IMAGENET_GAP,
     ),
     PublishedTable(
-        "SqueezeNet on CIFAR-10 (Mish)",
+        "SqueezeNet on CIFAR-10",
         from_accuracies({name: mean for name, (mean, _) in _SQUEEZENET.items()}),
         _squeezenet_gap,
     ),
