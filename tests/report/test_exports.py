@@ -9,6 +9,7 @@ import shlex
 import shutil
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -27,6 +28,7 @@ from fts_bench.report.views.compare import CompareResult
 from fts_bench.report.views.converge import ConvergeResult
 from fts_bench.report.views.suite import SuiteResult
 from fts_bench.report.views.train import TrainResult
+from fts_bench.report.wording import setting
 from fts_bench.util.hardware import processor_name
 
 RELU, FTS, ELU = [97.0, 97.2, 96.9], [98.0, 98.21, 97.92], [90.0, 90.25, 89.9]
@@ -247,3 +249,17 @@ def test_latex_names_the_recipe_the_data_and_each_activations_lr_and_seeds():
     assert "SGD at" in text and "batch 8, dropout 0.5" in text and "24 test examples" in text
     assert result.runs[0].data_fingerprint in text and "& Seeds &" in text
     assert "0.1 for ReLU, 1e-05 for big" in text
+
+
+def test_the_methods_name_each_library_once_when_runs_come_from_several_releases():
+    runs = [
+        SimpleNamespace(device="cpu", precision="fp32", engine=engine, versions=versions)
+        for engine, versions in [
+            ("cpu", {"fts-bench": "0.2.0", "torch": "2.11"}),
+            ("fused", {"fts-bench": "0.4.0", "torch": "2.11"}),
+        ]
+    ]
+    assert setting._machines(SimpleNamespace(records=runs)) == (
+        "Training ran on a CPU in fp32, on fts-bench's cpu and fused engines. "
+        "The runs were trained with fts-bench 0.2.0 or 0.4.0 and torch 2.11."
+    )

@@ -4,6 +4,7 @@ A *task* is a network with its data, and its *recipe* is its training settings, 
 optimizer and the number of epochs.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from fts_bench.core.activation import Activation
@@ -322,13 +323,25 @@ def margins(findings: Findings, verdict: str | None = None) -> str:
 
 
 def _machines(study: Study) -> str:
-    machines, libraries = [], []
+    """Say what the runs were trained on and with. Stored runs may come from several machines."""
+    devices, numbers_by_library = [], defaultdict(list)
     for run in study.records:
         versions, device = dict(run.versions), run.device
         processor = versions.pop("processor", None)
         if device == "cpu":
             device = f"a CPU ({processor})" if processor else "a CPU"
-        machines.append(f"{device} in {run.precision}, on fts-bench's {run.engine} engine")
-        libraries += [f"{name} {number}" for name, number in versions.items()]
-    versions_used = f" The runs were trained with {listing(_distinct(libraries))}."
-    return f"Training ran on {listing(_distinct(machines))}.{versions_used if libraries else ''}"
+        devices.append(f"{device} in {run.precision}")
+        for library, number in versions.items():
+            numbers_by_library[library].append(number)
+
+    engines = _distinct(run.engine for run in study.records)
+    noun = "engine" if len(engines) == 1 else "engines"
+    text = (
+        f"Training ran on {listing(_distinct(devices))}, on fts-bench's {listing(engines)} {noun}."
+    )
+    libraries = []
+    for library, numbers in numbers_by_library.items():
+        libraries.append(f"{library} {' or '.join(_distinct(numbers))}")
+    if libraries:
+        text += f" The runs were trained with {listing(libraries)}."
+    return text
