@@ -17,7 +17,8 @@ from fts_bench.kernels.cpu.compilation import compiled_function
 from fts_bench.kernels.cpu.simd import long_vectors
 from fts_bench.util.generated import generated_module
 
-# Each loop takes LANES floats at a time. `remaining` masks off those past the end of a row.
+# Each loop takes LANES floats at a time: 16, or a long vector's 32 to 128. `remaining` masks off
+# those past the end of a row. Offsets are in bytes, and a float has 4.
 _TEMPLATE = """\
 from fts_bench.kernels.cpu.simd import AHEAD, LINE, fma, inlined, load_float, load_word, prefetch
 from {vectors} import LANES, load_part, spread, store_part, zeros
@@ -36,9 +37,9 @@ def forward(x, output, count, width, parameters):
         for unit in range(0, row_length, LANES):
             offset = 4 * (row_start + unit)
             remaining = row_length - unit
-            for line in range(0, 4 * LANES, LINE):
-                prefetch(x + offset + line + AHEAD)
-                prefetch(output + offset + line + AHEAD)
+            for line_offset in range(0, 4 * LANES, LINE):
+                prefetch(x + offset + line_offset + AHEAD)
+                prefetch(output + offset + line_offset + AHEAD)
             results = evaluate(load_part(x + offset, remaining), parameters, unit, remaining)
             store_part(output + offset, results[0], remaining)
 
@@ -48,10 +49,10 @@ def backward(x, output_gradient, x_gradient, count, width, parameters, sums):
         for unit in range(0, row_length, LANES):
             offset = 4 * (row_start + unit)
             remaining = row_length - unit
-            for line in range(0, 4 * LANES, LINE):
-                prefetch(x + offset + line + AHEAD)
-                prefetch(output_gradient + offset + line + AHEAD)
-                prefetch(x_gradient + offset + line + AHEAD)
+            for line_offset in range(0, 4 * LANES, LINE):
+                prefetch(x + offset + line_offset + AHEAD)
+                prefetch(output_gradient + offset + line_offset + AHEAD)
+                prefetch(x_gradient + offset + line_offset + AHEAD)
             results = evaluate(load_part(x + offset, remaining), parameters, unit, remaining)
             gradient = load_part(output_gradient + offset, remaining)
             store_part(x_gradient + offset, gradient * results[1], remaining)
@@ -86,8 +87,8 @@ def activation_kernels(program: Program) -> tuple[Any, Any]:
     parameter_slopes = [f"{program.names[index]}_slope" for index in program.learned]
     add_to_sums = [_ADD_TO_SUM.format(index=index) for index in range(len(program.learned))]
 
-    # With a parameter for each unit, a row is one pixel's channels, which may be too few to fill a
-    # long vector.
+    # With a parameter for each unit, a row holds the layer's units. They may be too few to fill a
+    # long vector, as a pixel's 16 channels are.
     vectors = simd if "unit" in program.learning else long_vectors
     source = _TEMPLATE.format(
         vectors=vectors.__name__,

@@ -9,7 +9,8 @@ Memory is addressed by plain integers, so that no kernel counts references or ch
         for line in range(lines):
             store(address + line * LINE, load(address + line * LINE) * 2.0)
 
-The functions here can be called only from compiled code. `emit` is for writing more of them.
+The functions here can be called only from compiled code. `emit` is for writing more of them, and
+`long_vectors` has vectors of more than 16 values.
 """
 # ruff: noqa: F401
 

@@ -90,7 +90,7 @@ def _first_lanes(builder: Any, count: Any, lanes: int) -> Any:
 
 
 def load_part(builder: Any, address: Any, count: Any, floats: VectorType = FLOATS) -> Any:
-    """Load the first `count` lanes, and zero the rest. `count` may be below 0 or above them all."""
+    """Load the first `count` lanes, and zero the rest. `count` may be negative or too large."""
     source = pointer(builder, address, floats.llvm)
     mask = _first_lanes(builder, count, floats.lanes)
     arguments = [source, I32(_ALIGNMENT), mask, ir.Constant(floats.llvm, None)]
@@ -98,7 +98,7 @@ def load_part(builder: Any, address: Any, count: Any, floats: VectorType = FLOAT
 
 
 def store_part(builder: Any, address: Any, vector: Any, count: Any) -> None:
-    """Store the first `count` lanes. `count` may be below 0 or above them all."""
+    """Store the first `count` lanes. `count` may be negative or too large."""
     if WIDE:
         _masked_store(builder, address, vector, count)
         return

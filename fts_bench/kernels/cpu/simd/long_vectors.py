@@ -15,9 +15,15 @@ from numba import types
 
 from fts_bench.kernels.cpu.simd import emit
 from fts_bench.kernels.cpu.simd.decorators import typed_intrinsic
-from fts_bench.kernels.cpu.simd.vector_types import WIDE, VectorType
+from fts_bench.kernels.cpu.simd.vector_types import HAS_AVX2, WIDE, VectorType
 
-LANES = 128 if WIDE else 64
+if WIDE:
+    _LANES_IN_REGISTER = 16
+elif HAS_AVX2:
+    _LANES_IN_REGISTER = 8
+else:  # NEON or SSE
+    _LANES_IN_REGISTER = 4
+LANES = 8 * _LANES_IN_REGISTER
 
 _FLOATS = VectorType(types.float32, LANES)
 _ADDRESS = types.int64

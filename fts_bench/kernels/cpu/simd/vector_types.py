@@ -13,6 +13,7 @@ LINE = 64  # bytes in a vector of floats, and in a cache line
 _triple, _cpu_name, _cpu_features = cpu_target.target_context.codegen().magic_tuple()
 # With AVX-512 a vector fits one register, and there are 32 registers instead of AVX2's 16.
 WIDE = "+avx512f" in _cpu_features
+HAS_AVX2 = "+avx2" in _cpu_features
 
 Vec = Any  # annotates a vector in a kernel's signature
 
