@@ -74,17 +74,18 @@ def correlation_with_interval(ours: list[float], theirs: list[float]) -> str:
 def agreement(table: PublishedTable, losses: dict[Row, list[float]]) -> list[str]:
     """Return the cells that compare our test losses with one published table."""
     ours = places({row: losses[row] for row in table.errors}, LOSS)
-    clear_there, clear_here = [], []
+    # For each pair that one side separates clearly, whether both sides order it alike.
+    their_pairs, our_pairs = [], []
     for first, second in combinations(table.errors, 2):
         gap = table.errors[first] - table.errors[second]
         same_order = gap * (ours[first].rank - ours[second].rank) > 0
         if abs(gap) > table.clear_gap(first, second):
-            clear_there.append(same_order)
+            their_pairs.append(same_order)
         if second not in ours[first].near_ties:
-            clear_here.append(same_order)
+            our_pairs.append(same_order)
     ranks = [ours[row].rank for row in table.errors]
     correlation = correlation_with_interval(ranks, list(table.errors.values()))
-    counts = [f"{sum(pairs)} of {len(pairs)}" for pairs in (clear_there, clear_here)]
+    counts = [f"{sum(pairs)} of {len(pairs)}" for pairs in (their_pairs, our_pairs)]
     return [table.title, str(len(ranks)), correlation, *counts]
 
 
@@ -92,11 +93,11 @@ def predictions(records: list[RunRecord]) -> str:
     """Return how well our order agrees with each published table's."""
     losses = {}
     for dataset, model, metric in TASKS.values():
-        if metric == LOSS:
-            for name, scores in scores_by_activation(
-                runs_on(dataset, model, records), LOSS
-            ).items():
-                losses[model, name] = scores
+        if metric != LOSS:
+            continue  # the dense tasks, which no published table is compared with
+        runs = runs_on(dataset, model, records)
+        for name, scores in scores_by_activation(runs, LOSS).items():
+            losses[model, name] = scores
     header = [
         "Published study",
         "Activations",

@@ -6,7 +6,6 @@ with vectors, it stands for a vector with that value in every lane.
 
 import operator
 from collections.abc import Callable
-from functools import wraps
 from typing import Any
 
 from llvmlite import ir
@@ -14,7 +13,7 @@ from numba import types
 from numba.extending import lower_builtin, type_callable
 
 from fts_bench.kernels.cpu.simd import emit
-from fts_bench.kernels.cpu.simd.decorators import intrinsic, typed_intrinsic
+from fts_bench.kernels.cpu.simd.decorators import generic_intrinsic, intrinsic, typed_intrinsic
 from fts_bench.kernels.cpu.simd.vector_types import (
     F32,
     FLOATS,
@@ -92,22 +91,13 @@ for _op in _FLOAT_INSTRUCTIONS | _INTEGER_INSTRUCTIONS | _COMPARISONS:
 
 
 def _elementwise(result_element: Any) -> Callable[[Callable[..., Any]], Any]:
-    """Return a decorator for an intrinsic that maps a vector of any length to one as long.
+    """Return a decorator for an intrinsic that maps a vector of any length to one as long."""
 
-    The decorated function takes LLVM's IR builder and the vector, and emits the code.
-    """
+    def signature_for(vector_type: VectorType) -> Any:
+        result_type = VectorType(result_element, vector_type.lanes)
+        return result_type(vector_type)
 
-    def decorate(emit_code: Callable[..., Any]) -> Any:
-        def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            return emit_code(builder, *values)
-
-        @wraps(emit_code)
-        def definition(typing_context: Any, vector_type: VectorType) -> Any:
-            return VectorType(result_element, vector_type.lanes)(vector_type), codegen
-
-        return intrinsic(definition)
-
-    return decorate
+    return generic_intrinsic(signature_for)
 
 
 @typed_intrinsic(FLOATS())
@@ -145,7 +135,7 @@ def floor(builder: Any, x: Any) -> Any:
 
 @intrinsic
 def fma(typing_context: Any, a: Any, b: Any, c: Any) -> Any:
-    """Return a · b + c, as one fused instruction where the processor has it."""
+    """Return a · b + c, fused where the processor can. At least one must be a vector."""
     floats = next(operand for operand in (a, b, c) if isinstance(operand, VectorType))
 
     def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:

@@ -28,8 +28,8 @@ inlined_early: Any = njit(**_OPTIONS, **_NO_WRAPPERS, inline="always")
 intrinsic: Any = extending.intrinsic
 
 
-def typed_intrinsic(signature: Any) -> Callable[[Callable[..., Any]], Any]:
-    """Return a decorator for an intrinsic whose types are always those in `signature`.
+def generic_intrinsic(signature_for: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
+    """Return a decorator for an intrinsic whose signature is `signature_for(*argument_types)`.
 
     The decorated function takes LLVM's IR builder and then the arguments' values, and emits the
     code. Kernels call it without the builder.
@@ -41,8 +41,13 @@ def typed_intrinsic(signature: Any) -> Callable[[Callable[..., Any]], Any]:
 
         @wraps(emit_code)
         def definition(typing_context: Any, *argument_types: Any) -> Any:
-            return signature, codegen
+            return signature_for(*argument_types), codegen
 
         return intrinsic(definition)
 
     return decorate
+
+
+def typed_intrinsic(signature: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Like `generic_intrinsic`, for an intrinsic whose types are always those in `signature`."""
+    return generic_intrinsic(lambda *argument_types: signature)
